@@ -1,0 +1,90 @@
+//! The one supervisor of child processes, for Linux.
+//!
+//! A [`Child`] stands for a whole process tree. The tree ends when its first process exits, when
+//! the `Child` is dropped, and when the owning process dies, even by `kill -9`.
+
+mod child;
+mod label;
+mod launch;
+mod meter;
+mod output;
+mod sampler;
+mod tree;
+mod will;
+
+use std::{fmt, io, path::PathBuf};
+
+pub use child::Child;
+pub use label::Owner;
+pub use meter::{Gauge, Meter, Usage};
+pub use output::{OUTPUT_LIMIT, Output};
+pub use will::Will;
+
+/// What to run, and under which limits.
+#[derive(Clone, Default)]
+pub struct Spec {
+    /// The program and its arguments. A relative path to the program starts from `folder`.
+    pub command: Vec<String>,
+    pub folder: Option<PathBuf>,
+    pub env: Vec<(String, String)>,
+    /// When false, the child gets only `PATH` and `env`.
+    pub inherit_env: bool,
+    /// The tree yields the CPU to all other work, and goes first when the machine is out of memory.
+    pub low_priority: bool,
+    /// The bytes that the tree may hold, not counting files that it maps.
+    pub memory_limit: Option<u64>,
+    pub meter: Option<Meter>,
+}
+
+impl Spec {
+    /// Runs `command` at normal priority in the current folder, with only `PATH` set.
+    pub fn new(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { command: command.into_iter().map(Into::into).collect(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Exit {
+    pub ending: Ending,
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Code(i32),
+    Signal(i32),
+    OverMemory { limit: u64 },
+}
+
+impl Ending {
+    pub fn is_success(self) -> bool {
+        self == Self::Code(0)
+    }
+}
+
+/// Completes a sentence that starts with the program's name.
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exited with code {code}"),
+            Self::Signal(signal) => write!(f, "was ended by signal {signal}"),
+            Self::OverMemory { limit } => {
+                write!(f, "was ended for passing its memory limit of {}Mi", limit.div_ceil(1 << 20))
+            }
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the command is empty")]
+    EmptyCommand,
+    #[error("cannot start `{program}`: {source}")]
+    CannotStart { program: String, source: io::Error },
+    #[error("cannot start `{program}`: the folder {} does not exist", folder.display())]
+    NoFolder { program: String, folder: PathBuf },
+    #[error("cannot start /bin/sh, which cleans up if this process is killed: {0}")]
+    NoWatchdog(#[source] io::Error),
+    #[error("lost track of a child process")]
+    Lost,
+}

@@ -1,0 +1,119 @@
+//! The handle on a running tree, and the task that watches it.
+
+use std::{io, os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
+
+use nix::unistd::Pid;
+use tokio::{runtime::Handle, sync::watch, task::JoinSet, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Ending, Error, Exit, Output, Spec, label::Label, launch::launch, output::Recording, sampler,
+    tree::Tree, will,
+};
+
+/// A process outside the tree can keep a pipe open, if it was handed the descriptor.
+const LAST_OUTPUT: Duration = Duration::from_secs(2);
+
+/// A running program and all its descendants. Dropping it kills them.
+pub struct Child {
+    id: u32,
+    tree: Tree,
+    stdout: Recording,
+    stderr: Recording,
+    stop: CancellationToken,
+    ending: watch::Receiver<Option<Ending>>,
+}
+
+impl Child {
+    /// Starts the program, with nothing on its standard input. Needs a tokio runtime.
+    pub fn spawn(spec: Spec) -> Result<Self, Error> {
+        let runtime = Handle::try_current().map_err(|error| Error::CannotStart {
+            program: spec.command.first().cloned().unwrap_or_default(),
+            source: io::Error::other(error),
+        })?;
+        will::ensure_watchdog()?;
+        let label = Label::next();
+        let mut process = launch(&spec, label)?;
+        let id = process.id().ok_or(Error::Lost)?;
+        let tree = Tree::Child { label, session: Pid::from_raw(id.cast_signed()) };
+
+        let (stdout, stderr) = (Recording::default(), Recording::default());
+        let mut recorders = JoinSet::new();
+        recorders.spawn(stdout.clone().record(process.stdout.take()));
+        recorders.spawn(stderr.clone().record(process.stderr.take()));
+
+        let stop = CancellationToken::new();
+        let stopped = stop.clone();
+        let (report, ending) = watch::channel(None);
+        runtime.spawn(async move {
+            let ending = supervise(process, tree, &spec, &stopped).await;
+            let _ = timeout(LAST_OUTPUT, recorders.join_all()).await;
+            report.send_replace(ending);
+        });
+        Ok(Self { id, tree, stdout, stderr, stop, ending })
+    }
+
+    /// Waits until the first process has exited and the rest of the tree is gone. Cancel safe.
+    pub async fn wait(&mut self) -> Result<Exit, Error> {
+        let _ = self.ending.wait_for(Option::is_some).await;
+        Ok(Exit { ending: self.ending().ok_or(Error::Lost)?, output: self.output() })
+    }
+
+    /// Returns once the whole tree is gone.
+    pub async fn kill(&mut self) {
+        self.stop.cancel();
+        let _ = self.ending.wait_for(Option::is_some).await;
+    }
+
+    /// What the tree has printed so far.
+    pub fn output(&self) -> Output {
+        let ((stdout, stdout_cut), (stderr, stderr_cut)) = (self.stdout.read(), self.stderr.read());
+        Output { stdout, stderr, stdout_cut, stderr_cut }
+    }
+
+    /// How the program ended, if it has.
+    pub fn ending(&self) -> Option<Ending> {
+        *self.ending.borrow()
+    }
+
+    /// The id of the first process.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// The ids of the processes in the tree now.
+    pub fn processes(&self) -> Vec<u32> {
+        self.tree.members().map(|pid| pid.as_raw().cast_unsigned()).collect()
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // The watching task may never run again if the runtime is shutting down.
+        if self.ending().is_none() {
+            self.tree.kill();
+            self.stop.cancel();
+        }
+    }
+}
+
+async fn supervise(
+    mut process: tokio::process::Child,
+    tree: Tree,
+    spec: &Spec,
+    stop: &CancellationToken,
+) -> Option<Ending> {
+    let ending = tokio::select! {
+        status = process.wait() => status.ok().and_then(ending_of),
+        limit = sampler::until_over_memory(tree, spec) => Some(Ending::OverMemory { limit }),
+        () = stop.cancelled() => None,
+    };
+    tree.end().await;
+    let status = process.try_wait().ok().flatten();
+    let killed = stop.is_cancelled().then_some(Ending::Signal(nix::libc::SIGKILL));
+    ending.or(status.and_then(ending_of)).or(killed)
+}
+
+fn ending_of(status: ExitStatus) -> Option<Ending> {
+    status.code().map(Ending::Code).or(status.signal().map(Ending::Signal))
+}

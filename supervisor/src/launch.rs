@@ -1,0 +1,81 @@
+//! Starts the first process of a tree.
+
+use std::{
+    env,
+    ffi::CStr,
+    io::{self, ErrorKind},
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+    thread,
+    time::Duration,
+};
+
+use nix::{
+    fcntl::{OFlag, open},
+    libc,
+    sys::stat::Mode,
+    unistd::{setsid, write},
+};
+use rlimit::Resource;
+
+use crate::{Error, Spec, label::Label};
+
+pub(crate) const LOWEST_NICE: &str = "19";
+
+pub(crate) fn launch(spec: &Spec, label: Label) -> Result<tokio::process::Child, Error> {
+    let (program, arguments) = spec.command.split_first().ok_or(Error::EmptyCommand)?;
+    let mut command = Command::new(program);
+    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    if !spec.inherit_env {
+        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
+    }
+    command.envs(spec.env.iter().map(|(name, value)| (name, value)));
+    if let Some(folder) = &spec.folder {
+        if !folder.is_dir() {
+            return Err(Error::NoFolder { program: program.clone(), folder: folder.clone() });
+        }
+        command.current_dir(folder);
+    }
+    detach(&mut command, label.0, spec.low_priority);
+    spawn(command.into()).map_err(|source| Error::CannotStart { program: program.clone(), source })
+}
+
+/// A program that was just written stays busy while a fork by another thread holds its descriptor.
+fn spawn(mut command: tokio::process::Command) -> io::Result<tokio::process::Child> {
+    for pause in (0..10).map(|attempt| Duration::from_millis(1 << attempt)) {
+        match command.spawn() {
+            Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => thread::sleep(pause),
+            result => return result,
+        }
+    }
+    command.spawn()
+}
+
+/// Gives the process its label and a session of its own, out of reach of the terminal's signals.
+#[allow(unsafe_code)]
+pub(crate) fn detach(command: &mut Command, label: u64, low_priority: bool) {
+    // SAFETY: between fork and exec the closure only makes system calls; it neither allocates nor
+    // locks. The scheduling parameter is plain data, for which zero is valid.
+    unsafe {
+        command.pre_exec(move || {
+            setsid()?;
+            // Under a finite hard limit the session alone has to identify the tree.
+            let _ = Resource::LOCKS.set(label, rlimit::INFINITY);
+            if low_priority {
+                write_setting(c"/proc/self/oom_score_adj", "1000");
+                // Sessions share the CPU equally, whatever the priority of the processes in them.
+                write_setting(c"/proc/self/autogroup", LOWEST_NICE);
+                libc::setpriority(libc::PRIO_PROCESS, 0, 19);
+                libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed());
+            }
+            Ok(())
+        });
+    }
+}
+
+/// Not every kernel has every setting.
+fn write_setting(path: &CStr, value: &str) {
+    if let Ok(file) = open(path, OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty()) {
+        let _ = write(file, value.as_bytes());
+    }
+}
