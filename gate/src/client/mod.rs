@@ -1,0 +1,121 @@
+//! The agent's side of the control socket.
+
+mod lease;
+mod registration;
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use http::Uri;
+use hyper_util::rt::TokioIo;
+use insitu_proto::gate::{self as wire, gate_client::GateClient};
+use tonic::{
+    Streaming,
+    transport::{Channel, Endpoint},
+};
+
+pub use self::{lease::Lease, registration::Registration};
+use crate::{Error, Route, Terms, folder, proof};
+
+/// How long a gate may take over what it does at once. Past this it is paused or stuck.
+const PATIENCE: Duration = Duration::from_secs(5);
+const DISCOVERY_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Info {
+    /// Stays the same when the gate restarts.
+    pub id: String,
+    pub component: String,
+    pub listen: SocketAddr,
+    /// Why test data may remain in the component.
+    pub dirty: Option<String>,
+}
+
+/// A connection to one gate.
+#[derive(Clone, Debug)]
+pub struct Control {
+    info: Info,
+    client: GateClient<Channel>,
+    state_folder: PathBuf,
+}
+
+/// The gates that answer in `folder`, ordered by id.
+pub async fn discover(folder: &Path) -> Vec<Control> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let attempts = entries
+        .map(|entry| entry.path())
+        .filter(|path| path.extension().is_some_and(|end| end == folder::SOCKET_EXTENSION))
+        .map(|socket| within(DISCOVERY_PATIENCE, Control::open(folder, socket)));
+    let mut gates: Vec<_> =
+        futures_util::future::join_all(attempts).await.into_iter().flatten().collect();
+    gates.sort_by(|a, b| a.info.id.cmp(&b.info.id));
+    gates
+}
+
+impl Control {
+    async fn open(folder: &Path, socket: PathBuf) -> Result<Self, Error> {
+        let connector = tower::service_fn(move |_| {
+            let socket = socket.clone();
+            async move { folder::connect(&socket).await.map(TokioIo::new) }
+        });
+        let channel = Endpoint::from_static("http://gate").connect_with_connector_lazy(connector);
+        let mut client = GateClient::new(channel);
+        let wire::Description { id, component, listen, dirty } =
+            client.describe(wire::Empty {}).await?.into_inner();
+        let listen =
+            listen.parse().map_err(|_| Error::Invalid(format!("{listen:?} is no address")))?;
+        let state_folder = folder::state_of(folder, &id);
+        Ok(Self { info: Info { id, component, listen, dirty }, client, state_folder })
+    }
+
+    /// The gate as it was at discovery.
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// Whether a request to `address` arrives at this very gate. An error if nothing answers there.
+    pub async fn answers_at(&self, address: &Uri) -> Result<bool, Error> {
+        let nonce = proof::nonce()?;
+        let question = wire::Proof { text: nonce.clone() };
+        let expected = within(PATIENCE, async { Ok(self.client.clone().prove(question).await?) });
+        let expected = expected.await?.into_inner().text;
+
+        Err(Error::Unreachable(format!("cannot yet ask {address} for {expected}")))
+    }
+
+    /// Tells the gate where `token`'s requests go, until the registration ends.
+    pub async fn register(&self, token: &str, route: Route) -> Result<Registration, Error> {
+        within(PATIENCE, Registration::open(self, token, route)).await
+    }
+
+    /// Takes the gate's one lease, holds business traffic and waits until the upstream has drained.
+    /// After an error nothing is held.
+    pub async fn hold(&self, token: &str, terms: Terms) -> Result<Lease, Error> {
+        Lease::open(self.client.clone(), token, terms).await
+    }
+
+    /// Lifts the dirty mark.
+    pub async fn clear(&self) -> Result<(), Error> {
+        let reply = async { Ok(self.client.clone().clear(wire::Empty {}).await?.into_inner()) };
+        succeeded(within(PATIENCE, reply).await?).map(drop)
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    let silence = |_| Error::Unreachable(format!("the gate did not answer within {limit:?}"));
+    tokio::time::timeout(limit, call).await.map_err(silence)?
+}
+
+async fn next(replies: &mut Streaming<wire::Reply>) -> Result<wire::Reply, Error> {
+    replies.message().await?.ok_or_else(|| Error::Unreachable("the gate hung up".into()))
+}
+
+fn succeeded(mut reply: wire::Reply) -> Result<wire::Reply, Error> {
+    reply.failure.take().map_or(Ok(reply), |failure| Err(failure.into()))
+}

@@ -1,0 +1,88 @@
+//! Keeps a token known to a gate, and carries its diverted requests to their copy.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use insitu_proto::gate::{self as wire, registration};
+use tokio::{
+    net::{TcpStream, UnixListener},
+    sync::mpsc,
+    task::JoinSet,
+};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Streaming;
+
+use super::{Control, PATIENCE, next, succeeded, within};
+use crate::{Error, Report, Route, Witness, folder, proof, proxy::ACCEPT_PAUSE};
+
+/// A token that a gate knows. Dropping this, or the death of the process, unregisters it.
+#[derive(Debug)]
+pub struct Registration {
+    requests: mpsc::UnboundedSender<wire::Registration>,
+    replies: Streaming<wire::Reply>,
+    _relay: Option<Relay>,
+}
+
+impl Registration {
+    pub(super) async fn open(gate: &Control, token: &str, route: Route) -> Result<Self, Error> {
+        let (route, relay) = match route {
+            Route::Pass => (registration::Route::Pass(wire::Empty {}), None),
+            Route::Refuse => (registration::Route::Refuse(wire::Empty {}), None),
+            Route::Divert(copy) => {
+                let name = format!("{}{}", folder::RELAY_PREFIX, proof::nonce()?);
+                let relay = Relay::start(gate.state_folder.join(&name), copy)?;
+                (registration::Route::Divert(name), Some(relay))
+            }
+        };
+        let (requests, outgoing) = mpsc::unbounded_channel();
+        requests.send(wire::Registration { token: token.to_owned(), route: Some(route) }).ok();
+        let outgoing = UnboundedReceiverStream::new(outgoing);
+        let mut replies = gate.client.clone().register(outgoing).await?.into_inner();
+        succeeded(next(&mut replies).await?)?;
+        Ok(Self { requests, replies, _relay: relay })
+    }
+
+    /// Unregisters the token. An error means that the gate was lost meanwhile, with its counts.
+    pub async fn end(mut self) -> Result<Witness, Error> {
+        drop(self.requests);
+        let reply = succeeded(within(PATIENCE, next(&mut self.replies)).await?)?;
+        Ok(Report::from(reply).witness)
+    }
+}
+
+/// A gate in a container cannot reach the agent's loopback, but it can reach the shared folder.
+#[derive(Debug)]
+struct Relay {
+    socket: PathBuf,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Relay {
+    fn start(socket: PathBuf, copy: SocketAddr) -> Result<Self, Error> {
+        let listener = folder::bind(&socket)
+            .map_err(Error::cannot(format_args!("listen on {}", socket.display())))?;
+        Ok(Self { socket, _task: AbortOnDropHandle::new(tokio::spawn(relay(listener, copy))) })
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        std::fs::remove_file(&self.socket).ok();
+    }
+}
+
+async fn relay(listener: UnixListener, copy: SocketAddr) {
+    let mut connections = JoinSet::new();
+    loop {
+        let Ok((mut gate, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        while connections.try_join_next().is_some() {}
+        connections.spawn(async move {
+            let mut copy = TcpStream::connect(copy).await?;
+            copy.set_nodelay(true)?;
+            tokio::io::copy_bidirectional(&mut gate, &mut copy).await
+        });
+    }
+}

@@ -1,0 +1,113 @@
+//! What a gate is asked to do with a token, and what it reports back.
+
+use std::{
+    ffi::OsString, net::SocketAddr, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration,
+};
+
+use insitu_proto::gate as wire;
+use serde::{Deserialize, Serialize};
+
+/// Where the requests that carry a token go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    /// To the upstream, waiting out any hold as business requests do.
+    Pass,
+    /// To a plain HTTP server that the registering process can reach.
+    Divert(SocketAddr),
+    Refuse,
+}
+
+/// The requests that a gate saw while it knew a token.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Witness {
+    /// Carried the token and were let through.
+    pub tagged: u64,
+    /// Carried no token.
+    pub untagged: u64,
+    /// Carried the token and were refused.
+    pub refused: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    pub snapshot: Vec<String>,
+    pub restore: Vec<String>,
+    /// Makes another proxy hold its traffic; returns once that has drained.
+    pub hold: Option<Vec<String>>,
+    pub release: Option<Vec<String>>,
+    /// The commands' working folder, if it exists where the gate runs.
+    pub folder: PathBuf,
+    pub max_hold: Duration,
+    /// Other instances, behind other gates, may share the state.
+    pub siblings: bool,
+}
+
+/// How a lease went.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    pub witness: Witness,
+    pub held: Duration,
+    /// The gate ended the test before it was asked to revoke.
+    pub expired: bool,
+    /// Why test data may remain.
+    pub dirty: Option<String>,
+}
+
+pub(crate) fn micros(duration: Duration) -> u64 {
+    duration.as_micros().try_into().unwrap_or(u64::MAX)
+}
+
+impl Terms {
+    pub(crate) fn into_wire(self, token: &str) -> wire::Terms {
+        wire::Terms {
+            token: token.to_owned(),
+            snapshot: self.snapshot,
+            restore: self.restore,
+            hold: self.hold.unwrap_or_default(),
+            release: self.release.unwrap_or_default(),
+            folder: self.folder.into_os_string().into_vec(),
+            max_hold_micros: micros(self.max_hold),
+            siblings: self.siblings,
+        }
+    }
+}
+
+impl From<wire::Terms> for Terms {
+    fn from(terms: wire::Terms) -> Self {
+        let optional = |command: Vec<String>| (!command.is_empty()).then_some(command);
+        Self {
+            snapshot: terms.snapshot,
+            restore: terms.restore,
+            hold: optional(terms.hold),
+            release: optional(terms.release),
+            folder: OsString::from_vec(terms.folder).into(),
+            max_hold: Duration::from_micros(terms.max_hold_micros),
+            siblings: terms.siblings,
+        }
+    }
+}
+
+impl From<Report> for wire::Reply {
+    fn from(report: Report) -> Self {
+        let Witness { tagged, untagged, refused } = report.witness;
+        Self {
+            witness: Some(wire::Witness { tagged, untagged, refused }),
+            held_micros: micros(report.held),
+            expired: report.expired,
+            dirty: report.dirty,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<wire::Reply> for Report {
+    fn from(reply: wire::Reply) -> Self {
+        let wire::Witness { tagged, untagged, refused } = reply.witness.unwrap_or_default();
+        Self {
+            witness: Witness { tagged, untagged, refused },
+            held: Duration::from_micros(reply.held_micros),
+            expired: reply.expired,
+            dirty: reply.dirty,
+        }
+    }
+}
