@@ -1,0 +1,43 @@
+//! What a system, a test, a plan and a verdict are, and how a system file is read.
+//!
+//! Nothing here is async or touches the network.
+
+mod address;
+mod component;
+mod duplicate;
+mod load;
+mod mark;
+mod node;
+mod outcome;
+mod period;
+mod plan;
+mod problem;
+mod resources;
+mod run;
+pub mod step;
+mod system;
+mod template;
+mod test;
+mod text_form;
+mod validate;
+mod verdict;
+pub mod yaml;
+
+pub use address::Address;
+pub use component::{Block, BuiltInTest, Component, Instance, Technique};
+pub use duplicate::*;
+pub use load::{Fault, LoadError, Loaded, Sources, load, load_with};
+pub use mark::{Mark, MarkKind};
+pub use node::{GateStatus, NodeStatus};
+pub use outcome::*;
+pub use period::Period;
+pub use plan::{
+    GateRole, GateUse, Lock, LockMode, Part, Plan, PlannedTest, Role, Selection, Skipped,
+};
+pub use problem::{Checker, Problem, suggest};
+pub use resources::{BATTERY, CPU, DISK, KeepFree, MEMORY, Needs, Resources, show_amount};
+pub use run::{Run, RunEvent, RunId, TestResult};
+pub use system::{Definition, Link, NodeSettings, System};
+pub use template::{Piece, Template};
+pub use test::*;
+pub use verdict::Verdict;

@@ -1,0 +1,151 @@
+use std::{fmt, net::SocketAddr, str::FromStr};
+
+use http::Uri;
+use url::{Host, Url};
+
+use crate::text_form::text_form;
+
+/// Where a component is reached: a scheme, a host, a port and perhaps a base path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Address {
+    scheme: String,
+    host: Host,
+    port: u16,
+    base: String,
+    uri: Uri,
+}
+
+text_form!(Address, "A URL, such as http://127.0.0.1:8001, grpc://db:2379 or tcp://cache:6379");
+
+impl Address {
+    pub fn scheme(&self) -> &str {
+        &self.scheme
+    }
+
+    /// The host as a resolver takes it: an IPv6 address has no brackets.
+    pub fn host(&self) -> String {
+        match &self.host {
+            Host::Ipv6(ip) => ip.to_string(),
+            other => other.to_string(),
+        }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// `host:port`, with brackets around an IPv6 address.
+    pub fn authority(&self) -> String {
+        format!("{}:{}", self.host, self.port)
+    }
+
+    /// The path that precedes every request's own: empty, or with a leading and no trailing slash.
+    pub fn base_path(&self) -> &str {
+        &self.base
+    }
+
+    /// Whether the traffic is HTTP (gRPC included), and so can carry a tag and pass a gate.
+    pub fn is_http(&self) -> bool {
+        matches!(self.scheme(), "http" | "https" | "grpc" | "grpcs")
+    }
+
+    pub fn is_tls(&self) -> bool {
+        plain_scheme(&self.scheme) != self.scheme
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        match &self.host {
+            Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
+            Host::Ipv4(ip) => ip.is_loopback() || ip.is_unspecified(),
+            Host::Ipv6(ip) => ip.to_canonical().is_loopback() || ip.is_unspecified(),
+        }
+    }
+
+    /// Scheme (`http` or `https`) and authority, as an HTTP client wants them.
+    pub fn uri(&self) -> &Uri {
+        &self.uri
+    }
+
+    /// The same protocol and base path without TLS at a local socket: a copy or an entrance.
+    pub fn moved_to(&self, socket: SocketAddr) -> Self {
+        let moved = format!("{}://{socket}{}", plain_scheme(&self.scheme), self.base);
+        moved.parse().unwrap_or_else(|_| Self::local(socket))
+    }
+
+    /// Plain HTTP at a socket.
+    pub fn local(socket: SocketAddr) -> Self {
+        let host = match socket {
+            SocketAddr::V4(v4) => Host::Ipv4(*v4.ip()),
+            SocketAddr::V6(v6) => Host::Ipv6(*v6.ip()),
+        };
+        let uri = format!("http://{host}:{}", socket.port()).parse().unwrap_or_default();
+        Self { scheme: "http".into(), host, port: socket.port(), base: String::new(), uri }
+    }
+}
+
+fn plain_scheme(scheme: &str) -> &str {
+    match scheme {
+        "https" => "http",
+        "grpcs" => "grpc",
+        "mqtts" => "mqtt",
+        "rediss" => "redis",
+        "tls" => "tcp",
+        plain => plain,
+    }
+}
+
+fn usual_port(scheme: &str) -> Option<u16> {
+    match scheme {
+        "http" => Some(80),
+        "https" | "grpcs" => Some(443),
+        "mqtt" => Some(1883),
+        "mqtts" => Some(8883),
+        "redis" | "rediss" => Some(6379),
+        "postgres" | "postgresql" => Some(5432),
+        _ => None,
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        // Checked first, so that no later message repeats a password.
+        if text.split('/').take(3).any(|part| part.contains('@')) {
+            return Err("an address may not hold a user or password; \
+                        send them in a step, with {{ secret.NAME }}"
+                .into());
+        }
+        let bad = |cause: &dyn fmt::Display| {
+            format!("`{text}` is not an address ({cause}); write one like http://127.0.0.1:8001")
+        };
+        let full = if text.contains("://") { text.into() } else { format!("http://{text}") };
+        let url = Url::parse(&full).map_err(|error| bad(&error))?;
+        if url.query().is_some() || url.fragment().is_some() {
+            return Err(bad(&"it has a query or fragment"));
+        }
+        let host = Host::parse(url.host_str().unwrap_or_default()).map_err(|error| bad(&error))?;
+        let scheme = url.scheme().to_owned();
+        let port = url.port().or(usual_port(&scheme)).ok_or_else(|| bad(&"it has no port"))?;
+        let (http, usual) =
+            if plain_scheme(&scheme) == scheme { ("http", 80) } else { ("https", 443) };
+        let origin = if port == usual {
+            format!("{http}://{host}")
+        } else {
+            format!("{http}://{host}:{port}")
+        };
+        let uri = origin.parse().map_err(|error| bad(&error))?;
+        Ok(Self { scheme, host, port, base: url.path().trim_end_matches('/').into(), uri })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", self.scheme, self.host)?;
+        if !matches!((self.scheme(), self.port), ("http", 80) | ("https", 443)) {
+            write!(f, ":{}", self.port)?;
+        }
+        f.write_str(&self.base)
+    }
+}

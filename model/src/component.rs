@@ -1,0 +1,156 @@
+//! A running part of the system, and what it offers for isolating tests.
+
+use std::{fmt, path::PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{Address, Duplicate, Needs, Period, Template, Test};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Component {
+    /// Where it runs. The node need not run an agent.
+    pub node: Option<String>,
+    /// Where callers reach it: its gate, if it has one.
+    pub address: Option<Address>,
+    /// In place of `address`, when it runs more than once.
+    #[serde(rename = "instances")]
+    pub listed_instances: Vec<Instance>,
+    pub version: Option<String>,
+    /// A path that answers 2xx once the component, or a copy of it, can serve.
+    pub ready: Option<String>,
+    /// Components that it sends requests to, which may write.
+    pub calls: Vec<String>,
+    /// Components that it only ever reads from.
+    pub reads: Vec<String>,
+    /// Components that hold its own state.
+    pub stores: Vec<String>,
+    /// It keeps tagged data apart from business data, and passes the tag on.
+    pub test_aware: bool,
+    /// It passes the tag on, though it does not keep tagged data apart.
+    pub forwards_tag: bool,
+    /// Its requests may never wait on a hold.
+    pub time_critical: bool,
+    pub duplicate: Option<Duplicate>,
+    pub block: Option<Block>,
+    pub built_in_test: Option<BuiltInTest>,
+    /// Chooses among the techniques that hold.
+    pub isolation: Option<Technique>,
+    /// What relative paths resolve against. The default is the file's folder.
+    pub folder: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Instance {
+    #[serde(default)]
+    pub node: Option<String>,
+    pub address: Address,
+}
+
+impl Component {
+    /// Each place where it can be reached. One without an address has none.
+    pub fn instances(&self) -> impl Iterator<Item = (Option<&str>, &Address)> {
+        let node = self.node.as_deref();
+        let listed = self
+            .listed_instances
+            .iter()
+            .map(move |one| (one.node.as_deref().or(node), &one.address));
+        self.address.iter().map(move |address| (node, address)).chain(listed)
+    }
+
+    pub fn first_address(&self) -> Option<&Address> {
+        self.instances().next().map(|(_, address)| address)
+    }
+
+    /// Everything that it depends on.
+    pub fn dependencies(&self) -> impl Iterator<Item = &String> {
+        self.calls.iter().chain(&self.reads).chain(&self.stores)
+    }
+}
+
+/// How a test is kept away from business data at one component.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Technique {
+    ReadOnly,
+    BuiltIn,
+    Tag,
+    Block,
+    Duplicate,
+}
+
+impl fmt::Display for Technique {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::ReadOnly => "read-only",
+            Self::BuiltIn => "built-in",
+            Self::Tag => "tag",
+            Self::Block => "block",
+            Self::Duplicate => "duplicate",
+        })
+    }
+}
+
+/// Holds business traffic at the gate while a test runs, and puts the state back afterwards.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Block {
+    /// Confirms that nothing but requests through the gate changes the component's state.
+    #[serde(default)]
+    pub sole_writer: bool,
+    /// Saves the state. The gate runs it.
+    pub snapshot: Vec<String>,
+    /// Puts the saved state back. The gate runs it.
+    pub restore: Vec<String>,
+    /// Makes your own proxy hold and drain business traffic.
+    #[serde(default)]
+    pub hold: Option<Vec<String>>,
+    /// Makes your own proxy let business traffic through again.
+    #[serde(default)]
+    pub release: Option<Vec<String>>,
+    /// The longest that a business request waits, drain and restore included.
+    #[serde(default = "default_max_hold")]
+    pub max_hold: Period,
+}
+
+fn default_max_hold() -> Period {
+    Period::from_millis(2000)
+}
+
+/// A check that the component runs on itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct BuiltInTest {
+    /// A path that answers 2xx when the component finds itself sound.
+    pub http: Option<Template>,
+    /// The method for `http`. The default is GET.
+    pub method: Option<String>,
+    /// A program that exits 0 when the component is sound. It runs on the component's node.
+    pub command: Vec<Template>,
+    pub timeout: Option<Period>,
+    pub needs: Needs,
+}
+
+impl BuiltInTest {
+    /// The ordinary test that this is short for.
+    pub(crate) fn to_test(
+        &self,
+        name: &str,
+        component: &Component,
+    ) -> Result<Test, serde_json::Error> {
+        let step = match &self.http {
+            Some(path) => {
+                json!({ "http": { "method": self.method.as_deref().unwrap_or("GET"), "path": path } })
+            }
+            None => json!({ "exec": { "command": self.command } }),
+        };
+        let mut test: Test = serde_json::from_value(json!({ "covers": [name], "steps": [step] }))?;
+        test.timeout = self.timeout.unwrap_or(test.timeout);
+        test.needs = self.needs.clone();
+        test.folder = component.folder.clone();
+        Ok(test)
+    }
+}

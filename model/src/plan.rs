@@ -1,0 +1,141 @@
+//! A plan settles every choice before anything acts.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, Resources, Technique};
+
+/// What to retest. With nothing named, everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Selection {
+    pub changed: Vec<String>,
+    /// Only these tests.
+    pub tests: Vec<String>,
+    /// Any affected component that no test covers makes the run `inconc`.
+    pub strict: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub system: String,
+    pub changed: Vec<String>,
+    pub affected: Vec<String>,
+    /// For each affected component that did not change, its dependency one step nearer to a change.
+    pub affected_through: IndexMap<String, String>,
+    /// Affected components that no selected test covers.
+    pub untested: Vec<String>,
+    /// The untested components that keep the run from passing.
+    pub must_be_tested: Vec<String>,
+    /// In the order of their waves.
+    pub tests: Vec<PlannedTest>,
+    pub skipped: Vec<Skipped>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PlannedTest {
+    pub name: String,
+    /// The instance that it enters, if the component has several.
+    pub instance: Option<Address>,
+    /// Where its main tester runs.
+    pub node: String,
+    /// From 1. A test starts sooner if its room and its components are free.
+    pub wave: u32,
+    pub isolation: Arc<IndexMap<String, Technique>>,
+    /// Why it was selected.
+    pub why: String,
+    /// The main tester first.
+    pub parts: Vec<Part>,
+    /// Callers first.
+    pub gates: Arc<Vec<GateUse>>,
+    pub locks: Arc<Vec<Lock>>,
+    /// How long it took before.
+    pub expected_ms: Option<u64>,
+}
+
+/// Something of a test's that takes room on a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    #[serde(flatten)]
+    pub role: Role,
+    pub node: String,
+    pub needs: Resources,
+    /// The resources whose amounts come from earlier runs.
+    pub learned: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "role", content = "name", rename_all = "lowercase")]
+pub enum Role {
+    Tester,
+    /// A parallel test component.
+    Parallel(String),
+    /// A copy of this component.
+    Copy(String),
+}
+
+/// A gate at which a test's token is registered.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GateUse {
+    pub component: String,
+    pub address: Address,
+    /// Whose agent drives it.
+    pub node: String,
+    pub role: GateRole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GateRole {
+    /// The test's requests go to the live component, like business requests.
+    Pass,
+    /// Business is held, and only the test's requests go through.
+    Admit,
+    /// The test's requests go to a copy.
+    Divert,
+    Refuse,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lock {
+    pub component: String,
+    pub mode: LockMode,
+}
+
+/// How a test uses a live component.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LockMode {
+    Read,
+    Write,
+    /// Readers are kept away too: a hold would delay them and spoil their timing.
+    Hold,
+}
+
+impl LockMode {
+    pub const ALL: [Self; 3] = [Self::Read, Self::Write, Self::Hold];
+
+    pub fn excludes(self, other: Self) -> bool {
+        self.max(other) == Self::Hold || self.min(other) == Self::Write
+    }
+}
+
+/// A selected test that cannot run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skipped {
+    pub name: String,
+    pub instance: Option<Address>,
+    pub reason: String,
+}
+
+impl Plan {
+    /// The chain of dependencies from an affected component to the change that affects it.
+    pub fn chain<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a str> {
+        std::iter::successors(Some(component), |name| {
+            self.affected_through.get(*name).map(String::as_str)
+        })
+        .take(self.affected.len() + 1)
+    }
+}

@@ -1,0 +1,72 @@
+//! Faults found in a system's definition, each with the keys that lead to it.
+
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}: {cause}; {remedy}", path.join("."))]
+pub struct Problem {
+    /// Keys and list positions from the top of the file. The loader turns them into a line.
+    pub path: Vec<String>,
+    pub cause: String,
+    pub remedy: String,
+}
+
+/// Walks a definition, keeping the path to where it is, and collects problems.
+#[derive(Debug, Default)]
+pub struct Checker {
+    path: Vec<String>,
+    problems: Vec<Problem>,
+}
+
+impl Checker {
+    /// Runs `check` one key or list position deeper.
+    pub fn within<T>(&mut self, key: impl fmt::Display, check: impl FnOnce(&mut Self) -> T) -> T {
+        self.path.push(key.to_string());
+        let result = check(self);
+        self.path.pop();
+        result
+    }
+
+    pub fn report(&mut self, cause: impl Into<String>, remedy: impl Into<String>) {
+        let path = self.path.clone();
+        self.problems.push(Problem { path, cause: cause.into(), remedy: remedy.into() });
+    }
+
+    pub fn report_at(
+        &mut self,
+        key: impl fmt::Display,
+        cause: impl Into<String>,
+        remedy: impl Into<String>,
+    ) {
+        self.within(key, |checker| checker.report(cause, remedy));
+    }
+
+    /// Whether more problems would only bury the first ones.
+    pub fn has_enough(&self) -> bool {
+        self.problems.len() >= 20
+    }
+
+    pub fn finish(self) -> Vec<Problem> {
+        self.problems
+    }
+}
+
+/// A remedy for an unknown name: the nearest known one, or else the first few.
+pub fn suggest<'a>(unknown: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const LISTED: usize = 24;
+    let known: Vec<&str> = known.into_iter().collect();
+    let lower: String = unknown.to_lowercase().chars().take(100).collect();
+    let nearest = known
+        .iter()
+        .map(|name| (strsim::damerau_levenshtein(&lower, &name.to_lowercase()), name))
+        .min()
+        .filter(|(distance, _)| *distance <= lower.len().div_ceil(3));
+    match nearest {
+        Some((_, name)) => format!("did you mean `{name}`?"),
+        None if known.is_empty() => "there are none".into(),
+        None => {
+            let more = if known.len() > LISTED { ", …" } else { "" };
+            format!("use one of: {}{more}", known[..known.len().min(LISTED)].join(", "))
+        }
+    }
+}

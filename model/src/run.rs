@@ -1,0 +1,96 @@
+//! A run, and the one stream of events from which every view of it is built.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, Outcome, Technique, Verdict};
+
+/// Runs are numbered from 1 in each store. The number is shown as text.
+pub type RunId = String;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub id: RunId,
+    pub system: String,
+    /// Absent while the run goes on.
+    pub verdict: Option<Verdict>,
+    /// Why the run did not pass, where no single test says so.
+    pub reason: Option<String>,
+    /// Milliseconds since 1970.
+    pub started_at: u64,
+    pub duration_ms: f64,
+    pub changed: Vec<String>,
+    pub affected: Vec<String>,
+    pub untested: Vec<String>,
+    /// The components, and compositions as `a → b`, that the failures point to.
+    pub suspects: Vec<String>,
+    /// The plan's tests, then those that it skipped.
+    pub tests: Vec<TestResult>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TestResult {
+    pub name: String,
+    pub instance: Option<Address>,
+    pub covers: Vec<String>,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// Absent for a test that was skipped.
+    pub node: Option<String>,
+    pub isolation: Arc<IndexMap<String, Technique>>,
+    /// From the start of the run. Absent until the test starts.
+    pub started_ms: Option<f64>,
+    pub duration_ms: f64,
+    /// The gates and copies that saw the test's traffic.
+    pub witnessed: Vec<String>,
+    /// For how long each blocked component's business traffic was held.
+    pub held_ms: IndexMap<String, f64>,
+}
+
+impl TestResult {
+    /// The name, with the instance where that is needed to tell results apart.
+    pub fn label(&self) -> String {
+        match &self.instance {
+            Some(instance) => format!("{} @ {}", self.name, instance.authority()),
+            None => self.name.clone(),
+        }
+    }
+}
+
+/// `test` is a position in [`Run::tests`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunEvent {
+    Began(Box<Run>),
+    TestStarted { test: usize, started_ms: f64 },
+    Progress { test: usize, doing: String },
+    TestEnded { test: usize, result: Box<TestResult> },
+    Ended { verdict: Verdict, reason: Option<String>, suspects: Vec<String>, duration_ms: f64 },
+}
+
+impl Run {
+    pub fn apply(&mut self, event: &RunEvent) {
+        match event {
+            RunEvent::Began(run) => self.clone_from(run),
+            RunEvent::TestStarted { test, started_ms } => {
+                if let Some(result) = self.tests.get_mut(*test) {
+                    result.started_ms = Some(*started_ms);
+                }
+            }
+            RunEvent::Progress { .. } => {}
+            RunEvent::TestEnded { test, result } => {
+                if let Some(slot) = self.tests.get_mut(*test) {
+                    slot.clone_from(result);
+                }
+            }
+            RunEvent::Ended { verdict, reason, suspects, duration_ms } => {
+                self.verdict = Some(*verdict);
+                self.reason.clone_from(reason);
+                self.suspects.clone_from(suspects);
+                self.duration_ms = *duration_ms;
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! A whole system: as a file defines it, and once it is known to be valid.
+
+use std::{
+    ops::Deref,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use crate::{Component, KeepFree, Needs, Problem, Test, validate};
+
+/// The content of a system file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Definition {
+    /// Keeps this system's history and marks apart from those of others.
+    pub name: String,
+    /// More files with nodes, links, components and tests.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub include: Vec<PathBuf>,
+    pub nodes: IndexMap<String, NodeSettings>,
+    /// Which nodes reach each other. Without it every node reaches every other.
+    pub links: Option<Vec<Link>>,
+    pub components: IndexMap<String, Component>,
+    pub tests: IndexMap<String, Arc<Test>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeSettings {
+    /// What tests must leave to business: amounts, or percentages of the node's total.
+    #[schemars(with = "Needs")]
+    pub keep_free: KeepFree,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Link {
+    pub between: [String; 2],
+    #[serde(default = "one")]
+    pub length: u32,
+}
+
+fn one() -> u32 {
+    1
+}
+
+impl Definition {
+    /// Makes the folders that relative paths resolve against absolute.
+    pub(crate) fn anchor_at(&mut self, folder: &Path) {
+        let anchor = |own: &mut PathBuf| *own = folder.join(&*own).components().collect();
+        self.components.values_mut().for_each(|component| anchor(&mut component.folder));
+        self.tests.values_mut().for_each(|test| anchor(&mut Arc::make_mut(test).folder));
+    }
+}
+
+/// A definition that has passed validation: every name in it refers to something.
+#[derive(Clone, Debug, PartialEq)]
+pub struct System {
+    definition: Definition,
+    built_in_tests: IndexMap<String, Arc<Test>>,
+}
+
+impl System {
+    pub fn new(mut definition: Definition) -> Result<Self, Vec<Problem>> {
+        if definition.name.is_empty() {
+            definition.name = "default".into();
+        }
+        let built_in_tests = validate::check(&definition)?;
+        Ok(Self { definition, built_in_tests })
+    }
+
+    /// The file's tests, then one for each `built_in_test`.
+    pub fn all_tests(&self) -> impl Iterator<Item = (&String, &Arc<Test>)> {
+        self.tests.iter().chain(&self.built_in_tests)
+    }
+
+    pub fn test(&self, name: &str) -> Option<&Arc<Test>> {
+        self.tests.get(name).or_else(|| self.built_in_tests.get(name))
+    }
+
+    pub fn is_built_in(&self, test: &str) -> bool {
+        self.built_in_tests.contains_key(test)
+    }
+}
+
+impl Deref for System {
+    type Target = Definition;
+
+    fn deref(&self) -> &Definition {
+        &self.definition
+    }
+}
+
+impl Serialize for System {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.definition.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for System {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::new(Definition::deserialize(from)?).map_err(|problems| {
+            D::Error::custom(problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+        })
+    }
+}

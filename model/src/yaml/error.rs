@@ -1,0 +1,89 @@
+use std::fmt;
+
+use serde::de::{self, Expected, Unexpected};
+
+use crate::suggest;
+
+/// A place in a file, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Position {
+    pub(super) fn of(text: &str, offset: usize) -> Self {
+        let before = text.get(..offset).unwrap_or(text);
+        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
+        Self {
+            line: before.matches('\n').count() + 1,
+            column: before[line_start..].chars().count() + 1,
+        }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Error {
+    pub cause: String,
+    pub remedy: Option<String>,
+    pub position: Option<Position>,
+}
+
+impl Error {
+    pub(super) fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self { cause: cause.into(), remedy: Some(remedy.into()), position: None }
+    }
+}
+
+impl From<serde_yaml::Error> for Error {
+    fn from(error: serde_yaml::Error) -> Self {
+        let position = error.location().map(|at| Position { line: at.line(), column: at.column() });
+        let remedy = "check the indentation (spaces, no tabs), and quote text that holds `: `, \
+                      ` #` or brackets";
+        Self { position, ..Self::new(format!("this is not valid YAML: {error}"), remedy) }
+    }
+}
+
+impl de::Error for Error {
+    /// By convention a message is `cause; remedy`.
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        let message = message.to_string();
+        match message.rsplit_once("; ") {
+            Some((cause, remedy)) => Self::new(cause, remedy),
+            None => Self { cause: message, remedy: None, position: None },
+        }
+    }
+
+    fn invalid_type(found: Unexpected<'_>, expected: &dyn Expected) -> Self {
+        let found = match found {
+            Unexpected::Unit => "nothing".into(),
+            Unexpected::Seq => "a list".into(),
+            Unexpected::Map => "keys and values".into(),
+            other => other.to_string(),
+        };
+        let expected = match expected.to_string() {
+            name if name.starts_with("struct ") || name == "a map" => "keys and values".into(),
+            name if name == "a boolean" => "true or false".into(),
+            name if name == "a string" => "text".into(),
+            name if name.starts_with('u') && name.len() <= 5 => "a whole number".into(),
+            name => name,
+        };
+        Self::new(
+            format!("found {found} where {expected} should be"),
+            format!("write {expected} here"),
+        )
+    }
+
+    fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {
+        Self::new(format!("unknown key `{key}`"), suggest(key, known.iter().copied()))
+    }
+
+    fn unknown_variant(word: &str, known: &'static [&'static str]) -> Self {
+        Self::new(format!("unknown choice `{word}`"), suggest(word, known.iter().copied()))
+    }
+
+    fn missing_field(key: &'static str) -> Self {
+        Self::new(format!("`{key}` is missing"), format!("add `{key}:` here"))
+    }
+}
