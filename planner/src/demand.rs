@@ -1,0 +1,231 @@
+//! What one test asks of the nodes: its parts, their needs, and where each may run.
+
+use std::rc::Rc;
+
+use insitu_model::{
+    Address, CPU, Component, MEMORY, Needs, Part, PlannedTest, Resources, Role, Skipped, System,
+    Technique,
+};
+use insitu_placement::Tester;
+
+use crate::{
+    Learned,
+    fleet::{Conditions, Fleet},
+    reach::Isolation,
+    select::Choice,
+    waves::LockSet,
+};
+
+/// (millicores, bytes) for a part that declares and has shown no needs.
+const STEPS_IN_AGENT: (u64, u64) = (20, 4 << 20);
+const PROGRAM: (u64, u64) = (50, 32 << 20);
+
+pub(crate) struct Demand {
+    /// Without its nodes and wave yet.
+    pub test: PlannedTest,
+    /// One for each of the test's parts.
+    pub items: Vec<Tester>,
+    /// Of all parts together, by resource.
+    pub total: Vec<u64>,
+    pub locks: Rc<LockSet>,
+    pub urgent: bool,
+}
+
+type Instance<'a> = (Option<&'a str>, &'a Address);
+
+/// The instances that a test runs against, each in turn. `None` is one run at the first address.
+pub(crate) fn instances<'a>(
+    system: &'a System,
+    choice: &Choice,
+    isolation: &Isolation,
+) -> Vec<Option<Instance<'a>>> {
+    if let [only] = &choice.test.covers[..]
+        && isolation.techniques.get(only) != Some(&Technique::Duplicate)
+        && let Some(component) =
+            system.components.get(only).filter(|component| component.instances().count() > 1)
+    {
+        return component.instances().map(Some).collect();
+    }
+    vec![None]
+}
+
+struct Wanted<'a> {
+    role: Role,
+    declared: &'a Needs,
+    default: (u64, u64),
+    conditions: Conditions<'a>,
+}
+
+impl Demand {
+    pub fn new<'a>(
+        system: &'a System,
+        fleet: &Fleet<'a>,
+        choice: &Choice<'a>,
+        isolation: &Isolation,
+        instance: Option<Instance<'a>>,
+        learned: Option<&Learned>,
+    ) -> Result<Self, Box<Skipped>> {
+        let wanted = wanted_parts(system, fleet, choice, isolation, instance);
+        let mut parts: Vec<Part> = wanted.iter().map(|part| estimate(part, learned)).collect();
+        compress_cpu(&mut parts, &wanted, fleet.most_cpu);
+        let instance = instance.map(|(_, address)| address.clone());
+        let mut items = Vec::with_capacity(parts.len());
+        let mut total = vec![0u64; fleet.resources.len()];
+        for (part, Wanted { conditions, .. }) in parts.iter().zip(wanted) {
+            if let Some(why) = fleet.why_nowhere(&conditions, &part.needs) {
+                let reason = format!("no node can take {}: {why}", describe(&part.role));
+                return Err(Box::new(Skipped { name: choice.name.into(), instance, reason }));
+            }
+            let needs = fleet.amounts(&part.needs);
+            total.iter_mut().zip(&needs).for_each(|(sum, need)| *sum = sum.saturating_add(*need));
+            items.push(Tester::Near {
+                needs,
+                forbidden: fleet.forbidden(&conditions),
+                targets: conditions.targets,
+            });
+        }
+        let test = PlannedTest {
+            name: choice.name.into(),
+            instance,
+            isolation: isolation.techniques.clone(),
+            why: choice.why.clone(),
+            parts,
+            gates: isolation.gates.clone(),
+            locks: isolation.locks.clone(),
+            expected_ms: learned.map(|learned| learned.duration_ms),
+            ..PlannedTest::default()
+        };
+        Ok(Self { test, items, total, locks: isolation.lock_set.clone(), urgent: choice.urgent })
+    }
+}
+
+pub(crate) fn describe(role: &Role) -> String {
+    match role {
+        Role::Tester => "its tester".into(),
+        Role::Parallel(name) => format!("its part {name}"),
+        Role::Copy(component) => format!("the copy of {component}"),
+    }
+}
+
+fn wanted_parts<'a>(
+    system: &'a System,
+    fleet: &Fleet<'a>,
+    choice: &Choice<'a>,
+    isolation: &Isolation,
+    instance: Option<Instance<'a>>,
+) -> Vec<Wanted<'a>> {
+    let test = choice.test;
+    let whereabouts =
+        |component: &'a Component| match instance.or_else(|| component.instances().next()) {
+            Some((node, address)) => (node, address.is_loopback()),
+            None => (component.node.as_deref(), false),
+        };
+    let tester_conditions = |near: &mut dyn Iterator<Item = &str>,
+                             entered: &mut dyn Iterator<Item = &str>| {
+        let place = |name: &str| system.components.get(name).map(whereabouts);
+        let live =
+            entered.filter(|&name| isolation.techniques.get(name) != Some(&Technique::Duplicate));
+        Conditions {
+            targets: near.filter_map(|name| fleet.number(place(name)?.0?)).collect(),
+            same_host: (live.filter_map(place).filter(|&(_, loopback)| loopback))
+                .filter_map(|(node, _)| {
+                    Some((fleet.agent(node?)?, "where the address is loopback"))
+                })
+                .collect(),
+            abilities: test.requires(),
+            only_on: None,
+        }
+    };
+
+    let default = if test.starts_programs() { PROGRAM } else { STEPS_IN_AGENT };
+    let entered = &mut test.entries().into_iter().map(|entry| entry.component);
+    let mut conditions = tester_conditions(&mut test.covers.iter().map(String::as_str), entered);
+    if test.starts_programs() && system.is_built_in(choice.name) {
+        conditions.only_on =
+            test.covers.first().and_then(|name| whereabouts(system.components.get(name)?).0);
+    }
+    let mut wanted =
+        vec![Wanted { role: Role::Tester, declared: &test.needs, default, conditions }];
+    for part in test.parts() {
+        let conditions =
+            tester_conditions(&mut part.near.iter().copied(), &mut part.near.iter().copied());
+        let conditions = Conditions { only_on: part.node, ..conditions };
+        wanted.push(Wanted {
+            role: Role::Parallel(part.name.into()),
+            declared: part.needs,
+            default,
+            conditions,
+        });
+    }
+    for (name, component) in
+        isolation.copies.iter().filter_map(|&index| system.components.get_index(index))
+    {
+        let Some(duplicate) = &component.duplicate else { continue };
+        let first = component.instances().next();
+        let node = first.map_or(component.node.as_deref(), |(node, _)| node);
+        // A program that does not travel, or a running container, is known to be there only.
+        let is_portable = duplicate.stub.is_some() || !duplicate.files.is_empty();
+        let is_tied = !is_portable || first.is_some_and(|(_, address)| address.is_loopback());
+        let conditions = Conditions {
+            targets: node.and_then(|node| fleet.number(node)).into_iter().collect(),
+            abilities: duplicate.requires().into_iter().collect(),
+            same_host: Vec::from_iter(
+                node.filter(|_| is_tied)
+                    .and_then(|node| fleet.agent(node))
+                    .map(|agent| (agent, "which has what the copy needs")),
+            ),
+            only_on: None,
+        };
+        let default = if duplicate.stub.is_some() { STEPS_IN_AGENT } else { PROGRAM };
+        wanted.push(Wanted {
+            role: Role::Copy(name.clone()),
+            declared: &duplicate.needs,
+            default,
+            conditions,
+        });
+    }
+    wanted
+}
+
+/// Declared amounts stand. The others are the measured peaks, or else the defaults.
+fn estimate(wanted: &Wanted, learned: Option<&Learned>) -> Part {
+    let peaks =
+        learned.and_then(|learned| learned.peaks.iter().find(|(role, _)| *role == wanted.role));
+    let mut part = Part {
+        role: wanted.role.clone(),
+        node: String::new(),
+        needs: Resources::clone(wanted.declared),
+        learned: Vec::new(),
+    };
+    for (resource, default) in [(CPU, wanted.default.0), (MEMORY, wanted.default.1)] {
+        if part.needs.get(resource).is_none() {
+            let peak = peaks.and_then(|(_, peaks)| peaks.get(resource)).filter(|&peak| peak > 0);
+            part.needs.set(resource, peak.unwrap_or(default));
+            part.learned.extend(peak.map(|_| resource.to_owned()));
+        }
+    }
+    if part.needs.get(CPU) == Some(0) {
+        part.needs.set(CPU, 1);
+    }
+    part
+}
+
+/// With less CPU a test is only slower, so amounts that nobody declared shrink until it fits a node.
+fn compress_cpu(parts: &mut [Part], wanted: &[Wanted], most: u64) {
+    let cpu = |part: &Part| part.needs.get(CPU).unwrap_or(0);
+    let declared: u64 =
+        wanted.iter().filter_map(|part| part.declared.get(CPU)).fold(0, u64::saturating_add);
+    let mut flexible: Vec<_> = parts
+        .iter_mut()
+        .zip(wanted)
+        .filter(|(_, wanted)| wanted.declared.get(CPU).is_none())
+        .map(|(part, _)| part)
+        .collect();
+    let asked = flexible.iter().map(|part| cpu(part)).fold(0, u64::saturating_add);
+    let left = most.saturating_sub(declared);
+    if asked > left {
+        for part in &mut flexible {
+            part.needs.set(CPU, (cpu(part).saturating_mul(left) / asked).max(1));
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The nodes as knapsacks: their room, their links, and what each can run.
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexSet;
+use insitu_model::{CPU, NodeStatus, Resources, System, show_amount};
+use insitu_placement::Network;
+
+use crate::{Error, Snapshot};
+
+pub(crate) type Room = Vec<Vec<Option<u64>>>;
+
+pub(crate) struct Fleet<'a> {
+    /// Online agents. Their positions are their numbers in the network.
+    pub agents: Vec<&'a NodeStatus>,
+    /// The agents, then the nodes that only hold components or pass traffic on.
+    names: IndexSet<&'a str>,
+    offline: Vec<&'a str>,
+    pub network: Network,
+    /// What some agent has a limited amount of. CPU is first.
+    pub resources: Vec<&'a str>,
+    /// The most CPU that any one agent offers.
+    pub most_cpu: u64,
+    embedded: bool,
+}
+
+/// What a node must be for one part of a test.
+#[derive(Default)]
+pub(crate) struct Conditions<'a> {
+    /// Nodes to be near to. Each must be reachable.
+    pub targets: Vec<usize>,
+    pub abilities: Vec<&'a str>,
+    /// Agents whose machine it must share, each with the reason.
+    pub same_host: Vec<(usize, &'static str)>,
+    pub only_on: Option<&'a str>,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(system: &'a System, snapshot: &'a Snapshot) -> Result<Self, Error> {
+        let (agents, offline): (Vec<_>, Vec<_>) =
+            snapshot.nodes.iter().partition(|node| node.online);
+        let mut names: IndexSet<&str> = agents.iter().map(|node| node.name.as_str()).collect();
+        let mut links = None;
+        if !snapshot.embedded {
+            for component in system.components.values() {
+                names.extend(component.node.as_deref());
+                names.extend(component.instances().filter_map(|(node, _)| node));
+            }
+            links = system.links.as_ref().map(|links| {
+                let mut number = |name: &'a String| names.insert_full(name).0;
+                let numbered = links
+                    .iter()
+                    .map(|link| (number(&link.between[0]), number(&link.between[1]), link.length));
+                numbered.collect::<Vec<_>>()
+            });
+        }
+        let limited: BTreeSet<&str> =
+            agents.iter().flat_map(|node| node.offered.iter()).map(|(name, _)| name).collect();
+        Ok(Self {
+            network: match links {
+                Some(links) => Network::linked(names.len(), links)?,
+                None => Network::complete(names.len()),
+            },
+            resources: [CPU]
+                .into_iter()
+                .chain(limited.into_iter().filter(|&name| name != CPU))
+                .collect(),
+            most_cpu: agents
+                .iter()
+                .filter_map(|node| node.offered.get(CPU))
+                .max()
+                .unwrap_or(u64::MAX),
+            offline: offline.iter().map(|node| node.name.as_str()).collect(),
+            embedded: snapshot.embedded,
+            agents,
+            names,
+        })
+    }
+
+    pub fn number(&self, node: &str) -> Option<usize> {
+        if self.embedded { self.agents.first().map(|_| 0) } else { self.names.get_index_of(node) }
+    }
+
+    /// The number of this node if an agent is online there.
+    pub fn agent(&self, node: &str) -> Option<usize> {
+        self.number(node).filter(|&number| number < self.agents.len())
+    }
+
+    /// Every part needs some CPU, so a node without an agent, which has none, takes no part.
+    pub fn room(&self, of: impl Fn(&NodeStatus) -> &Resources) -> Room {
+        let mut room: Room = self
+            .agents
+            .iter()
+            .map(|node| self.resources.iter().map(|name| of(node).get(name)).collect())
+            .collect();
+        room.resize(self.names.len(), vec![Some(0); self.resources.len()]);
+        room
+    }
+
+    pub fn amounts(&self, needs: &Resources) -> Vec<u64> {
+        self.resources.iter().map(|name| needs.get(name).unwrap_or(0)).collect()
+    }
+
+    /// Agents that the conditions rule out, whatever their room and links.
+    pub fn forbidden(&self, conditions: &Conditions) -> Vec<usize> {
+        let Conditions { abilities, same_host, only_on, .. } = conditions;
+        if abilities.is_empty() && same_host.is_empty() && only_on.is_none() {
+            return Vec::new();
+        }
+        (0..self.agents.len()).filter(|&agent| self.unsuited(agent, conditions).is_some()).collect()
+    }
+
+    fn unsuited(&self, agent: usize, conditions: &Conditions<'a>) -> Option<Refusal<'a>> {
+        let node = self.agents[agent];
+        if let Some(only) = conditions.only_on.filter(|only| self.agent(only) != Some(agent)) {
+            return Some(Refusal::NotThe(only));
+        }
+        let lacking = conditions
+            .abilities
+            .iter()
+            .find(|needed| !node.abilities.iter().any(|has| has == *needed));
+        let apart =
+            || conditions.same_host.iter().find(|(other, _)| self.agents[*other].host != node.host);
+        lacking
+            .map(|ability| Refusal::Lacks(ability))
+            .or_else(|| apart().map(|&(other, why)| Refusal::OtherHost(other, why)))
+    }
+
+    fn refusal(
+        &self,
+        agent: usize,
+        conditions: &Conditions<'a>,
+        needs: &'a Resources,
+    ) -> Option<Refusal<'a>> {
+        let cut_off = || {
+            conditions
+                .targets
+                .iter()
+                .find(|&&target| self.network.distance(target, agent).is_none())
+        };
+        let short = || self.agents[agent].offered.shortfalls(needs).next();
+        self.unsuited(agent, conditions)
+            .or_else(|| cut_off().map(|&target| Refusal::CutOff(target)))
+            .or_else(|| {
+                short().map(|(resource, needed, room)| Refusal::Short(resource, needed, room))
+            })
+    }
+
+    /// Why no node could take this part even with nothing else running, if that is so.
+    pub fn why_nowhere(&self, conditions: &Conditions<'a>, needs: &'a Resources) -> Option<String> {
+        const LISTED: usize = 8;
+        let refusals: Option<Vec<_>> =
+            (0..self.agents.len()).map(|agent| self.refusal(agent, conditions, needs)).collect();
+        let mut refusals: Vec<_> =
+            refusals?.into_iter().zip(self.agents.iter().map(|node| node.name.as_str())).collect();
+        refusals.extend(self.offline.iter().map(|&name| (Refusal::Offline, name)));
+        if refusals.is_empty() {
+            return Some("no agent is connected: start one with `insitu agent`".into());
+        }
+        // A node that lacks only room is the one that the reader can do most about.
+        refusals
+            .sort_by_key(|(refusal, _)| !matches!(refusal, Refusal::Short(..) | Refusal::Offline));
+        let mut lines: Vec<_> = refusals
+            .iter()
+            .take(LISTED)
+            .map(|(refusal, node)| format!("{node} {}", self.describe(refusal)))
+            .collect();
+        lines.extend(
+            (refusals.len() > LISTED).then(|| format!("and {} more", refusals.len() - LISTED)),
+        );
+        Some(lines.join("; "))
+    }
+
+    fn describe(&self, refusal: &Refusal) -> String {
+        match *refusal {
+            Refusal::Offline => "is offline".into(),
+            Refusal::NotThe(node) => format!("is not {node}, where it must run"),
+            Refusal::Lacks(ability) => format!("cannot run {ability}"),
+            Refusal::OtherHost(other, why) => {
+                format!("is not on the machine of {}, {why}", self.names[other])
+            }
+            Refusal::CutOff(target) => format!("has no link to {}", self.names[target]),
+            Refusal::Short(resource, needed, room) => format!(
+                "offers {} {resource} of the {} needed",
+                show_amount(resource, room),
+                show_amount(resource, needed)
+            ),
+        }
+    }
+}
+
+enum Refusal<'a> {
+    Offline,
+    NotThe(&'a str),
+    Lacks(&'a str),
+    OtherHost(usize, &'static str),
+    CutOff(usize),
+    Short(&'a str, u64, u64),
+}

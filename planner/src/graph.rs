@@ -1,0 +1,71 @@
+//! The system's dependencies, by index.
+
+use fixedbitset::FixedBitSet;
+use insitu_model::{Component, System};
+
+pub(crate) struct Graph<'a> {
+    pub system: &'a System,
+    pub names: Vec<&'a str>,
+    pub components: Vec<&'a Component>,
+    pub calls: Vec<Vec<usize>>,
+    pub stores: Vec<Vec<usize>>,
+    /// Calls, reads and stores together.
+    pub dependencies: Vec<Vec<usize>>,
+    /// The reverse of `dependencies`.
+    pub dependents: Vec<Vec<usize>>,
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(system: &'a System) -> Self {
+        let components: Vec<&Component> = system.components.values().collect();
+        let indices = |names: &mut dyn Iterator<Item = &String>| -> Vec<usize> {
+            names.filter_map(|name| system.components.get_index_of(name)).collect()
+        };
+        let dependencies: Vec<_> =
+            components.iter().map(|c| indices(&mut c.dependencies())).collect();
+        let mut dependents = vec![Vec::new(); components.len()];
+        for (dependent, all) in dependencies.iter().enumerate() {
+            all.iter().for_each(|&dependency| dependents[dependency].push(dependent));
+        }
+        Self {
+            system,
+            names: system.components.keys().map(String::as_str).collect(),
+            calls: components.iter().map(|c| indices(&mut c.calls.iter())).collect(),
+            stores: components.iter().map(|c| indices(&mut c.stores.iter())).collect(),
+            components,
+            dependencies,
+            dependents,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.names.len()
+    }
+
+    pub fn index(&self, name: &str) -> Option<usize> {
+        self.system.components.get_index_of(name)
+    }
+
+    pub fn indices(&self, names: &'a [String]) -> impl Iterator<Item = usize> + '_ {
+        names.iter().filter_map(|name| self.index(name))
+    }
+
+    pub fn empty_set(&self) -> FixedBitSet {
+        FixedBitSet::with_capacity(self.len())
+    }
+
+    /// All that depend on these, directly or not, nearest first, each with the one it depends on.
+    /// A starting component is among them only if another of them, or itself, leads back to it.
+    pub fn dependents_of(&self, starts: &[usize]) -> Vec<(usize, usize)> {
+        let mut seen = self.empty_set();
+        let mut found: Vec<_> = starts.iter().map(|&start| (start, start)).collect();
+        let mut next = 0;
+        while let Some(&(dependency, _)) = found.get(next) {
+            next += 1;
+            let fresh =
+                self.dependents[dependency].iter().filter(|&&dependent| !seen.put(dependent));
+            found.extend(fresh.map(|&dependent| (dependent, dependency)));
+        }
+        found.split_off(starts.len())
+    }
+}

@@ -1,0 +1,71 @@
+//! Decides which tests to run after a change, how to isolate each, and where and when it runs.
+//!
+//! Everything here is a pure function of a [`Snapshot`]: no clock, no network, no randomness.
+
+mod demand;
+mod diagnose;
+mod fleet;
+mod gates;
+mod graph;
+mod policy;
+mod reach;
+mod select;
+mod waves;
+
+use std::collections::HashMap;
+
+use insitu_model::{Mark, NodeStatus, Plan, Resources, Role, Selection, Skipped, System};
+
+pub use diagnose::suspects;
+
+/// The world as the planner sees it.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub nodes: Vec<NodeStatus>,
+    /// The one node stands for every node, and links are ignored.
+    pub embedded: bool,
+    pub marks: Vec<Mark>,
+    /// By test name.
+    pub learned: HashMap<String, Learned>,
+}
+
+/// What earlier runs of a test measured.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Learned {
+    pub duration_ms: u64,
+    pub peaks: Vec<(Role, Resources)>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no {kind} is named `{name}`; {remedy}")]
+    Unknown { kind: &'static str, name: String, remedy: String },
+    #[error("the tests cannot be placed: {0}")]
+    Placement(#[from] insitu_placement::Error),
+}
+
+pub fn plan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Result<Plan, Error> {
+    let graph = graph::Graph::new(system);
+    let (mut plan, selected) = select::select(&graph, selection)?;
+    let fleet = fleet::Fleet::new(system, snapshot)?;
+    let mut isolator = reach::Isolator::new(&graph, &fleet, &snapshot.marks);
+    let mut demands = Vec::with_capacity(selected.len());
+    for choice in &selected {
+        let isolation = match isolator.isolate(choice) {
+            Ok(isolation) => isolation,
+            Err(reason) => {
+                plan.skipped.push(Skipped { name: choice.name.into(), instance: None, reason });
+                continue;
+            }
+        };
+        let learned = snapshot.learned.get(choice.name);
+        for instance in demand::instances(system, choice, &isolation) {
+            match demand::Demand::new(system, &fleet, choice, &isolation, instance, learned) {
+                Ok(demand) => demands.push(demand),
+                Err(skipped) => plan.skipped.push(*skipped),
+            }
+        }
+    }
+    waves::arrange(&graph, &fleet, demands, &mut plan)?;
+    Ok(plan)
+}

@@ -1,0 +1,132 @@
+//! Which technique holds at one component, and what would mend it when none does.
+
+use std::cell::OnceCell;
+
+use insitu_model::{Mark, MarkKind, Technique};
+
+use crate::{
+    fleet::Fleet,
+    gates::{self, Gates},
+    graph::Graph,
+};
+
+pub(crate) struct Policy<'g, 'a> {
+    graph: &'g Graph<'a>,
+    pub gates: Vec<Gates<'a>>,
+    dirty: Vec<Option<Mark>>,
+    /// By component: the ends of the hops on which it lost the tag.
+    pub lost_tags: Vec<Vec<(usize, &'g Mark)>>,
+    live: Vec<OnceCell<Result<Technique, String>>>,
+}
+
+impl<'g, 'a> Policy<'g, 'a> {
+    pub fn new(graph: &'g Graph<'a>, fleet: &Fleet<'a>, marks: &'g [Mark]) -> Self {
+        let gates = gates::find(graph, fleet);
+        let mut dirty: Vec<_> = (gates.iter().zip(&graph.names))
+            .map(|(gates, &name)| {
+                Some(Mark {
+                    component: name.into(),
+                    kind: MarkKind::Dirty { reason: gates.dirty?.into() },
+                })
+            })
+            .collect();
+        let mut lost_tags = vec![Vec::new(); graph.len()];
+        for mark in marks.iter().filter(|mark| mark.stands_in(graph.system)) {
+            let Some(index) = graph.index(&mark.component) else { continue };
+            match mark.hop_end() {
+                Some(to) => lost_tags[index].extend(graph.index(to).map(|to| (to, mark))),
+                None => dirty[index] = Some(mark.clone()),
+            }
+        }
+        Self { graph, gates, dirty, lost_tags, live: vec![OnceCell::new(); graph.len()] }
+    }
+
+    /// The technique that lets a test write to the live component, or why there is none.
+    pub fn live_technique(&self, index: usize) -> &Result<Technique, String> {
+        self.live[index].get_or_init(|| {
+            let component = self.graph.components[index];
+            let allows = |technique| component.isolation.is_none_or(|chosen| chosen == technique);
+            let mut obstacles = Vec::new();
+            if let Some(mark) = &self.dirty[index] {
+                return Err(mark.to_string());
+            }
+            if let Some(chosen) = component.isolation {
+                obstacles.push(format!("it says `isolation: {chosen}`"));
+            }
+            if allows(Technique::Tag) {
+                if component.test_aware {
+                    return Ok(Technique::Tag);
+                }
+                obstacles
+                    .push("tag needs `test_aware: true`, if it keeps tagged data apart".into());
+            }
+            if allows(Technique::Block) {
+                match self.block_obstacle(index) {
+                    None => return Ok(Technique::Block),
+                    Some(obstacle) => obstacles.push(format!("block {obstacle}")),
+                }
+            }
+            Err(obstacles.join("; "))
+        })
+    }
+
+    fn block_obstacle(&self, index: usize) -> Option<String> {
+        let graph = self.graph;
+        let (component, name) = (graph.components[index], graph.names[index]);
+        let Some(block) = &component.block else {
+            return Some(
+                "needs `block: { sole_writer: true, snapshot: [...], restore: [...] }` and a gate"
+                    .into(),
+            );
+        };
+        let dependents = graph.dependents_of(&[index]);
+        let mut waiting =
+            [index].into_iter().chain(dependents.iter().map(|&(dependent, _)| dependent));
+        let shared_store = graph.stores[index].iter().find_map(|&store| {
+            graph.dependents[store].iter().find(|&&user| user != index).map(|&user| (store, user))
+        });
+        Some(
+            if let Some(critical) = waiting.find(|&waiter| graph.components[waiter].time_critical) {
+                format!("would make {} wait, which is `time_critical`", graph.names[critical])
+            } else if !block.sole_writer {
+                "needs `sole_writer: true`, if only requests through the gate change its state"
+                    .into()
+            } else if let Some((store, user)) = shared_store {
+                format!(
+                    "would restore {}, which {} uses too",
+                    graph.names[store], graph.names[user]
+                )
+            } else if dependents.iter().any(|&(dependent, _)| dependent == index) {
+                "cannot drain it, because it is on a call cycle".into()
+            } else if !component.calls.is_empty()
+                && !component.forwards_tag
+                && !component.test_aware
+            {
+                "needs `forwards_tag: true`, if it passes the tag on to what it calls".into()
+            } else if !self.gates[index].at_every_instance {
+                format!("needs a gate at every instance: {}", start_a_gate(name))
+            } else {
+                return None;
+            },
+        )
+    }
+
+    /// Why a copy cannot stand in for this component, leaving aside how traffic would get to it.
+    /// With `compelled`, nothing but a copy will do, so the component's own choice is no obstacle.
+    pub fn duplicate_obstacle(&self, index: usize, compelled: bool) -> Option<&'static str> {
+        let component = self.graph.components[index];
+        if !compelled && component.isolation.is_some_and(|chosen| chosen != Technique::Duplicate) {
+            Some("duplicate needs `isolation` removed")
+        } else if component.duplicate.is_none() {
+            Some(
+                "duplicate needs `duplicate: { command: [PROGRAM, --port, \"{{ port }}\"] }`, or `docker` or `stub` there",
+            )
+        } else {
+            None
+        }
+    }
+}
+
+pub(crate) fn start_a_gate(component: &str) -> String {
+    format!("run `insitu gate {component} --listen ADDRESS --upstream URL` beside an agent")
+}

@@ -1,0 +1,285 @@
+//! Isolates everything that a test's traffic can get to.
+
+use std::{collections::HashMap, rc::Rc, sync::Arc};
+
+use fixedbitset::FixedBitSet;
+use indexmap::IndexMap;
+use insitu_model::{GateRole, GateUse, Lock, LockMode, Mark, Technique};
+
+use crate::{
+    fleet::Fleet,
+    graph::Graph,
+    policy::{Policy, start_a_gate},
+    select::Choice,
+    waves::LockSet,
+};
+
+/// Shared between tests that enter the system in the same way.
+#[derive(Clone)]
+pub(crate) struct Isolation {
+    pub techniques: Arc<IndexMap<String, Technique>>,
+    pub gates: Arc<Vec<GateUse>>,
+    pub locks: Arc<Vec<Lock>>,
+    pub lock_set: Rc<LockSet>,
+    pub copies: Rc<[usize]>,
+    touched: Rc<FixedBitSet>,
+}
+
+/// All about a test that its isolation depends on.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Approach {
+    writes_at: Vec<usize>,
+    reads_at: Vec<usize>,
+    /// Entered by writes that cannot carry the tag.
+    untagged_at: Vec<usize>,
+    built_in_of: Option<usize>,
+    never_reaches: Vec<usize>,
+}
+
+pub(crate) struct Isolator<'g, 'a> {
+    graph: &'g Graph<'a>,
+    policy: Policy<'g, 'a>,
+    known: HashMap<Approach, Result<Isolation, String>>,
+}
+
+/// Components in the order that writes get to them, each with its technique.
+type Written = Vec<(usize, Technique)>;
+
+impl<'g, 'a> Isolator<'g, 'a> {
+    pub fn new(graph: &'g Graph<'a>, fleet: &Fleet<'a>, marks: &'g [Mark]) -> Self {
+        Self { graph, policy: Policy::new(graph, fleet, marks), known: HashMap::new() }
+    }
+
+    /// The error is why the test may not run.
+    pub fn isolate(&mut self, choice: &Choice<'a>) -> Result<Isolation, String> {
+        let approach = self.approach(choice);
+        let mut isolation = match self.known.get(&approach) {
+            Some(known) => known.clone(),
+            None => {
+                let found = self.work_out(&approach);
+                self.known.entry(approach).or_insert(found).clone()
+            }
+        }?;
+        for index in self.graph.indices(&choice.test.covers) {
+            let name = self.graph.names[index];
+            if !isolation.touched.contains(index) {
+                return Err(format!(
+                    "it covers {name}, but a stub or `never_reaches` ends its traffic before that: remove {name} from `covers`"
+                ));
+            }
+            if !isolation.techniques.contains_key(name) {
+                Arc::make_mut(&mut isolation.techniques).insert(name.into(), Technique::ReadOnly);
+            }
+        }
+        Ok(isolation)
+    }
+
+    fn approach(&self, choice: &Choice<'a>) -> Approach {
+        let never_reaches = self.graph.indices(&choice.test.never_reaches).collect();
+        let mut approach = Approach { never_reaches, ..Approach::default() };
+        for entry in choice.test.entries() {
+            let Some(index) = self.graph.index(entry.component) else { continue };
+            if self.graph.system.is_built_in(choice.name) {
+                approach.built_in_of = Some(index);
+                approach.reads_at.push(index);
+            } else if entry.writes {
+                approach.writes_at.push(index);
+                approach.untagged_at.extend((!entry.tagged).then_some(index));
+            } else {
+                approach.reads_at.push(index);
+            }
+        }
+        approach
+    }
+
+    fn work_out(&self, approach: &Approach) -> Result<Isolation, String> {
+        let graph = self.graph;
+        let mut barred = graph.empty_set();
+        barred.extend(approach.never_reaches.iter().copied());
+        let mut written = self.follow_writes(approach, &barred)?;
+        let mut technique = vec![None; graph.len()];
+        written.iter().for_each(|&(index, chosen)| technique[index] = Some(chosen));
+        self.check_hops(&written, &technique)?;
+        if let Some(index) = approach.built_in_of {
+            written.push((index, Technique::BuiltIn));
+            technique[index] = Some(Technique::BuiltIn);
+        }
+
+        let (touched, called_by_live) = self.follow_all(approach, &barred, &technique);
+        let mut gate_roles = Vec::new();
+        let mut modes = Vec::new();
+        for index in touched.ones().chain(barred.ones()) {
+            let may_be_held = graph.components[index].block.is_some();
+            let (role, mode) = match technique[index] {
+                _ if barred.contains(index) => (Some(GateRole::Refuse), None),
+                Some(Technique::Duplicate) => {
+                    (called_by_live.contains(index).then_some(GateRole::Divert), None)
+                }
+                Some(Technique::Block) => (Some(GateRole::Admit), Some(LockMode::Hold)),
+                Some(_) => (Some(GateRole::Pass), Some(LockMode::Write)),
+                None => (Some(GateRole::Pass), may_be_held.then_some(LockMode::Read)),
+            };
+            modes.extend(mode.map(|mode| (index, mode)));
+            if mode == Some(LockMode::Hold) {
+                // A restore rewrites the stores, under any test that enters there.
+                modes.extend(graph.stores[index].iter().map(|&store| (store, LockMode::Hold)));
+            }
+            if !self.policy.gates[index].drivers.is_empty() {
+                gate_roles.extend(role.map(|role| (index, role)));
+            }
+        }
+        // A blocked component is on no cycle, so each of its callers has fewer dependents than it has.
+        gate_roles.sort_by_cached_key(|&(index, role)| {
+            (role == GateRole::Admit).then(|| graph.dependents_of(&[index]).len())
+        });
+
+        let name = |index: usize| graph.names[index].to_owned();
+        let gate_uses = gate_roles.iter().flat_map(|&(index, role)| {
+            self.policy.gates[index].drivers.iter().map(move |&(address, node)| GateUse {
+                component: name(index),
+                address: address.clone(),
+                node: node.into(),
+                role,
+            })
+        });
+        Ok(Isolation {
+            techniques: Arc::new(
+                written.iter().map(|&(index, chosen)| (name(index), chosen)).collect(),
+            ),
+            gates: Arc::new(gate_uses.collect()),
+            locks: Arc::new(
+                modes.iter().map(|&(index, mode)| Lock { component: name(index), mode }).collect(),
+            ),
+            lock_set: Rc::new(LockSet::new(graph.len(), &modes)),
+            copies: written
+                .iter()
+                .filter(|(_, chosen)| *chosen == Technique::Duplicate)
+                .map(|&(index, _)| index)
+                .collect(),
+            touched: Rc::new(touched),
+        })
+    }
+
+    fn follow_writes(&self, approach: &Approach, barred: &FixedBitSet) -> Result<Written, String> {
+        let graph = self.graph;
+        let mut compelled: HashMap<usize, String> = approach
+            .untagged_at
+            .iter()
+            .map(|&index| (index, "a step's writes cannot carry the tag".into()))
+            .collect();
+        // A copy compels others to be copies, which may already have been passed as live.
+        loop {
+            let compelled_before = compelled.len();
+            let mut seen = barred.clone();
+            let mut reached: Vec<usize> =
+                approach.writes_at.iter().copied().filter(|&index| !seen.put(index)).collect();
+            let mut written = Vec::new();
+            while let Some(&index) = reached.get(written.len()) {
+                let technique = self.choose(index, compelled.get(&index))?;
+                written.push((index, technique));
+                if technique == Technique::Duplicate {
+                    if self.is_stub(index) {
+                        continue;
+                    }
+                    let name = graph.names[index];
+                    for &store in &graph.stores[index] {
+                        compelled
+                            .entry(store)
+                            .or_insert_with(|| format!("it holds the state of the copy of {name}"));
+                        reached.extend((!seen.put(store)).then_some(store));
+                    }
+                    let takes_no_tag = |callee: &&usize| {
+                        !graph.components[**callee].first_address().is_some_and(|at| at.is_http())
+                    };
+                    for &callee in graph.calls[index].iter().filter(takes_no_tag) {
+                        compelled.entry(callee).or_insert_with(|| {
+                            format!("the copy of {name} cannot tag what is not HTTP")
+                        });
+                    }
+                }
+                reached.extend(graph.calls[index].iter().filter(|&&callee| !seen.put(callee)));
+            }
+            if compelled.len() == compelled_before {
+                return Ok(written);
+            }
+        }
+    }
+
+    fn choose(&self, index: usize, compelled: Option<&String>) -> Result<Technique, String> {
+        let name = self.graph.names[index];
+        let live = match compelled {
+            Some(why) => Err(why),
+            None => self.policy.live_technique(index).as_ref(),
+        };
+        match (live, self.policy.duplicate_obstacle(index, compelled.is_some())) {
+            (Ok(&technique), _) => Ok(technique),
+            (Err(_), None) => Ok(Technique::Duplicate),
+            (Err(why), Some(obstacle)) if compelled.is_some() => {
+                Err(format!("{name} must be a copy, because {why}: {obstacle}"))
+            }
+            (Err(why), Some(obstacle)) => Err(format!(
+                "it writes and can reach {name}, which cannot be isolated: {why}; {obstacle}"
+            )),
+        }
+    }
+
+    fn is_stub(&self, index: usize) -> bool {
+        self.graph.components[index]
+            .duplicate
+            .as_ref()
+            .is_some_and(|duplicate| duplicate.stub.is_some())
+    }
+
+    /// A live component calls live addresses: it must pass the tag on, and a copy behind it needs a gate.
+    fn check_hops(&self, written: &Written, technique: &[Option<Technique>]) -> Result<(), String> {
+        let graph = self.graph;
+        for &(caller, _) in written.iter().filter(|(_, chosen)| *chosen != Technique::Duplicate) {
+            if let Some((_, mark)) =
+                self.policy.lost_tags[caller].iter().find(|(to, _)| technique[*to].is_some())
+            {
+                return Err(mark.to_string());
+            }
+            let is_ungated_copy = |callee: &&usize| {
+                technique[**callee] == Some(Technique::Duplicate)
+                    && !self.policy.gates[**callee].at_every_instance
+            };
+            if let Some(&callee) = graph.calls[caller].iter().find(is_ungated_copy) {
+                let (caller, callee) = (graph.names[caller], graph.names[callee]);
+                return Err(format!(
+                    "it writes and can reach {callee}, which cannot be isolated: the live {caller} calls it, so its \
+                     duplicate needs a gate at every instance: {}, or give {caller} `isolation: duplicate`",
+                    start_a_gate(callee)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// All that the tag can get to, reads included, and those of them that a live component addresses.
+    fn follow_all(
+        &self,
+        approach: &Approach,
+        barred: &FixedBitSet,
+        technique: &[Option<Technique>],
+    ) -> (FixedBitSet, FixedBitSet) {
+        let (mut seen, mut called_by_live) = (barred.clone(), self.graph.empty_set());
+        let mut waiting: Vec<usize> = [&approach.writes_at[..], &approach.reads_at].concat();
+        seen.extend(waiting.iter().copied());
+        while let Some(index) = waiting.pop() {
+            let is_copy = technique[index] == Some(Technique::Duplicate);
+            if is_copy && self.is_stub(index) {
+                continue;
+            }
+            for &dependency in &self.graph.dependencies[index] {
+                if !is_copy {
+                    called_by_live.insert(dependency);
+                }
+                if !seen.put(dependency) {
+                    waiting.push(dependency);
+                }
+            }
+        }
+        seen.difference_with(barred);
+        (seen, called_by_live)
+    }
+}

@@ -1,0 +1,121 @@
+//! Which components a change affects, and which tests cover them.
+
+use std::collections::HashSet;
+
+use indexmap::IndexSet;
+use insitu_model::{Plan, Selection, Test, suggest};
+
+use crate::{Error, graph::Graph};
+
+/// A selected test.
+pub(crate) struct Choice<'a> {
+    pub name: &'a str,
+    pub test: &'a Test,
+    pub why: String,
+    /// It covers a changed component, and so goes first when room is short.
+    pub urgent: bool,
+}
+
+/// Returns a plan that lacks only its tests, and the tests to put in it.
+pub(crate) fn select<'a>(
+    graph: &Graph<'a>,
+    selection: &Selection,
+) -> Result<(Plan, Vec<Choice<'a>>), Error> {
+    let system = graph.system;
+    let named = named_tests(graph, selection)?;
+    let changed = changed_components(graph, selection)?;
+    let mut plan = Plan { system: system.name.clone(), ..Plan::default() };
+
+    // Nearest to a change first, which makes each chain a shortest one.
+    let mut affected = changed.clone();
+    for (dependent, dependency) in graph.dependents_of(&Vec::from_iter(changed.iter().copied())) {
+        if affected.insert(dependent) {
+            plan.affected_through
+                .insert(graph.names[dependent].into(), graph.names[dependency].into());
+        }
+    }
+    if changed.is_empty() && named.is_empty() {
+        affected.extend(0..graph.len());
+    } else if changed.is_empty() {
+        let tests = system.all_tests().filter(|(name, _)| named.contains(name.as_str()));
+        tests.for_each(|(_, test)| affected.extend(graph.indices(&test.covers)));
+    }
+    let names =
+        |set: &IndexSet<usize>| set.iter().map(|&index| graph.names[index].to_owned()).collect();
+    (plan.changed, plan.affected) = (names(&changed), names(&affected));
+
+    let mut covered = graph.empty_set();
+    let mut chosen = Vec::new();
+    for (name, test) in system.all_tests() {
+        let nearest =
+            graph.indices(&test.covers).filter_map(|index| affected.get_index_of(&index)).min();
+        let why = match nearest {
+            _ if named.contains(name.as_str()) => "asked for by name".into(),
+            _ if !named.is_empty() => continue,
+            None => continue,
+            Some(_) if changed.is_empty() => "everything is tested".into(),
+            Some(rank) => explain(&plan, &plan.affected[rank]),
+        };
+        covered
+            .extend(graph.indices(&test.covers).filter(|&index| !is_stubbed(graph, test, index)));
+        chosen.push(Choice {
+            name,
+            test,
+            why,
+            urgent: nearest.is_some_and(|rank| rank < changed.len()),
+        });
+    }
+    for &index in affected.iter().filter(|&&index| !covered.contains(index)) {
+        plan.untested.push(graph.names[index].into());
+        if selection.strict || changed.contains(&index) {
+            plan.must_be_tested.push(graph.names[index].into());
+        }
+    }
+    Ok((plan, chosen))
+}
+
+/// A test that meets only a stub says nothing about the real component.
+fn is_stubbed(graph: &Graph, test: &Test, index: usize) -> bool {
+    let component = graph.components[index];
+    component.duplicate.as_ref().is_some_and(|duplicate| duplicate.stub.is_some())
+        && !component.test_aware
+        && component.block.is_none()
+        && test.writes()
+}
+
+fn named_tests<'s>(graph: &Graph, selection: &'s Selection) -> Result<HashSet<&'s str>, Error> {
+    match selection.tests.iter().find(|name| graph.system.test(name).is_none()) {
+        None => Ok(selection.tests.iter().map(String::as_str).collect()),
+        Some(name) => Err(Error::Unknown {
+            kind: "test",
+            name: name.clone(),
+            remedy: suggest(name, graph.system.all_tests().map(|(name, _)| name.as_str())),
+        }),
+    }
+}
+
+fn changed_components(graph: &Graph, selection: &Selection) -> Result<IndexSet<usize>, Error> {
+    let index = |name: &String| {
+        graph.index(name).ok_or_else(|| Error::Unknown {
+            kind: "component",
+            name: name.clone(),
+            remedy: suggest(name, graph.names.iter().copied()),
+        })
+    };
+    selection.changed.iter().map(index).collect()
+}
+
+fn explain(plan: &Plan, covered: &str) -> String {
+    const SHOWN: usize = 10;
+    let mut chain: Vec<&str> = plan.chain(covered).collect();
+    if chain.len() > SHOWN {
+        chain.splice(SHOWN / 2..chain.len() - SHOWN / 2, ["…"]);
+    }
+    match chain[..] {
+        [_, .., changed] => format!(
+            "covers {covered}, which depends on the changed {changed}: {}",
+            chain.join(" → ")
+        ),
+        _ => format!("covers {covered}, which changed"),
+    }
+}

@@ -1,0 +1,212 @@
+//! Packs tests into waves: each wave fits the nodes, and its tests do not exclude each other.
+
+use std::cmp::Reverse;
+
+use fixedbitset::FixedBitSet;
+use insitu_model::{LockMode, Plan, Skipped};
+use insitu_placement::{Problem, Settings, Tester, solve};
+
+use crate::{
+    Error,
+    demand::{Demand, describe},
+    fleet::{Fleet, Room},
+    graph::Graph,
+};
+
+const MAX_PROFIT: i64 = 100;
+/// How often a wave is offered further tests for the room that is left.
+const ROUNDS: usize = 4;
+/// How many tests too large for what is left are passed over before a round stops looking.
+const PATIENCE: usize = 32;
+
+/// Bit `component * 3 + mode`.
+pub(crate) struct LockSet {
+    held: FixedBitSet,
+    excluded: FixedBitSet,
+}
+
+impl LockSet {
+    pub fn new(components: usize, locks: &[(usize, LockMode)]) -> Self {
+        let empty = FixedBitSet::with_capacity(if locks.is_empty() { 0 } else { components * 3 });
+        let mut set = Self { held: empty.clone(), excluded: empty };
+        for &(component, mode) in locks {
+            set.held.insert(component * 3 + mode as usize);
+            let others = LockMode::ALL.into_iter().filter(|&other| mode.excludes(other));
+            set.excluded.extend(others.map(|other| component * 3 + other as usize));
+        }
+        set
+    }
+}
+
+struct Packer<'f> {
+    fleet: &'f Fleet<'f>,
+    problem: Problem<'f>,
+    /// The problem's capacity as each wave starts, and which of its rows have been drawn on since.
+    empty_room: Room,
+    drawn_on: Vec<usize>,
+    /// The sum of the problem's capacity by resource, and that sum as each wave starts.
+    total: Vec<u64>,
+    empty_total: Vec<u64>,
+    held: FixedBitSet,
+    demands: Vec<Option<Demand>>,
+    /// Positions in `demands`, in the order in which they should start.
+    pending: Vec<usize>,
+    wave: u32,
+}
+
+pub(crate) fn arrange(
+    graph: &Graph,
+    fleet: &Fleet,
+    mut demands: Vec<Demand>,
+    plan: &mut Plan,
+) -> Result<(), Error> {
+    // Long tests first, so that none starts last and runs alone.
+    demands.sort_by_key(|demand| Reverse((demand.urgent, demand.test.expected_ms)));
+    let mut packer = Packer {
+        fleet,
+        problem: Problem {
+            network: &fleet.network,
+            max_profit: MAX_PROFIT,
+            capacity: Vec::new(),
+            weights: vec![1; fleet.resources.len()],
+            testers: Vec::new(),
+        },
+        empty_room: Vec::new(),
+        drawn_on: Vec::new(),
+        total: Vec::new(),
+        empty_total: Vec::new(),
+        held: FixedBitSet::with_capacity(graph.len() * 3),
+        pending: (0..demands.len()).collect(),
+        demands: demands.into_iter().map(Some).collect(),
+        wave: 1,
+    };
+    // The first wave goes beside other runs. Later ones count on those having ended.
+    if fleet.agents.iter().any(|node| node.free != node.offered) {
+        packer.use_room(fleet.room(|node| &node.free));
+        packer.fill_wave(plan)?;
+        packer.wave += 1;
+    }
+    packer.use_room(fleet.room(|node| &node.offered));
+    while let Some(&first) = packer.pending.first() {
+        if packer.fill_wave(plan)? || packer.place(&[first], plan)? {
+            packer.wave += 1;
+        } else {
+            plan.skipped.extend(packer.demands[first].take().map(too_large));
+        }
+        packer.empty();
+    }
+    Ok(())
+}
+
+fn too_large(demand: Demand) -> Skipped {
+    let parts =
+        demand.test.parts.iter().map(|part| format!("{} ({})", describe(&part.role), part.needs));
+    let reason = format!(
+        "its parts fit one by one, but not together: {}",
+        parts.collect::<Vec<_>>().join(", ")
+    );
+    Skipped { name: demand.test.name, instance: demand.test.instance, reason }
+}
+
+impl Packer<'_> {
+    fn use_room(&mut self, room: Room) {
+        let sum = |resource: usize| {
+            room.iter().map(|node| node[resource].unwrap_or(u64::MAX)).fold(0, u64::saturating_add)
+        };
+        self.empty_total = (0..self.fleet.resources.len()).map(sum).collect();
+        self.problem.capacity.clone_from(&room);
+        self.empty_room = room;
+        self.empty();
+    }
+
+    fn empty(&mut self) {
+        for node in self.drawn_on.drain(..) {
+            self.problem.capacity[node].clone_from(&self.empty_room[node]);
+        }
+        self.total.clone_from(&self.empty_total);
+        self.held.clear();
+        self.pending.retain(|&index| self.demands[index].is_some());
+    }
+
+    /// Whether it placed any test.
+    fn fill_wave(&mut self, plan: &mut Plan) -> Result<bool, Error> {
+        let (mut cursor, mut placed_any) = (0, false);
+        for _ in 0..ROUNDS {
+            let batch = self.next_batch(&mut cursor);
+            if batch.is_empty() {
+                break;
+            }
+            placed_any |= self.place(&batch, plan)?;
+        }
+        Ok(placed_any)
+    }
+
+    /// The next tests of one urgency that can run together and that the room left might hold.
+    fn next_batch(&self, cursor: &mut usize) -> Vec<usize> {
+        let (mut held, mut left) = (self.held.clone(), self.total.clone());
+        let (mut batch, mut urgency, mut passed_over) = (Vec::new(), None, 0);
+        while let Some(&index) = self.pending.get(*cursor).filter(|_| passed_over < PATIENCE) {
+            let Some(demand) = &self.demands[index] else { break };
+            if urgency.is_some_and(|urgent| urgent != demand.urgent) {
+                break;
+            }
+            *cursor += 1;
+            if !demand.locks.excluded.is_disjoint(&held) {
+                continue;
+            }
+            if demand.total.iter().zip(&left).any(|(needed, left)| needed > left) {
+                passed_over += 1;
+                continue;
+            }
+            left.iter_mut().zip(&demand.total).for_each(|(left, needed)| *left -= needed);
+            held.union_with(&demand.locks.held);
+            urgency = Some(demand.urgent);
+            batch.push(index);
+        }
+        batch
+    }
+
+    /// Adds to the plan those of these tests for which the solver places every part.
+    fn place(&mut self, batch: &[usize], plan: &mut Plan) -> Result<bool, Error> {
+        let items =
+            batch.iter().flat_map(|&index| &self.demands[index]).flat_map(|demand| &demand.items);
+        self.problem.testers = items.cloned().collect();
+        let solution = solve(&self.problem, &Settings::for_planning(self.problem.testers.len()))?;
+        let mut answers = solution.nodes.into_iter();
+        let planned_before = plan.tests.len();
+        for &index in batch {
+            let parts = self.demands[index].as_ref().map_or(0, |demand| demand.items.len());
+            let nodes: Vec<usize> = answers.by_ref().take(parts).flatten().collect();
+            if let Some(demand) = self.demands[index].take_if(|_| nodes.len() == parts) {
+                self.admit(demand, &nodes, plan);
+            }
+        }
+        Ok(plan.tests.len() > planned_before)
+    }
+
+    fn admit(
+        &mut self,
+        Demand { mut test, items, total, locks, .. }: Demand,
+        nodes: &[usize],
+        plan: &mut Plan,
+    ) {
+        for ((part, item), &node) in test.parts.iter_mut().zip(&items).zip(nodes) {
+            part.node.clone_from(&self.fleet.agents[node].name);
+            if let Tester::Near { needs, .. } = item {
+                let room = self.problem.capacity[node].iter_mut().zip(needs);
+                room.for_each(|(room, needed)| {
+                    *room = room.map(|room| room.saturating_sub(*needed))
+                });
+            }
+            self.drawn_on.push(node);
+        }
+        self.total
+            .iter_mut()
+            .zip(total)
+            .for_each(|(left, needed)| *left = left.saturating_sub(needed));
+        self.held.union_with(&locks.held);
+        test.node = test.parts.first().map(|part| part.node.clone()).unwrap_or_default();
+        test.wave = self.wave;
+        plan.tests.push(test);
+    }
+}
