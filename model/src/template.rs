@@ -26,6 +26,15 @@ impl Template {
         &self.0
     }
 
+    /// The whole text, if it has no variables and is all of one piece.
+    pub fn literal(&self) -> Option<&str> {
+        match self.0.as_slice() {
+            [] => Some(""),
+            [Piece::Text(text) | Piece::Data(text)] => Some(text),
+            _ => None,
+        }
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|piece| match piece {
             Piece::Variable(name) => Some(name.as_str()),

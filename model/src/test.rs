@@ -1,11 +1,28 @@
 //! A test: what it covers and the steps that it takes.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
+use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Checker, Definition, Needs, Period, step::Step};
+use crate::{
+    Checker, Definition, Needs, Period,
+    step::{Action, Json, Pairs, Step, Tls, Walk, check_variable_name, is_default},
+};
+
+/// The variable that holds the test's tag, which is new in each run.
+pub const TOKEN_VARIABLE: &str = "test.token";
+/// What the main test component is called beside the parallel ones.
+pub const MAIN_PART: &str = "main";
+
+const MOST_RETRIES: u32 = 10;
+const MOST_PARTS: usize = 64;
+const LONGEST_CLEANUP: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -14,6 +31,7 @@ pub struct Test {
     pub covers: Vec<String>,
     #[serde(default)]
     pub needs: Needs,
+    /// For all steps, rows and retries together.
     #[serde(default = "default_timeout")]
     pub timeout: Period,
     /// Declares that no step writes, whatever its method.
@@ -22,7 +40,22 @@ pub struct Test {
     /// Components that this test's traffic never gets to. Their gates refuse its tag.
     #[serde(default)]
     pub never_reaches: Vec<String>,
+    /// A table: the steps run once for each row, with its values as variables.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parameters: Vec<Pairs<String, Json>>,
+    /// How often a read-only test that fails is tried again. A later pass is shown as flaky.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: Tls,
+    /// Test components that run beside `steps`, each on a node of its own choice.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub parallel: IndexMap<String, ParallelPart>,
+    #[serde(default)]
     pub steps: Vec<Step>,
+    /// Steps that run at the end, also after a failure.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub finally: Vec<Step>,
     /// What relative paths resolve against. The default is the file's folder.
     #[serde(default)]
     pub folder: PathBuf,
@@ -30,6 +63,19 @@ pub struct Test {
 
 fn default_timeout() -> Period {
     Period::from_millis(30_000)
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ParallelPart {
+    /// The node that it must run on. Without it, the planner chooses.
+    #[serde(default)]
+    pub node: Option<String>,
+    #[serde(default)]
+    pub needs: Needs,
+    pub steps: Vec<Step>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub finally: Vec<Step>,
 }
 
 /// A component that steps address directly.
@@ -52,47 +98,183 @@ pub struct TestPart<'a> {
     pub node: Option<&'a str>,
 }
 
+/// The steps of one test component, the main one included.
+#[derive(Clone, Copy, Debug)]
+pub struct Script<'a> {
+    pub name: &'a str,
+    pub steps: &'a [Step],
+    pub finally: &'a [Step],
+}
+
+impl<'a> Script<'a> {
+    /// Visits every step, also those within branches.
+    pub fn walk(self, mut visit: impl FnMut(&'a Step)) {
+        self.steps.iter().chain(self.finally).for_each(|step| step.walk(&mut visit));
+    }
+}
+
 impl Test {
-    pub fn writes(&self) -> bool {
-        !self.read_only && self.steps.iter().any(Step::writes)
+    /// The main test component, then the parallel ones.
+    pub fn scripts(&self) -> impl Iterator<Item = Script<'_>> {
+        let main = Script { name: MAIN_PART, steps: &self.steps, finally: &self.finally };
+        let parallel = (self.parallel.iter()).map(|(name, part)| Script {
+            name,
+            steps: &part.steps,
+            finally: &part.finally,
+        });
+        std::iter::once(main).chain(parallel)
     }
 
+    /// Visits every step of every part.
+    pub fn walk<'a>(&'a self, mut visit: impl FnMut(&'a Step)) {
+        self.scripts().for_each(|script| script.walk(&mut visit));
+    }
+
+    fn any_step(&self, is_it: impl Fn(&Step) -> bool) -> bool {
+        let mut found = false;
+        self.walk(|step| found = found || is_it(step));
+        found
+    }
+
+    /// The component that a step talks to, if it talks to one.
+    pub fn target_of<'a>(&'a self, step: &'a Step) -> Option<&'a str> {
+        step.action().filter(|action| action.has_target())?;
+        step.at.as_deref().or(self.covers.first().map(String::as_str))
+    }
+
+    pub fn writes(&self) -> bool {
+        !self.read_only && self.any_step(Step::writes)
+    }
+
+    /// In the order of their first steps.
     pub fn entries(&self) -> Vec<Entry<'_>> {
-        let first = self.covers.first();
-        first
-            .map(|component| Entry { component, writes: self.writes(), tagged: true })
-            .into_iter()
-            .collect()
+        let mut entries: Vec<Entry<'_>> = Vec::with_capacity(1);
+        self.walk(|step| {
+            let Some(component) = self.target_of(step) else { return };
+            let writes = !self.read_only && step.writes();
+            let tagged = !writes || step.carries_tag();
+            match entries.iter_mut().find(|entry| entry.component == component) {
+                Some(entry) => {
+                    (entry.writes, entry.tagged) = (entry.writes | writes, entry.tagged & tagged)
+                }
+                None => entries.push(Entry { component, writes, tagged }),
+            }
+        });
+        entries
     }
 
     /// Files and folders, relative to `folder`, that travel to the agent.
     pub fn files(&self) -> Vec<&Path> {
-        self.steps
-            .iter()
-            .flat_map(|step| &step.exec)
-            .flat_map(|exec| &exec.files)
-            .map(PathBuf::as_path)
-            .collect()
+        let mut files: IndexSet<&Path> = self.tls.files().collect();
+        self.walk(|step| files.extend(step.files()));
+        files.into_iter().collect()
     }
 
     pub fn parts(&self) -> Vec<TestPart<'_>> {
-        Vec::new()
+        let parts = self.parallel.values().zip(self.scripts().skip(1)).map(|(part, script)| {
+            let mut near = IndexSet::new();
+            script.walk(|step| near.extend(self.target_of(step)));
+            let near = near.into_iter().collect();
+            TestPart { name: script.name, needs: &part.needs, near, node: part.node.as_deref() }
+        });
+        parts.collect()
     }
 
-    /// What a node must be able to do to run this test.
+    /// What a node must be able to do to run this test. Every node can take every built-in step.
     pub fn requires(&self) -> Vec<&'static str> {
         Vec::new()
     }
 
     /// Whether it starts other programs, which need more room than steps run inside the agent.
     pub fn starts_programs(&self) -> bool {
-        self.steps.iter().any(|step| step.exec.is_some())
+        self.any_step(|step| step.exec.is_some())
+    }
+
+    /// How long `finally` steps may go on past the timeout.
+    pub fn cleanup_time(&self) -> Duration {
+        let cleans_up = self.scripts().any(|script| !script.finally.is_empty());
+        if cleans_up { LONGEST_CLEANUP.min(*self.timeout) } else { Duration::ZERO }
     }
 
     /// Checks the steps. The names in `covers` and `never_reaches` are checked with the system.
-    pub(crate) fn validate(&self, _system: &Definition, checker: &mut Checker) {
-        if self.steps.is_empty() {
+    pub(crate) fn validate(&self, system: &Definition, checker: &mut Checker) {
+        if self.steps.is_empty() && self.parallel.is_empty() {
             checker.report_at("steps", "a test without steps checks nothing", "add a step");
+        } else if !self.any_step(|step| step.action().is_none_or(Action::has_target)) {
+            checker.report_at("steps", "no step talks to a component", "add one that does");
+        }
+        self.validate_retries(checker);
+        checker.within("parameters", |checker| self.validate_parameters(checker));
+        checker.within("tls", |checker| {
+            self.tls.validate(checker);
+            let walk = Walk { variables: HashSet::new(), ..self.walk_of(MAIN_PART, system) };
+            self.tls.templates().for_each(|template| walk.template(template, &[], checker));
+        });
+        if self.parallel.len() > MOST_PARTS || self.parallel.contains_key(MAIN_PART) {
+            let cause =
+                format!("a test has up to {MOST_PARTS} parts, and `{MAIN_PART}` is its own");
+            return checker.report_at("parallel", cause, "join or rename them");
+        }
+        for script in self.scripts() {
+            let check = |checker: &mut Checker| {
+                let mut walk = self.walk_of(script.name, system);
+                walk.steps("steps", script.steps, checker);
+                walk.steps("finally", script.finally, checker);
+            };
+            if script.name == MAIN_PART {
+                check(checker);
+            } else {
+                checker.within("parallel", |checker| checker.within(script.name, check));
+            }
+        }
+    }
+
+    fn walk_of<'a>(&'a self, part: &str, system: &'a Definition) -> Walk<'a> {
+        let (mut sent_by_others, mut synced_by_others) = (HashSet::new(), HashSet::new());
+        for other in self.scripts().filter(|other| other.name != part) {
+            other.walk(|step| {
+                sent_by_others.extend(step.send.iter().flat_map(Pairs::keys).map(String::as_str));
+                synced_by_others.extend(step.sync.as_deref());
+            });
+        }
+        let columns = self.parameters.iter().take(1).flat_map(Pairs::keys).map(String::as_str);
+        let variables = columns.chain([TOKEN_VARIABLE]).collect();
+        Walk { system, test: self, sent_by_others, synced_by_others, variables }
+    }
+
+    fn validate_retries(&self, checker: &mut Checker) {
+        let (cause, remedy) = match self.retries {
+            0 => return,
+            _ if self.writes() => ("a test that may write is never repeated", "remove `retries`"),
+            _ if !self.parallel.is_empty() => {
+                ("parallel parts cannot be tried again", "use `eventually` on their steps")
+            }
+            1..=MOST_RETRIES => return,
+            _ => ("so many retries would hide any fault", "use up to 10"),
+        };
+        checker.report_at("retries", cause, remedy);
+    }
+
+    fn validate_parameters(&self, checker: &mut Checker) {
+        let Some(first) = self.parameters.first() else { return };
+        let columns: HashSet<&String> = first.keys().collect();
+        checker
+            .within(0, |checker| first.keys().for_each(|name| check_variable_name(name, checker)));
+        for (index, row) in self.parameters.iter().enumerate() {
+            if row.keys().collect::<HashSet<_>>() != columns {
+                let cause = "this row has other names than the first";
+                checker.report_at(index, cause, "give every row the same names");
+            }
+            row.values().for_each(|value| {
+                value.templates(&mut |template| {
+                    let is_known =
+                        |name: &&str| *name == TOKEN_VARIABLE || name.starts_with("secret.");
+                    if let Some(name) = template.variables().find(|name| !is_known(name)) {
+                        let cause = format!("`{name}` has no value before the steps run");
+                        checker.report_at(index, cause, "use it in a step");
+                    }
+                });
+            });
         }
     }
 }

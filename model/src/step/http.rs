@@ -1,0 +1,227 @@
+//! The `http` step, and the TLS settings that all protocols share.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    str::FromStr,
+};
+
+use http::{HeaderName, HeaderValue};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Json, Operand, Pairs, Shorthand, Text, Visit, is_default, json::present};
+use crate::{Checker, Piece, Template, text_form::text_form};
+
+/// The client writes these, from the body and the connection.
+const FRAMING: [&str; 3] = ["content-length", "transfer-encoding", "upgrade"];
+/// By these, frameworks let a GET stand for another method.
+const OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Http {
+    /// The default is GET.
+    #[serde(skip_serializing_if = "is_default")]
+    pub method: Method,
+    /// Follows the component's address. It may hold a query.
+    pub path: Template,
+    #[serde(skip_serializing_if = "is_default")]
+    pub query: Pairs<String, Text>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: Pairs<String, Text>,
+    /// Sent beside those that earlier replies of the test have set.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cookies: Pairs<String, Template>,
+    #[serde(deserialize_with = "present", skip_serializing_if = "is_default")]
+    pub json: Option<Json>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub form: Option<Pairs<String, Text>>,
+    /// A body that is sent as it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub body: Option<Template>,
+    /// A file whose bytes are the body. It travels to the agent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub body_file: Option<PathBuf>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub auth: Option<Box<Auth>>,
+    /// Follows up to 10 redirects that stay within the component's address.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follow_redirects: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub http2: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase", deny_unknown_fields)]
+pub enum Auth {
+    Basic { user: Template, password: Template },
+    Bearer(Template),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Method(pub http::Method);
+
+text_form!(Method, "An HTTP method, such as GET or POST");
+
+impl FromStr for Method {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let method = text.trim().to_uppercase().parse().ok();
+        // CONNECT asks for a way to some other host.
+        let method = method.filter(|method| method != http::Method::CONNECT);
+        method
+            .map(Self)
+            .ok_or_else(|| format!("a step cannot send `{text}`; use GET, POST or the like"))
+    }
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Shorthand for Http {
+    fn expand(path: Template) -> Result<Self, String> {
+        if let Some(Piece::Text(text)) = path.pieces().first()
+            && let Some((method, _)) = text.split_once(" /").filter(|_| !text.starts_with('/'))
+        {
+            return Err(format!(
+                "this is more than a path; write {{ method: {method}, path: /… }}"
+            ));
+        }
+        Ok(Self { path, ..Self::default() })
+    }
+}
+
+/// Why a path, with its holes filled, could lead away from the address that it follows.
+pub fn stray_path(path: &str) -> Option<&'static str> {
+    let path = path.split(['?', '#']).next().unwrap_or_default();
+    let is_dots = |segment: &str| {
+        let segment = segment.split(';').next().unwrap_or_default();
+        segment.starts_with(['.', '%'])
+            && matches!(segment.to_lowercase().replace("%2e", ".").as_str(), "." | "..")
+    };
+    if path.starts_with("//") || (!path.starts_with('/') && path.contains("://")) {
+        Some("it names a host")
+    } else if path.contains('\\') {
+        Some("it holds a backslash")
+    } else {
+        path.split('/').any(is_dots).then_some("it holds a `.` or `..` segment")
+    }
+}
+
+impl Http {
+    pub fn writes(&self) -> bool {
+        let overrides = |name: &String| OVERRIDES.iter().any(|key| name.eq_ignore_ascii_case(key));
+        !matches!(self.method.0.as_str(), "GET" | "HEAD" | "OPTIONS")
+            || self.headers.keys().any(overrides)
+    }
+
+    pub(super) fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+        visit(&self.path);
+        let form = self.form.iter().flat_map(Pairs::values);
+        let texts = self.query.values().chain(self.headers.values()).chain(form);
+        texts.map(Text::json).chain(&self.json).for_each(|json| json.templates(visit));
+        self.cookies.values().chain(&self.body).for_each(&mut *visit);
+        match self.auth.as_deref() {
+            Some(Auth::Basic { user, password }) => [user, password].into_iter().for_each(visit),
+            Some(Auth::Bearer(token)) => visit(token),
+            None => {}
+        }
+    }
+
+    pub(super) fn validate(&self, checker: &mut Checker) {
+        let stray = match self.path.literal() {
+            Some(path) => stray_path(path),
+            None => {
+                (self.path.render_with(|_| Ok::<_, ()>(String::new()), |_, path| path.push('x')))
+                    .ok()
+                    .and_then(|path| stray_path(&path))
+            }
+        };
+        if let Some(why) = stray {
+            let remedy = "write a path such as /health, and choose the component with `at`";
+            checker.report_at(
+                "path",
+                format!("this path could leave the component: {why}"),
+                remedy,
+            );
+        }
+        let bodies = [
+            self.json.is_some(),
+            self.form.is_some(),
+            self.body.is_some(),
+            self.body_file.is_some(),
+        ];
+        if bodies.into_iter().filter(|&given| given).count() > 1 {
+            let remedy = "keep one of `json`, `form`, `body` and `body_file`";
+            checker.report("a request has one body", remedy);
+        }
+        validate_headers(&self.headers, checker);
+    }
+}
+
+pub(super) fn validate_headers(headers: &Pairs<String, Text>, checker: &mut Checker) {
+    for (name, value) in headers.iter() {
+        let is_malformed = |text: &Template| {
+            text.literal().is_some_and(|text| HeaderValue::from_str(text.trim()).is_err())
+        };
+        let has_variables = value.items().any(|text| text.variables().next().is_some());
+        let (cause, remedy) = match HeaderName::from_str(name) {
+            Err(_) => ("this cannot name a header", "use letters, digits and `-`"),
+            Ok(name) if FRAMING.contains(&name.as_str()) => {
+                ("insitu sets this header itself", "remove it")
+            }
+            Ok(name) if name == "host" && has_variables => {
+                ("a variable here could lead to another component", "write the host's name")
+            }
+            Ok(_) if value.items().any(is_malformed) => {
+                ("a header cannot hold a line break or control character", "remove it")
+            }
+            Ok(_) => continue,
+        };
+        checker.within("headers", |checker| checker.report_at(name, cause, remedy));
+    }
+}
+
+/// How to trust a component, and how to prove who calls. A copy is reached without TLS.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tls {
+    /// The authorities to trust in place of the node's: a PEM file, or a secret that holds PEM.
+    pub ca: Option<Template>,
+    /// The client's certificate chain: a PEM file, or a secret that holds PEM.
+    pub cert: Option<Template>,
+    /// The client's key: a secret that holds PEM, or a file on the node. It never travels.
+    pub key: Option<Template>,
+    /// The name that the server's certificate must bear, if not the address's host.
+    pub server_name: Option<String>,
+}
+
+impl Tls {
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
+        let files = self.ca.iter().chain(&self.cert).filter_map(Template::literal);
+        // An absolute path is the node's own.
+        files
+            .filter(|text| !text.contains("-----BEGIN"))
+            .map(Path::new)
+            .filter(|path| path.is_relative())
+    }
+
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
+        [&self.ca, &self.cert, &self.key].into_iter().flatten()
+    }
+
+    pub(crate) fn validate(&self, checker: &mut Checker) {
+        if self.cert.is_some() != self.key.is_some() {
+            checker.report("`cert` and `key` go together", "give both or neither");
+        }
+        if self.key.as_ref().is_some_and(|key| key.to_string().contains("-----BEGIN")) {
+            let cause = "a key that is written here would be stored with the system";
+            checker.report_at("key", cause, "write {{ secret.NAME }}");
+        }
+    }
+}

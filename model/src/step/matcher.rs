@@ -1,0 +1,200 @@
+//! What a value must be like.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{self, MapAccess, value::MapAccessDeserializer},
+};
+
+use super::{
+    Json, Operand, Visit,
+    json::{FromValue, Reading, present},
+};
+use crate::Template;
+
+/// A bare value to equal, or rules that must all hold.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Matcher<V> {
+    Equals(V),
+    Rules(Box<Rules<V>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, bound(deserialize = "V: Operand + Deserialize<'de>"))]
+#[schemars(rename = "{V}Rules", bound = "V: JsonSchema + Serialize")]
+pub struct Rules<V> {
+    /// The same value. This is the way to compare with keys and values.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub equals: Option<V>,
+    /// The value is there, and does not match this.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub not: Option<Matcher<V>>,
+    /// Part of a text, or an element of a list.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub contains: Option<V>,
+    /// A regular expression that matches somewhere in the text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub regex: Option<Pattern>,
+    /// At least this number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min: Option<Json>,
+    /// At most this number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<Json>,
+    /// More than this number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub above: Option<Json>,
+    /// Less than this number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub below: Option<Json>,
+    /// How many values there are, or how many elements the list has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<Matcher<Json>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exists: Option<bool>,
+    #[serde(rename = "type", default, deserialize_with = "json_type")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<JsonType>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub any_of: Vec<Matcher<V>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub all_of: Vec<Matcher<V>>,
+    /// JSON that the value includes: more keys, and more elements in any order, do not matter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subset: Option<Json>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum JsonType {
+    Null,
+    Boolean,
+    Number,
+    Integer,
+    String,
+    Array,
+    Object,
+}
+
+/// YAML reads `type: null` as no value.
+fn json_type<'de, D: Deserializer<'de>>(from: D) -> Result<Option<JsonType>, D::Error> {
+    Option::deserialize(from).map(|kind| kind.or(Some(JsonType::Null)))
+}
+
+/// A regular expression. What fills a hole matches itself only.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Template")]
+pub struct Pattern(Template);
+
+impl Pattern {
+    pub fn template(&self) -> &Template {
+        &self.0
+    }
+
+    pub fn render<E>(&self, lookup: impl FnMut(&str) -> Result<String, E>) -> Result<String, E> {
+        self.0.render_with(lookup, regex_syntax::escape_into)
+    }
+}
+
+impl TryFrom<Template> for Pattern {
+    type Error = String;
+
+    fn try_from(template: Template) -> Result<Self, String> {
+        let pattern = Self(template);
+        let cause = match regex_syntax::parse(&pattern.render::<String>(|_| Ok("0".into()))?) {
+            Ok(_) => return Ok(pattern),
+            Err(regex_syntax::Error::Parse(error)) => error.kind().to_string(),
+            Err(regex_syntax::Error::Translate(error)) => error.kind().to_string(),
+            Err(error) => error.to_string(),
+        };
+        Err(format!(
+            "`{}` is not a regular expression ({cause}); put `\\` before a sign that stands for itself",
+            pattern.0
+        ))
+    }
+}
+
+impl<V: Operand> Rules<V> {
+    pub fn bounds(&self) -> impl Iterator<Item = &Json> {
+        [&self.min, &self.max, &self.above, &self.below].into_iter().flatten()
+    }
+
+    fn inner(&self) -> impl Iterator<Item = &Matcher<V>> {
+        self.not.iter().chain(&self.any_of).chain(&self.all_of)
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        let is_number = |bound: &Json| match bound {
+            Json::Number(_) => true,
+            Json::Text(text) => text.literal().is_none_or(|text| text.parse::<f64>().is_ok()),
+            _ => false,
+        };
+        let given = [
+            self.equals.is_some() || self.contains.is_some() || self.subset.is_some(),
+            self.regex.is_some() || self.count.is_some() || self.exists.is_some(),
+            self.kind.is_some() || self.bounds().next().is_some() || self.inner().next().is_some(),
+        ];
+        if !given.contains(&true) {
+            Err("this matcher checks nothing; give a value, or a rule such as `exists: true`")
+        } else if !self.bounds().all(is_number) {
+            Err("`min`, `max`, `above` and `below` compare numbers; write a number")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl<V: Operand> Matcher<V> {
+    /// Whether more text could turn a match into a mismatch by a `not`.
+    pub fn negates(&self) -> bool {
+        matches!(self, Self::Rules(rules) if rules.not.is_some() || rules.inner().any(Self::negates))
+    }
+
+    pub(super) fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+        let rules = match self {
+            Self::Equals(value) => return value.json().templates(visit),
+            Self::Rules(rules) => rules,
+        };
+        let operands = rules.equals.iter().chain(&rules.contains).map(V::json);
+        operands.chain(rules.bounds()).chain(&rules.subset).for_each(|json| json.templates(visit));
+        rules.regex.iter().for_each(|pattern| visit(&pattern.0));
+        rules.count.iter().for_each(|count| count.templates(visit));
+        rules.inner().for_each(|inner| inner.templates(visit));
+    }
+}
+
+impl<'de, V: Operand + Deserialize<'de>> FromValue<'de> for Matcher<V> {
+    type Item = V;
+
+    fn from_item(item: V) -> Self {
+        Self::Equals(item)
+    }
+
+    fn from_map<A: MapAccess<'de>>(map: A) -> Result<Self, A::Error> {
+        let rules = Rules::deserialize(MapAccessDeserializer::new(map))?;
+        rules.check().map_err(de::Error::custom)?;
+        Ok(Self::Rules(Box::new(rules)))
+    }
+}
+
+impl<'de, V: Operand + Deserialize<'de>> Deserialize<'de> for Matcher<V> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Reading::read(from)
+    }
+}
+
+impl<V: JsonSchema + Serialize> JsonSchema for Matcher<V> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("{}Matcher", V::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "description": "A value to equal, or rules that must all hold",
+            "anyOf": [{ "not": { "type": "object" } }, generator.subschema_for::<Rules<V>>()],
+        })
+    }
+}

@@ -1,0 +1,233 @@
+//! The `grpc`, `tcp`, `mqtt` and `exec` steps.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Json, Operand, Pairs, Shorthand, Text, Visit, http::validate_headers, is_default, json::present,
+};
+use crate::{Checker, Piece, Template};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Grpc {
+    /// `package.Service/Method`, or `health` for the standard health check.
+    pub method: String,
+    /// The request message.
+    #[serde(skip_serializing_if = "is_default")]
+    pub json: Option<Json>,
+    /// Metadata.
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: Pairs<String, Text>,
+    /// `.proto` files, or folders of them, which travel to the agent. Without any, the server is asked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub proto: Vec<PathBuf>,
+    /// Ends a server stream after this many messages.
+    #[serde(skip_serializing_if = "is_default")]
+    pub messages: Option<u32>,
+}
+
+impl Shorthand for Grpc {
+    fn expand(method: Template) -> Result<Self, String> {
+        let method = method.literal().ok_or("a method has no variables; write its name")?.into();
+        Ok(Self { method, ..Self::default() })
+    }
+}
+
+impl Grpc {
+    /// The service's full name and the method's name.
+    pub fn target(&self) -> Option<(&str, &str)> {
+        if self.is_health_check() {
+            return Some(("grpc.health.v1.Health", "Check"));
+        }
+        let is_name = |name: &str| {
+            let in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+            name.split('.').all(|word| !word.is_empty() && word.chars().all(in_name))
+        };
+        let method = self.method.trim_start_matches('/');
+        let names = method.split_once('/').or(method.rsplit_once('.'));
+        names.filter(|(service, method)| is_name(service) && is_name(method))
+    }
+
+    pub fn is_health_check(&self) -> bool {
+        self.method.eq_ignore_ascii_case("health")
+            || self.method.trim_start_matches('/') == "grpc.health.v1.Health/Check"
+    }
+
+    pub(super) fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+        let values = self.headers.values().map(Text::json).chain(&self.json);
+        values.for_each(|json| json.templates(visit));
+    }
+
+    pub(super) fn validate(&self, checker: &mut Checker) {
+        if self.target().is_none() {
+            let cause = format!("`{}` is not a gRPC method", self.method);
+            checker.report_at("method", cause, "write package.Service/Method, or `health`");
+        }
+        if self.messages == Some(0) {
+            checker.report_at("messages", "no message would be read", "write 1 or more");
+        }
+        validate_headers(&self.headers, checker);
+    }
+}
+
+/// Sends and reads on one connection, which lasts for the whole test.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tcp {
+    /// Without it, the step connects, and reads if it expects something.
+    #[serde(skip_serializing_if = "is_default")]
+    pub send: Option<Template>,
+    /// The reply ends with this text.
+    #[serde(skip_serializing_if = "is_default")]
+    pub until: Option<Template>,
+    /// The reply has this many bytes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bytes: Option<u32>,
+    /// `send`, `until` and the reply are written in hexadecimal.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hex: bool,
+}
+
+impl Shorthand for Tcp {
+    fn expand(send: Template) -> Result<Self, String> {
+        Ok(Self { send: Some(send), ..Self::default() })
+    }
+}
+
+impl Tcp {
+    pub(super) fn validate(&self, checker: &mut Checker) {
+        if self.until.is_some() && self.bytes.is_some() {
+            checker.report("a reply has one end", "keep `until` or `bytes`");
+        }
+        if self.until.as_ref().is_some_and(|until| until.pieces().is_empty()) {
+            checker.report_at("until", "this is empty", "write the text that ends the reply");
+        }
+    }
+}
+
+/// Exactly one of `publish`, `subscribe` and `await` is given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mqtt {
+    /// The topic to publish on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub publish: Option<Template>,
+    /// Starts to queue the messages of a topic filter, for a later `await`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub subscribe: Option<Template>,
+    /// Waits for a message of this topic filter that meets `expect`.
+    #[serde(rename = "await", skip_serializing_if = "is_default")]
+    pub wait_for: Option<Template>,
+    #[serde(deserialize_with = "present", skip_serializing_if = "is_default")]
+    pub json: Option<Json>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub body: Option<Template>,
+    /// User properties.
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: Pairs<String, Text>,
+    /// 0 or 1. The default is 1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub qos: Option<u8>,
+    /// With `publish`, the broker keeps the message. With `await`, a kept message counts too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retain: bool,
+    /// The test's first step at a broker logs in for all of them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub user: Option<Template>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub password: Option<Template>,
+}
+
+impl Mqtt {
+    pub fn filter(&self) -> Option<&Template> {
+        self.wait_for.as_ref().or(self.subscribe.as_ref())
+    }
+
+    pub(super) fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+        let topics = [&self.publish, &self.subscribe, &self.wait_for];
+        let texts = topics.into_iter().chain([&self.body, &self.user, &self.password]);
+        texts.flatten().for_each(&mut *visit);
+        let values = self.headers.values().map(Text::json).chain(&self.json);
+        values.for_each(|json| json.templates(visit));
+    }
+
+    pub(super) fn validate(&self, checker: &mut Checker) {
+        let mut topics = [&self.publish, &self.subscribe, &self.wait_for].into_iter().flatten();
+        let (Some(topic), None) = (topics.next(), topics.next()) else {
+            let remedy = "give exactly one of `publish`, `subscribe` and `await`";
+            return checker.report("an mqtt step does one thing", remedy);
+        };
+        let topic = topic.to_string();
+        let has_content = self.json.is_some() || self.body.is_some() || !self.headers.is_empty();
+        if topic.is_empty() {
+            checker.report("the topic is empty", "write one like alarms/nurse");
+        } else if self.publish.is_some() && topic.contains(['+', '#']) {
+            checker.report_at("publish", "a message goes to one topic", "remove the wildcard");
+        } else if self.publish.is_none() && has_content {
+            let remedy = "say under `expect` what the message must be like";
+            checker.report("only `publish` sends `json`, `body` and `headers`", remedy);
+        } else if self.json.is_some() && self.body.is_some() {
+            checker.report("a message has one payload", "keep `json` or `body`");
+        }
+        if self.qos.is_some_and(|qos| qos > 1) {
+            checker.report_at(
+                "qos",
+                "a test never sends twice, so it needs no more than 1",
+                "use 0 or 1",
+            );
+        }
+        if topic.starts_with("$share/") || topic.starts_with("$queue/") {
+            let cause = "a shared subscription would take messages away from business";
+            checker.report(cause, "subscribe to the topic itself");
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Exec {
+    /// The program and its arguments. No shell reads them.
+    pub command: Vec<Template>,
+    /// Files and folders that travel to the agent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: Vec<PathBuf>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: Pairs<String, Template>,
+    /// A JUnit file that the program writes, or a folder of them. Each case becomes a result.
+    #[serde(skip_serializing_if = "is_default")]
+    pub junit: Option<Template>,
+    /// The program prints TAP. Each test point becomes a result.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tap: bool,
+}
+
+impl Exec {
+    /// The variables that only this kind of step has.
+    pub const VARIABLES: [&str; 2] = ["address", "scratch"];
+
+    pub(super) fn validate(&self, checker: &mut Checker) {
+        let is_captured =
+            |piece: &Piece| matches!(piece, Piece::Variable(name) if name != "scratch");
+        match self.command.first().map(Template::pieces) {
+            None | Some([]) => {
+                let remedy = "write it as [program, argument, …]";
+                checker.report_at("command", "this names no program", remedy);
+            }
+            Some(program) if program.iter().any(is_captured) => {
+                let cause = "a variable stays data, so it cannot choose the program";
+                checker.report_at("command", cause, "write the program's name");
+            }
+            Some(_) => {}
+        }
+        if self.junit.is_some() && self.tap {
+            checker.report("a suite has one report", "keep `junit` or `tap`");
+        }
+        for name in self.env.keys().filter(|name| name.is_empty() || name.contains(['=', '\0'])) {
+            let cause = format!("{name:?} cannot name an environment variable");
+            checker.report_at("env", cause, "use letters, digits and `_`");
+        }
+    }
+}
