@@ -85,6 +85,8 @@ pub struct Entry<'a> {
     pub writes: bool,
     /// Whether every write there can carry the tag. If not, it may only enter a copy.
     pub tagged: bool,
+    /// Whether a program writes there. An entrance can tag its traffic only if that is HTTP.
+    pub by_program: bool,
 }
 
 /// A parallel test component, which is placed apart from the main one.
@@ -153,11 +155,14 @@ impl Test {
             let Some(component) = self.target_of(step) else { return };
             let writes = !self.read_only && step.writes();
             let tagged = !writes || step.carries_tag();
+            let by_program = writes && step.exec.is_some();
             match entries.iter_mut().find(|entry| entry.component == component) {
                 Some(entry) => {
-                    (entry.writes, entry.tagged) = (entry.writes | writes, entry.tagged & tagged)
+                    entry.writes |= writes;
+                    entry.tagged &= tagged;
+                    entry.by_program |= by_program;
                 }
-                None => entries.push(Entry { component, writes, tagged }),
+                None => entries.push(Entry { component, writes, tagged, by_program }),
             }
         });
         entries

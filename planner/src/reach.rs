@@ -84,7 +84,10 @@ impl<'g, 'a> Isolator<'g, 'a> {
                 approach.reads_at.push(index);
             } else if entry.writes {
                 approach.writes_at.push(index);
-                approach.untagged_at.extend((!entry.tagged).then_some(index));
+                let mut instances = self.graph.components[index].instances();
+                let has_no_entrance = instances.any(|(_, address)| !address.is_http());
+                let untagged = !entry.tagged || (entry.by_program && has_no_entrance);
+                approach.untagged_at.extend(untagged.then_some(index));
             } else {
                 approach.reads_at.push(index);
             }
