@@ -1,16 +1,30 @@
 //! The gate: a small proxy in front of a component that can hold business traffic and divert test
 //! traffic, and the client through which an agent drives it.
+//!
+//! `proxy` forwards and knows nothing of tests. `server` and `entrance` decide what it forwards
+//! where. `client` is the agent's side of the control socket.
 
 mod client;
 mod config;
+mod entrance;
 mod error;
 mod folder;
 mod proof;
 mod proxy;
+mod server;
 pub mod tag;
 mod terms;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use client::{Control, Info, Lease, Registration, discover};
 pub use config::{Config, Identity, Protocol};
+pub use entrance::entrance;
 pub use error::Error;
+pub use server::Gate;
 pub use terms::{Report, Route, Terms, Witness};
+
+/// A panic in one request must not stop all later ones.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

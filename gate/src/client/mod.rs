@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use http::Uri;
+use http::{HeaderMap, Uri};
 use hyper_util::rt::TokioIo;
 use insitu_proto::gate::{self as wire, gate_client::GateClient};
 use tonic::{
@@ -18,7 +18,11 @@ use tonic::{
 };
 
 pub use self::{lease::Lease, registration::Registration};
-use crate::{Error, Route, Terms, folder, proof};
+use crate::{
+    Error, Protocol, Route, Terms, folder, proof,
+    proxy::{Dialer, Upstream},
+    tag,
+};
 
 /// How long a gate may take over what it does at once. Past this it is paused or stuck.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -83,7 +87,18 @@ impl Control {
         let expected = within(PATIENCE, async { Ok(self.client.clone().prove(question).await?) });
         let expected = expected.await?.into_inner().text;
 
-        Err(Error::Unreachable(format!("cannot yet ask {address} for {expected}")))
+        // The tag makes a team's own proxy send this to the gate beside it.
+        let mut headers = HeaderMap::new();
+        tag::add(&mut headers, "proof")?;
+        let nonce = nonce.parse().map_err(|_| Error::Invalid("the nonce is not text".into()))?;
+        headers.insert(proof::HEADER, nonce);
+        let upstream = Upstream::new(Dialer::for_proof(address)?, address, Protocol::Auto)?;
+        let failure = |why| Error::Unreachable(format!("nothing answers at {address}: {why}"));
+        let answer = tokio::time::timeout(PATIENCE, upstream.ask_options(headers))
+            .await
+            .map_err(|_| failure("timed out".to_owned()))?
+            .map_err(|cause| failure(cause.to_string()))?;
+        Ok(answer.get(proof::HEADER).is_some_and(|signature| *signature == expected))
     }
 
     /// Tells the gate where `token`'s requests go, until the registration ends.

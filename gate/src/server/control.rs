@@ -1,0 +1,120 @@
+//! The gRPC service on the control socket.
+
+use std::sync::Arc;
+
+use futures_util::stream::{BoxStream, StreamExt};
+use insitu_proto::gate::{
+    self as wire,
+    gate_server::{Gate, GateServer},
+    registration::Route,
+};
+use tokio::{net::UnixListener, sync::mpsc};
+use tokio_stream::wrappers::{UnboundedReceiverStream, UnixListenerStream};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{
+    Shared, lease,
+    traffic::{Registered, Rule},
+};
+use crate::{
+    Error, Report, folder,
+    proxy::{ACCEPT_PAUSE, Dialer, Upstream},
+};
+
+type Replies = BoxStream<'static, Result<wire::Reply, Status>>;
+type Answer<T> = Result<Response<T>, Status>;
+
+pub(super) async fn serve(gate: Arc<Shared>, socket: UnixListener) {
+    let stopped = gate.stopped.clone().cancelled_owned();
+    let agents = UnixListenerStream::new(socket).then(async |accepted| {
+        if accepted.is_err() {
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+        }
+        accepted
+    });
+    let service = GateServer::new(Service(gate));
+    let server = tonic::transport::Server::builder();
+    if let Err(cause) = server.serve_with_incoming_shutdown(service, agents, stopped).await {
+        tracing::error!("the control socket failed: {cause}");
+    }
+}
+
+pub(super) fn reply(outcome: Result<wire::Reply, Error>) -> wire::Reply {
+    outcome
+        .unwrap_or_else(|error| wire::Reply { failure: Some(error.into()), ..Default::default() })
+}
+
+struct Service(Arc<Shared>);
+
+impl Service {
+    /// Runs `talk` as a task of its own, which the caller's leaving does not cancel.
+    fn converse<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        talk: impl FnOnce(Arc<Shared>, mpsc::UnboundedSender<wire::Reply>) -> F,
+    ) -> Answer<Replies> {
+        let (replies, outgoing) = mpsc::unbounded_channel();
+        tokio::spawn(talk(self.0.clone(), replies));
+        Ok(Response::new(UnboundedReceiverStream::new(outgoing).map(Ok).boxed()))
+    }
+}
+
+#[tonic::async_trait]
+impl Gate for Service {
+    type RegisterStream = Replies;
+    type HoldStream = Replies;
+
+    async fn describe(&self, _: Request<wire::Empty>) -> Answer<wire::Description> {
+        Ok(Response::new(wire::Description {
+            id: self.0.home.id.clone(),
+            component: self.0.config.component.clone(),
+            listen: self.0.address.to_string(),
+            dirty: self.0.home.dirty(),
+        }))
+    }
+
+    async fn prove(&self, nonce: Request<wire::Proof>) -> Answer<wire::Proof> {
+        Ok(Response::new(wire::Proof { text: self.0.signer.sign(nonce.get_ref().text.as_bytes()) }))
+    }
+
+    async fn register(&self, requests: Request<Streaming<wire::Registration>>) -> Answer<Replies> {
+        let mut requests = requests.into_inner();
+        let registration = requests.message().await?.unwrap_or_default();
+        self.converse(async move |gate, replies| {
+            let last = async {
+                let mut registered = register(&gate, registration)?;
+                replies.send(wire::Reply::default()).ok();
+                let closed = gate.stopped.run_until_cancelled(requests.message()).await;
+                closed.ok_or_else(|| Error::Unreachable("the gate shut down".into()))?.ok();
+                Ok(Report { witness: registered.end(), ..Report::default() }.into())
+            };
+            replies.send(reply(last.await)).ok();
+        })
+    }
+
+    async fn hold(&self, requests: Request<Streaming<wire::LeaseRequest>>) -> Answer<Replies> {
+        self.converse(|gate, replies| lease::conduct(gate, requests.into_inner(), replies))
+    }
+
+    async fn clear(&self, _: Request<wire::Empty>) -> Answer<wire::Reply> {
+        Ok(Response::new(reply(self.0.home.clear().map(|()| wire::Reply::default()))))
+    }
+}
+
+fn register(gate: &Shared, registration: wire::Registration) -> Result<Registered, Error> {
+    let rule = match registration.route {
+        Some(Route::Pass(_)) => Rule::Pass,
+        Some(Route::Refuse(_)) => Rule::Refuse,
+        Some(Route::Divert(name))
+            if name.starts_with(folder::RELAY_PREFIX) && !name.contains('/') =>
+        {
+            let relay = Dialer::Unix(gate.home.state.join(name));
+            Rule::Divert(Upstream::new(
+                relay,
+                &gate.config.upstream,
+                gate.config.upstream_protocol,
+            )?)
+        }
+        _ => return Err(Error::Invalid("the registration has no usable route".into())),
+    };
+    gate.traffic.register(registration.token, rule)
+}

@@ -1,0 +1,109 @@
+//! The requests of the test that has the lease.
+
+use std::{
+    pin::Pin,
+    sync::{Arc, Mutex},
+    task::{Context, Poll},
+};
+
+use tokio::{sync::Notify, time::Instant};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+
+use super::{
+    journal::{Journal, Record},
+    timetable::before,
+};
+use crate::lock;
+
+pub struct Admission {
+    state: Mutex<State>,
+    journal: Arc<Journal>,
+    emptied: Notify,
+    cut: CancellationToken,
+}
+
+#[derive(Default)]
+struct State {
+    /// Checked per request, since a gate that was paused may see requests before its timers.
+    open_until: Option<Instant>,
+    was_used: bool,
+    inside: usize,
+    /// Entered and not answered, whether or not the gate is still waiting for them.
+    unanswered: usize,
+}
+
+impl Admission {
+    pub(super) fn new(journal: Arc<Journal>) -> Arc<Self> {
+        let (state, emptied, cut) = Default::default();
+        Arc::new(Self { state, journal, emptied, cut })
+    }
+
+    pub(super) fn open(&self, until: Instant) {
+        lock(&self.state).open_until = Some(until);
+    }
+
+    pub fn enter(self: &Arc<Self>) -> Result<Visit, &'static str> {
+        let mut state = lock(&self.state);
+        if state.open_until.is_none_or(|until| Instant::now() >= until) {
+            return Err("the test's turn at this gate has not begun or is over");
+        }
+        if state.unanswered == 0 && self.journal.append(&Record::TestInside).is_err() {
+            return Err("the gate cannot write its journal");
+        }
+        state.was_used = true;
+        state.inside += 1;
+        state.unanswered += 1;
+        Ok(Visit { admission: self.clone(), cut: Box::pin(self.cut.clone().cancelled_owned()) })
+    }
+
+    pub(super) fn was_used(&self) -> bool {
+        lock(&self.state).was_used
+    }
+
+    /// Refuses new requests, waits for the open ones and cuts what is left at the deadline.
+    /// Returns how many the upstream may still be working on.
+    pub(super) async fn close(&self, deadline: Instant) -> usize {
+        lock(&self.state).open_until = None;
+        let emptied = async {
+            while lock(&self.state).inside > 0 {
+                self.emptied.notified().await;
+            }
+        };
+        before(deadline, emptied).await;
+        self.cut.cancel();
+        lock(&self.state).unanswered
+    }
+}
+
+/// One test request inside the upstream.
+pub struct Visit {
+    admission: Arc<Admission>,
+    cut: Pin<Box<WaitForCancellationFutureOwned>>,
+}
+
+impl Visit {
+    pub fn poll_cut(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        self.cut.as_mut().poll(context)
+    }
+
+    pub fn answered(self) {
+        let mut state = lock(&self.admission.state);
+        // After the cut the count is final, and the journal may belong to another lease.
+        if !self.admission.cut.is_cancelled() {
+            state.unanswered -= 1;
+            if state.unanswered == 0 {
+                self.admission.journal.note(&Record::TestOutside);
+            }
+        }
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        let mut state = lock(&self.admission.state);
+        state.inside -= 1;
+        if state.inside == 0 {
+            self.admission.emptied.notify_one();
+        }
+    }
+}

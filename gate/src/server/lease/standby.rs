@@ -1,0 +1,66 @@
+//! Releases a team's own proxy if the gate dies and does not come back within `max_hold`.
+//!
+//! Whoever removes the claim file decides: a restarted gate, which may then restore, or the
+//! standby, after which nobody may.
+
+use std::{fs, path::PathBuf};
+
+use insitu_supervisor::Will;
+use tokio::time::Instant;
+
+use super::{commands::Commands, journal::uptime, timetable::Timetable};
+use crate::{Error, server::home::Home};
+
+/// The claim file holds the deadline, in the hundredths of a second that `/proc/uptime` counts.
+const SCRIPT: &str = r#"claim=$1 deadline=$2; cd "$3"; shift 3
+while read -r current 2>/dev/null <"$claim" && [ "$current" = "$deadline" ]; do
+  read -r up idle </proc/uptime
+  if [ "${up%.*}${up#*.}" -ge "$deadline" ]; then rm "$claim" && exec env "$@"; exit; fi
+  sleep 0.02
+done"#;
+
+pub struct Standby {
+    claim: PathBuf,
+    _will: Will,
+}
+
+impl Standby {
+    pub fn arm(
+        home: &Home,
+        commands: &Commands<'_>,
+        timetable: &Timetable,
+    ) -> Result<Option<Self>, Error> {
+        let Some(release) = &commands.terms.release else { return Ok(None) };
+        let deadline = uptime() + timetable.release_at.duration_since(Instant::now());
+        let deadline = (deadline.as_millis() / 10).to_string();
+        let folder = std::path::absolute(commands.folder().unwrap_or(".".as_ref()))
+            .map_err(Error::cannot("find the commands' folder"))?;
+        let claim = claim_file(home);
+        fs::write(&claim, format!("{deadline}\n"))
+            .map_err(Error::cannot("write the claim file"))?;
+
+        let mut arguments =
+            vec![claim.display().to_string(), deadline, folder.display().to_string()];
+        let environment = commands.environment().into_iter();
+        arguments.extend(environment.map(|(name, value)| format!("{name}={value}")));
+        arguments.extend(release.iter().cloned());
+        let will = Will::new(SCRIPT, &arguments.iter().map(String::as_str).collect::<Vec<_>>())
+            .map_err(|cause| Error::System(cause.to_string()))?;
+        Ok(Some(Self { claim, _will: will }))
+    }
+
+    /// True if a dead gate's standby has not released, and now never will.
+    pub fn dismiss(home: &Home) -> bool {
+        fs::remove_file(claim_file(home)).is_ok()
+    }
+}
+
+impl Drop for Standby {
+    fn drop(&mut self) {
+        fs::remove_file(&self.claim).ok();
+    }
+}
+
+fn claim_file(home: &Home) -> PathBuf {
+    home.state.join("claim")
+}

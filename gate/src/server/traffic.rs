@@ -1,0 +1,172 @@
+//! Who may pass right now: the known tokens, the hold and the count of requests in flight.
+
+use std::{
+    collections::{HashMap, hash_map},
+    sync::{Arc, Mutex},
+};
+
+use tokio::sync::{Notify, Semaphore, oneshot};
+
+use super::lease::{Admission, Visit};
+use crate::{Error, Witness, lock, proxy::Upstream, tag::Tag};
+
+/// How many released requests go to the upstream side by side.
+const RAMP_WIDTH: usize = 32;
+
+pub struct Traffic {
+    state: Mutex<State>,
+    drained: Notify,
+    /// Keeps a long queue from hitting the upstream all in one instant.
+    pub ramp: Semaphore,
+}
+
+#[derive(Default)]
+struct State {
+    /// The queue, while there is a hold.
+    held: Option<Vec<oneshot::Sender<InFlight>>>,
+    in_flight: usize,
+    untagged: u64,
+    tokens: HashMap<String, Entry>,
+}
+
+struct Entry {
+    rule: Rule,
+    /// `untagged` is the gate's total at the time of registration.
+    counts: Witness,
+}
+
+pub enum Rule {
+    Pass,
+    Divert(Arc<Upstream>),
+    Admit(Arc<Admission>),
+    Refuse,
+}
+
+pub enum Decision {
+    Forward(InFlight),
+    Wait(oneshot::Receiver<InFlight>),
+    Divert(Arc<Upstream>),
+    Admit(Visit),
+    Refuse(&'static str),
+}
+
+impl Traffic {
+    pub fn new() -> Arc<Self> {
+        let (state, drained) = Default::default();
+        Arc::new(Self { state, drained, ramp: Semaphore::new(RAMP_WIDTH) })
+    }
+
+    pub fn decide(self: &Arc<Self>, tag: Tag<'_>) -> Decision {
+        let mut state = lock(&self.state);
+        match tag {
+            Tag::Absent => state.untagged += 1,
+            Tag::Garbled => return Decision::Refuse("the request carries no single test token"),
+            Tag::Token(token) => match state.tokens.get_mut(token).map(Entry::apply) {
+                None => return Decision::Refuse("the test token is unknown at this gate"),
+                Some(Some(decision)) => return decision,
+                Some(None) => {}
+            },
+        }
+        if let Some(queue) = &mut state.held {
+            let (release, wait) = oneshot::channel();
+            queue.push(release);
+            return Decision::Wait(wait);
+        }
+        state.in_flight += 1;
+        Decision::Forward(InFlight(self.clone()))
+    }
+
+    pub fn register(self: &Arc<Self>, token: String, rule: Rule) -> Result<Registered, Error> {
+        crate::tag::validate(&token)?;
+        let mut state = lock(&self.state);
+        let counts = Witness { untagged: state.untagged, ..Witness::default() };
+        match state.tokens.entry(token.clone()) {
+            hash_map::Entry::Vacant(place) => place.insert(Entry { rule, counts }),
+            hash_map::Entry::Occupied(_) => {
+                return Err(Error::Busy("the token is registered already".into()));
+            }
+        };
+        Ok(Registered { traffic: self.clone(), token: Some(token) })
+    }
+
+    pub fn hold(&self) {
+        lock(&self.state).held.get_or_insert_default();
+    }
+
+    pub fn in_flight(&self) -> usize {
+        lock(&self.state).in_flight
+    }
+
+    /// Waits, during a hold, until nothing is in flight.
+    pub async fn drained(&self) {
+        while self.in_flight() > 0 {
+            self.drained.notified().await;
+        }
+    }
+
+    /// The whole queue counts as in flight from now on, so the next hold cannot catch it again.
+    pub fn release(self: &Arc<Self>) {
+        let mut state = lock(&self.state);
+        let queue = state.held.take().unwrap_or_default();
+        state.in_flight += queue.len();
+        drop(state);
+        for request in queue {
+            request.send(InFlight(self.clone())).ok();
+        }
+    }
+}
+
+impl Entry {
+    /// `None` treats the request like business traffic.
+    fn apply(&mut self) -> Option<Decision> {
+        let decision = match &self.rule {
+            Rule::Pass => None,
+            Rule::Divert(copy) => Some(Decision::Divert(copy.clone())),
+            Rule::Admit(admission) => {
+                Some(admission.enter().map_or_else(Decision::Refuse, Decision::Admit))
+            }
+            Rule::Refuse => Some(Decision::Refuse("the test may not reach this component")),
+        };
+        match decision {
+            Some(Decision::Refuse(_)) => self.counts.refused += 1,
+            _ => self.counts.tagged += 1,
+        }
+        decision
+    }
+}
+
+/// A request that a hold has to wait for.
+pub struct InFlight(Arc<Traffic>);
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.state);
+        state.in_flight -= 1;
+        if state.in_flight == 0 && state.held.is_some() {
+            self.0.drained.notify_one();
+        }
+    }
+}
+
+/// A token's entry, removed on drop.
+pub struct Registered {
+    traffic: Arc<Traffic>,
+    token: Option<String>,
+}
+
+impl Registered {
+    pub fn end(&mut self) -> Witness {
+        let mut state = lock(&self.traffic.state);
+        let entry = self.token.take().and_then(|token| state.tokens.remove(&token));
+        entry.map_or_else(Witness::default, |Entry { counts, .. }| Witness {
+            untagged: state.untagged - counts.untagged,
+            ..counts
+        })
+    }
+}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
