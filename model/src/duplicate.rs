@@ -1,12 +1,13 @@
 //! How to start a copy of a component that takes test traffic in its place.
 
-use std::path::PathBuf;
+use std::{num::NonZeroU16, path::PathBuf};
 
+use http::{HeaderName, HeaderValue, Method};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Checker, Component, Needs, Template};
+use crate::{Checker, Component, Needs, Period, Template, suggest};
 
 /// Exactly one of `command`, `docker` and `stub` is given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -15,31 +16,76 @@ pub struct Duplicate {
     /// A program that serves on `{{ port }}`. It starts in an empty folder.
     pub command: Vec<Template>,
     pub docker: Option<DockerCopy>,
-    /// Canned replies in place of a third party.
+    /// Canned replies in place of a third party. The first that matches is used.
     pub stub: Option<Vec<StubReply>>,
-    /// The copy's whole environment.
+    /// The copy's environment. It inherits none.
     pub env: IndexMap<String, Template>,
     /// Files and folders that travel to the copy's folder.
     pub files: Vec<PathBuf>,
     /// A program that fills the copy before the test.
     pub seed: Vec<Template>,
+    /// The time that the copy has to become ready and be seeded. The default is 60s.
+    pub start_within: Option<Period>,
     pub needs: Needs,
+}
+
+/// Exactly one of `image` and `container` is given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct DockerCopy {
+    /// An image that the node already has.
+    pub image: Option<String>,
+    /// A running container whose image to use. Nothing else of it is copied.
+    pub container: Option<String>,
+    /// Replaces the image's command.
+    pub command: Vec<Template>,
+    /// Where it listens inside the container. The default is the one port that the image exposes,
+    /// or else the port of the component's address.
+    pub port: Option<NonZeroU16>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct DockerCopy {
-    pub image: Option<String>,
-    /// A running container whose image to use.
-    pub container: Option<String>,
+pub struct StubReply {
+    /// The default is any method.
+    pub method: Option<String>,
+    /// The path without its query. A `*` at the end matches any rest. The default is any path.
+    pub path: Option<String>,
+    /// The default is 200.
+    pub status: Option<u16>,
+    pub headers: IndexMap<String, String>,
+    pub body: Option<String>,
+    /// In place of `body`.
+    pub json: Option<serde_json::Value>,
+    /// How long to wait before replying.
+    pub delay: Option<Period>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct StubReply {
-    pub path: String,
-    #[serde(default)]
-    pub status: Option<u16>,
+/// What a `{{ }}` in a duplicate's settings stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopyVariable<'a> {
+    /// With a name, a peer's; without, the copy's own.
+    Address(Option<&'a str>),
+    Host(Option<&'a str>),
+    /// A name that is no peer's stands for a further free port.
+    Port(Option<&'a str>),
+    Folder,
+    Secret(&'a str),
+}
+
+impl<'a> CopyVariable<'a> {
+    pub fn parse(variable: &'a str) -> Option<Self> {
+        let (kind, name) = variable.split_once('.').map_or((variable, None), |(k, n)| (k, Some(n)));
+        match (kind, name) {
+            (_, Some("")) => None,
+            ("address", _) => Some(Self::Address(name)),
+            ("host", _) => Some(Self::Host(name)),
+            ("port", _) => Some(Self::Port(name)),
+            ("folder", None) => Some(Self::Folder),
+            ("secret", Some(name)) => Some(Self::Secret(name)),
+            _ => None,
+        }
+    }
 }
 
 impl Duplicate {
@@ -48,13 +94,142 @@ impl Duplicate {
         self.docker.is_some().then_some("docker")
     }
 
-    pub(crate) fn validate(&self, _owner: &Component, checker: &mut Checker) {
+    /// The variables in all its settings.
+    pub fn variables(&self) -> impl Iterator<Item = CopyVariable<'_>> {
+        let in_container = self.docker.iter().flat_map(|docker| &docker.command);
+        let settings = self.command.iter().chain(in_container).chain(self.env.values());
+        settings.chain(&self.seed).flat_map(Template::variables).filter_map(CopyVariable::parse)
+    }
+
+    pub(crate) fn validate(&self, owner: &Component, checker: &mut Checker) {
         let kinds = [!self.command.is_empty(), self.docker.is_some(), self.stub.is_some()];
         if kinds.into_iter().filter(|&given| given).count() != 1 {
             checker.report(
                 "a duplicate is of one kind",
                 "give exactly one of `command`, `docker` and `stub`",
             );
+        }
+        check_arguments("command", &self.command, owner, checker);
+        check_arguments("seed", &self.seed, owner, checker);
+        checker.within("env", |checker| {
+            for (name, value) in &self.env {
+                checker.within(name, |checker| check_setting(name, value, owner, checker));
+            }
+        });
+        if let Some(docker) = &self.docker {
+            checker.within("docker", |checker| docker.validate(owner, checker));
+        }
+        if let Some(replies) = &self.stub {
+            self.validate_stub(replies, owner, checker);
+        }
+        let mut settings = self.command.iter().chain(self.env.values());
+        let is_own_port = |name| name == "port" || name == "address";
+        if !self.command.is_empty() && !settings.any(|one| one.variables().any(is_own_port)) {
+            let remedy = "put {{ port }} in `command` or `env`";
+            checker.report_at("command", "the copy is not told where to listen", remedy);
+        }
+    }
+
+    fn validate_stub(&self, replies: &[StubReply], owner: &Component, checker: &mut Checker) {
+        if !(self.env.is_empty() && self.files.is_empty() && self.seed.is_empty()) {
+            checker.report("a stub has no `env`, `files` or `seed`", "remove them");
+        }
+        if let Some(address) = owner.first_address().filter(|address| !address.is_http()) {
+            let cause = format!("a stub speaks HTTP, and {address} does not");
+            checker.report_at("stub", cause, "use `command` or `docker`");
+        }
+        checker.within("stub", |checker| {
+            for (index, reply) in replies.iter().enumerate() {
+                checker.within(index, |checker| reply.validate(checker));
+            }
+        });
+    }
+}
+
+impl DockerCopy {
+    fn validate(&self, owner: &Component, checker: &mut Checker) {
+        let in_name = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
+        match (&self.image, &self.container) {
+            (Some(name), None) | (None, Some(name)) => {
+                if !name.starts_with(char::is_alphanumeric) || !name.chars().all(in_name) {
+                    checker
+                        .report(format!("{name:?} is no name in Docker"), "write one like redis:7");
+                }
+            }
+            _ => checker.report("a copy has one image", "give either `image` or `container`"),
+        }
+        check_arguments("command", &self.command, owner, checker);
+    }
+}
+
+impl StubReply {
+    fn validate(&self, checker: &mut Checker) {
+        if let Some(method) = self.method.as_ref().filter(|name| name.parse::<Method>().is_err()) {
+            checker.report_at(
+                "method",
+                format!("`{method}` is not a method"),
+                "write one like POST",
+            );
+        }
+        if let Some(path) = &self.path
+            && (!path.starts_with(['/', '*']) || path.contains('?'))
+        {
+            let remedy = "write one like /send or /users/*, without a query";
+            checker.report_at("path", format!("`{path}` is not a path"), remedy);
+        }
+        if let Some(status) = self.status.filter(|status| !(200..600).contains(status)) {
+            checker.report_at("status", format!("{status} cannot end a reply"), "use 200 to 599");
+        }
+        if self.body.is_some() && self.json.is_some() {
+            checker.report_at("json", "`body` and `json` are both given", "keep one");
+        }
+        for (name, value) in &self.headers {
+            if name.parse::<HeaderName>().is_err() || value.parse::<HeaderValue>().is_err() {
+                let remedy = "use a name without spaces and a value on one line";
+                checker.report_at("headers", format!("{name:?} is not a valid header"), remedy);
+            }
+        }
+    }
+}
+
+fn check_arguments(key: &str, arguments: &[Template], owner: &Component, checker: &mut Checker) {
+    checker.within(key, |checker| {
+        for (index, argument) in arguments.iter().enumerate() {
+            checker.within(index, |checker| check_variables(argument, owner, checker));
+        }
+    });
+}
+
+fn check_setting(name: &str, value: &Template, owner: &Component, checker: &mut Checker) {
+    if name.is_empty() || name.contains(['=', '\0']) {
+        checker.report(format!("{name:?} cannot name a variable"), "write NAME: value");
+    }
+    check_variables(value, owner, checker);
+}
+
+fn check_variables(template: &Template, owner: &Component, checker: &mut Checker) {
+    for variable in template.variables() {
+        match CopyVariable::parse(variable) {
+            None => {
+                let known = [
+                    "port",
+                    "host",
+                    "address",
+                    "folder",
+                    "address.NAME",
+                    "secret.NAME",
+                    "env.NAME",
+                ];
+                let cause = format!("a duplicate has no variable `{variable}`");
+                checker.report(cause, suggest(variable, known));
+            }
+            Some(CopyVariable::Address(Some(peer)) | CopyVariable::Host(Some(peer)))
+                if !owner.dependencies().any(|name| name == peer) =>
+            {
+                let remedy = "list it under the component's `calls`, `reads` or `stores`";
+                checker.report(format!("the component does not depend on `{peer}`"), remedy);
+            }
+            Some(_) => {}
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::{io, os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
 
 use nix::unistd::Pid;
+use procfs::process::{Process, Stat, StatFlags};
 use tokio::{runtime::Handle, sync::watch, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -55,14 +56,30 @@ impl Child {
 
     /// Waits until the first process has exited and the rest of the tree is gone. Cancel safe.
     pub async fn wait(&mut self) -> Result<Exit, Error> {
-        let _ = self.ending.wait_for(Option::is_some).await;
+        self.gone().await;
         Ok(Exit { ending: self.ending().ok_or(Error::Lost)?, output: self.output() })
     }
 
     /// Returns once the whole tree is gone.
     pub async fn kill(&mut self) {
         self.stop.cancel();
-        let _ = self.ending.wait_for(Option::is_some).await;
+        self.gone().await;
+    }
+
+    /// Completes when the whole tree is gone, also after the child has been dropped.
+    pub fn gone(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut ending = self.ending.clone();
+        async move {
+            let _ = ending.wait_for(Option::is_some).await;
+        }
+    }
+
+    /// False as soon as the first process is paused or starts to exit, which [`Self::ending`]
+    /// shows only later.
+    pub fn is_running(&self) -> bool {
+        let stat = Process::new(self.id.cast_signed()).and_then(|process| process.stat());
+        let runs = |stat: Stat| stat.state != 'T' && stat.flags & StatFlags::PF_EXITING.bits() == 0;
+        self.ending().is_none() && stat.is_ok_and(runs)
     }
 
     /// What the tree has printed so far.

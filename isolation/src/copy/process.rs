@@ -1,0 +1,167 @@
+//! A copy that is a process on the node.
+
+use std::{
+    collections::HashSet,
+    fs,
+    net::{Ipv6Addr, SocketAddr},
+    path::{Component, Path, PathBuf},
+};
+
+use insitu_supervisor::{Child, Ending, Exit, Output, Spec};
+
+use super::{
+    CopyOrder, Deadline, Peer,
+    ports::{self, NamedPorts, Ports},
+    ready,
+    settings::Scope,
+};
+use crate::{Error, relay::LOOPBACK, trial::Site, workspace::remove_entry};
+
+const ATTEMPTS: usize = 4;
+
+pub(super) struct ProcessCopy {
+    child: Child,
+    pub socket: SocketAddr,
+    pub ports: NamedPorts,
+}
+
+enum Failure {
+    Ended,
+    /// Another program took the port between our picking it and the copy's listening.
+    Stranger,
+    Late(String),
+}
+
+impl ProcessCopy {
+    pub async fn start(
+        order: &CopyOrder,
+        peers: &[Peer],
+        site: &Site,
+        deadline: Deadline,
+    ) -> Result<Self, Error> {
+        let travelled = entries(&order.folder);
+        let mut attempt = 1;
+        loop {
+            let ports = Ports::pick(order)?;
+            let folder = &order.folder.to_string_lossy();
+            let own = SocketAddr::new(LOOPBACK, ports.main);
+            let scope = Scope { order, own, ports: &ports.named, peers, folder, gateway: None };
+            let command = scope.arguments("command", &order.duplicate.command)?;
+            let mut child = spawn(order, site, command, scope.environment()?, order.memory_limit)?;
+
+            let failure = tokio::select! {
+                () = child.gone() => Failure::Ended,
+                serving = until_serving(order, &child, ports.main, deadline) => match serving {
+                    Ok(socket) => return Ok(Self { child, socket, ports: ports.named }),
+                    Err(failure) => failure,
+                },
+            };
+            child.kill().await;
+            let exit = child.wait().await.map_err(|error| order.cannot_start(error))?;
+            let (event, lost_race) = match failure {
+                Failure::Ended => {
+                    (exit.ending.to_string(), ports.any_is_taken() || says_taken(&exit))
+                }
+                Failure::Stranger => ("is not the program that listens on its port".into(), true),
+                Failure::Late(event) => (event, false),
+            };
+            if !lost_race || attempt == ATTEMPTS {
+                return Err(order.cannot_start(describe(
+                    order,
+                    format!("it {event}"),
+                    &exit.output,
+                )));
+            }
+            attempt += 1;
+            for entry in entries(&order.folder).difference(&travelled) {
+                remove_entry(entry).map_err(Error::cannot("empty a copy's folder"))?;
+            }
+        }
+    }
+
+    pub async fn ended(&self) {
+        self.child.gone().await;
+    }
+
+    /// Tells what became of the copy, if it did not last until now.
+    pub async fn stop(mut self, order: &CopyOrder) -> Option<String> {
+        let was_running = self.child.is_running();
+        self.child.kill().await;
+        let event = match self.child.ending() {
+            Some(Ending::Signal(9)) | None if was_running => return None,
+            Some(Ending::Signal(9)) | None => "was killed or paused".into(),
+            Some(ending) => ending.to_string(),
+        };
+        Some(describe(order, format!("{event} during the test"), &self.child.output()))
+    }
+}
+
+async fn until_serving(
+    order: &CopyOrder,
+    child: &Child,
+    port: u16,
+    deadline: Deadline,
+) -> Result<SocketAddr, Failure> {
+    let sockets = [SocketAddr::new(LOOPBACK, port), (Ipv6Addr::LOCALHOST, port).into()];
+    let socket = loop {
+        let socket = ready::listening(&sockets, deadline).await.map_err(Failure::Late)?;
+        // Looking twice allows for a copy that tries its port, closes it and then listens for good.
+        let listeners = ports::listeners_on(port);
+        let own = ports::sockets_of(&child.processes());
+        if !listeners.is_empty() && listeners.is_subset(&own) {
+            break socket;
+        }
+        if ports::listeners_on(port).intersection(&listeners).any(|inode| !own.contains(inode)) {
+            return Err(Failure::Stranger);
+        }
+        tokio::task::yield_now().await;
+    };
+    ready::serving(order, socket, deadline).await.map_err(Failure::Late)?;
+    Ok(socket)
+}
+
+/// The program that took the port may have let go of it since.
+fn says_taken(exit: &Exit) -> bool {
+    [&exit.output.stdout, &exit.output.stderr].iter().any(|stream| {
+        String::from_utf8_lossy(stream).to_lowercase().contains("address already in use")
+    })
+}
+
+fn entries(folder: &Path) -> HashSet<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+pub(super) fn describe(order: &CopyOrder, event: String, output: &Output) -> String {
+    order.with_output(event, &[&output.stdout, &output.stderr])
+}
+
+/// Starts a copy or its seed in the copy's folder.
+pub(super) fn spawn(
+    order: &CopyOrder,
+    site: &Site,
+    mut command: Vec<String>,
+    declared: Vec<(String, String)>,
+    memory_limit: Option<u64>,
+) -> Result<Child, Error> {
+    if let Some(program) = command.first_mut().filter(|program| program.contains('/')) {
+        let leaves_folder =
+            Path::new(program).components().any(|part| part == Component::ParentDir);
+        if leaves_folder || !order.folder.join(&program).exists() {
+            *program = order.source_folder.join(&program).to_string_lossy().into_owned();
+        }
+    }
+    // Left unset, these would lead a program to the places where the live one keeps its files.
+    let folder = order.folder.to_string_lossy();
+    let own_places = ["HOME", "TMPDIR"].map(|name| (name.to_owned(), folder.to_string()));
+    let spec = Spec {
+        folder: Some(order.folder.clone()),
+        env: own_places.into_iter().chain(declared).collect(),
+        low_priority: true,
+        memory_limit,
+        meter: Some(order.meter.clone()),
+        ..Spec::new(command)
+    };
+    let child = Child::spawn(spec).map_err(|error| order.cannot_start(error))?;
+    site.aftermath.spawn(child.gone());
+    Ok(child)
+}

@@ -1,0 +1,122 @@
+//! Fills in a copy's settings, and keeps its secrets out of messages.
+
+use std::{env, net::SocketAddr};
+
+use insitu_model::{Address, CopyVariable, Template};
+
+use super::{CopyOrder, Peer, live::LiveAddresses, ports::NamedPorts};
+use crate::{Error, trial::Site};
+
+const TAIL_LINES: usize = 15;
+const TAIL_BYTES: usize = 2000;
+
+/// The peers that the settings name, as this node reaches them: by an entrance if they can take a tag.
+pub(super) async fn reach_peers(order: &CopyOrder, site: &Site) -> Result<Vec<Peer>, Error> {
+    use CopyVariable::{Address, Host, Port};
+    let mut peers = order.peers.clone();
+    peers.retain(|peer| {
+        order.duplicate.variables().any(|variable| {
+            matches!(variable, Address(name) | Host(name) | Port(name) if name == Some(&peer.name))
+        })
+    });
+    for peer in peers.iter_mut().filter(|peer| peer.address.is_http()) {
+        peer.address = site.entrance(&peer.address).await?;
+    }
+    Ok(peers)
+}
+
+/// The values of the variables, as seen from where a program runs.
+pub(super) struct Scope<'a> {
+    pub order: &'a CopyOrder,
+    pub own: SocketAddr,
+    pub ports: &'a NamedPorts,
+    pub peers: &'a [Peer],
+    pub folder: &'a str,
+    /// From inside a container, the address of the node.
+    pub gateway: Option<std::net::IpAddr>,
+}
+
+impl Scope<'_> {
+    /// The arguments under `key`, unless they name a live address.
+    pub fn arguments(&self, key: &str, templates: &[Template]) -> Result<Vec<String>, Error> {
+        let arguments = templates.iter().map(|template| self.render(template));
+        let arguments = arguments.collect::<Result<Vec<_>, _>>()?;
+        self.refuse_live(&format!("`{key}`"), &arguments.join(" "))?;
+        Ok(arguments)
+    }
+
+    /// The declared environment, unless it names a live address.
+    pub fn environment(&self) -> Result<Vec<(String, String)>, Error> {
+        let render = |(name, template): (&String, &Template)| {
+            let value = self.render(template)?;
+            self.refuse_live(&format!("`env.{name}`"), &format!("{name} {value}"))?;
+            Ok((name.clone(), value))
+        };
+        self.order.duplicate.env.iter().map(render).collect()
+    }
+
+    fn refuse_live(&self, setting: &str, text: &str) -> Result<(), Error> {
+        let own = Address::local(self.own);
+        let given = self.peers.iter().map(|peer| &peer.address).chain([&own]);
+        match LiveAddresses::new(&self.order.live, given, self.gateway).named_in(text) {
+            None => Ok(()),
+            Some((live, address)) => Err(Error::NamesLiveAddress {
+                component: self.order.component.clone(),
+                setting: setting.to_owned(),
+                live: live.clone(),
+                address: address.clone().into(),
+            }),
+        }
+    }
+
+    fn render(&self, template: &Template) -> Result<String, Error> {
+        template.render(|name| self.value(name)).map_err(|cause| self.order.cannot_start(cause))
+    }
+
+    fn value(&self, variable: &str) -> Result<String, String> {
+        let unknown = || format!("{{{{ {variable} }}}} has no value in this test");
+        let address = |name: Option<&str>| match name {
+            None => Ok(self.order.address_at(self.own)),
+            Some(name) => {
+                let peer = self.peers.iter().find(|peer| peer.name == name);
+                peer.map(|peer| peer.address.clone()).ok_or_else(unknown)
+            }
+        };
+        match CopyVariable::parse(variable).ok_or_else(unknown)? {
+            CopyVariable::Address(name) => Ok(address(name)?.to_string()),
+            CopyVariable::Host(name) => Ok(address(name)?.host()),
+            CopyVariable::Port(name) => match name.and_then(|name| self.ports.get(name)) {
+                Some(port) => Ok(port.to_string()),
+                None => Ok(address(name)?.port().to_string()),
+            },
+            CopyVariable::Folder => Ok(self.folder.to_owned()),
+            CopyVariable::Secret(name) => env::var(name)
+                .map_err(|_| format!("the secret {name} is not set in the agent's environment")),
+        }
+    }
+}
+
+impl CopyOrder {
+    pub(super) fn mask(&self, text: &str) -> String {
+        let secrets = self.duplicate.variables().filter_map(|variable| match variable {
+            CopyVariable::Secret(name) => env::var(name).ok(),
+            _ => None,
+        });
+        secrets.fold(text.to_owned(), |text, secret| text.replace(&secret, "***"))
+    }
+
+    /// Appends the last lines that a program printed to what became of it.
+    pub(super) fn with_output(&self, event: impl std::fmt::Display, streams: &[&[u8]]) -> String {
+        let mut message = event.to_string();
+        for stream in streams {
+            // Masked first: cutting could leave a part of a secret that no longer matches.
+            let text = self.mask(String::from_utf8_lossy(stream).trim_end());
+            let text = &text[text.ceil_char_boundary(text.len().saturating_sub(TAIL_BYTES))..];
+            for line in text.lines().skip(text.lines().count().saturating_sub(TAIL_LINES)) {
+                message.push_str("\n  | ");
+                message.push_str(line);
+            }
+        }
+        message
+    }
+}

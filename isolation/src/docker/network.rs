@@ -1,0 +1,83 @@
+//! A trial's own network. It has no route to other machines or to other networks' containers, so
+//! its containers reach their peers through relays on the node's address in it.
+
+use std::{collections::HashMap, io, net::IpAddr, sync::Mutex};
+
+use bollard::{Docker, models::NetworkCreateRequest};
+use insitu_model::Address;
+use insitu_supervisor::Will;
+use ipnet::IpNet;
+use tokio::net::TcpStream;
+use tokio_util::task::TaskTracker;
+
+use super::{TRIAL_LABEL, engine, explain, to_the_end};
+use crate::{
+    lock,
+    relay::{Server, forward},
+};
+
+/// The second round catches what Docker was still creating when we died.
+const REMOVE_LABELLED: &str = r#"for pause in 0 2; do
+  sleep $pause
+  docker rm --force --volumes $(docker ps --all --quiet --filter "$1")
+  docker network rm $(docker network ls --quiet --filter "$1")
+done"#;
+
+pub(crate) struct Network {
+    pub(super) docker: Docker,
+    pub(super) name: String,
+    pub(super) labels: HashMap<String, String>,
+    pub gateway: IpAddr,
+    subnet: IpNet,
+    will: Mutex<Option<Will>>,
+}
+
+impl Network {
+    pub async fn create(trial: String, aftermath: &TaskTracker) -> Result<Self, String> {
+        let docker = engine()?;
+        // Without a shell or the docker command, the sweep at the next start does this work.
+        let will = Will::new(REMOVE_LABELLED, &[&format!("label={TRIAL_LABEL}={trial}")]).ok();
+        let name = format!("insitu-{trial}");
+        let labels = HashMap::from([(TRIAL_LABEL.to_owned(), trial)]);
+        let request = NetworkCreateRequest {
+            name: name.clone(),
+            internal: Some(true),
+            labels: Some(labels.clone()),
+            ..Default::default()
+        };
+        let client = docker.clone();
+        let id =
+            to_the_end(aftermath, async move { client.create_network(request).await }).await?.id;
+
+        let made = docker.inspect_network(&id, None).await.map_err(explain)?;
+        let mut ranges = made.ipam.and_then(|ipam| ipam.config).into_iter().flatten();
+        let range = ranges.find_map(|range| {
+            let subnet = IpNet::V4(range.subnet?.parse().ok()?);
+            let gateway = range.gateway.and_then(|ip| ip.parse().ok());
+            Some((subnet, gateway.or(subnet.hosts().next())?))
+        });
+        let (subnet, gateway) = range.ok_or("Docker gave its network no IPv4 addresses")?;
+        Ok(Self { docker, name, labels, gateway, subnet, will: will.into() })
+    }
+
+    /// A relay to `target` for this network's containers alone.
+    pub async fn way_out(&self, target: &Address) -> io::Result<Server> {
+        let (subnet, target) = (self.subnet, (target.host(), target.port()));
+        let serve = move |client: TcpStream| {
+            let target = target.clone();
+            async move {
+                // Linux takes packets for any of its addresses from any of its interfaces.
+                if subnet.contains(&client.peer_addr()?.ip()) {
+                    forward(client, target).await?;
+                }
+                Ok(())
+            }
+        };
+        Server::start(self.gateway, serve).await
+    }
+
+    /// For when the containers and the network have been removed.
+    pub fn cancel_will(&self) {
+        lock(&self.will).take();
+    }
+}

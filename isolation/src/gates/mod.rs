@@ -1,0 +1,138 @@
+//! One token's registrations and leases at the gates of this node.
+
+mod directory;
+mod holds;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex},
+};
+
+pub(crate) use directory::Directory;
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+pub(crate) use holds::Holds;
+use insitu_gate::{Control, Registration, Route};
+use insitu_model::Address;
+use tokio::sync::{Mutex as AsyncMutex, OnceCell};
+
+use crate::{Error, Evidence, lock};
+
+pub(crate) struct Gates {
+    token: String,
+    directory: Arc<Directory>,
+    found: OnceCell<Vec<Control>>,
+    proven: Mutex<HashMap<Address, Control>>,
+    /// By the gate's id.
+    registered: AsyncMutex<BTreeMap<String, Registered>>,
+}
+
+struct Registered {
+    component: String,
+    registration: Registration,
+    proven: bool,
+    required: bool,
+}
+
+impl Gates {
+    pub fn new(token: &str, directory: Arc<Directory>) -> Self {
+        Self {
+            token: token.to_owned(),
+            directory,
+            found: OnceCell::new(),
+            proven: Mutex::default(),
+            registered: AsyncMutex::default(),
+        }
+    }
+
+    async fn of(&self, component: &str) -> Vec<&Control> {
+        let all = self.found.get_or_init(|| self.directory.current()).await;
+        all.iter().filter(|gate| gate.info().component == component).collect()
+    }
+
+    /// The gate of `component` that proves to be what answers at `address`.
+    pub async fn at(&self, component: &str, address: &Address) -> Result<Control, Error> {
+        let known = lock(&self.proven).get(address).cloned();
+        if let Some(gate) = known.filter(|gate| gate.info().component == component) {
+            return Ok(gate);
+        }
+        let mut proofs = FuturesUnordered::new();
+        for gate in self.of(component).await {
+            proofs.push(async move { (gate, gate.answers_at(address.uri()).await) });
+        }
+        let mut detail = "none runs on this node".to_owned();
+        while let Some((gate, proof)) = proofs.next().await {
+            detail = match proof {
+                Ok(true) => {
+                    lock(&self.proven).insert(address.clone(), gate.clone());
+                    return Ok(gate.clone());
+                }
+                Ok(false) => {
+                    format!("something else does, and the gate listens on {}", gate.info().listen)
+                }
+                Err(error) => error.to_string(),
+            };
+        }
+        Err(Error::NoGate { component: component.into(), address: address.clone().into(), detail })
+    }
+
+    pub async fn register(
+        &self,
+        component: &str,
+        address: &Address,
+        route: Route,
+        required: bool,
+    ) -> Result<bool, Error> {
+        match self.at(component, address).await {
+            Ok(gate) => self.register_at(&gate, route, true, required).await.map(|()| true),
+            Err(error) if required => Err(error),
+            Err(_) => {
+                // One of them may be behind the address, and would refuse a token it does not know.
+                for gate in self.of(component).await {
+                    if let Err(error) = self.register_at(gate, route, false, false).await {
+                        tracing::debug!(%error, "an optional gate did not take the token");
+                    }
+                }
+                Ok(false)
+            }
+        }
+    }
+
+    async fn register_at(
+        &self,
+        gate: &Control,
+        route: Route,
+        proven: bool,
+        required: bool,
+    ) -> Result<(), Error> {
+        let (id, component) = (&gate.info().id, &gate.info().component);
+        let mut registered = self.registered.lock().await;
+        if let Some(earlier) = registered.get_mut(id) {
+            earlier.proven |= proven;
+            earlier.required |= required;
+            return Ok(());
+        }
+        let registration =
+            gate.register(&self.token, route).await.map_err(Error::gate(component))?;
+        let component = component.clone();
+        registered.insert(id.clone(), Registered { component, registration, proven, required });
+        Ok(())
+    }
+
+    pub async fn unregister(&self, evidence: &mut Evidence) {
+        let registered = std::mem::take(&mut *self.registered.lock().await);
+        let endings = registered.into_values().map(|one| async move {
+            (one.component, one.proven, one.required, one.registration.end().await)
+        });
+        for (component, proven, required, ending) in join_all(endings).await {
+            match ending {
+                Ok(witness) if proven => evidence.add_witness(&component, witness),
+                Err(error) if required => evidence.broken.push(lost(&component, &error)),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn lost(component: &str, error: &insitu_gate::Error) -> String {
+    format!("the gate of `{component}` was lost during the test ({error})")
+}
