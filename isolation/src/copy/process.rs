@@ -5,6 +5,7 @@ use std::{
     fs,
     net::{Ipv6Addr, SocketAddr},
     path::{Component, Path, PathBuf},
+    time::Duration,
 };
 
 use insitu_supervisor::{Child, Ending, Exit, Output, Spec};
@@ -114,7 +115,7 @@ async fn until_serving(
         if ports::listeners_on(port).intersection(&listeners).any(|inode| !own.contains(inode)) {
             return Err(Failure::Stranger);
         }
-        tokio::task::yield_now().await;
+        tokio::time::sleep(Duration::from_millis(5)).await;
     };
     ready::serving(order, socket, deadline).await.map_err(Failure::Late)?;
     Ok(socket)

@@ -1,0 +1,182 @@
+use std::{fs, net::TcpListener};
+
+use insitu_isolation::{CopyOrder, Error, Peer};
+use insitu_model::{Address, Verdict};
+
+use crate::{fixtures::NOTES, node::*};
+
+/// A copy that runs `script` with the `notes` program as `$0` and its own address as `$1`.
+fn scripted(node: &Node, script: &str) -> CopyOrder {
+    let command = serde_json::json!(["sh", "-c", script, *NOTES, "127.0.0.1:{{ port }}"]);
+    node.order("app", &format!("command: {command}"))
+}
+
+#[tokio::test]
+async fn a_copy_starts_with_nothing_and_leaves_nothing() {
+    let node = Node::new().await;
+    let order =
+        node.order("app", &format!("{NOTES_COPY}\nenv: {{ OTHER: '{{{{ port.other }}}}' }}"));
+    let (folder, meter) = (order.folder.clone(), order.meter.clone());
+    let door = node.start(CopyOrder { ready: Some("/health".into()), ..order }).await;
+
+    let environment = get(door, "/env").await.1;
+    let names: Vec<_> = environment.lines().map(|line| line.split('=').next().unwrap()).collect();
+    assert_eq!(names, ["HOME", "OTHER", "PATH", "TMPDIR"]);
+    assert_eq!(send(door, "PUT /notes/a", "text").await.0, 200);
+    assert_eq!(fs::read_to_string(folder.join("a")).unwrap(), "text");
+    let pid = get(door, "/pid").await.1;
+    until(async || meter.peak().memory_bytes > 0).await;
+
+    let evidence = node.trial.undo().await;
+    assert_eq!((evidence.witnessed[0].tagged, evidence.broken.len()), (3, 0));
+    assert!(is_gone(&pid) && node.is_clean());
+    assert_eq!(node.trial.undo().await, evidence);
+    assert!(matches!(node.trial.scratch(), Err(Error::Undone)));
+    assert!(matches!(node.trial.open_door("app").await, Err(Error::Undone)));
+}
+
+#[tokio::test]
+async fn the_door_waits_for_the_seed_which_is_no_witness() {
+    let node = Node::new().await;
+    let seeded = format!("{NOTES_COPY}\nseed: [./notes, put, '{{{{ address }}}}/notes/a', seeded]");
+    let door = node.trial.open_door("app").await.unwrap();
+    let early = tokio::spawn(get(door, "/notes/a"));
+    node.start(node.order("app", &seeded)).await;
+    assert_eq!(early.await.unwrap(), (200, "seeded".into()));
+    assert_eq!(node.trial.undo().await.witnessed[0].tagged, 1);
+}
+
+#[tokio::test]
+async fn a_program_that_travelled_is_preferred() {
+    let node = Node::new().await;
+    let order = CopyOrder { source_folder: "/nowhere".into(), ..node.order("app", NOTES_COPY) };
+    fs::copy(&*NOTES, order.folder.join("notes")).unwrap();
+    assert_eq!(get(node.start(order).await, "/health").await.0, 200);
+    node.trial.undo().await;
+}
+
+#[tokio::test]
+async fn copies_reach_each_other_through_entrances() {
+    let node = Node::new().await;
+    let pager = node.trial.open_door("pager").await.unwrap();
+    let mut app =
+        node.order("app", &format!("{NOTES_COPY}\nenv: {{ PEER: '{{{{ address.pager }}}}' }}"));
+    app.peers.push(Peer { name: "pager".into(), address: Address::local(pager) });
+    let (app, _) = tokio::join!(node.start(app), node.start(node.order("pager", "stub: [{}]")));
+    assert_eq!(send(app, "POST /peer/send", "hello").await.0, 200);
+    assert_says(get(pager, "/_insitu/requests").await.1, &format!("\"x-insitu-test\":\"{TOKEN}\""));
+    node.trial.undo().await;
+}
+
+#[tokio::test]
+async fn a_failure_to_start_shows_the_output_without_secrets() {
+    let node = Node::new().await;
+    let script = "echo 'bad key {{ secret.CARGO_PKG_DESCRIPTION }}' >&2; exit 3";
+    let door = node.trial.open_door("app").await.unwrap();
+    let error = node.failure(scripted(&node, script)).await;
+    assert_eq!(error.verdict(), Verdict::Error);
+    assert_says(error, "it exited with code 3\n  | bad key ***");
+    assert_eq!(get(door, "/health").await.0, 0);
+    node.trial.undo().await;
+}
+
+#[tokio::test]
+async fn each_way_of_not_starting_is_explained() {
+    let node = Node::new().await;
+    for (index, (duplicate, explanation)) in [
+        ("command: [./missing]".into(), "missing`: No such file"),
+        ("command: [sleep, '600']\nstart_within: 50ms".into(), "was not listening on port"),
+        (
+            format!("{NOTES_COPY}\nseed: [sh, -c, 'echo no; exit 1']"),
+            "seed exited with code 1\n  | no",
+        ),
+        ("command: [x, '{{ secret.NOT_SET }}']".into(), "NOT_SET"),
+    ]
+    .iter()
+    .enumerate()
+    {
+        assert_says(node.failure(node.order(&index.to_string(), duplicate)).await, explanation);
+    }
+    node.trial.undo().await;
+}
+
+#[tokio::test]
+async fn a_copy_is_not_ready_until_its_path_says_so() {
+    let node = Node::new().await;
+    let script = "\"$0\" \"$1\" & until \"$0\" put \"$1/notes/up\" ''; do :; done; : > warm; wait";
+    let order = CopyOrder { ready: Some("/notes/warm".into()), ..scripted(&node, script) };
+    let warm = order.folder.join("warm");
+    node.start(order).await;
+    assert!(warm.exists());
+    node.trial.undo().await;
+}
+
+#[tokio::test]
+async fn settings_that_name_a_live_address_are_refused() {
+    let node = Node::new().await;
+    let mut order = node.order("app", &format!("{NOTES_COPY}\nenv: {{ REDIS: 'localhost:6379' }}"));
+    order.live.push(("cache".into(), "redis://127.0.0.1".parse().unwrap()));
+    let error = node.failure(order).await;
+    assert_eq!(error.verdict(), Verdict::Inconc);
+    assert_says(error, "`env.REDIS` names redis://127.0.0.1:6379, the live address of `cache`");
+    node.trial.undo().await;
+}
+
+/// The first attempt tells us its port, and goes on with `then` once we have taken it.
+async fn lose_the_race(then: &str) {
+    let node = Node::new().await;
+    let mail = node.home.path().display();
+    let script = format!(
+        "[ -e {mail}/taken ] && exec \"$0\" \"$1\"; : > stale; echo $1 > {mail}/new; mv {mail}/new {mail}/port
+         until [ -e {mail}/taken ]; do sleep 0.01; done; {then}"
+    );
+    let order = CopyOrder { ready: Some("/health".into()), ..scripted(&node, &script) };
+    let steal = async {
+        let port = node.home.path().join("port");
+        until(async || port.exists()).await;
+        let stranger = TcpListener::bind(fs::read_to_string(port).unwrap().trim()).unwrap();
+        fs::write(node.home.path().join("taken"), "").unwrap();
+        stranger
+    };
+    let (door, stranger) = tokio::join!(node.start(order), steal);
+    assert_eq!(get(door, "/notes/stale").await.0, 404);
+    stranger.set_nonblocking(true).unwrap();
+    for connection in stranger.incoming().map_while(Result::ok) {
+        assert_eq!(std::io::read_to_string(connection).unwrap(), "");
+    }
+    node.trial.undo().await;
+}
+
+#[tokio::test]
+async fn a_copy_that_loses_its_port_starts_again() {
+    lose_the_race("exec \"$0\" \"$1\"").await;
+}
+
+#[tokio::test]
+async fn another_program_on_the_port_is_never_taken_for_the_copy() {
+    lose_the_race("sleep 600").await;
+}
+
+#[tokio::test]
+async fn a_copy_that_does_not_last_breaks_the_test() {
+    for (path, fault) in [("/exit", "exited with code 7"), ("/grow", "memory limit of 32Mi")] {
+        let node = Node::new().await;
+        let order = CopyOrder { memory_limit: Some(32 << 20), ..node.order("app", NOTES_COPY) };
+        assert_eq!(get(node.start(order).await, path).await.0, 0);
+        assert_says(node.trial.undo().await.broken.concat(), fault);
+    }
+}
+
+#[tokio::test]
+async fn undo_ends_a_start_that_is_under_way() {
+    let node = Node::new().await;
+    let order = scripted(&node, "echo $$ > new; mv new pid; exec sleep 600");
+    let pid_file = order.folder.join("pid");
+    let undo = async {
+        until(async || pid_file.exists()).await;
+        let pid = fs::read_to_string(&pid_file).unwrap();
+        node.trial.undo().await;
+        assert!(is_gone(&pid) && node.is_clean());
+    };
+    assert!(matches!(tokio::join!(node.failure(order), undo).0, Error::Undone));
+}
