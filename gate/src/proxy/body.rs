@@ -38,6 +38,13 @@ impl<T: Ticket> Body<T> {
         Self(Source::Own(Some(text.into())))
     }
 
+    /// A gRPC client would read the text as a broken message, and miss the status.
+    pub(super) fn drop_own_text(&mut self) {
+        if let Source::Own(text) = &mut self.0 {
+            *text = None;
+        }
+    }
+
     pub(super) fn streaming(flight: Flight<T>) -> Self {
         Self(Source::Upstream(flight))
     }

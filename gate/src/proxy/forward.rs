@@ -119,7 +119,7 @@ pub async fn forward<T: Ticket>(
             if ticket.unless_cut(tunnel(client_side, upstream_side)).await.is_some() {
                 ticket.answered();
             }
-            drop(peer);
+            drop((peer, link));
         });
         return response.map(|_| Body::empty());
     }

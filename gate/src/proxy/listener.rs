@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::task::AtomicWaker;
+use futures_util::{FutureExt, task::AtomicWaker};
 use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
@@ -26,7 +26,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{Handler, background::Background, dial::Io};
+use super::{Handler, background::Background, dial::Io, headers::is_grpc};
 
 /// Accepting fails when descriptors run out, and would spin without a pause.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
@@ -188,8 +188,16 @@ async fn converse<H: Handler>(
 ) {
     let service = service_fn(|request| {
         peer.quiet_sweeps.store(0, Relaxed);
+        let grpc = is_grpc(&request);
         let work = Box::pin(handler.clone().handle(request, peer.clone()));
-        Persistent { work: Some(work), background: peer.background.clone() }
+        Persistent { work: Some(work), background: peer.background.clone() }.map(
+            move |mut response| {
+                if grpc {
+                    response.body_mut().drop_own_text();
+                }
+                Ok::<_, Infallible>(response)
+            },
+        )
     });
     let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
     let (mut registered, mut said_goodbye) = (false, false);
@@ -220,13 +228,13 @@ struct Persistent<F: Future<Output: Send> + Send + 'static> {
 }
 
 impl<F: Future<Output: Send> + Send + 'static> Future for Persistent<F> {
-    type Output = Result<F::Output, Infallible>;
+    type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(work) = &mut self.work else { return Poll::Pending };
         let response = ready!(work.as_mut().poll(context));
         self.work = None;
-        Poll::Ready(Ok(response))
+        Poll::Ready(response)
     }
 }
 

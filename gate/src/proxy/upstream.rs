@@ -14,7 +14,10 @@ use hyper::{
     client::conn::{http1, http2},
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
+    time::{Instant, sleep},
+};
 
 use super::{Dialer, dial::Io, headers, listener::MAX_BUFFER};
 use crate::{Error, Protocol, error::with_causes, lock};
@@ -41,22 +44,42 @@ pub struct Upstream {
     pub(super) origin: headers::Origin,
     protocol: Protocol,
     /// The most recently used is last.
-    idle: Mutex<Vec<(http1::SendRequest<Outgoing>, Instant)>>,
+    idle: Mutex<Vec<(Exclusive, Instant)>>,
+    recycled: Notify,
+    /// How many more HTTP/1.1 connections may be opened.
+    room: Arc<Semaphore>,
     /// Each open stream holds a clone of its connection's `Arc`.
     shared: tokio::sync::Mutex<Vec<Arc<http2::SendRequest<Outgoing>>>>,
 }
 
+/// An HTTP/1.1 connection.
+pub struct Exclusive {
+    sender: http1::SendRequest<Outgoing>,
+    _room: OwnedSemaphorePermit,
+}
+
 /// A request's claim on a connection.
 pub enum Link {
-    Http1(http1::SendRequest<Outgoing>, Arc<Upstream>),
+    Http1(Exclusive, Arc<Upstream>),
     Http2(Arc<http2::SendRequest<Outgoing>>),
 }
 
 impl Upstream {
     pub fn new(dialer: Dialer, address: &Uri, protocol: Protocol) -> Result<Arc<Self>, Error> {
+        Self::limited(dialer, address, protocol, Semaphore::MAX_PERMITS)
+    }
+
+    /// Requests that find all `connections` busy wait for one.
+    pub fn limited(
+        dialer: Dialer,
+        address: &Uri,
+        protocol: Protocol,
+        connections: usize,
+    ) -> Result<Arc<Self>, Error> {
         let origin = headers::Origin::new(address)?;
-        let (idle, shared) = Default::default();
-        let upstream = Arc::new(Self { dialer, origin, protocol, idle, shared });
+        let room = Arc::new(Semaphore::new(connections.min(Semaphore::MAX_PERMITS)));
+        let (idle, recycled, shared) = Default::default();
+        let upstream = Arc::new(Self { dialer, origin, protocol, idle, recycled, room, shared });
         tokio::spawn(close_idle(Arc::downgrade(&upstream)));
         Ok(upstream)
     }
@@ -98,12 +121,16 @@ impl Upstream {
                 Some(link) => link,
                 None => {
                     new_connections += 1;
-                    // Boxed, so that its large state is not part of every request's.
-                    Box::pin(self.connect(http2, patience)).await?
+                    // Boxed, so that their large state is not part of every request's.
+                    if http2 {
+                        Box::pin(self.share(patience)).await?
+                    } else {
+                        Box::pin(self.connect(patience)).await?
+                    }
                 }
             };
             let sent = match &mut link {
-                Link::Http1(sender, _) => sender.try_send_request(request).await,
+                Link::Http1(connection, _) => connection.sender.try_send_request(request).await,
                 Link::Http2(sender) => (**sender).clone().try_send_request(request).await,
             };
             match sent {
@@ -117,26 +144,40 @@ impl Upstream {
     }
 
     fn take_idle(self: &Arc<Self>) -> Option<Link> {
-        let (sender, since) = lock(&self.idle).pop()?;
-        (since.elapsed() < IDLE_LIMIT).then(|| Link::Http1(sender, self.clone()))
+        let (connection, since) = lock(&self.idle).pop()?;
+        (since.elapsed() < IDLE_LIMIT).then(|| Link::Http1(connection, self.clone()))
     }
 
-    async fn connect(self: &Arc<Self>, http2: bool, patience: Duration) -> Result<Link, Failure> {
-        let give_up = Instant::now() + patience;
-        if !http2 {
-            let stream = self.dial(false, give_up).await?;
-            let (sender, connection) =
-                http1::Builder::new().max_buf_size(MAX_BUFFER).handshake(stream).await?;
-            tokio::spawn(connection.with_upgrades());
-            return Ok(Link::Http1(sender, self.clone()));
-        }
+    fn put_idle(&self, connection: Exclusive) {
+        lock(&self.idle).push((connection, Instant::now()));
+        self.recycled.notify_one();
+    }
+
+    async fn connect(self: &Arc<Self>, patience: Duration) -> Result<Link, Failure> {
+        let room = loop {
+            tokio::select! {
+                biased;
+                room = self.room.clone().acquire_owned() => break room.map_err(io::Error::other)?,
+                () = self.recycled.notified() => if let Some(link) = self.take_idle() {
+                    return Ok(link);
+                },
+            }
+        };
+        let stream = self.dial(false, patience).await?;
+        let (sender, connection) =
+            http1::Builder::new().max_buf_size(MAX_BUFFER).handshake(stream).await?;
+        tokio::spawn(connection.with_upgrades());
+        Ok(Link::Http1(Exclusive { sender, _room: room }, self.clone()))
+    }
+
+    async fn share(&self, patience: Duration) -> Result<Link, Failure> {
         let mut shared = self.shared.lock().await;
         shared.retain(|sender| !sender.is_closed());
         let has_room = |sender: &&Arc<_>| Arc::strong_count(sender) <= STREAMS_PER_CONNECTION;
         if let Some(sender) = shared.iter().find(has_room) {
             return Ok(Link::Http2(sender.clone()));
         }
-        let stream = self.dial(true, give_up).await?;
+        let stream = self.dial(true, patience).await?;
         let (sender, connection) = http2::Builder::new(TokioExecutor::new())
             // Streams whose clients read slowly must not use up the window of the others.
             .initial_stream_window_size(1 << 20)
@@ -150,7 +191,8 @@ impl Upstream {
         Ok(Link::Http2(sender))
     }
 
-    async fn dial(&self, http2: bool, give_up: Instant) -> io::Result<TokioIo<Box<dyn Io>>> {
+    async fn dial(&self, http2: bool, patience: Duration) -> io::Result<TokioIo<Box<dyn Io>>> {
+        let give_up = Instant::now() + patience;
         loop {
             match self.dialer.dial(http2).await {
                 Err(_) if Instant::now() < give_up => sleep(REDIAL_PAUSE).await,
@@ -163,15 +205,15 @@ impl Upstream {
 impl Link {
     /// Offers the connection to later requests, once the response has been read to its end.
     pub fn recycle(self) {
-        let Self::Http1(mut sender, upstream) = self else { return };
-        if sender.is_ready() {
-            lock(&upstream.idle).push((sender, Instant::now()));
-        } else if !sender.is_closed()
+        let Self::Http1(mut connection, upstream) = self else { return };
+        if connection.sender.is_ready() {
+            upstream.put_idle(connection);
+        } else if !connection.sender.is_closed()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn(async move {
-                if sender.ready().await.is_ok() {
-                    lock(&upstream.idle).push((sender, Instant::now()));
+                if connection.sender.ready().await.is_ok() {
+                    upstream.put_idle(connection);
                 }
             });
         }

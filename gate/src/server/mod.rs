@@ -51,9 +51,10 @@ impl Gate {
     /// Finishes any lease that a crash interrupted, makes the control socket, then opens the port.
     pub async fn start(config: Config) -> Result<Self, Error> {
         let dialer = Dialer::new(&config.upstream, config.upstream_ca.as_deref())?;
-        let upstream = Upstream::new(dialer, &config.upstream, config.upstream_protocol)?;
+        let (clients, onward) = connection_limits(config.max_connections)?;
+        let upstream =
+            Upstream::limited(dialer, &config.upstream, config.upstream_protocol, onward)?;
         let tls = config.tls.as_ref().map(proxy::acceptor).transpose()?;
-        let max_connections = connection_limit(config.max_connections)?;
 
         // Binding comes first, so that a gate started twice fails before it touches any state.
         let cannot_listen = || Error::cannot(format!("listen on {}", config.listen));
@@ -75,7 +76,7 @@ impl Gate {
             stopped: CancellationToken::new(),
         });
         let router = Arc::new(Router { gate: shared.clone(), upstream });
-        Ok(Self { shared, port, control, listener: Listener::new(router, tls, max_connections) })
+        Ok(Self { shared, port, control, listener: Listener::new(router, tls, clients) })
     }
 
     pub fn local_addr(&self) -> SocketAddr {
@@ -109,17 +110,20 @@ fn reserve(address: SocketAddr) -> io::Result<(TcpSocket, SocketAddr)> {
     Ok((socket, address))
 }
 
-/// Takes in no more clients than can each be given a connection to the upstream.
-fn connection_limit(wanted: usize) -> Result<usize, Error> {
+/// Shares the descriptors between clients and upstream connections, so that neither runs out.
+/// Clients get more, since held and idle ones need no upstream connection.
+fn connection_limits(wanted: usize) -> Result<(usize, usize), Error> {
     if wanted == 0 {
         return Err(Error::Invalid("the gate must allow at least one connection".into()));
     }
-    let needed = (wanted as u64).saturating_mul(2).saturating_add(OWN_DESCRIPTORS);
-    let granted = rlimit::increase_nofile_limit(needed)
+    let ample = (wanted as u64).saturating_mul(3).saturating_add(OWN_DESCRIPTORS);
+    let granted = rlimit::increase_nofile_limit(ample)
         .map_err(Error::cannot("raise the limit on open files"))?;
-    let affordable = (granted.saturating_sub(OWN_DESCRIPTORS) / 2).max(1);
-    if granted < needed {
-        tracing::info!("the limit of {granted} open files allows {affordable} clients at once");
+    let usable =
+        usize::try_from(granted.saturating_sub(OWN_DESCRIPTORS)).unwrap_or(usize::MAX).max(3);
+    let clients = wanted.min(usable / 3 * 2);
+    if clients < wanted {
+        tracing::info!("the limit of {granted} open files allows {clients} clients at once");
     }
-    Ok(wanted.min(usize::try_from(affordable).unwrap_or(wanted)))
+    Ok((clients, usable - clients))
 }

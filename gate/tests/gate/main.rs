@@ -1,0 +1,14 @@
+//! The gate between real sockets, with real commands.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod component;
+mod control;
+mod entrance;
+mod etcd;
+mod forwarding;
+mod haproxy;
+mod lease;
+mod rig;
+mod siblings;
+mod tag;
+mod tls;
