@@ -1,0 +1,80 @@
+//! Runs one test's steps and yields its verdict.
+//!
+//! `runner` decides which step comes next, an `adapter` turns a step's action into traffic and the
+//! answer into a `Reply`, and `check` compares that reply with what the step expects.
+
+mod adapter;
+mod check;
+mod context;
+mod inbox;
+mod parts;
+mod reply;
+mod runner;
+mod scope;
+mod secrets;
+mod trouble;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+    sync::Arc,
+};
+
+pub use futures_util::future::BoxFuture;
+use insitu_model::{Address, Outcome, Test};
+use insitu_supervisor::Meter;
+use tokio_util::sync::CancellationToken;
+
+/// One test component to run.
+pub struct Job {
+    pub test: Arc<Test>,
+    /// `None` for the main test component, or one of [`Test::parts`].
+    pub part: Option<String>,
+    pub token: String,
+    /// Where this test's traffic for each of [`Test::entries`] goes: live, gate or copy.
+    pub targets: HashMap<String, Address>,
+    /// The scratch folder that holds [`Test::files`], if there are any.
+    pub folder: Option<PathBuf>,
+    pub memory_limit: Option<u64>,
+    pub meter: Meter,
+    /// Where work that outlasts one test may be kept.
+    pub cache: PathBuf,
+    /// [`Outcome::measures`] of the last version that passed.
+    pub baseline: BTreeMap<String, f64>,
+}
+
+/// What a tester needs of the agent that runs it.
+pub trait Host: Send + Sync {
+    /// Opens a local proxy that tags whatever passes, and that lasts until the test ends.
+    fn entrance(&self, target: &Address) -> BoxFuture<'_, Result<Address, String>>;
+
+    /// `step` counts from 0. The description holds no secret.
+    fn step_started(&self, step: usize, describe: &dyn Fn() -> String);
+
+    /// Passes a message to all other parts of this test, in order.
+    fn send(&self, message: Vec<u8>);
+
+    /// Waits for the next message of another part. Cancel safe.
+    fn receive(&self) -> BoxFuture<'_, Vec<u8>>;
+
+    /// The variable `name` of the agent's environment, from which secrets come.
+    fn variable(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok()
+    }
+}
+
+/// Returns within [`Test::timeout`] and [`Test::cleanup_time`], or promptly after `stop`. By then
+/// every process that the test started is gone.
+pub async fn run(job: Job, host: Arc<dyn Host>, stop: CancellationToken) -> Outcome {
+    Box::pin(runner::run(context::Context::new(job, host), stop)).await
+}
+
+/// What this node can run, to be matched against [`Test::requires`]. Built-in steps need nothing.
+pub fn abilities() -> Vec<String> {
+    Vec::new()
+}
+
+/// A panic elsewhere leaves these plain collections usable.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

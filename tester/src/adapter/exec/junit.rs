@@ -1,0 +1,138 @@
+//! Reads the JUnit files that a suite has just written.
+
+use std::{
+    collections::HashSet,
+    fs::File,
+    io::{BufRead, BufReader, Read},
+    path::PathBuf,
+    time::SystemTime,
+};
+
+use insitu_model::{Case, Verdict};
+use quick_xml::{
+    Reader, XmlVersion,
+    events::{BytesStart, Event},
+};
+use walkdir::WalkDir;
+
+const LARGEST: u64 = 32 << 20;
+
+/// A file, or a folder of `.xml` files, with what it held before the suite ran.
+pub struct Report {
+    place: PathBuf,
+    earlier: HashSet<(PathBuf, SystemTime)>,
+}
+
+impl Report {
+    pub fn expected_at(place: PathBuf) -> Self {
+        let mut report = Self { place, earlier: HashSet::new() };
+        report.earlier = report.files().collect();
+        report
+    }
+
+    fn files(&self) -> impl Iterator<Item = (PathBuf, SystemTime)> {
+        WalkDir::new(&self.place).sort_by_file_name().into_iter().flatten().filter_map(|found| {
+            let is_xml = found.depth() == 0 || found.path().extension()? == "xml";
+            let details =
+                found.path().metadata().ok().filter(|details| is_xml && details.is_file())?;
+            Some((found.into_path(), details.modified().ok()?))
+        })
+    }
+
+    /// A file from an earlier run is no evidence.
+    pub fn read(&self) -> Result<Vec<Case>, String> {
+        let fresh: Vec<_> = self.files().filter(|file| !self.earlier.contains(file)).collect();
+        if fresh.is_empty() {
+            return Err(format!("it wrote no report at {}", self.place.display()));
+        }
+        let (mut cases, mut room) = (Vec::new(), LARGEST);
+        for (file, _) in fresh {
+            let unreadable =
+                |cause: String| format!("cannot read its report {}: {cause}", file.display());
+            let mut text =
+                File::open(&file).map_err(|error| unreadable(error.to_string()))?.take(room);
+            let parsed = parse(BufReader::new(&mut text));
+            room = text.limit();
+            if room == 0 {
+                return Err(unreadable("reports may have 32 MiB in all".into()));
+            }
+            cases.extend(parsed.map_err(unreadable)?);
+        }
+        Ok(cases)
+    }
+}
+
+fn attribute(element: &BytesStart<'_>, name: &str) -> Option<String> {
+    let value = element.try_get_attribute(name).ok()??;
+    let text = value.normalized_value(XmlVersion::Implicit1_0).ok()?;
+    (!text.is_empty()).then(|| text.into())
+}
+
+fn new_case(element: &BytesStart<'_>) -> Case {
+    let names = [attribute(element, "classname"), attribute(element, "name")];
+    let seconds = attribute(element, "time").and_then(|time| time.parse::<f64>().ok());
+    let was_run =
+        !matches!(attribute(element, "status").as_deref(), Some("notrun" | "disabled" | "skipped"));
+    Case {
+        name: names.into_iter().flatten().collect::<Vec<_>>().join("."),
+        verdict: if was_run { Verdict::Pass } else { Verdict::None },
+        reason: None,
+        duration_ms: seconds
+            .map(|seconds| seconds * 1000.0)
+            .filter(|time| time.is_finite())
+            .unwrap_or(0.0),
+    }
+}
+
+/// To JUnit an `error` is a test that threw, as it does when the system is down, so it is a fail.
+fn parse(text: impl BufRead) -> Result<Vec<Case>, String> {
+    let mut reader = Reader::from_reader(text);
+    reader.config_mut().expand_empty_elements = true;
+    let (mut cases, mut buffer) = (Vec::<Case>::new(), Vec::new());
+    let (mut depth, mut in_case, mut in_reason) = (0usize, false, false);
+    loop {
+        buffer.clear();
+        let event = reader.read_event_into(&mut buffer).map_err(|error| error.to_string())?;
+        let piece = match event {
+            Event::Eof if depth > 0 => return Err("it ends in the middle".into()),
+            Event::Eof => return Ok(cases),
+            Event::Start(element) => {
+                depth += 1;
+                let verdict = match element.local_name().as_ref() {
+                    "testcase" => {
+                        cases.push(new_case(&element));
+                        in_case = true;
+                        continue;
+                    }
+                    "failure" | "error" => Verdict::Fail,
+                    "skipped" if in_case => Verdict::None,
+                    _ => continue,
+                };
+                if !in_case {
+                    cases.push(Case { name: "the suite itself".into(), ..new_case(&element) });
+                }
+                if let Some(case) = cases.last_mut().filter(|case| case.verdict != Verdict::Fail) {
+                    (case.verdict, case.reason) = (verdict, attribute(&element, "message"));
+                    in_reason = case.reason.is_none();
+                }
+                continue;
+            }
+            Event::End(element) => {
+                depth = depth.saturating_sub(1);
+                in_case &= element.local_name().as_ref() != "testcase";
+                in_reason = false;
+                continue;
+            }
+            Event::Text(text) if in_reason => text.xml10_content().into_owned(),
+            Event::CData(text) if in_reason => text.xml10_content().into_owned(),
+            Event::GeneralRef(name) if in_reason => {
+                let written = format!("&{};", name.xml10_content());
+                quick_xml::escape::unescape(&written).map(Into::into).unwrap_or_default()
+            }
+            _ => continue,
+        };
+        if let Some(case) = cases.last_mut() {
+            case.reason.get_or_insert_default().push_str(&piece);
+        }
+    }
+}

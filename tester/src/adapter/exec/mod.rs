@@ -1,0 +1,141 @@
+//! The `exec` step. A program knows no tags, so it reaches its target through an entrance.
+
+mod junit;
+mod programs;
+mod tap;
+
+use std::{collections::HashMap, sync::Mutex};
+
+use insitu_model::{Address, Mismatch, Template, Verdict, step::Exec};
+use insitu_supervisor::Output;
+use tempfile::TempDir;
+use tokio::{sync::OnceCell, time::Instant};
+
+use self::programs::{Programs, transcript};
+use super::{Adapter, Call, Sent};
+use crate::{
+    lock,
+    reply::{Reply, Status},
+    trouble::Trouble,
+};
+
+/// By these a shell says that it could not start a program.
+const COULD_NOT_START: [i32; 2] = [126, 127];
+
+#[derive(Default)]
+pub struct ExecAdapter {
+    programs: Programs,
+    entrances: Mutex<HashMap<Address, Address>>,
+    scratch: OnceCell<TempDir>,
+}
+
+impl Adapter for ExecAdapter {
+    type Action = Exec;
+
+    async fn exchange(&self, exec: &Exec, call: &Call<'_>) -> Result<Reply, Trouble> {
+        let context = call.scope.context;
+        let way_in = self.way_in(call).await?;
+        let make_scratch = async || TempDir::with_prefix("insitu-scratch-");
+        let scratch = self.scratch.get_or_try_init(make_scratch).await;
+        scratch
+            .map_err(|error| Trouble::error(format!("cannot make a scratch folder: {error}")))?;
+
+        let fill = |template: &Template| self.fill(template, call);
+        let command = exec.command.iter().map(fill).collect::<Result<_, _>>()?;
+        let own_env = exec.env.iter().map(|(name, value)| Ok((name.clone(), fill(value)?)));
+        let mut env = own_env.collect::<Result<Vec<_>, Trouble>>()?;
+        env.push(("INSITU_TAG".into(), context.job.token.clone()));
+        if let Some(address) = way_in {
+            env.push(("INSITU_ADDRESS".into(), address.to_string()));
+            env.push(("INSITU_HOST".into(), address.host()));
+            env.push(("INSITU_PORT".into(), address.port().to_string()));
+        }
+        let folder = context.folder().unwrap_or(".".as_ref());
+        let report = exec.junit.as_ref().map(fill).transpose()?;
+        let report = report.map(|place| junit::Report::expected_at(folder.join(place)));
+
+        let started = Instant::now();
+        let (code, output) = self.programs.run(command, env, call).await?;
+        let mut reply =
+            Reply { status: Status::Exit(code), elapsed: started.elapsed(), ..Reply::default() };
+        let expects_code =
+            call.step.expect.as_ref().is_some_and(|expect| expect.exit_code.is_some());
+        let read = if COULD_NOT_START.contains(&code) && !expects_code {
+            Err(Trouble::error(format!("exit code {code}: a program could not be started")))
+        } else if report.is_some() || exec.tap {
+            read_suite(report, &output, &mut reply)
+        } else {
+            Ok(())
+        };
+        read.map_err(|trouble| trouble.after(transcript(&output)))?;
+        let Output { stdout, stderr, stdout_cut: body_cut, stderr_cut } = output;
+        Ok(Reply { body: stdout.into(), stderr: stderr.into(), body_cut, stderr_cut, ..reply })
+    }
+
+    fn describe(&self, exec: &Exec, call: &Call<'_>) -> Result<Sent, Trouble> {
+        let words = exec.command.iter().map(|word| self.fill(word, call));
+        let words = words.collect::<Result<Vec<_>, _>>()?;
+        Ok(Sent { summary: format!("exec {}", words.join(" ")), ..Sent::default() })
+    }
+
+    async fn close(&self) {
+        self.programs.all_gone().await;
+    }
+}
+
+impl ExecAdapter {
+    /// No entrance can tag what is not HTTP. The planner lets such writes go only to a copy.
+    async fn way_in(&self, call: &Call<'_>) -> Result<Option<Address>, Trouble> {
+        let Some(target) = call.address() else { return Ok(None) };
+        if let Some(known) = lock(&self.entrances).get(target) {
+            return Ok(Some(known.clone()));
+        }
+        let mut address = target.clone();
+        if target.is_http() {
+            let opened = call.scope.context.host.entrance(target).await;
+            address = opened
+                .map_err(|cause| Trouble::error(format!("cannot open an entrance: {cause}")))?;
+        }
+        lock(&self.entrances).insert(target.clone(), address.clone());
+        Ok(Some(address))
+    }
+
+    fn fill(&self, template: &Template, call: &Call<'_>) -> Result<String, Trouble> {
+        template.render(|name| match name {
+            "address" => {
+                let entrance = lock(&self.entrances).get(call.target()?).map(Address::to_string);
+                entrance.ok_or_else(|| Trouble::error("there is no entrance"))
+            }
+            "scratch" => {
+                let scratch = self.scratch.get().map(|folder| folder.path().display().to_string());
+                scratch.ok_or_else(|| Trouble::error("there is no scratch folder"))
+            }
+            other => call.scope.lookup(other),
+        })
+    }
+}
+
+fn read_suite(
+    report: Option<junit::Report>,
+    output: &Output,
+    reply: &mut Reply,
+) -> Result<(), Trouble> {
+    let ended = format!("the suite exited with code {}", reply.status);
+    let fault: Option<Mismatch>;
+    (reply.cases, fault) = match report {
+        Some(report) => {
+            (report.read().map_err(|cause| Trouble::error(format!("{ended}, and {cause}")))?, None)
+        }
+        None if output.stdout_cut => {
+            return Err(Trouble::inconc(format!(
+                "{ended}, and printed more than the limit of 1 MiB"
+            )));
+        }
+        None => tap::parse(&String::from_utf8_lossy(&output.stdout)),
+    };
+    reply.faults.extend(fault);
+    if reply.faults.is_empty() && reply.cases.iter().all(|case| case.verdict == Verdict::None) {
+        return Err(Trouble::inconc(format!("{ended}, and ran no test case")));
+    }
+    Ok(())
+}

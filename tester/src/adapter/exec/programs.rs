@@ -1,0 +1,115 @@
+//! Runs a test's programs: at low priority, within its memory, and without the agent's secrets.
+
+use insitu_supervisor::{Child, Ending, Output, Spec};
+use tokio::time::sleep_until;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    adapter::Call,
+    trouble::{Kind, Trouble},
+};
+
+/// What tools need to find themselves. The agent's other variables may hold credentials, and a
+/// proxy setting would lead traffic past the entrance.
+const INHERITED: [&str; 24] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "TMPDIR",
+    "TZ",
+    "LANG",
+    "LANGUAGE",
+    "LC_ALL",
+    "LC_CTYPE",
+    "LD_LIBRARY_PATH",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "XDG_CACHE_HOME",
+    "CONDA_PREFIX",
+    "VIRTUAL_ENV",
+    "PYTHONPATH",
+    "JAVA_HOME",
+    "NODE_PATH",
+    "GOPATH",
+    "GOROOT",
+    "CARGO_HOME",
+    "RUSTUP_HOME",
+];
+/// SIGHUP, SIGINT, SIGKILL and SIGTERM come from outside; other signals are the program's own crash.
+const ENDED_FROM_OUTSIDE: [i32; 4] = [1, 2, 9, 15];
+
+#[derive(Default)]
+pub struct Programs(TaskTracker);
+
+impl Programs {
+    /// Gives the exit code, in which a crash is 128 and its signal, as in a shell.
+    pub async fn run(
+        &self,
+        command: Vec<String>,
+        own_env: Vec<(String, String)>,
+        call: &Call<'_>,
+    ) -> Result<(i32, Output), Trouble> {
+        let context = call.scope.context;
+        let inherited =
+            INHERITED.iter().filter_map(|&name| Some((name.into(), context.host.variable(name)?)));
+        let program = command.first().cloned().unwrap_or_default();
+        let spec = Spec {
+            folder: context.folder().map(Into::into),
+            env: inherited.chain([("NO_COLOR".into(), "1".into())]).chain(own_env).collect(),
+            low_priority: true,
+            memory_limit: context.job.memory_limit,
+            meter: Some(context.job.meter.clone()),
+            ..Spec::new(command)
+        };
+        let child = Child::spawn(spec).map_err(|error| Trouble::error(error.to_string()))?;
+        call.sending();
+
+        // A task of its own sees the tree out, also if this step is dropped.
+        let abandoned = CancellationToken::new();
+        let _abandon_on_drop = abandoned.clone().drop_guard();
+        let watched = self.0.spawn(watch(child, call.deadline, abandoned)).await;
+        let (ending, output) = watched.map_err(|error| Trouble::error(error.to_string()))?;
+        let trouble = match ending {
+            Some(Ending::Code(code)) => return Ok((code, output)),
+            Some(Ending::Signal(signal)) if !ENDED_FROM_OUTSIDE.contains(&signal) => {
+                return Ok((128 + signal, output));
+            }
+            Some(ending @ Ending::OverMemory { .. }) => {
+                Trouble::error(format!("`{program}` {ending}; raise the test's `needs`"))
+            }
+            Some(ending) => Trouble::error(format!("`{program}` {ending}")),
+            None => {
+                let waited = crate::reply::show_time(call.patience());
+                Trouble::fail(format!("`{program}` did not end within {waited}"))
+                    .of_kind(Kind::Silent)
+            }
+        };
+        Err(trouble.after(transcript(&output)))
+    }
+
+    pub async fn all_gone(&self) {
+        self.0.close();
+        self.0.wait().await;
+    }
+}
+
+async fn watch(
+    mut child: Child,
+    deadline: tokio::time::Instant,
+    abandoned: CancellationToken,
+) -> (Option<Ending>, Output) {
+    tokio::select! {
+        biased;
+        Ok(exit) = child.wait() => return (Some(exit.ending), exit.output),
+        () = sleep_until(deadline) => {}
+        () = abandoned.cancelled() => {}
+    }
+    child.kill().await;
+    (None, child.output())
+}
+
+pub fn transcript(output: &Output) -> String {
+    String::from_utf8_lossy(&[&output.stdout[..], &output.stderr[..]].concat()).into()
+}

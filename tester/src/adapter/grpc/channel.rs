@@ -1,0 +1,162 @@
+//! One gRPC call with one request message, on bytes that others encode and decode.
+
+use std::error::Error;
+
+use bytes::{Buf, BufMut, Bytes};
+use http::{HeaderMap, Uri, uri::PathAndQuery};
+use hyper::client::conn::http2::SendRequest;
+use insitu_model::Address;
+use tonic::{
+    Code, Extensions, Request, Status,
+    body::Body,
+    client::Grpc,
+    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+    metadata::MetadataMap,
+};
+
+use crate::{
+    adapter::{connect::connect_http2, headers::from_component},
+    context::Context,
+    reply::{BODY_LIMIT, too_large},
+    trouble::Trouble,
+};
+
+const MOST_MESSAGES: usize = 100_000;
+
+#[derive(Clone)]
+pub struct Channel {
+    sender: SendRequest<Body>,
+    origin: Uri,
+}
+
+/// All that the server sent.
+pub struct Answer {
+    pub code: Code,
+    pub explanation: String,
+    /// Headers and trailers.
+    pub metadata: HeaderMap,
+    pub messages: Vec<Bytes>,
+}
+
+impl Channel {
+    pub async fn open(target: &Address, context: &Context) -> Result<Self, Trouble> {
+        let origin =
+            format!("{}{}", target.uri().to_string().trim_end_matches('/'), target.base_path());
+        let origin = origin
+            .parse()
+            .map_err(|error| Trouble::error(format!("cannot call {origin}: {error}")))?;
+        Ok(Self { sender: connect_http2(target, context).await?, origin })
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.sender.is_closed()
+    }
+
+    /// Reads until the server ends the call, or has sent `enough` messages.
+    pub async fn call(
+        &self,
+        method: &str,
+        metadata: HeaderMap,
+        message: Vec<u8>,
+        enough: Option<usize>,
+    ) -> Result<Answer, Trouble> {
+        let path = PathAndQuery::try_from(format!("/{method}"))
+            .map_err(|error| Trouble::error(format!("cannot call {method}: {error}")))?;
+        let mut sender = self.sender.clone();
+        let transport = tower::service_fn(move |request| {
+            let response = sender.send_request(request);
+            async {
+                let response =
+                    response.await.map_err(|error| Trouble::broken("no reply", &error))?;
+                from_component(response.headers()).map(|()| response)
+            }
+        });
+        let mut client =
+            Grpc::with_origin(transport, self.origin.clone()).max_decoding_message_size(BODY_LIMIT);
+        let request =
+            Request::from_parts(MetadataMap::from_headers(metadata), Extensions::new(), message);
+        let mut answer = Answer {
+            code: Code::Ok,
+            explanation: String::new(),
+            metadata: HeaderMap::new(),
+            messages: Vec::new(),
+        };
+        let (metadata, mut stream, _) = match client.server_streaming(request, path, Unparsed).await
+        {
+            Ok(response) => response.into_parts(),
+            Err(status) => return answer.ended_by(&status),
+        };
+        answer.metadata = metadata.into_headers();
+        let mut size = 0;
+        while enough.is_none_or(|enough| answer.messages.len() < enough) {
+            match stream.message().await {
+                Ok(Some(message)) => {
+                    size += message.len();
+                    answer.messages.push(message);
+                }
+                Ok(None) => {
+                    let trailers = stream.trailers().await.ok().flatten();
+                    answer.metadata.extend(trailers.unwrap_or_default().into_headers());
+                    break;
+                }
+                Err(status) => return answer.ended_by(&status),
+            }
+            if size > BODY_LIMIT || answer.messages.len() > MOST_MESSAGES {
+                return Err(too_large("the stream"));
+            }
+        }
+        Ok(answer)
+    }
+}
+
+impl Answer {
+    /// A status with a source was made up on this side, so no `expect` may match it.
+    fn ended_by(mut self, status: &Status) -> Result<Self, Trouble> {
+        if let Some(source) = status.source() {
+            let own = source.downcast_ref::<Trouble>().cloned();
+            return Err(own.unwrap_or_else(|| Trouble::broken("no whole reply", source)));
+        }
+        if status.code() == Code::OutOfRange && status.message().contains("decoded message length")
+        {
+            return Err(too_large("a message"));
+        }
+        self.metadata.extend(status.metadata().clone().into_headers());
+        Ok(Self { code: status.code(), explanation: status.message().into(), ..self })
+    }
+}
+
+struct Unparsed;
+
+impl Codec for Unparsed {
+    type Encode = Vec<u8>;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Unparsed {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, message: Vec<u8>, into: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        into.put_slice(&message);
+        Ok(())
+    }
+}
+
+impl Decoder for Unparsed {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, from: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(from.copy_to_bytes(from.remaining())))
+    }
+}

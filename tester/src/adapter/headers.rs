@@ -1,0 +1,68 @@
+//! The headers of HTTP and gRPC requests, and what gates and entrances say in those of a reply.
+
+use http::{HeaderMap, HeaderName, HeaderValue, header::USER_AGENT};
+use insitu_model::step::{Pairs, Text};
+
+use crate::{scope::Scope, trouble::Trouble};
+
+/// The name under which baggage and MQTT user properties carry the tag.
+pub const TAG: &str = "insitu-test";
+
+const TEST: HeaderName = HeaderName::from_static("x-insitu-test");
+const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
+const REFUSED: HeaderName = HeaderName::from_static("x-insitu-refused");
+const FAILED: HeaderName = HeaderName::from_static("x-insitu-failed");
+
+pub fn value(name: &HeaderName, text: &str) -> Result<HeaderValue, Trouble> {
+    HeaderValue::from_str(text.trim()).map_err(|_| {
+        Trouble::fail(format!(
+            "a value with a line break or control character cannot be put into the header {name}"
+        ))
+    })
+}
+
+/// The step's own headers, with the tag in place of any that they hold.
+pub fn tagged(own: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<HeaderMap, Trouble> {
+    let token = &scope.context.job.token;
+    let mut headers = HeaderMap::with_capacity(own.len() + 6);
+    // First, as libraries that shorten baggage drop members from the end.
+    let mut baggage = format!("{TAG}={token}");
+    for (name, values) in own.iter() {
+        let name = HeaderName::try_from(name)
+            .map_err(|_| Trouble::error(format!("`{name}` cannot name a header")))?;
+        for text in values.items() {
+            let text = scope.text(text)?;
+            if name == BAGGAGE {
+                let is_tag = |member: &str| {
+                    member
+                        .split(['=', ';'])
+                        .next()
+                        .is_some_and(|key| key.trim().eq_ignore_ascii_case(TAG))
+                };
+                let members = text.split(',').map(str::trim);
+                let others = members.filter(|member| !member.is_empty() && !is_tag(member));
+                baggage.extend(others.flat_map(|member| [",", member]));
+            } else {
+                let added = headers.try_append(&name, value(&name, &text)?);
+                added.map_err(|_| Trouble::error("the step has too many headers"))?;
+            }
+        }
+    }
+    headers.insert(BAGGAGE, value(&BAGGAGE, &baggage)?);
+    headers.insert(TEST, value(&TEST, token)?);
+    headers.entry(USER_AGENT).or_insert(HeaderValue::from_static("insitu"));
+    Ok(headers)
+}
+
+/// A reply that a gate or an entrance made up is not the component's, whatever the step expects.
+pub fn from_component(headers: &HeaderMap) -> Result<(), Trouble> {
+    let said =
+        |name| headers.get(name).map(|why: &HeaderValue| String::from_utf8_lossy(why.as_bytes()));
+    match (said(REFUSED), said(FAILED)) {
+        (Some(why), _) => Err(Trouble::inconc(format!("a gate refused the test's request: {why}"))),
+        (_, Some(why)) => {
+            Err(Trouble::fail(format!("the component behind the gate did not answer: {why}")))
+        }
+        (None, None) => Ok(()),
+    }
+}

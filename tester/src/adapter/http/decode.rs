@@ -1,0 +1,67 @@
+//! Undoes a body's content encodings, within the body limit.
+
+use std::io::{self, Read};
+
+use bytes::Bytes;
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use http::{HeaderMap, header::CONTENT_ENCODING};
+use ruzstd::decoding::StreamingDecoder;
+
+use crate::{
+    reply::{BODY_LIMIT, too_large},
+    trouble::Trouble,
+};
+
+const MOST_ENCODINGS: usize = 4;
+
+pub fn decode(headers: &HeaderMap, mut body: Bytes) -> Result<Bytes, Trouble> {
+    if body.is_empty() || !headers.contains_key(CONTENT_ENCODING) {
+        return Ok(body);
+    }
+    let listed = headers.get_all(CONTENT_ENCODING).into_iter();
+    let listed = listed.flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
+    let encodings: Vec<_> =
+        listed.map(|name| String::from_utf8_lossy(name).trim().to_lowercase()).collect();
+    if encodings.len() > MOST_ENCODINGS {
+        return Err(Trouble::inconc("the body is encoded more than 4 times, so it was not judged"));
+    }
+    for encoding in encodings.iter().rev() {
+        let encoded = &body[..];
+        let decoded = match encoding.as_str() {
+            "" | "identity" => continue,
+            "gzip" | "x-gzip" => read(MultiGzDecoder::new(encoded)),
+            "deflate" => read(ZlibDecoder::new(encoded)),
+            "br" => read(brotli_decompressor::Decompressor::new(encoded, 4096)),
+            "zstd" => read_zstd(encoded),
+            other => {
+                return Err(Trouble::inconc(format!(
+                    "the body is encoded as `{other}`, which insitu cannot decode"
+                )));
+            }
+        };
+        body = decoded
+            .map_err(|error| Trouble::fail(format!("the body is not valid {encoding}: {error}")))?
+            .into();
+        if body.len() > BODY_LIMIT {
+            return Err(too_large("the decoded body"));
+        }
+    }
+    Ok(body)
+}
+
+/// Reads at most one byte past the limit.
+fn read(decoder: impl Read) -> io::Result<Vec<u8>> {
+    let mut decoded = Vec::new();
+    decoder.take(BODY_LIMIT as u64 + 1).read_to_end(&mut decoded)?;
+    Ok(decoded)
+}
+
+/// A decoder reads one frame, and a body may have several.
+fn read_zstd(mut encoded: &[u8]) -> io::Result<Vec<u8>> {
+    let mut decoded = Vec::new();
+    while !encoded.is_empty() && decoded.len() <= BODY_LIMIT {
+        let frame = StreamingDecoder::new_with_max_window_size(&mut encoded, BODY_LIMIT as u64);
+        decoded.extend(read(frame.map_err(io::Error::other)?)?);
+    }
+    Ok(decoded)
+}

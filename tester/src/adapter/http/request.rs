@@ -1,0 +1,141 @@
+//! Turns an `http` step into a request.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use http::{
+    HeaderMap, HeaderValue, Method,
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, COOKIE},
+};
+use insitu_model::{
+    Address, Piece, Template,
+    step::{Auth, Http, Pairs, Text, stray_path},
+};
+use percent_encoding::{
+    AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode,
+};
+
+use crate::{
+    adapter::headers::{tagged, value},
+    reply::BODY_LIMIT,
+    scope::Scope,
+    trouble::Trouble,
+};
+
+/// All that has any meaning in a URL.
+const IN_DATA: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// What a URL cannot hold, though people type it.
+const IN_TEXT: &AsciiSet = &CONTROLS
+    .add(b' ')
+    .add(b'"')
+    .add(b'#')
+    .add(b'<')
+    .add(b'>')
+    .add(b'`')
+    .add(b'^')
+    .add(b'|')
+    .add(b'{')
+    .add(b'}');
+const IN_COOKIE: &AsciiSet = &CONTROLS.add(b' ').add(b';').add(b',').add(b'\\');
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    /// With the address's base path before it, and the query after it.
+    pub path: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+pub fn build(http: &Http, target: &Address, scope: &Scope<'_>) -> Result<Request, Trouble> {
+    let mut path = path(&http.path, target, scope)?;
+    if !http.query.is_empty() {
+        path.push(if path.contains('?') { '&' } else { '?' });
+        path += &encode_pairs(&http.query, scope)?.replace('+', "%20");
+    }
+    let mut headers = tagged(&http.headers, scope)?;
+    headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
+    let (body, content_type) = body(http, scope)?;
+    if let Some(content_type) = content_type {
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
+    }
+    if let Some(auth) = &http.auth {
+        headers.insert(AUTHORIZATION, value(&AUTHORIZATION, &credentials(auth, scope)?)?);
+    }
+    for (name, text) in http.cookies.iter() {
+        let cookie = format!("{name}={}", utf8_percent_encode(&scope.text(text)?, IN_COOKIE));
+        headers.append(COOKIE, value(&COOKIE, &cookie)?);
+    }
+    Ok(Request { method: http.method.0.clone(), path, headers, body })
+}
+
+fn path(template: &Template, target: &Address, scope: &Scope<'_>) -> Result<String, Trouble> {
+    let mut path = String::new();
+    for piece in template.pieces() {
+        match piece {
+            Piece::Text(text) => path.extend(utf8_percent_encode(text, IN_TEXT)),
+            Piece::Data(data) => path.extend(utf8_percent_encode(data, IN_DATA)),
+            Piece::Variable(name) => {
+                path.extend(utf8_percent_encode(&scope.lookup(name)?, IN_DATA))
+            }
+        }
+    }
+    let base = target.base_path();
+    if let Some(why) = stray_path(&path).or_else(|| climbs(&path, base)) {
+        return Err(Trouble::fail(format!(
+            "the path {path} was not sent, as it could leave the component: {why}"
+        )));
+    }
+    let is_joined =
+        path.starts_with('/') || (!base.is_empty() && (path.is_empty() || path.starts_with('?')));
+    Ok([base, if is_joined { "" } else { "/" }, &path].concat())
+}
+
+/// Proxies such as nginx decode `..%2F` before they route. Above a base path lie other components.
+pub fn climbs(path: &str, base: &str) -> Option<&'static str> {
+    let decoded = percent_decode_str(path.split('?').next().filter(|_| !base.is_empty())?);
+    let decoded = decoded.decode_utf8_lossy();
+    decoded.split(['/', '\\']).any(|segment| segment == "..").then_some("it hides a `..` segment")
+}
+
+fn encode_pairs(pairs: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<String, Trouble> {
+    let mut encoded = form_urlencoded::Serializer::new(String::new());
+    for (name, values) in pairs.iter() {
+        for text in values.items() {
+            encoded.append_pair(name, &scope.text(text)?);
+        }
+    }
+    Ok(encoded.finish())
+}
+
+fn body(http: &Http, scope: &Scope<'_>) -> Result<(Bytes, Option<&'static str>), Trouble> {
+    Ok(if let Some(json) = &http.json {
+        (scope.json(json)?.to_string().into(), Some("application/json"))
+    } else if let Some(form) = &http.form {
+        (encode_pairs(form, scope)?.into(), Some("application/x-www-form-urlencoded"))
+    } else if let Some(text) = &http.body {
+        (scope.text(text)?.into_owned().into(), Some("text/plain; charset=utf-8"))
+    } else if let Some(file) = &http.body_file {
+        let file = scope.context.file(file);
+        let read = std::fs::metadata(&file).and_then(|found| match found.len() {
+            length if length > BODY_LIMIT as u64 => {
+                Err(std::io::Error::other("it is larger than 8 MiB"))
+            }
+            _ => std::fs::read(&file),
+        });
+        let bytes = read
+            .map_err(|error| Trouble::error(format!("cannot send {}: {error}", file.display())))?;
+        (bytes.into(), Some("application/octet-stream"))
+    } else {
+        (Bytes::new(), None)
+    })
+}
+
+fn credentials(auth: &Auth, scope: &Scope<'_>) -> Result<String, Trouble> {
+    Ok(match auth {
+        Auth::Bearer(token) => format!("Bearer {}", scope.text(token)?),
+        Auth::Basic { user, password } => {
+            let user = scope.text_without(user, &[':'], "a user's name")?;
+            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{}", scope.text(password)?)))
+        }
+    })
+}

@@ -1,0 +1,151 @@
+//! One adapter for each protocol. It encodes a step's action, carries it to the step's target and to
+//! nowhere else, tags it where the protocol can, and decodes the answer.
+//!
+//! To add a kind of step: give the model's `Action` a variant, implement [`Adapter`], and add a line
+//! to the table at the end of this file.
+
+mod connect;
+mod exec;
+mod grpc;
+mod headers;
+mod http;
+mod mqtt;
+mod tcp;
+
+use std::{sync::atomic::Ordering, time::Duration};
+
+use insitu_model::{
+    Address,
+    step::{Action, Step},
+};
+use tokio::time::{Instant, timeout_at};
+
+pub use self::connect::tls_settings;
+use crate::{
+    reply::{Reply, show_time},
+    scope::Scope,
+    trouble::{Kind, Trouble},
+};
+
+/// One taking of one step.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub step: &'a Step,
+    pub scope: &'a Scope<'a>,
+    pub started: Instant,
+    pub deadline: Instant,
+    /// Whether a message is the one that the step waits for.
+    pub accepts: &'a (dyn Fn(&Reply) -> bool + Sync),
+}
+
+/// A request in words, for the report of a failure.
+#[derive(Default)]
+pub struct Sent {
+    pub summary: String,
+    pub detail: String,
+}
+
+/// An adapter lasts for one job. The branches of an `alt` use it at the same time.
+pub trait Adapter: Default {
+    type Action;
+
+    /// Returns by `call.deadline`, and sends nothing twice. It may be dropped at any wait.
+    async fn exchange(&self, action: &Self::Action, call: &Call<'_>) -> Result<Reply, Trouble>;
+
+    /// What `exchange` sent. It is asked only after a failure.
+    fn describe(&self, action: &Self::Action, call: &Call<'_>) -> Result<Sent, Trouble>;
+
+    /// Sets up what must be in place before the test's first step.
+    async fn prepare(&self, _action: &Self::Action, _call: &Call<'_>) {}
+
+    /// Forgets what steps have left behind, before the next row or retry.
+    fn reset(&self) {}
+
+    /// Waits until all that the adapter started is gone.
+    async fn close(&self) {}
+}
+
+impl Call<'_> {
+    /// `None` for a component without an address, where only programs run.
+    pub fn address(&self) -> Option<&Address> {
+        let job = &self.scope.context.job;
+        job.targets.get(job.test.target_of(self.step)?)
+    }
+
+    pub fn target(&self) -> Result<&Address, Trouble> {
+        self.address().ok_or_else(|| Trouble::error("the step's component has no address here"))
+    }
+
+    /// To be called before the first byte of the action leaves.
+    pub fn sending(&self) {
+        let context = self.scope.context;
+        if !context.job.test.read_only && self.step.writes() {
+            context.wrote.store(true, Ordering::Relaxed);
+        }
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.deadline.saturating_duration_since(self.started)
+    }
+
+    pub fn silence(&self) -> Trouble {
+        Trouble::fail(format!("no reply within {}", show_time(self.patience())))
+            .of_kind(Kind::Silent)
+    }
+
+    pub async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, Trouble>>,
+    ) -> Result<T, Trouble> {
+        timeout_at(self.deadline, work).await.unwrap_or_else(|_| Err(self.silence()))
+    }
+}
+
+macro_rules! adapters {
+    ($($variant:ident => $field:ident: $adapter:ty,)*) => {
+        #[derive(Default)]
+        pub struct Adapters {
+            $($field: $adapter,)*
+        }
+
+        impl Adapters {
+            pub async fn exchange(&self, action: Action<'_>, call: &Call<'_>) -> Result<Reply, Trouble> {
+                match action {
+                    $(Action::$variant(action) => Box::pin(self.$field.exchange(action, call)).await,)*
+                    _ => Err(Trouble::error(format!("no adapter takes `{}`", action.key()))),
+                }
+            }
+
+            pub fn describe(&self, action: Action<'_>, call: &Call<'_>) -> Sent {
+                let sent = match action {
+                    $(Action::$variant(action) => self.$field.describe(action, call).ok(),)*
+                    _ => None,
+                };
+                sent.unwrap_or_else(|| Sent { summary: action.to_string(), ..Sent::default() })
+            }
+
+            pub async fn prepare(&self, action: Action<'_>, call: &Call<'_>) {
+                match action {
+                    $(Action::$variant(action) => self.$field.prepare(action, call).await,)*
+                    _ => {}
+                }
+            }
+
+            pub fn reset(&self) {
+                $(self.$field.reset();)*
+            }
+
+            pub async fn close(&self) {
+                $(self.$field.close().await;)*
+            }
+        }
+    };
+}
+
+adapters! {
+    Http => http: http::HttpAdapter,
+    Grpc => grpc: grpc::GrpcAdapter,
+    Tcp => tcp: tcp::TcpAdapter,
+    Mqtt => mqtt: mqtt::MqttAdapter,
+    Exec => exec: exec::ExecAdapter,
+}

@@ -1,0 +1,91 @@
+//! Exact comparison of JSON values.
+
+use std::cmp::Ordering;
+
+use serde_json::{Number, Value};
+
+/// Integers are never rounded through a float: 2^53 + 1 differs from 2^53.
+pub fn order(left: &Number, right: &Number) -> Option<Ordering> {
+    // The cast saturates far beyond the 64 bits that a JSON integer has here.
+    let mixed = |whole: i128, float: f64| {
+        Some(whole.cmp(&(float.trunc() as i128)).then(0f64.partial_cmp(&(float.fract() + 0.0))?))
+    };
+    match (left.as_i128(), right.as_i128()) {
+        (Some(left), Some(right)) => Some(left.cmp(&right)),
+        (Some(left), None) => mixed(left, right.as_f64()?),
+        (None, Some(right)) => mixed(right, left.as_f64()?).map(Ordering::reverse),
+        (None, None) => left.as_f64()?.partial_cmp(&right.as_f64()?),
+    }
+}
+
+/// A number, or text that spells one, as a header does.
+pub fn number(value: &Value) -> Option<Number> {
+    value.as_number().cloned().or_else(|| value.as_str()?.trim().parse().ok())
+}
+
+pub fn equal(actual: &Value, expected: &Value) -> bool {
+    match (actual, expected) {
+        (Value::Number(actual), Value::Number(expected)) => {
+            order(actual, expected) == Some(Ordering::Equal)
+        }
+        (Value::Array(actual), Value::Array(expected)) => all_equal(actual.iter(), expected),
+        (Value::Object(actual), Value::Object(expected)) => {
+            actual.len() == expected.len()
+                && (expected.iter())
+                    .all(|(key, value)| actual.get(key).is_some_and(|own| equal(own, value)))
+        }
+        _ => actual == expected,
+    }
+}
+
+pub fn all_equal<'a>(actual: impl ExactSizeIterator<Item = &'a Value>, expected: &[Value]) -> bool {
+    actual.len() == expected.len() && actual.zip(expected).all(|(own, value)| equal(own, value))
+}
+
+/// Whether `actual` has all that `expected` has. Each expected element needs one of its own.
+pub fn includes(actual: &Value, expected: &Value) -> bool {
+    match (actual, expected) {
+        (Value::Object(actual), Value::Object(expected)) => expected
+            .iter()
+            .all(|(key, value)| actual.get(key).is_some_and(|own| includes(own, value))),
+        (Value::Array(actual), Value::Array(expected)) if expected.len() <= actual.len() => {
+            // An element with as many candidates as there are rivals always finds a free one.
+            let candidates = expected.iter().map(|value| {
+                let fitting = actual.iter().enumerate().filter(|(_, own)| includes(own, value));
+                fitting.map(|(index, _)| index).take(expected.len()).collect()
+            });
+            can_pair(&candidates.collect::<Vec<_>>(), actual.len())
+        }
+        _ => equal(actual, expected),
+    }
+}
+
+/// Bipartite matching: gives each seeker one of its candidates, moving earlier ones where needed.
+fn can_pair(candidates: &[Vec<usize>], places: usize) -> bool {
+    let mut holders: Vec<Option<usize>> = vec![None; places];
+    let mut held: Vec<Option<usize>> = vec![None; candidates.len()];
+    (0..candidates.len()).all(|newcomer| {
+        let mut wanted_by = std::collections::HashMap::new();
+        let mut seekers = vec![newcomer];
+        while let Some(seeker) = seekers.pop() {
+            for &place in &candidates[seeker] {
+                if *wanted_by.entry(place).or_insert(seeker) != seeker {
+                    continue;
+                }
+                if let Some(holder) = holders[place] {
+                    seekers.push(holder);
+                    continue;
+                }
+                let mut free = Some(place);
+                while let Some((place, &mover)) =
+                    free.and_then(|place| Some((place, wanted_by.get(&place)?)))
+                {
+                    holders[place] = Some(mover);
+                    free = held[mover].replace(place);
+                }
+                return true;
+            }
+        }
+        false
+    })
+}

@@ -1,0 +1,268 @@
+//! Evaluates matchers, and puts them into words.
+
+use std::cmp::Ordering;
+
+use insitu_model::step::{Json, JsonType, Matcher, Operand, Rules};
+use serde_json::Value;
+
+use super::compare::{all_equal, equal, includes, number, order};
+use crate::{
+    reply::Status,
+    scope::{Scope, as_text},
+    trouble::Trouble,
+};
+
+/// Only `Yes` passes, and `not` turns only `No` into it. So a missing value, a value of the wrong
+/// type, and a rule that holds for some of several values fail either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Truth {
+    No,
+    Unclear,
+    Yes,
+}
+
+impl From<bool> for Truth {
+    fn from(holds: bool) -> Self {
+        if holds { Self::Yes } else { Self::No }
+    }
+}
+
+impl From<Option<bool>> for Truth {
+    fn from(holds: Option<bool>) -> Self {
+        holds.map_or(Self::Unclear, Self::from)
+    }
+}
+
+/// The values that a matcher looks at.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub values: &'a [&'a Value],
+    pub source: Source<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    /// One place, which may be absent.
+    Place,
+    /// A JSONPath that may match any number of values.
+    Query,
+    /// A header, which may be sent any number of times.
+    Header,
+    Status(&'a Status),
+}
+
+impl Subject<'_> {
+    fn each<T: Into<Truth>>(self, rule: impl Fn(&Value) -> T) -> Truth {
+        let truths = self.values.iter().map(|value| rule(value).into());
+        agreed(truths)
+    }
+
+    fn equals(self, expected: &Value) -> Truth {
+        match (self.source, expected) {
+            (Source::Status(_), Value::Array(choices)) => {
+                choices.iter().map(|choice| self.equals(choice)).max().unwrap_or(Truth::No)
+            }
+            (Source::Status(status), name) => status.is_called(&as_text(name)).into(),
+            (Source::Query | Source::Header, Value::Array(list)) => {
+                let is_the_list = matches!(self.values, [only] if equal(only, expected));
+                (is_the_list || all_equal(self.values.iter().copied(), list)).into()
+            }
+            _ => self.each(|value| equal(value, expected)),
+        }
+    }
+
+    fn contains(self, part: &Value) -> Truth {
+        let in_text = |value: &Value| Some(value.as_str()?.contains(&*as_text(part)));
+        match (self.source, part) {
+            (Source::Query, _) if self.values.iter().any(|value| includes(value, part)) => {
+                Truth::Yes
+            }
+            // The author may have meant part of a text, and then `not` must not pass.
+            (Source::Query, _) if self.values.iter().any(|value| in_text(value) == Some(true)) => {
+                Truth::Unclear
+            }
+            (Source::Query, _) => Truth::No,
+            (_, Value::Array(parts)) if !parts.is_empty() => {
+                agreed(parts.iter().map(|part| self.contains(part)))
+            }
+            (Source::Header, _) => self
+                .values
+                .iter()
+                .map(|value| in_text(value).into())
+                .max()
+                .unwrap_or(Truth::Unclear),
+            _ => self.each(|value| match value {
+                Value::Array(items) => Some(items.iter().any(|item| includes(item, part))),
+                Value::Object(_) => part.is_object().then(|| includes(value, part)),
+                _ => in_text(value),
+            }),
+        }
+    }
+
+    pub fn count(self) -> usize {
+        match (self.source, self.values) {
+            (Source::Place, [Value::Array(items)]) => items.len(),
+            _ => self.values.len(),
+        }
+    }
+}
+
+/// What all say, if there are any and they agree.
+fn agreed(truths: impl Iterator<Item = Truth>) -> Truth {
+    let agreed = truths.reduce(|all, one| if all == one { all } else { Truth::Unclear });
+    agreed.unwrap_or(Truth::Unclear)
+}
+
+fn has_type(value: &Value, kind: JsonType) -> bool {
+    match kind {
+        JsonType::Null => value.is_null(),
+        JsonType::Boolean => value.is_boolean(),
+        JsonType::Number => value.is_number(),
+        JsonType::Integer => value.as_f64().is_some_and(|number| number.fract() == 0.0),
+        JsonType::String => value.is_string(),
+        JsonType::Array => value.is_array(),
+        JsonType::Object => value.is_object(),
+    }
+}
+
+type Bound<'a> = (&'a Json, &'static str, fn(Ordering) -> bool);
+
+fn bounds<V>(rules: &Rules<V>) -> impl Iterator<Item = Bound<'_>> {
+    let all: [(_, _, fn(Ordering) -> bool); 4] = [
+        (&rules.min, "at least", Ordering::is_ge),
+        (&rules.above, "above", Ordering::is_gt),
+        (&rules.max, "at most", Ordering::is_le),
+        (&rules.below, "below", Ordering::is_lt),
+    ];
+    all.into_iter().filter_map(|(bound, words, holds)| Some((bound.as_ref()?, words, holds)))
+}
+
+/// Whether a matcher speaks of each value by itself, not of all of them together.
+fn is_per_value<V: Operand>(matcher: &Matcher<V>) -> bool {
+    let is_single = |value: &V| !matches!(value.json(), Json::List(_));
+    match matcher {
+        Matcher::Equals(value) => is_single(value),
+        Matcher::Rules(rules) => {
+            rules.count.is_none()
+                && rules.contains.is_none()
+                && rules.equals.iter().all(is_single)
+                && rules.not.iter().chain(&rules.any_of).chain(&rules.all_of).all(is_per_value)
+        }
+    }
+}
+
+/// Where text is expected, a captured number stands for its digits.
+fn operand<V: Operand>(value: &V, scope: &Scope<'_>) -> Result<Value, Trouble> {
+    let text = |value: &Value| Value::from(as_text(value));
+    Ok(match scope.json(value.json())? {
+        Value::Array(items) if V::AS_TYPED && matches!(value.json(), Json::List(_)) => {
+            items.iter().map(text).collect()
+        }
+        value if V::AS_TYPED && !value.is_string() => text(&value),
+        value => value,
+    })
+}
+
+pub fn evaluate<V: Operand>(
+    matcher: &Matcher<V>,
+    subject: Subject<'_>,
+    scope: &Scope<'_>,
+) -> Result<Truth, Trouble> {
+    let rules = match matcher {
+        Matcher::Equals(expected) => return Ok(subject.equals(&operand(expected, scope)?)),
+        Matcher::Rules(rules) => rules,
+    };
+    let mut truths = Vec::new();
+    if let Some(expected) = &rules.equals {
+        truths.push(subject.equals(&operand(expected, scope)?));
+    }
+    if let Some(part) = &rules.contains {
+        truths.push(subject.contains(&operand(part, scope)?));
+    }
+    if let Some(pattern) = &rules.regex {
+        let regex = scope.context.regex(pattern.render(|name| scope.lookup(name))?)?;
+        truths.push(subject.each(|value| value.as_str().map(|text| regex.is_match(text))));
+    }
+    for (bound, _, holds) in bounds(rules) {
+        let bound = number(&scope.json(bound)?);
+        truths.push(subject.each(|value| order(&number(value)?, bound.as_ref()?).map(holds)));
+    }
+    if let Some(count) = &rules.count {
+        let values = &[&subject.count().into()];
+        truths.push(evaluate(count, Subject { values, source: Source::Place }, scope)?);
+    }
+    if let Some(subset) = &rules.subset {
+        let subset = scope.json(subset)?;
+        truths.push(subject.each(|value| includes(value, &subset)));
+    }
+    truths.extend(rules.exists.map(|exists| Truth::from(subject.values.is_empty() != exists)));
+    truths.extend(rules.kind.map(|kind| subject.each(|value| has_type(value, kind))));
+    if let Some(not) = &rules.not {
+        let inner = evaluate(not, subject, scope)?;
+        truths.push(if inner == Truth::Unclear { inner } else { (inner == Truth::No).into() });
+    }
+    for part in &rules.all_of {
+        truths.push(evaluate(part, subject, scope)?);
+    }
+    if !rules.any_of.is_empty() {
+        truths.push(any_of(&rules.any_of, subject, scope)?);
+    }
+    Ok(truths.into_iter().min().unwrap_or(Truth::Unclear))
+}
+
+/// Of several values, each may meet another choice.
+fn any_of<V: Operand>(
+    choices: &[Matcher<V>],
+    subject: Subject<'_>,
+    scope: &Scope<'_>,
+) -> Result<Truth, Trouble> {
+    if subject.values.len() > 1 && choices.iter().all(is_per_value) {
+        let each = subject
+            .values
+            .chunks(1)
+            .map(|values| any_of(choices, Subject { values, ..subject }, scope));
+        return Ok(agreed(each.collect::<Result<Vec<_>, _>>()?.into_iter()));
+    }
+    choices
+        .iter()
+        .try_fold(Truth::No, |best, choice| Ok(best.max(evaluate(choice, subject, scope)?)))
+}
+
+pub fn describe<V: Operand>(matcher: &Matcher<V>, scope: &Scope<'_>) -> Result<String, Trouble> {
+    let rules = match matcher {
+        Matcher::Equals(expected) => return Ok(operand(expected, scope)?.to_string()),
+        Matcher::Rules(rules) => rules,
+    };
+    let mut words = Vec::new();
+    if let Some(expected) = &rules.equals {
+        words.push(operand(expected, scope)?.to_string());
+    }
+    if let Some(part) = &rules.contains {
+        words.push(format!("containing {}", operand(part, scope)?));
+    }
+    if let Some(pattern) = &rules.regex {
+        words.push(format!("matching /{}/", pattern.render(|name| scope.lookup(name))?));
+    }
+    for (bound, relation, _) in bounds(rules) {
+        words.push(format!("{relation} {}", as_text(&scope.json(bound)?)));
+    }
+    if let Some(count) = &rules.count {
+        words.push(format!("a count of {}", describe(count, scope)?));
+    }
+    if let Some(subset) = &rules.subset {
+        words.push(format!("including {}", scope.json(subset)?));
+    }
+    words.extend(rules.exists.map(|exists| if exists { "something" } else { "nothing" }.into()));
+    words.extend(rules.kind.map(|kind| format!("of type {kind:?}").to_lowercase()));
+    if let Some(not) = &rules.not {
+        words.push(format!("not {}", describe(not, scope)?));
+    }
+    for part in &rules.all_of {
+        words.push(describe(part, scope)?);
+    }
+    if !rules.any_of.is_empty() {
+        let choices = rules.any_of.iter().map(|choice| describe(choice, scope));
+        words.push(format!("({})", choices.collect::<Result<Vec<_>, _>>()?.join(" or ")));
+    }
+    Ok(words.join(" and "))
+}

@@ -1,0 +1,60 @@
+//! What all steps of one job share.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, atomic::AtomicBool},
+};
+
+use regex::Regex;
+
+use crate::{Host, Job, lock, secrets::Secrets, trouble::Trouble};
+
+const MOST_PATTERNS: usize = 256;
+
+pub struct Context {
+    pub job: Job,
+    pub host: Arc<dyn Host>,
+    pub secrets: Secrets,
+    /// Whether a writing step may have reached the system.
+    pub wrote: AtomicBool,
+    pub tls: tokio::sync::OnceCell<Arc<rustls::ClientConfig>>,
+    patterns: Mutex<HashMap<String, Arc<Regex>>>,
+}
+
+impl Context {
+    pub fn new(job: Job, host: Arc<dyn Host>) -> Self {
+        Self {
+            job,
+            host,
+            secrets: Secrets::default(),
+            wrote: AtomicBool::default(),
+            tls: Default::default(),
+            patterns: Mutex::default(),
+        }
+    }
+
+    /// Where programs run. The test's own folder exists only on some nodes.
+    pub fn folder(&self) -> Option<&Path> {
+        let own = self.job.test.folder.as_path();
+        self.job.folder.as_deref().or_else(|| own.is_dir().then_some(own))
+    }
+
+    /// Finds one of the test's files.
+    pub fn file(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.job.folder.as_ref().unwrap_or(&self.job.test.folder).join(path)
+    }
+
+    pub fn regex(&self, pattern: String) -> Result<Arc<Regex>, Trouble> {
+        let mut patterns = lock(&self.patterns);
+        if let Some(known) = patterns.get(&pattern) {
+            return Ok(known.clone());
+        }
+        let regex = Regex::new(&pattern)
+            .map_err(|error| Trouble::error(format!("cannot use a regular expression: {error}")))?;
+        if patterns.len() == MOST_PATTERNS {
+            patterns.clear();
+        }
+        Ok(patterns.entry(pattern).or_insert(Arc::new(regex)).clone())
+    }
+}

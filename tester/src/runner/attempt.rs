@@ -1,0 +1,135 @@
+//! Takes one step's action, once or until its reply is as expected. Nothing is recorded here.
+
+use std::time::Duration;
+
+use insitu_model::{
+    Verdict,
+    step::{Action, Step},
+};
+use tokio::time::{Instant, sleep_until};
+
+use super::Runner;
+use crate::{
+    adapter::Call,
+    check::{Findings, check},
+    reply::Reply,
+    scope::Scope,
+    trouble::{Kind, Trouble},
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// A request that the end of polling cuts off sooner than this has not shown the system to be silent.
+const FAIR_WAIT: Duration = Duration::from_secs(1);
+
+/// A reply, and how it compares with one of the steps that were offered it.
+pub struct Judged<'a> {
+    pub reply: Reply,
+    pub findings: Findings<'a>,
+    /// The first that it matches, or else the first.
+    pub choice: usize,
+}
+
+pub type Attempt<'a> = Result<Judged<'a>, Trouble>;
+
+impl Judged<'_> {
+    pub fn matches(&self) -> bool {
+        self.findings.mismatches.is_empty()
+    }
+}
+
+/// The steps that judge a reply to `step`: its branches, or itself. Timers do not look at replies.
+fn judges(step: &Step) -> impl Iterator<Item = (usize, &Step)> {
+    let all = if step.alt.is_empty() { std::slice::from_ref(step) } else { &step.alt };
+    all.iter().enumerate().filter(|(_, judge)| judge.after.is_none())
+}
+
+fn judge<'a>(
+    step: &'a Step,
+    reply: &Reply,
+    scope: &Scope<'_>,
+) -> Result<(usize, Findings<'a>), Trouble> {
+    let mut first = None;
+    for (choice, judge) in judges(step) {
+        let mut findings = check(judge, reply, scope)?;
+        // A branch that expects nothing is the `else`. Even so, it does not call an error a pass.
+        if !step.alt.is_empty() && judge.expect.is_none() && judge.verdict != Some(Verdict::Pass) {
+            findings.mismatches.clear();
+        }
+        if findings.mismatches.is_empty() {
+            return Ok((choice, findings));
+        }
+        first.get_or_insert((choice, findings));
+    }
+    first.ok_or_else(|| Trouble::fail("a reply came, and no branch takes one"))
+}
+
+impl<'a> Runner<'a> {
+    pub(super) async fn once(
+        &self,
+        step: &'a Step,
+        scope: &Scope<'_>,
+        limit: Instant,
+    ) -> Attempt<'a> {
+        let action = step.action().ok_or_else(|| Trouble::error("the step has no action"))?;
+        let started = Instant::now();
+        let within =
+            step.expect.as_ref().and_then(|expect| expect.within).filter(|_| action.listens());
+        let waits = step.timeout.into_iter().chain(within);
+        let deadline = waits.map(|wait| started + *wait).fold(limit, Instant::min);
+        // A reply that cannot be judged is taken too, so that the reason is reported.
+        let accepts = |reply: &Reply| {
+            judge(step, reply, scope)
+                .ok()
+                .is_none_or(|(_, findings)| findings.mismatches.is_empty())
+        };
+        let call = Call { step, scope, started, deadline, accepts: &accepts };
+        let reply = match action {
+            Action::Send(values) => self.parts.send(values, &call),
+            Action::Receive(name) => Box::pin(self.parts.receive(name, &call)).await,
+            Action::Sync(point) => Box::pin(self.parts.sync(point, &call)).await,
+            Action::Wait(period) if started + *period > deadline => {
+                Err(Trouble::inconc("this wait is longer than what is left of the timeout"))
+            }
+            Action::Wait(period) => {
+                sleep_until(started + *period).await;
+                Ok(Reply::default())
+            }
+            _ => self.adapters.exchange(action, &call).await,
+        }?;
+        let (choice, findings) = judge(step, &reply, scope)?;
+        Ok(Judged { reply, findings, choice })
+    }
+
+    /// Tries until a reply matches. At the deadline it gives the last attempt that says anything.
+    pub(super) async fn poll(
+        &self,
+        step: &'a Step,
+        scope: &Scope<'_>,
+        deadline: Instant,
+    ) -> Attempt<'a> {
+        if step.action().is_some_and(Action::listens) {
+            return self.once(step, scope, deadline).await;
+        }
+        let fair_wait = FAIR_WAIT.min(deadline.saturating_duration_since(Instant::now()) / 2);
+        let (mut pause, mut last) = (FIRST_PAUSE, None);
+        loop {
+            let started = Instant::now();
+            let attempt = match (self.once(step, scope, deadline).await, last) {
+                (Ok(judged), _) if judged.matches() => return Ok(judged),
+                (Err(trouble), _) if trouble.verdict != Verdict::Fail => return Err(trouble),
+                (Err(Trouble { kind: Kind::Silent, .. }), Some(earlier))
+                    if deadline < started + fair_wait =>
+                {
+                    earlier
+                }
+                (attempt, _) => attempt,
+            };
+            sleep_until(deadline.min(Instant::now() + pause)).await;
+            if Instant::now() >= deadline {
+                return attempt;
+            }
+            (pause, last) = (LONGEST_PAUSE.min(pause * 2), Some(attempt));
+        }
+    }
+}

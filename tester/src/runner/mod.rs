@@ -1,0 +1,207 @@
+//! The course of one test component: its retries, its rows, its steps and its `finally`.
+
+mod alt;
+mod attempt;
+mod latency;
+mod record;
+mod steps;
+
+use std::sync::atomic::Ordering;
+
+use insitu_model::{
+    Address, Case, MAIN_PART, Outcome, Script, Template, Verdict,
+    step::{Json, Pairs},
+};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use self::{
+    record::{Place, Record},
+    steps::{Halt, Round},
+};
+use crate::{
+    adapter::{Adapters, Call, tls_settings},
+    context::Context,
+    parts::Parts,
+    scope::{Scope, as_text},
+    trouble::Trouble,
+};
+
+type Row = Pairs<String, Json>;
+
+struct Runner<'a> {
+    context: &'a Context,
+    adapters: Adapters,
+    parts: Parts<'a>,
+    deadline: Instant,
+}
+
+pub async fn run(context: Context, stop: CancellationToken) -> Outcome {
+    let runner = Runner {
+        context: &context,
+        adapters: Adapters::default(),
+        parts: Parts::new(&context),
+        deadline: Instant::now() + *context.job.test.timeout,
+    };
+    let mut record = Record::new(&context.secrets);
+    let ended = tokio::select! {
+        biased;
+        () = stop.cancelled() => Err(Trouble::inconc("the test was stopped")),
+        never = runner.parts.listen() => match never {},
+        ended = runner.attempts(&mut record) => ended,
+    };
+    runner.adapters.close().await;
+    if let Err(trouble) = ended {
+        record.conclude(trouble.verdict, &trouble.reason);
+    }
+    let mut outcome = Outcome { wrote: context.wrote.load(Ordering::Relaxed), ..record.outcome };
+    if outcome.verdict == Verdict::None {
+        outcome.reason = Some("no step checked anything".into());
+    }
+    outcome
+}
+
+impl<'a> Runner<'a> {
+    async fn attempts(&self, record: &mut Record<'a>) -> Result<(), Trouble> {
+        let job = &self.context.job;
+        let name = job.part.as_deref().unwrap_or(MAIN_PART);
+        let script = job.test.scripts().find(|script| script.name == name);
+        let script =
+            script.ok_or_else(|| Trouble::error(format!("the test has no part `{name}`")))?;
+        self.gather(script).await?;
+        self.rows(script, record).await?;
+
+        let retries = if job.test.retries == 0 || job.test.writes() { 0 } else { job.test.retries };
+        for retry in 1..=retries {
+            if record.outcome.verdict != Verdict::Fail || Instant::now() >= self.deadline {
+                break;
+            }
+            // The failure stands, unless a whole retry passes.
+            let mut again = Record::new(&self.context.secrets);
+            self.adapters.reset();
+            self.rows(script, &mut again).await?;
+            if again.outcome.verdict == Verdict::Pass {
+                let first = record.outcome.reason.take().unwrap_or_default();
+                let reason = Some(format!("passed on try {}, after {first}", retry + 1));
+                record.outcome = Outcome { flaky: true, reason, ..again.outcome };
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads secrets and certificates first, so that a test that lacks one sends nothing at all.
+    async fn gather(&self, script: Script<'a>) -> Result<(), Trouble> {
+        let job = &self.context.job;
+        let mut names = Vec::new();
+        let mut note = |template: &'a Template| {
+            names.extend(template.variables().filter_map(|name| name.strip_prefix("secret.")));
+        };
+        script.walk(|step| step.templates(&mut note));
+        job.test
+            .parameters
+            .iter()
+            .flat_map(Pairs::values)
+            .for_each(|cell| cell.templates(&mut note));
+        for name in names {
+            self.context.secrets.get(name, self.context.host.as_ref())?;
+        }
+        let mut uses_tls = false;
+        if job.targets.values().any(Address::is_tls) {
+            script.walk(|step| {
+                let target = job.test.target_of(step).and_then(|name| job.targets.get(name));
+                uses_tls |= step.exec.is_none() && target.is_some_and(Address::is_tls);
+            });
+        }
+        if uses_tls {
+            tls_settings(self.context).await?;
+        }
+        Ok(())
+    }
+
+    async fn rows(&self, script: Script<'a>, record: &mut Record<'a>) -> Result<(), Trouble> {
+        let part = Place::named(self.context.job.part.as_deref().unwrap_or_default());
+        let rows = &self.context.job.test.parameters;
+        if rows.is_empty() {
+            return self.round(script, Scope::new(self.context), &part, record).await.map(drop);
+        }
+        for (index, row) in rows.iter().enumerate() {
+            let (started, checks_before) = (Instant::now(), record.outcome.checks);
+            let (place, (scope, values)) = (part.row(index), self.scope_of(row)?);
+            let (verdict, reason) = match self.round(script, scope, &place, record).await? {
+                Some(Halt { verdict, reason }) => (verdict, Some(reason)),
+                None if record.outcome.checks == checks_before => (Verdict::None, None),
+                None => (Verdict::Pass, None),
+            };
+            let duration_ms = started.elapsed().as_secs_f64() * 1000.0;
+            record.case(&Case {
+                name: format!("{place} ({values})"),
+                verdict,
+                reason,
+                duration_ms,
+            });
+            // Rows that are left out cannot turn such a verdict into a pass.
+            if verdict > Verdict::Pass
+                && (verdict == Verdict::Error || Instant::now() >= self.deadline)
+            {
+                break;
+            }
+            self.adapters.reset();
+        }
+        Ok(())
+    }
+
+    /// With the row in words.
+    fn scope_of(&self, row: &'a Row) -> Result<(Scope<'a>, String), Trouble> {
+        let (mut scope, mut words) = (Scope::new(self.context), Vec::new());
+        for (name, cell) in row.iter() {
+            let value = scope.json(cell)?;
+            words.push(format!("{name}={}", as_text(&value)));
+            scope.set(name, value);
+        }
+        Ok((scope, words.join(", ")))
+    }
+
+    async fn round(
+        &self,
+        script: Script<'a>,
+        scope: Scope<'a>,
+        place: &Place<'_>,
+        record: &mut Record<'a>,
+    ) -> Result<Option<Halt>, Trouble> {
+        self.prepare(script, &scope).await;
+        self.parts.begin_round(self.deadline).await?;
+        let mut round =
+            Round { runner: self, record, scope, deadline: self.deadline, after_failure: false };
+        let mut halt = round.take_all(script.steps, place).await.err();
+
+        let cleanup_time = self.context.job.test.cleanup_time();
+        let is_main = script.name == MAIN_PART;
+        if is_main {
+            // The main part cleans up last, when no other needs what it removes.
+            self.parts.end_round();
+            self.parts.others_done(self.deadline + cleanup_time / 2).await;
+        }
+        (round.deadline, round.after_failure) = (self.deadline + cleanup_time, halt.is_some());
+        for (index, step) in script.finally.iter().enumerate() {
+            let taken = round
+                .take(script.steps.len() + index, step, &place.step("finally", index, step))
+                .await;
+            round.after_failure |= taken.is_err();
+            halt = halt.or(taken.err());
+        }
+        if !is_main {
+            self.parts.end_round();
+        }
+        Ok(halt)
+    }
+
+    async fn prepare(&self, script: Script<'a>, scope: &Scope<'_>) {
+        let mut steps = Vec::new();
+        script.walk(|step| steps.extend(step.action().map(|action| (step, action))));
+        let started = Instant::now();
+        for (step, action) in steps {
+            let call = Call { step, scope, started, deadline: self.deadline, accepts: &|_| true };
+            self.adapters.prepare(action, &call).await;
+        }
+    }
+}

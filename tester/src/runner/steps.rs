@@ -1,0 +1,198 @@
+//! Takes steps in order, and records what comes of each.
+
+use futures_util::future::BoxFuture;
+use insitu_model::{Verdict, step::Step};
+use tokio::time::Instant;
+
+use super::{
+    Runner,
+    alt::Taken,
+    attempt::{Attempt, Judged},
+    latency::Times,
+    record::{Place, Problem, Record},
+};
+use crate::{
+    adapter::{Call, Sent},
+    scope::Scope,
+    trouble::{Kind, Trouble},
+};
+
+/// Why a list of steps ended early. It has been recorded.
+pub struct Halt {
+    pub verdict: Verdict,
+    pub reason: String,
+}
+
+/// One pass through a part's steps.
+pub struct Round<'r, 'a> {
+    pub runner: &'r Runner<'a>,
+    pub record: &'r mut Record<'a>,
+    pub scope: Scope<'a>,
+    pub deadline: Instant,
+    /// Cleaning up after a failure, when there may be nothing to clean.
+    pub after_failure: bool,
+}
+
+impl<'a> Round<'_, 'a> {
+    pub async fn take_all(&mut self, steps: &'a [Step], outer: &Place<'_>) -> Result<(), Halt> {
+        for (index, step) in steps.iter().enumerate() {
+            self.take(index, step, &outer.step("step", index, step)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn take(
+        &mut self,
+        index: usize,
+        step: &'a Step,
+        place: &Place<'_>,
+    ) -> Result<(), Halt> {
+        let describe = || step.action().map_or_else(|| "alt".into(), |action| action.to_string());
+        self.runner.context.host.step_started(index, &describe);
+        if !step.alt.is_empty() {
+            return self.alt(step, place).await;
+        }
+        let mut times = Vec::new();
+        for _ in 0..step.repeat.unwrap_or(1) {
+            let attempt = match step.eventually {
+                _ if Instant::now() >= self.deadline => Err(self.out_of_time()),
+                Some(window) => {
+                    let deadline = self.deadline.min(Instant::now() + *window);
+                    Box::pin(self.runner.poll(step, &self.scope, deadline)).await
+                }
+                None => self.runner.once(step, &self.scope, self.deadline).await,
+            };
+            match attempt {
+                Ok(judged) if judged.matches() => {
+                    times.extend(step.latency.is_some().then_some(judged.reply.elapsed));
+                    self.record.passed(judged.findings.checks);
+                    self.keep(judged);
+                }
+                Err(Trouble { kind: Kind::Unset, .. }) if self.after_failure => return Ok(()),
+                miss => return Err(self.missed(step, place, miss)),
+            }
+        }
+        self.judge_latency(step, place, times)
+    }
+
+    fn out_of_time(&self) -> Trouble {
+        Trouble::fail(format!(
+            "the test's timeout of {} ran out",
+            self.runner.context.job.test.timeout
+        ))
+    }
+
+    fn keep(&mut self, Judged { reply, findings, .. }: Judged<'a>) {
+        reply.cases.iter().for_each(|case| self.record.case(case));
+        findings.captured.into_iter().for_each(|(name, value)| self.scope.set(name, value));
+    }
+
+    fn sent(&self, step: &Step) -> Sent {
+        let now = Instant::now();
+        let call =
+            Call { step, scope: &self.scope, started: now, deadline: now, accepts: &|_| true };
+        step.action().map(|action| self.runner.adapters.describe(action, &call)).unwrap_or_default()
+    }
+
+    fn halt(
+        &mut self,
+        step: &Step,
+        place: &Place<'_>,
+        verdict: Verdict,
+        problem: Problem<'_>,
+    ) -> Halt {
+        let sent = self.sent(step);
+        Halt { verdict, reason: self.record.failure(place, verdict, &sent, problem) }
+    }
+
+    fn missed(&mut self, step: &Step, place: &Place<'_>, miss: Attempt<'a>) -> Halt {
+        match miss {
+            Err(Trouble { verdict, reason, transcript, .. }) => self.halt(
+                step,
+                place,
+                verdict,
+                Problem::Trouble { reason: &reason, transcript: &transcript },
+            ),
+            Ok(judged) => {
+                let Judged { reply, findings, .. } = &judged;
+                self.record.outcome.checks += findings.checks;
+                let problem = Problem::Mismatches { all: &findings.mismatches, reply: Some(reply) };
+                let halt = self.halt(step, place, findings.verdict, problem);
+                // What a wrong reply did give, such as an id, lets `finally` clean up.
+                self.keep(judged);
+                halt
+            }
+        }
+    }
+
+    fn judge_latency(
+        &mut self,
+        step: &Step,
+        place: &Place<'_>,
+        times: Vec<std::time::Duration>,
+    ) -> Result<(), Halt> {
+        let (Some(limits), Some(action)) = (&step.latency, step.action()) else { return Ok(()) };
+        let times = Times::new(times);
+        let name = format!("{place}: {action}: p95 ms");
+        let (checks, mismatches) =
+            times.judge(limits, self.runner.context.job.baseline.get(&name).copied());
+        self.record.outcome.measures.insert(name, times.percentile(95).as_secs_f64() * 1000.0);
+        self.record.passed(checks);
+        if mismatches.is_empty() {
+            return Ok(());
+        }
+        Err(self.halt(
+            step,
+            place,
+            Verdict::Fail,
+            Problem::Mismatches { all: &mismatches, reply: None },
+        ))
+    }
+
+    fn alt<'f>(
+        &'f mut self,
+        step: &'a Step,
+        place: &'f Place<'f>,
+    ) -> BoxFuture<'f, Result<(), Halt>> {
+        Box::pin(async move {
+            if Instant::now() >= self.deadline {
+                return Err(self.missed(step, place, Err(self.out_of_time())));
+            }
+            let (index, checks) = match self.runner.choose(step, &self.scope, self.deadline).await {
+                Taken::Nothing(_, Err(Trouble { kind: Kind::Unset, .. })) if self.after_failure => {
+                    return Ok(());
+                }
+                Taken::Nothing(source, miss) => return Err(self.missed(source, place, miss)),
+                Taken::Timer(index) => (index, 1),
+                Taken::Reply(index, judged) => {
+                    let checks = judged.findings.checks;
+                    self.keep(judged);
+                    (index, checks)
+                }
+            };
+            let Some(branch) = step.alt.get(index) else { return Ok(()) };
+            let place = place.step("branch", index, branch);
+            match branch.verdict.unwrap_or(Verdict::Pass) {
+                Verdict::None => {}
+                Verdict::Pass => self.record.passed(checks),
+                verdict => {
+                    let reason = match (&branch.reason, branch.after) {
+                        (Some(reason), _) => reason.to_string(),
+                        (None, Some(wait)) => {
+                            format!("nothing that was expected came within {wait}")
+                        }
+                        (None, None) => "this branch was taken".into(),
+                    };
+                    let source = if branch.action().is_some() { branch } else { step };
+                    return Err(self.halt(
+                        source,
+                        &place,
+                        verdict,
+                        Problem::Trouble { reason: &reason, transcript: "" },
+                    ));
+                }
+            }
+            self.take_all(&branch.then, &place).await
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! The variables that a step sees, and the filling of templates with them.
+
+use std::{borrow::Cow, collections::HashMap};
+
+use insitu_model::{
+    Piece, TOKEN_VARIABLE, Template,
+    step::{Json, JsonPath, Selected},
+};
+use serde_json::Value;
+
+use crate::{
+    context::Context,
+    trouble::{Kind, Trouble},
+};
+
+#[derive(Clone)]
+pub struct Scope<'a> {
+    pub context: &'a Context,
+    variables: HashMap<&'a str, Value>,
+}
+
+/// Text as it is, and any other value as JSON.
+pub fn as_text(value: &Value) -> Cow<'_, str> {
+    value.as_str().map_or_else(|| value.to_string().into(), Cow::from)
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        Self { context, variables: HashMap::new() }
+    }
+
+    pub fn set(&mut self, name: &'a str, value: Value) {
+        self.variables.insert(name, value);
+    }
+
+    fn value(&self, name: &str) -> Result<Value, Trouble> {
+        let Context { job, host, secrets, .. } = self.context;
+        if let Some(value) = self.variables.get(name) {
+            Ok(value.clone())
+        } else if let Some(secret) = name.strip_prefix("secret.") {
+            secrets.get(secret, host.as_ref()).map(Value::String)
+        } else if name == TOKEN_VARIABLE {
+            Ok(job.token.as_str().into())
+        } else {
+            let reason = format!("`{name}` has no value, as no step that gives it one was taken");
+            Err(Trouble::error(reason).of_kind(Kind::Unset))
+        }
+    }
+
+    pub fn lookup(&self, name: &str) -> Result<String, Trouble> {
+        self.value(name).map(|value| as_text(&value).into_owned())
+    }
+
+    /// Fills the holes with the values as they are.
+    pub fn text<'t>(&self, template: &'t Template) -> Result<Cow<'t, str>, Trouble> {
+        match template.literal() {
+            Some(text) => Ok(text.into()),
+            None => template.render(|name| self.lookup(name)).map(Cow::from),
+        }
+    }
+
+    /// For places that have no way to escape: a value with one of `signs` is refused.
+    pub fn text_without(
+        &self,
+        template: &Template,
+        signs: &[char],
+        place: &str,
+    ) -> Result<String, Trouble> {
+        let mut found = None;
+        let text = template.render_with(
+            |name| self.lookup(name),
+            |value, text| {
+                found = found.or(value.chars().find(|c| signs.contains(c)));
+                text.push_str(value);
+            },
+        )?;
+        found.map_or(Ok(text), |sign| {
+            Err(Trouble::fail(format!("a value holds {sign:?}, so it cannot be put into {place}")))
+        })
+    }
+
+    /// Text that is one hole and nothing else takes the variable's type.
+    pub fn json(&self, json: &Json) -> Result<Value, Trouble> {
+        Ok(match json {
+            Json::Null => Value::Null,
+            Json::Bool(value) => Value::Bool(*value),
+            Json::Number(number) => Value::Number(number.clone()),
+            Json::Text(text) => match text.pieces() {
+                [Piece::Variable(name)] => self.value(name)?,
+                _ => self.text(text)?.into(),
+            },
+            Json::List(items) => {
+                items.iter().map(|item| self.json(item)).collect::<Result<_, _>>()?
+            }
+            Json::Map(pairs) => (pairs.iter())
+                .map(|(key, value)| Ok((self.text(key)?, self.json(value)?)))
+                .collect::<Result<_, Trouble>>()?,
+        })
+    }
+
+    pub fn select<'v>(&self, path: &JsonPath, root: &'v Value) -> Result<Selected<'v>, Trouble> {
+        let mut unset = None;
+        let selected = path.select(root, |name| match self.value(name) {
+            Ok(value @ (Value::Array(_) | Value::Object(_))) => {
+                Err(format!("`{name}` is {value}, which cannot be put into a JSONPath"))
+            }
+            Ok(value) => Ok(value.to_string()),
+            Err(trouble) => Err(unset.insert(trouble).to_string()),
+        });
+        selected.map_err(|cause| unset.unwrap_or_else(|| Trouble::error(cause)))
+    }
+}
