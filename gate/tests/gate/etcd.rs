@@ -106,7 +106,8 @@ async fn a_test_write_is_undone_and_a_watch_is_never_cut() {
     let mut client = Grpc::new(etcd.clone());
     client.ready().await.unwrap();
     let create = stream::iter([WatchRequest { create: Some(entry("bed", "")) }]);
-    let requests = Request::new(create.chain(stream::pending()));
+    let (keep_open, closed) = tokio::sync::oneshot::channel::<()>();
+    let requests = Request::new(create.chain(stream::pending()).take_until(closed));
     let path = "/etcdserverpb.Watch/Watch".parse().unwrap();
     let watch = client.streaming(requests, path, ProstCodec::<_, WatchResponse>::default());
     let mut watch = watch.await.unwrap().into_inner();
@@ -117,6 +118,6 @@ async fn a_test_write_is_undone_and_a_watch_is_never_cut() {
     let events = watch.message().await.unwrap().unwrap().events;
     assert_eq!(events[0].entry.as_ref().unwrap().value, "taken");
 
-    drop((watch, client, etcd));
+    drop((watch, keep_open));
     rig.control.hold(TOKEN, terms).await.unwrap();
 }

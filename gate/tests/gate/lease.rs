@@ -93,6 +93,13 @@ async fn an_open_business_request_prevents_the_test_and_is_not_cut() {
 }
 
 #[tokio::test]
+async fn a_silent_stream_whose_reader_left_is_no_longer_in_flight() {
+    let rig = Rig::start().await;
+    drop(send(rig.address, Request::get("/stream/a").body(body("")).unwrap()).await);
+    rig.control.hold(TOKEN, rig.terms()).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_lost_client_is_undone() {
     let rig = Rig::start().await;
     drop(rig.test_written(rig.terms()).await);
