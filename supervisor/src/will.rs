@@ -1,7 +1,6 @@
 //! Work that is done after this process has died.
 
 use std::{
-    io::Write,
     process::{Child, Command, Stdio},
     sync::{Mutex, PoisonError},
 };
@@ -22,13 +21,18 @@ pub struct Will {
 impl Will {
     /// The script reads `arguments` as `$1`, `$2` and so on.
     pub fn new(script: &str, arguments: &[&str]) -> Result<Self, Error> {
-        let script = format!("trap '' HUP INT TERM; read -r cancelled && exit\n{script}");
+        let script = format!("trap '' HUP INT TERM; read -r _\n{script}");
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &script, "insitu-watchdog"]).args(arguments).current_dir("/");
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
         // Without a label, it outlives a supervisor above this process that ends our whole tree.
         launch::detach(&mut command, rlimit::INFINITY, false);
         command.spawn().map(|shell| Self { shell }).map_err(Error::NoWatchdog)
+    }
+
+    /// Starts the script now, without waiting for it.
+    pub fn execute(mut self) {
+        self.shell.stdin = None;
     }
 
     fn stands(&mut self) -> bool {
@@ -38,13 +42,9 @@ impl Will {
 
 impl Drop for Will {
     fn drop(&mut self) {
-        // Waiting closes the pipe, which must not look like our death.
-        if self.shell.kill().is_err()
-            && let Some(pipe) = &mut self.shell.stdin
-        {
-            let _ = pipe.write_all(b"\n");
+        if self.shell.stdin.is_some() && self.shell.kill().is_ok() {
+            let _ = self.shell.wait();
         }
-        let _ = self.shell.wait();
     }
 }
 

@@ -81,3 +81,12 @@ impl Network {
         lock(&self.will).take();
     }
 }
+
+/// A runtime that shuts down takes the undoing with it.
+impl Drop for Network {
+    fn drop(&mut self) {
+        if let Some(will) = lock(&self.will).take() {
+            will.execute();
+        }
+    }
+}

@@ -77,3 +77,18 @@ async fn containers_go_when_the_agent_is_killed() {
         assert!(is_removed() && is_clean(home.path()));
     }
 }
+
+#[test]
+#[ignore = "needs docker and redis-server"]
+fn containers_go_when_the_runtime_ends_without_an_undo() {
+    let (image, runtime) = (Image::build(), || tokio::runtime::Runtime::new().unwrap());
+    let node = runtime().block_on(async {
+        let node = Node::new().await;
+        node.start(node.order("app", &format!("docker: {{ image: {} }}", image.name))).await;
+        node
+    });
+    let network = inspect(&image.containers()[0], "{{.HostConfig.NetworkMode}}");
+    drop(node);
+    runtime().block_on(until(async || !docker(&["network", "ls"]).contains(&network)));
+    assert!(image.containers().is_empty());
+}
