@@ -5,6 +5,7 @@ mod live;
 mod ports;
 mod process;
 mod ready;
+mod secret;
 mod seed;
 mod settings;
 mod stub;

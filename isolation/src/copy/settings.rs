@@ -1,10 +1,10 @@
 //! Fills in a copy's settings, and keeps its secrets out of messages.
 
-use std::{env, net::SocketAddr};
+use std::net::SocketAddr;
 
 use insitu_model::{Address, CopyVariable, Template};
 
-use super::{CopyOrder, Peer, live::LiveAddresses, ports::NamedPorts};
+use super::{CopyOrder, Peer, live::LiveAddresses, ports::NamedPorts, secret};
 use crate::{Error, trial::Site};
 
 const TAIL_LINES: usize = 15;
@@ -90,8 +90,7 @@ impl Scope<'_> {
                 None => Ok(address(name)?.port().to_string()),
             },
             CopyVariable::Folder => Ok(self.folder.to_owned()),
-            CopyVariable::Secret(name) => env::var(name)
-                .map_err(|_| format!("the secret {name} is not set in the agent's environment")),
+            CopyVariable::Secret(name) => secret::read(name),
         }
     }
 }
@@ -99,10 +98,10 @@ impl Scope<'_> {
 impl CopyOrder {
     pub(super) fn mask(&self, text: &str) -> String {
         let secrets = self.duplicate.variables().filter_map(|variable| match variable {
-            CopyVariable::Secret(name) => env::var(name).ok(),
+            CopyVariable::Secret(name) => secret::read(name).ok(),
             _ => None,
         });
-        secrets.fold(text.to_owned(), |text, secret| text.replace(&secret, "***"))
+        secrets.fold(text.to_owned(), |text, value| secret::mask(text, &value))
     }
 
     /// Appends the last lines that a program printed to what became of it.

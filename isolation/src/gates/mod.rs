@@ -29,8 +29,8 @@ pub(crate) struct Gates {
 struct Registered {
     component: String,
     registration: Registration,
+    /// An unproven gate may have nothing to do with the test, so it is no witness.
     proven: bool,
-    required: bool,
 }
 
 impl Gates {
@@ -83,12 +83,12 @@ impl Gates {
         required: bool,
     ) -> Result<bool, Error> {
         match self.at(component, address).await {
-            Ok(gate) => self.register_at(&gate, route, true, required).await.map(|()| true),
+            Ok(gate) => self.register_at(&gate, route, true).await.map(|()| true),
             Err(error) if required => Err(error),
             Err(_) => {
                 // One of them may be behind the address, and would refuse a token it does not know.
                 for gate in self.of(component).await {
-                    if let Err(error) = self.register_at(gate, route, false, false).await {
+                    if let Err(error) = self.register_at(gate, route, false).await {
                         tracing::debug!(%error, "an optional gate did not take the token");
                     }
                 }
@@ -97,36 +97,29 @@ impl Gates {
         }
     }
 
-    async fn register_at(
-        &self,
-        gate: &Control,
-        route: Route,
-        proven: bool,
-        required: bool,
-    ) -> Result<(), Error> {
+    async fn register_at(&self, gate: &Control, route: Route, proven: bool) -> Result<(), Error> {
         let (id, component) = (&gate.info().id, &gate.info().component);
         let mut registered = self.registered.lock().await;
         if let Some(earlier) = registered.get_mut(id) {
             earlier.proven |= proven;
-            earlier.required |= required;
             return Ok(());
         }
         let registration =
             gate.register(&self.token, route).await.map_err(Error::gate(component))?;
         let component = component.clone();
-        registered.insert(id.clone(), Registered { component, registration, proven, required });
+        registered.insert(id.clone(), Registered { component, registration, proven });
         Ok(())
     }
 
     pub async fn unregister(&self, evidence: &mut Evidence) {
         let registered = std::mem::take(&mut *self.registered.lock().await);
-        let endings = registered.into_values().map(|one| async move {
-            (one.component, one.proven, one.required, one.registration.end().await)
-        });
-        for (component, proven, required, ending) in join_all(endings).await {
+        let endings = registered
+            .into_values()
+            .map(|one| async move { (one.component, one.proven, one.registration.end().await) });
+        for (component, proven, ending) in join_all(endings).await {
             match ending {
                 Ok(witness) if proven => evidence.add_witness(&component, witness),
-                Err(error) if required => evidence.broken.push(lost(&component, &error)),
+                Err(error) if proven => evidence.broken.push(lost(&component, &error)),
                 _ => {}
             }
         }
