@@ -66,7 +66,11 @@ pub struct Listener<H> {
 impl<H: Handler> Listener<H> {
     pub fn new(handler: Arc<H>, tls: Option<TlsAcceptor>, max_connections: usize) -> Self {
         let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1().auto_date_header(false).header_read_timeout(None).max_buf_size(MAX_BUFFER);
+        http.http1()
+            .writev(false)
+            .auto_date_header(false)
+            .header_read_timeout(None)
+            .max_buf_size(MAX_BUFFER);
         http.http2()
             .auto_date_header(false)
             .max_concurrent_streams(MAX_STREAMS)

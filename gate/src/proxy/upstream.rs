@@ -165,7 +165,7 @@ impl Upstream {
         };
         let stream = self.dial(false, patience).await?;
         let (sender, connection) =
-            http1::Builder::new().max_buf_size(MAX_BUFFER).handshake(stream).await?;
+            http1::Builder::new().writev(false).max_buf_size(MAX_BUFFER).handshake(stream).await?;
         tokio::spawn(connection.with_upgrades());
         Ok(Link::Http1(Exclusive { sender, _room: room }, self.clone()))
     }

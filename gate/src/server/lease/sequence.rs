@@ -132,6 +132,9 @@ impl<'a> Sequence<'a> {
 
     async fn take_snapshot(&mut self, alone: &CancellationToken) -> Result<Duration, Error> {
         let began = Instant::now();
+        if began > self.timetable.snapshot_starts_by {
+            return Err(Error::Expired("the snapshot was asked for too late in the hold".into()));
+        }
         self.commands().snapshot(self.timetable.snapshot_deadline(), alone).await?;
         let last_restore = self.exclusive.as_deref().copied().unwrap_or_default();
         self.timetable.plan_test(began.elapsed(), last_restore)?;
