@@ -50,6 +50,11 @@ pub struct TestResult {
 }
 
 impl TestResult {
+    /// A test that ends with the verdict `none` has a reason.
+    pub fn has_ended(&self) -> bool {
+        self.outcome.verdict != Verdict::None || self.outcome.reason.is_some()
+    }
+
     /// The name, with the instance where that is needed to tell results apart.
     pub fn label(&self) -> String {
         match &self.instance {

@@ -12,9 +12,10 @@ mod reach;
 mod select;
 mod waves;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use insitu_model::{Mark, NodeStatus, Plan, Resources, Role, Selection, Skipped, System};
+use serde::{Deserialize, Serialize};
 
 pub use diagnose::suspects;
 
@@ -29,11 +30,13 @@ pub struct Snapshot {
     pub learned: HashMap<String, Learned>,
 }
 
-/// What earlier runs of a test measured.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// What the last passing run of a test measured.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Learned {
     pub duration_ms: u64,
     pub peaks: Vec<(Role, Resources)>,
+    /// The figures that its latency checks compare with.
+    pub measures: BTreeMap<String, f64>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -1,0 +1,82 @@
+//! The gRPC service for operators and pipelines.
+
+use std::{io, sync::Arc};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use insitu_proto::v1::{
+    self, ClearRequest, Empty, FileChunk, FileHashes, Json, RunName, RunQuery,
+    control_server::Control,
+};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Answer, Answers};
+use crate::{Coordinator, Error, run, submission::Submission};
+
+pub(super) struct Service(pub Arc<Coordinator>);
+
+fn json(value: &impl serde::Serialize) -> Answer<Json> {
+    Json::of(value).map(Response::new)
+}
+
+#[tonic::async_trait]
+impl Control for Service {
+    type FollowStream = Answers<Json>;
+
+    async fn plan(&self, request: Request<v1::Submission>) -> Answer<Json> {
+        let submission = Arc::new(Submission::read(request.get_ref())?);
+        json(&self.0.plan(&submission).await?.0)
+    }
+
+    async fn start(&self, request: Request<v1::Submission>) -> Answer<RunName> {
+        // In a task of its own, so that a client that hangs up cannot leave a run half made.
+        let starting = tokio::spawn(run::start(self.0.clone(), request.into_inner()));
+        Ok(Response::new(RunName { id: starting.await.map_err(Error::from)?? }))
+    }
+
+    async fn follow(&self, request: Request<RunName>) -> Answer<Self::FollowStream> {
+        let events = run::follow(self.0.clone(), request.into_inner().id);
+        Ok(Response::new(events.map(|event| Json::of(&event?)).boxed()))
+    }
+
+    async fn stop(&self, request: Request<RunName>) -> Answer<Empty> {
+        self.0.stop_run(&request.get_ref().id).await?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn get_run(&self, request: Request<RunName>) -> Answer<Json> {
+        json(&self.0.get_run(&request.get_ref().id).await?)
+    }
+
+    async fn list_runs(&self, request: Request<RunQuery>) -> Answer<Json> {
+        json(&self.0.store.runs(request.get_ref().limit).await?)
+    }
+
+    async fn list_nodes(&self, _: Request<Empty>) -> Answer<Json> {
+        json(&self.0.list_nodes())
+    }
+
+    async fn clear(&self, request: Request<ClearRequest>) -> Answer<Json> {
+        json(&self.0.clear(&request.get_ref().component).await?)
+    }
+
+    async fn missing_files(&self, request: Request<FileHashes>) -> Answer<FileHashes> {
+        let mut hashes = request.into_inner().hashes;
+        hashes.retain(|hash| !self.0.files.has(hash));
+        Ok(Response::new(FileHashes { hashes }))
+    }
+
+    async fn upload(&self, request: Request<Streaming<FileChunk>>) -> Answer<Empty> {
+        let mut chunks = request.into_inner();
+        let first = chunks
+            .message()
+            .await?
+            .ok_or_else(|| Status::invalid_argument("the upload is empty"))?;
+        let hash = first.hash.clone();
+        let content = stream::iter([Ok(first)])
+            .chain(chunks)
+            .map_ok(|chunk| chunk.data.into())
+            .map_err(io::Error::other);
+        self.0.files.receive(&hash, content).await.map_err(Error::from)?;
+        Ok(Response::new(Empty {}))
+    }
+}

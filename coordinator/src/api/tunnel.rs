@@ -1,0 +1,58 @@
+//! Joins two agents' streams into one connection, so that a copy on one node can serve callers on
+//! another without any agent opening a port to the network.
+
+use std::{
+    collections::HashMap,
+    sync::atomic::{AtomicU64, Ordering},
+    time::Duration,
+};
+
+use futures_util::StreamExt;
+use insitu_proto::v1::{TunnelData, TunnelStart, to_agent::Message};
+use parking_lot::Mutex;
+use tokio::{sync::oneshot, time::timeout};
+use tonic::{Status, Streaming};
+
+use super::Answers;
+use crate::nodes::Nodes;
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(10);
+
+/// What the dialling end sends, and where to hand it what the answering end sends.
+type Waiting = (Streaming<TunnelData>, oneshot::Sender<Streaming<TunnelData>>);
+
+#[derive(Default)]
+pub(super) struct Tunnels {
+    waiting: Mutex<HashMap<u64, Waiting>>,
+    next: AtomicU64,
+}
+
+impl Tunnels {
+    /// Takes one end's stream, and returns the other end's.
+    pub async fn join(
+        &self,
+        nodes: &Nodes,
+        mut own: Streaming<TunnelData>,
+    ) -> Result<Answers<TunnelData>, Status> {
+        let unanswered = || Status::unavailable("the other end of the tunnel is gone");
+        let start = own.message().await?.and_then(|first| first.start).ok_or_else(unanswered)?;
+        if let Some(number) = start.answering {
+            let (dialler, hand_over) =
+                self.waiting.lock().remove(&number).ok_or_else(unanswered)?;
+            hand_over.send(own).map_err(|_| unanswered())?;
+            return Ok(dialler.boxed());
+        }
+        let number = self.next.fetch_add(1, Ordering::Relaxed);
+        let (hand_over, answer) = oneshot::channel();
+        {
+            // A dialler that hung up while it waited has left its entry behind.
+            let mut waiting = self.waiting.lock();
+            waiting.retain(|_, (_, hand_over)| !hand_over.is_closed());
+            waiting.insert(number, (own, hand_over));
+        }
+        let node = start.to.as_ref().map(|to| to.node.clone()).unwrap_or_default();
+        nodes.tell(&node, Message::AnswerTunnel(TunnelStart { answering: Some(number), ..start }));
+        let answerer = timeout(ANSWER_LIMIT, answer).await.ok().and_then(Result::ok);
+        answerer.map(StreamExt::boxed).ok_or_else(unanswered)
+    }
+}

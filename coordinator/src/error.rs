@@ -1,0 +1,48 @@
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc};
+
+use tonic::Status;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    BadRequest(String),
+    #[error(transparent)]
+    Plan(#[from] insitu_planner::Error),
+    #[error("there is no run {0}; `insitu runs` lists them")]
+    NoSuchRun(String),
+    #[error("another coordinator already serves from {}; give this one its own INSITU_HOME", .0.display())]
+    HomeInUse(PathBuf),
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: SocketAddr, source: io::Error },
+    #[error("the coordinator's credentials are unusable: {0}")]
+    Credentials(String),
+    #[error("an agent refused: {0}")]
+    Agent(String),
+    #[error(transparent)]
+    State(#[from] insitu_state::Error),
+    #[error("the history store failed: {0}")]
+    Store(#[from] sqlx::Error),
+    /// Shared by all the writes that were committed together.
+    #[error(transparent)]
+    Commit(Arc<Error>),
+    #[error("the history store cannot be opened by this version of insitu: {0}")]
+    Migration(#[from] sqlx::migrate::MigrateError),
+    #[error("a stored value is unreadable: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("a task of the coordinator broke: {0}")]
+    Task(#[from] tokio::task::JoinError),
+    #[error("the coordinator is shutting down")]
+    ShuttingDown,
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        match error {
+            Error::BadRequest(_) | Error::Plan(_) => Self::invalid_argument(message),
+            Error::NoSuchRun(_) => Self::not_found(message),
+            Error::ShuttingDown => Self::unavailable(message),
+            _ => Self::internal(message),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Deals with the runs of processes that died, so that none stays unfinished for ever.
+
+use std::{fs::File, sync::Arc, time::Duration};
+
+use insitu_model::{Outcome, Run, Verdict};
+use insitu_state::Home;
+
+use crate::{
+    Coordinator, Error, SERVER, run,
+    store::{Entry, Unfinished},
+};
+
+/// The system may have changed since, so a run with no sign of life for longer is ended instead.
+const RESUMABLE_FOR: Duration = Duration::from_secs(15 * 60);
+
+/// Takes the lock by which other processes see that this one lives.
+pub(crate) async fn claim(home: &Home, owner: &str) -> Result<File, Error> {
+    let lock = home.lock_file(owner)?;
+    // Another process holds the lock for an instant when it looks whether the owner lives.
+    for _ in 0..50 {
+        if lock.try_lock().is_ok() {
+            return Ok(lock);
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Err(Error::HomeInUse(home.path().into()))
+}
+
+/// Runs once, before this coordinator has started any run of its own.
+pub(crate) async fn recover(coordinator: &Arc<Coordinator>) -> Result<(), Error> {
+    for Unfinished { id, owner } in coordinator.store.unfinished().await? {
+        if owner != coordinator.owner {
+            end_if_orphaned(coordinator, &id, &owner).await?;
+            continue;
+        }
+        let run = coordinator.store.run(&id).await?;
+        if !is_resumable(&run) {
+            end(coordinator, run).await?;
+        } else if let Err(error) = run::resume(coordinator.clone(), run.clone()).await {
+            tracing::warn!(run = id, "cannot resume the run: {error}");
+            end(coordinator, run).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Ends the runs of other processes that have died since this one started.
+pub(crate) async fn end_orphans(coordinator: &Coordinator) -> Result<(), Error> {
+    for Unfinished { id, owner } in coordinator.store.unfinished().await? {
+        if owner != coordinator.owner {
+            end_if_orphaned(coordinator, &id, &owner).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn end_if_orphaned(coordinator: &Coordinator, id: &str, owner: &str) -> Result<(), Error> {
+    if coordinator.home.lock_file(owner)?.try_lock_shared().is_err() {
+        return Ok(());
+    }
+    let run = coordinator.store.run(id).await?;
+    if owner != SERVER {
+        coordinator.home.remove_lock_file(owner);
+    } else if is_resumable(&run) && !coordinator.store.is_stop_requested(id).await? {
+        return Ok(());
+    }
+    end(coordinator, run).await
+}
+
+fn is_resumable(run: &Run) -> bool {
+    let latest = run
+        .tests
+        .iter()
+        .filter_map(|test| Some(test.started_ms? + test.duration_ms))
+        .fold(0.0, f64::max);
+    run::now_ms().saturating_sub(run.started_at).saturating_sub(latest as u64)
+        < RESUMABLE_FOR.as_millis() as u64
+}
+
+async fn end(coordinator: &Coordinator, mut run: Run) -> Result<(), Error> {
+    const REASON: &str = "the process that drove the run ended before the run did";
+    for test in run.tests.iter_mut().filter(|test| !test.has_ended()) {
+        test.outcome = Outcome::new(Verdict::Inconc, REASON);
+    }
+    run.verdict = run.tests.iter().map(|test| test.outcome.verdict).chain([Verdict::Inconc]).max();
+    run.reason = Some(REASON.into());
+    coordinator.store.record(Entry::Ended(Box::new(run))).await
+}

@@ -1,0 +1,163 @@
+//! Starts a run's tests in the plan's order, each as soon as its room and its components are free.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use insitu_model::{Outcome, PlannedTest, Selection, Verdict};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+use super::{
+    Context,
+    attempt::{self, Next, STOPPED, Waiting},
+};
+use crate::{Error, nodes::NotNow};
+
+/// How many waiting tests are passed over in search of one that can start.
+const LOOKAHEAD: usize = 64;
+/// How often a test whose node cannot take it is planned again, and for how long.
+const REPLAN_EVERY: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_secs(8);
+
+pub(super) struct Dispatcher {
+    context: Arc<Context>,
+    waiting: VecDeque<Waiting>,
+    running: JoinSet<Result<Next, Error>>,
+    /// Since when tests have been stuck for want of a node, with none of them getting anywhere.
+    stuck_since: Option<Instant>,
+    next_replan: Instant,
+}
+
+impl Dispatcher {
+    /// Tests with a token had started under an earlier coordinator, and are taken up at once.
+    pub fn new(
+        context: Arc<Context>,
+        tests: Vec<PlannedTest>,
+        mut tokens: HashMap<usize, String>,
+    ) -> Self {
+        let (mut waiting, mut running) = (VecDeque::new(), JoinSet::new());
+        for (position, test) in tests.into_iter().enumerate() {
+            let test = Waiting::new(position, test);
+            if let Some(token) = tokens.remove(&position) {
+                let reservation = context
+                    .coordinator
+                    .nodes
+                    .reserve_anyway(&context.submission.system, &test.test);
+                running.spawn(attempt::take_up(context.clone(), test, reservation, token));
+            } else if !context.live.result(position).has_ended() {
+                waiting.push_back(test);
+            }
+        }
+        Self { context, waiting, running, stuck_since: None, next_replan: Instant::now() }
+    }
+
+    /// Returns when no test runs any more. A broken store stops the run.
+    pub async fn run(mut self) -> Result<(), Error> {
+        let stop = self.context.live.stop.clone();
+        let mut releases = self.context.coordinator.nodes.releases();
+        let mut failure = None;
+        while !(self.waiting.is_empty() && self.running.is_empty()) {
+            releases.mark_unchanged();
+            if stop.is_cancelled() {
+                std::mem::take(&mut self.waiting)
+                    .into_iter()
+                    .for_each(|test| self.give_up(test, STOPPED));
+            }
+            let mut progress = self.start_what_fits().await;
+            let is_waiting = !self.waiting.is_empty();
+            tokio::select! {
+                Some(ended) = self.running.join_next() => match ended.map_err(Error::from).flatten() {
+                    Ok(Next::Again(test)) => self.waiting.push_front(*test),
+                    Ok(Next::Done) => {}
+                    Err(error) => progress = Err(error),
+                },
+                _ = releases.changed(), if is_waiting => {}
+                () = stop.cancelled(), if is_waiting => {}
+                () = sleep(REPLAN_EVERY), if is_waiting => {}
+                else => {}
+            }
+            if let Err(error) = progress {
+                failure.get_or_insert(error);
+                stop.cancel();
+            }
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    async fn start_what_fits(&mut self) -> Result<(), Error> {
+        let context = self.context.clone();
+        let mut stuck = Vec::new();
+        let mut passed_over = 0;
+        while let Some(next) = self.waiting.get(passed_over).filter(|_| passed_over < LOOKAHEAD) {
+            let reserved = match &next.avoid {
+                Some(node) => Err(NotNow::Unavailable(format!(
+                    "the node {node} ran short of its `keep_free`"
+                ))),
+                None => context.coordinator.nodes.reserve(&context.submission.system, &next.test),
+            };
+            match reserved {
+                Ok(reservation) => {
+                    if let Some(test) = self.waiting.remove(passed_over) {
+                        self.running.spawn(attempt::start(context.clone(), test, reservation));
+                    }
+                    self.stuck_since = None;
+                    continue;
+                }
+                Err(NotNow::Busy) => {}
+                Err(NotNow::Unavailable(why)) => stuck.push((passed_over, why)),
+            }
+            passed_over += 1;
+        }
+        if !stuck.is_empty() && Instant::now() >= self.next_replan {
+            self.replan(stuck).await?;
+        }
+        Ok(())
+    }
+
+    /// Moves stuck tests to other nodes, or in the end gives them up.
+    async fn replan(&mut self, stuck: Vec<(usize, String)>) -> Result<(), Error> {
+        let system = &self.context.submission.system;
+        let tests = || stuck.iter().filter_map(|(index, _)| self.waiting.get(*index));
+        let mut snapshot = self.context.coordinator.snapshot(system).await?;
+        for node in &mut snapshot.nodes {
+            node.online &= !tests().any(|test| test.avoid.as_ref() == Some(&node.name));
+        }
+        let selection = Selection {
+            tests: tests().map(|test| test.test.name.clone()).collect(),
+            ..Selection::default()
+        };
+        let plan = insitu_planner::plan(system, &selection, &snapshot)?;
+        let is_overdue = self.stuck_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
+        self.next_replan = Instant::now() + if is_overdue { Duration::ZERO } else { REPLAN_EVERY };
+        for (index, why) in stuck.into_iter().rev() {
+            let Some(waiting) = self.waiting.get_mut(index) else { continue };
+            // With fewer agents a gate may be out of reach. The isolation that was planned stands.
+            let is_same = |other: &&PlannedTest| {
+                (&other.name, &other.instance, &other.isolation)
+                    == (&waiting.test.name, &waiting.test.instance, &waiting.test.isolation)
+                    && other.gates.len() >= waiting.test.gates.len()
+            };
+            if let Some(moved) = plan.tests.iter().find(is_same).filter(|_| !is_overdue) {
+                (waiting.test, waiting.avoid) = (moved.clone(), None);
+            } else if (is_overdue || waiting.avoid.is_some())
+                && let Some(test) = self.waiting.remove(index)
+            {
+                self.give_up(test, &format!("{why}, and no other node can take the test"));
+            }
+        }
+        Ok(())
+    }
+
+    fn give_up(&mut self, test: Waiting, reason: &str) {
+        self.running.spawn(attempt::skip(
+            self.context.clone(),
+            test,
+            Outcome::new(Verdict::Inconc, reason),
+        ));
+    }
+}

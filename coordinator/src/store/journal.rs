@@ -1,0 +1,106 @@
+//! The writes of running runs. Those that arrive together share one commit, and so one disk flush.
+
+use std::sync::Arc;
+
+use insitu_model::{Mark, Run, RunEvent, RunId};
+use insitu_planner::Learned;
+use sqlx::{SqliteConnection, SqlitePool};
+use tokio::sync::{mpsc, oneshot};
+
+use super::runs::row_id;
+use crate::Error;
+
+const LARGEST_BATCH: usize = 512;
+
+pub(crate) enum Entry {
+    /// The latest event of one test. `token` is there while it runs.
+    Test {
+        run: RunId,
+        position: usize,
+        token: Option<String>,
+        event: RunEvent,
+    },
+    Mark {
+        system: String,
+        mark: Mark,
+    },
+    Learned {
+        system: String,
+        test: String,
+        learned: Learned,
+    },
+    Ended(Box<Run>),
+}
+
+type Queued = (Entry, oneshot::Sender<Result<(), Arc<Error>>>);
+
+/// The queue is bounded by the tests that run: each waits for its last entry.
+pub(super) struct Journal(mpsc::UnboundedSender<Queued>);
+
+impl Journal {
+    pub fn start(pool: SqlitePool) -> Self {
+        let (sender, mut queue) = mpsc::unbounded_channel::<Queued>();
+        tokio::spawn(async move {
+            let mut batch = Vec::new();
+            while queue.recv_many(&mut batch, LARGEST_BATCH).await > 0 {
+                let committed = commit(&pool, &batch).await.map_err(Arc::new);
+                batch.drain(..).for_each(|(_, done)| drop(done.send(committed.clone())));
+            }
+        });
+        Self(sender)
+    }
+
+    pub fn record(&self, entry: Entry) -> impl Future<Output = Result<(), Error>> + use<> {
+        let (done, committed) = oneshot::channel();
+        let _ = self.0.send((entry, done));
+        async { committed.await.map_err(|_| Error::ShuttingDown)?.map_err(Error::Commit) }
+    }
+}
+
+async fn commit(pool: &SqlitePool, batch: &[Queued]) -> Result<(), Error> {
+    let mut transaction = pool.begin().await?;
+    for (entry, _) in batch {
+        write(&mut transaction, entry).await?;
+    }
+    Ok(transaction.commit().await?)
+}
+
+async fn write(store: &mut SqliteConnection, entry: &Entry) -> Result<(), Error> {
+    let query = match entry {
+        Entry::Test { run, position, token, event } => sqlx::query(
+            "INSERT INTO run_tests (run, position, token, event) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (run, position) DO UPDATE SET token = excluded.token, event = excluded.event",
+        )
+        .bind(row_id(run)?)
+        .bind(*position as i64)
+        .bind(token)
+        .bind(serde_json::to_string(event)?),
+        Entry::Mark { system, mark } => sqlx::query(
+            "INSERT INTO marks (system, component, hop_end, mark) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (system, component, hop_end) DO UPDATE SET mark = excluded.mark",
+        )
+        .bind(system)
+        .bind(&mark.component)
+        .bind(mark.hop_end().unwrap_or_default())
+        .bind(serde_json::to_string(mark)?),
+        Entry::Learned { system, test, learned } => sqlx::query(
+            "INSERT INTO learned (system, test, learned) VALUES ($1, $2, $3)
+             ON CONFLICT (system, test) DO UPDATE SET learned = excluded.learned",
+        )
+        .bind(system)
+        .bind(test)
+        .bind(serde_json::to_string(learned)?),
+        Entry::Ended(run) => {
+            let id = row_id(&run.id)?;
+            for delete in ["DELETE FROM run_tests WHERE run = $1", "DELETE FROM run_inputs WHERE run = $1"] {
+                sqlx::query(delete).bind(id).execute(&mut *store).await?;
+            }
+            sqlx::query("UPDATE runs SET verdict = $1, run = $2, owner = NULL WHERE id = $3 AND verdict IS NULL")
+                .bind(run.verdict.unwrap_or_default().name())
+                .bind(serde_json::to_string(run)?)
+                .bind(id)
+        }
+    };
+    query.execute(store).await?;
+    Ok(())
+}

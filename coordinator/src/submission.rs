@@ -1,0 +1,35 @@
+//! A request to plan or run, validated again on arrival.
+
+use std::collections::HashMap;
+
+use insitu_model::{Selection, System};
+use insitu_proto::v1::{self, File, Files};
+
+use crate::Error;
+
+pub(crate) struct Submission {
+    pub system: System,
+    pub selection: Selection,
+    test_files: HashMap<String, Files>,
+    copy_files: HashMap<String, Files>,
+}
+
+impl Submission {
+    pub fn read(wire: &v1::Submission) -> Result<Self, Error> {
+        let bad = |error: serde_json::Error| Error::BadRequest(error.to_string());
+        Ok(Self {
+            system: serde_json::from_slice(&wire.system_json).map_err(bad)?,
+            selection: serde_json::from_slice(&wire.selection_json).map_err(bad)?,
+            test_files: wire.test_files.clone(),
+            copy_files: wire.copy_files.clone(),
+        })
+    }
+
+    pub fn files_of_test(&self, test: &str) -> Vec<File> {
+        self.test_files.get(test).cloned().unwrap_or_default().files
+    }
+
+    pub fn files_of_copy(&self, component: &str) -> Vec<File> {
+        self.copy_files.get(component).cloned().unwrap_or_default().files
+    }
+}

@@ -1,0 +1,89 @@
+//! Between wire messages and the model.
+
+use std::collections::HashMap;
+
+use insitu_model::{Address, GateStatus, Outcome, Resources, Verdict};
+use serde::{Serialize, de::DeserializeOwned};
+use tonic::Status;
+
+use crate::v1::{Gate, Json, Named, Reading, Refusal};
+
+pub fn to_json(value: &impl Serialize) -> Result<Vec<u8>, Status> {
+    serde_json::to_vec(value).map_err(|error| Status::internal(error.to_string()))
+}
+
+pub fn from_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, Status> {
+    serde_json::from_slice(json).map_err(|error| Status::invalid_argument(error.to_string()))
+}
+
+impl Json {
+    pub fn of(value: &impl Serialize) -> Result<Self, Status> {
+        to_json(value).map(|json| Self { json })
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Status> {
+        from_json(&self.json)
+    }
+}
+
+impl Reading {
+    pub fn total(&self) -> Resources {
+        resources(&self.total)
+    }
+
+    pub fn free(&self) -> Resources {
+        resources(&self.free)
+    }
+
+    /// What is free of the resources that can run out. On mains power, battery cannot.
+    pub fn scarce(&self) -> Resources {
+        let is_scarce = |name: &str| !(self.on_mains && name == insitu_model::BATTERY);
+        self.free
+            .iter()
+            .filter(|(name, _)| is_scarce(name))
+            .map(|(name, &free)| (name, free))
+            .collect()
+    }
+}
+
+fn resources(amounts: &HashMap<String, u64>) -> Resources {
+    amounts.iter().map(|(name, &amount)| (name, amount)).collect()
+}
+
+impl From<Gate> for GateStatus {
+    fn from(Gate { id, component, port, dirty }: Gate) -> Self {
+        Self { id, component, port: u16::try_from(port).unwrap_or(0), dirty }
+    }
+}
+
+impl Named {
+    pub fn new(name: &str, address: &Address) -> Self {
+        Self { name: name.into(), address: address.to_string() }
+    }
+
+    pub fn parse(self) -> Result<(String, Address), Refusal> {
+        Ok((self.name, self.address.parse().map_err(Refusal::error)?))
+    }
+}
+
+impl Refusal {
+    pub fn inconc(reason: impl ToString) -> Self {
+        Self { reason: reason.to_string(), ..Self::default() }
+    }
+
+    pub fn error(reason: impl ToString) -> Self {
+        Self { broke: true, ..Self::inconc(reason) }
+    }
+}
+
+impl From<Status> for Refusal {
+    fn from(status: Status) -> Self {
+        Self::error(status.message())
+    }
+}
+
+impl From<Refusal> for Outcome {
+    fn from(refusal: Refusal) -> Self {
+        Self::new(if refusal.broke { Verdict::Error } else { Verdict::Inconc }, refusal.reason)
+    }
+}
