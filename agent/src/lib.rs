@@ -1,0 +1,165 @@
+//! The agent: it measures its node, dials the coordinator, and carries out its orders.
+
+mod gates;
+mod measure;
+mod session;
+mod trial;
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use insitu_isolation::Isolator;
+use insitu_model::Resources;
+use insitu_proto::{
+    Link,
+    v1::{FromAgent, Reading, from_agent::Message},
+};
+use insitu_state::{FileStore, Home};
+use insitu_supervisor::Usage;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, MissedTickBehavior},
+};
+
+use crate::{measure::Instruments, trial::Trial};
+
+pub struct Settings {
+    pub name: String,
+    /// The most that it offers to tests. A resource that nothing measures is offered as stated.
+    pub capacity: Resources,
+    /// Where Linux describes batteries: `/sys/class/power_supply`.
+    pub power_supply: PathBuf,
+    /// Whether gates may come and go while it runs.
+    pub watch_gates: bool,
+}
+
+impl Settings {
+    pub const POWER_SUPPLY: &str = "/sys/class/power_supply";
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    State(#[from] insitu_state::Error),
+    #[error(transparent)]
+    Isolation(#[from] insitu_isolation::Error),
+    #[error("cannot measure this node: {0}")]
+    Measure(#[from] sysinfo::Error),
+    #[error("{0}")]
+    Rejected(String),
+}
+
+pub struct Agent {
+    settings: Settings,
+    incarnation: String,
+    home: Home,
+    files: FileStore,
+    isolator: Isolator,
+    instruments: Mutex<Instruments>,
+    reading: Mutex<Reading>,
+    /// Present while the coordinator is listening.
+    connection: watch::Sender<Option<Connection>>,
+    /// By token.
+    trials: Mutex<HashMap<String, Arc<Trial>>>,
+}
+
+#[derive(Clone)]
+struct Connection {
+    link: Link,
+    outbox: mpsc::UnboundedSender<FromAgent>,
+}
+
+impl Agent {
+    /// Sweeps away what dead agents left in this home, and takes a first reading.
+    pub async fn open(home: Home, settings: Settings) -> Result<Arc<Self>, Error> {
+        let mut instruments = Instruments::new(home.path(), &settings.power_supply)?;
+        Ok(Arc::new(Self {
+            incarnation: insitu_state::random_token()?,
+            files: home.files()?,
+            isolator: Isolator::open(home.path()).await?,
+            reading: Mutex::new(instruments.read(Usage::default())),
+            instruments: Mutex::new(instruments),
+            connection: watch::Sender::new(None),
+            trials: Mutex::default(),
+            settings,
+            home,
+        }))
+    }
+
+    /// Serves a coordinator until `shutdown`, then undoes every trial. `dial` is asked again for each
+    /// attempt, as the coordinator may make its credentials later than this agent starts.
+    pub async fn serve(
+        self: Arc<Self>,
+        dial: impl Fn() -> Result<Link, String>,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let wind_down = async {
+            shutdown.await;
+            let trials: Vec<_> = self.trials.lock().values().cloned().collect();
+            let reason = format!("the agent {} was shut down", self.settings.name);
+            join_all(trials.iter().map(|trial| trial.abandon(reason.clone()))).await;
+            // The coordinator collects the results and then lets each trial be forgotten.
+            let deadline = Instant::now() + Duration::from_secs(2);
+            while self.is_connected() && !self.trials.lock().is_empty() && Instant::now() < deadline {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::select! {
+            rejection = session::keep_attending(&self, dial) => Err(rejection),
+            () = self.measure_each_second() => Ok(()),
+            () = gates::report_changes(&self), if self.settings.watch_gates => Ok(()),
+            () = wind_down => Ok(()),
+        }
+    }
+
+    /// Returns once a coordinator has registered this agent.
+    pub async fn registered(&self) {
+        let _ = self.connection.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Takes a reading now. CPU use is the average since the one before.
+    pub fn measure(&self) -> Reading {
+        let mut by_tests = Usage::default();
+        for usage in self.trials.lock().values().map(|trial| trial.usage()) {
+            by_tests.cpu_millicores += usage.cpu_millicores;
+            by_tests.memory_bytes += usage.memory_bytes;
+        }
+        let reading = self.instruments.lock().read(by_tests);
+        self.reading.lock().clone_from(&reading);
+        reading
+    }
+
+    async fn measure_each_second(&self) {
+        let second = Duration::from_secs(1);
+        let mut seconds = tokio::time::interval_at(Instant::now() + second, second);
+        seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            seconds.tick().await;
+            let reading = self.measure();
+            let connected = self.is_connected();
+            self.trials.lock().retain(|_, trial| trial.pass_a_second(&self.settings.name, &reading, connected));
+            self.send(Message::Reading(reading));
+        }
+    }
+
+    fn is_connected(&self) -> bool {
+        self.connection.borrow().is_some()
+    }
+
+    fn link(&self) -> Option<Link> {
+        self.connection.borrow().as_ref().map(|connection| connection.link.clone())
+    }
+
+    /// What is sent while the coordinator is away is dropped. It asks again for what it needs.
+    fn send(&self, message: Message) {
+        if let Some(connection) = &*self.connection.borrow() {
+            let _ = connection.outbox.send(FromAgent { message: Some(message) });
+        }
+    }
+}

@@ -48,9 +48,8 @@ pub(crate) fn router(coordinator: &Arc<Coordinator>, token: String) -> Router {
 async fn require_token(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
     const REFUSAL: &str = "the coordinator does not accept this token; \
                            set INSITU_TOKEN to the content of coordinator/token in its INSITU_HOME";
-    let header = |name| {
-        request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
-    };
+    let headers = request.headers();
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let (scheme, offered) = header(header::AUTHORIZATION).split_once(' ').unwrap_or_default();
     if scheme.eq_ignore_ascii_case("bearer")
         && offered.trim().as_bytes().ct_eq(token.as_bytes()).into()

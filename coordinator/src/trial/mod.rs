@@ -14,7 +14,7 @@ use indexmap::{IndexMap, IndexSet};
 use insitu_model::{
     GateRole, GateUse, MEMORY, Needs, Outcome, PlannedTest, RunEvent, System, Verdict,
 };
-use insitu_proto::v1::{Empty, Evidence, Open, Refusal, order::Kind, reply::Answer};
+use insitu_proto::v1::{Evidence, Open, Refusal, Undo, order::Kind, reply::Answer};
 pub(crate) use judge::Findings;
 
 use crate::run::{Context, attempt::STOPPED};
@@ -85,35 +85,37 @@ impl Trial {
 
     /// Returns each node's evidence.
     async fn undo(&self) -> Vec<(&str, Evidence)> {
-        // With several gates, none may release before all have drained the test and restored.
-        // What goes wrong in these two phases is in the gate's report.
-        if self.holds().nth(1).is_some() {
-            let phase = |(number, gate): (usize, &GateUse), kind: fn(String) -> Kind| {
-                self.order(&gate.node, number, kind(gate.address.to_string()))
-            };
-            join_all(self.holds().map(|hold| phase(hold, Kind::Revoke))).await;
-            let mut by_component = IndexMap::<&str, Vec<_>>::new();
-            self.holds()
-                .for_each(|hold| by_component.entry(&hold.1.component).or_default().push(hold));
-            // Instances of one component may share what the command restores, so they go in turn.
-            join_all(by_component.values().map(|instances| async {
-                for &hold in instances.iter() {
-                    let _ = phase(hold, Kind::Restore).await;
-                }
-            }))
-            .await;
-        }
+        let all_restored = self.holds().nth(1).is_some() && self.restore_in_step().await;
         join_all(self.nodes.iter().map(|node| async move {
-            let evidence = match self.order(node, 0, Kind::Undo(Empty {})).await {
+            let broken = |refusal: Refusal| Evidence { broken: vec![refusal.reason], ..Evidence::default() };
+            let evidence = match self.order(node, 0, Kind::Undo(Undo { all_restored })).await {
                 Ok(Answer::Evidence(evidence)) => evidence,
-                Ok(other) => {
-                    Evidence { broken: vec![unexpected(&other).reason], ..Evidence::default() }
-                }
-                Err(refusal) => Evidence { broken: vec![refusal.reason], ..Evidence::default() },
+                Ok(other) => broken(unexpected(&other)),
+                Err(refusal) => broken(refusal),
             };
             (node.as_str(), evidence)
         }))
         .await
+    }
+
+    /// With several gates, none may release before all have drained the test and restored. Returns
+    /// whether they all did. What went wrong if not is in the gate's report.
+    async fn restore_in_step(&self) -> bool {
+        let phase = |(number, gate): (usize, &GateUse), kind: fn(String) -> Kind| {
+            self.order(&gate.node, number, kind(gate.address.to_string()))
+        };
+        join_all(self.holds().map(|hold| phase(hold, Kind::Revoke))).await;
+        let mut by_component = IndexMap::<&str, Vec<_>>::new();
+        self.holds().for_each(|hold| by_component.entry(&hold.1.component).or_default().push(hold));
+        // Instances of one component may share what the command restores, so they go in turn.
+        let restored = by_component.values().map(|instances| async {
+            let mut all = true;
+            for &hold in instances.iter() {
+                all &= phase(hold, Kind::Restore).await.is_ok();
+            }
+            all
+        });
+        join_all(restored).await.into_iter().all(|restored| restored)
     }
 
     fn system(&self) -> &System {

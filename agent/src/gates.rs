@@ -1,0 +1,54 @@
+//! Tells the coordinator which gates this agent can drive.
+
+use std::{sync::Arc, time::Duration};
+
+use insitu_proto::v1::{Gate, Gates, from_agent::Message};
+use notify::{RecursiveMode, Watcher};
+use tokio::sync::Notify;
+
+use crate::Agent;
+
+/// A gate that is killed changes nothing in the folder, so they are also asked now and then.
+const RECHECK: Duration = Duration::from_secs(2);
+
+pub(crate) async fn list(agent: &Agent) -> Gates {
+    let gates = agent.isolator.gates().await.into_iter().map(|gate| Gate {
+        id: gate.id,
+        component: gate.component,
+        port: gate.listen.port().into(),
+        dirty: gate.dirty,
+    });
+    Gates { gates: gates.collect() }
+}
+
+/// Never returns.
+pub(crate) async fn report_changes(agent: &Agent) {
+    let changed = Arc::new(Notify::new());
+    let _watcher = watch(agent, changed.clone())
+        .inspect_err(|error| tracing::warn!("new gates will be noticed only every {RECHECK:?}: {error}"));
+    let mut connection = agent.connection.subscribe();
+    let mut reported = None;
+    loop {
+        tokio::select! {
+            () = changed.notified() => {}
+            () = tokio::time::sleep(RECHECK) => {}
+            // A gate may have started between the Hello and the Welcome.
+            _ = connection.changed() => reported = None,
+        }
+        let gates = list(agent).await;
+        if reported.as_ref() != Some(&gates) {
+            agent.send(Message::Gates(gates.clone()));
+            reported = Some(gates);
+        }
+    }
+}
+
+fn watch(agent: &Agent, changed: Arc<Notify>) -> Result<impl Watcher + use<>, Box<dyn std::error::Error>> {
+    let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+        if !event.is_ok_and(|event| event.kind.is_access()) {
+            changed.notify_one();
+        }
+    })?;
+    watcher.watch(&agent.home.folder("gates")?, RecursiveMode::NonRecursive)?;
+    Ok(watcher)
+}

@@ -1,0 +1,88 @@
+//! Reads the node's CPU, memory, disk and battery.
+
+mod battery;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use insitu_model::{BATTERY, CPU, DISK, MEMORY};
+use insitu_proto::v1::Reading;
+use insitu_supervisor::Usage;
+use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
+
+pub(crate) struct Instruments {
+    system: System,
+    /// In millicores, within the agent's CPU quota and affinity.
+    allowed_cpu: u64,
+    /// Whether a cgroup allows the agent less memory than the machine has.
+    is_confined: bool,
+    disk: PathBuf,
+    power_supply: PathBuf,
+}
+
+impl Instruments {
+    pub fn new(disk: &Path, power_supply: &Path) -> Result<Self, sysinfo::Error> {
+        let mut system = System::new()?;
+        system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+        if let Ok(own) = sysinfo::get_current_pid() {
+            let nothing = ProcessRefreshKind::nothing().without_tasks();
+            system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, nothing);
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut instruments = Self {
+            system,
+            allowed_cpu: cores as u64 * 1000,
+            is_confined: true,
+            disk: disk.into(),
+            power_supply: power_supply.into(),
+        };
+        instruments.is_confined = instruments.memory().0 < instruments.system.total_memory();
+        Ok(instruments)
+    }
+
+    /// What tests use counts as free, because the coordinator deducts what it has reserved for them.
+    /// The first reading of CPU is the average since the machine started.
+    pub fn read(&mut self, by_tests: Usage) -> Reading {
+        self.system.refresh_cpu_usage();
+        self.system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
+        let mut reading = Reading::default();
+        let mut note = |name: &str, total: u64, free: u64| {
+            reading.total.insert(name.into(), total);
+            reading.free.insert(name.into(), free.min(total));
+        };
+        let idle_share = (100.0 - f64::from(self.system.global_cpu_usage())).clamp(0.0, 100.0) / 100.0;
+        let idle = (idle_share * self.system.cpus().len() as f64 * 1000.0) as u64;
+        note(CPU, self.allowed_cpu, idle.saturating_add(by_tests.cpu_millicores));
+        let (total, free) = self.memory();
+        note(MEMORY, total, free.saturating_add(by_tests.memory_bytes));
+        if let Ok(disk) = rustix::fs::statvfs(&self.disk) {
+            note(DISK, disk.f_blocks.saturating_mul(disk.f_frsize), disk.f_bavail.saturating_mul(disk.f_frsize));
+        }
+        if let Some(battery) = battery::read(&self.power_supply) {
+            note(BATTERY, 100, battery.percent);
+            reading.on_mains = battery.on_mains;
+        }
+        reading
+    }
+
+    /// (Total, free). The page cache gives way when memory is needed, so it counts as free.
+    fn memory(&self) -> (u64, u64) {
+        let (total, free) = (self.system.total_memory(), self.system.available_memory());
+        let own = self.system.processes().values().next().filter(|_| self.is_confined);
+        match own.and_then(sysinfo::Process::cgroup_limits) {
+            Some(cgroup) => (total.min(cgroup.total_memory), free.min(cgroup.total_memory.saturating_sub(cgroup.rss))),
+            None => (total, free),
+        }
+    }
+}
+
+/// Equal for processes that share a loopback interface: one boot, one network namespace.
+pub(crate) fn host_identity() -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let namespace = fs::read_link("/proc/self/ns/net").unwrap_or_default();
+    let mut identity = insitu_state::content_hash(format!("{boot}{}", namespace.display()).as_bytes());
+    identity.truncate(16);
+    identity
+}

@@ -1,0 +1,95 @@
+//! The one stream to the coordinator, and dialling again when it breaks.
+
+use std::{sync::Arc, time::Duration};
+
+use insitu_proto::{
+    Link,
+    v1::{FromAgent, Hello, ToAgent, from_agent, to_agent::Message},
+};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Code, Status};
+
+use crate::{Agent, Connection, Error, gates, measure, trial};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// Well below the time after which a coordinator counts a node as lost.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const WELCOME_LIMIT: Duration = Duration::from_secs(10);
+
+/// Returns only if the coordinator turns the agent away from the start, which waiting would not mend.
+pub(crate) async fn keep_attending(agent: &Arc<Agent>, dial: impl Fn() -> Result<Link, String>) -> Error {
+    let (mut pause, mut was_ever_welcome, mut last_complaint) = (FIRST_PAUSE, false, String::new());
+    loop {
+        let ended = match dial() {
+            Ok(link) => attend(agent, link).await,
+            Err(reason) => Err(Status::unavailable(reason)),
+        };
+        let status = ended.err().unwrap_or_else(|| Status::unavailable("the coordinator closed the stream"));
+        if agent.connection.send_replace(None).is_some() {
+            (pause, was_ever_welcome) = (FIRST_PAUSE, true);
+            last_complaint.clear();
+            agent.trials.lock().values().for_each(|trial| trial.coordinator_lost());
+        }
+        if !was_ever_welcome && matches!(status.code(), Code::Unauthenticated | Code::InvalidArgument) {
+            return Error::Rejected(status.message().into());
+        }
+        if last_complaint != status.message() {
+            last_complaint = status.message().into();
+            tracing::warn!("not connected to the coordinator, and trying again: {last_complaint}");
+        }
+        // Uneven pauses keep a fleet from dialling all at once.
+        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
+    let gates = gates::list(agent).await;
+    let mut abilities = insitu_tester::abilities();
+    abilities.extend(insitu_isolation::docker_available().then(|| "docker".into()));
+    let hello = Hello {
+        node: agent.settings.name.clone(),
+        incarnation: agent.incarnation.clone(),
+        host: measure::host_identity(),
+        capacity: agent.settings.capacity.iter().map(|(name, amount)| (name.into(), amount)).collect(),
+        reading: Some(agent.reading.lock().clone()),
+        tokens: agent.trials.lock().keys().cloned().collect(),
+        gates: Some(gates),
+        abilities,
+    };
+    let (outbox, outgoing) = mpsc::unbounded_channel();
+    let _ = outbox.send(FromAgent { message: Some(from_agent::Message::Hello(hello)) });
+    let mut client = link.agents();
+    let answer = timeout(WELCOME_LIMIT, client.attend(UnboundedReceiverStream::new(outgoing))).await;
+    let mut incoming = answer.map_err(|_| Status::unavailable("the coordinator does not answer"))??.into_inner();
+    while let Some(ToAgent { message }) = incoming.message().await? {
+        match message {
+            Some(Message::Welcome(_)) => {
+                tracing::info!(node = agent.settings.name, "connected to the coordinator");
+                agent.connection.send_replace(Some(Connection { link: link.clone(), outbox: outbox.clone() }));
+            }
+            Some(Message::Order(order)) => trial::obey(agent, order),
+            Some(Message::Forget(token)) => {
+                if let Some(trial) = agent.trials.lock().remove(&token) {
+                    trial.discard();
+                }
+            }
+            Some(Message::Mail(mail)) => {
+                if let Some(trial) = agent.trials.lock().get(&mail.token) {
+                    trial.deliver(mail);
+                }
+            }
+            Some(Message::AnswerTunnel(start)) => {
+                if let Some(trial) = agent.trials.lock().get(&start.token) {
+                    trial.answer_tunnel(link.clone(), start);
+                }
+            }
+            None => {}
+        }
+    }
+    Ok(())
+}
