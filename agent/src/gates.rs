@@ -24,8 +24,9 @@ pub(crate) async fn list(agent: &Agent) -> Gates {
 /// Never returns.
 pub(crate) async fn report_changes(agent: &Agent) {
     let changed = Arc::new(Notify::new());
-    let _watcher = watch(agent, changed.clone())
-        .inspect_err(|error| tracing::warn!("new gates will be noticed only every {RECHECK:?}: {error}"));
+    let _watcher = watch(agent, changed.clone()).inspect_err(|error| {
+        tracing::warn!("new gates will be noticed only every {RECHECK:?}: {error}")
+    });
     let mut connection = agent.connection.subscribe();
     let mut reported = None;
     loop {
@@ -43,7 +44,10 @@ pub(crate) async fn report_changes(agent: &Agent) {
     }
 }
 
-fn watch(agent: &Agent, changed: Arc<Notify>) -> Result<impl Watcher + use<>, Box<dyn std::error::Error>> {
+fn watch(
+    agent: &Agent,
+    changed: Arc<Notify>,
+) -> Result<impl Watcher + use<>, Box<dyn std::error::Error>> {
     let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         if !event.is_ok_and(|event| event.kind.is_access()) {
             changed.notify_one();

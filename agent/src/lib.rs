@@ -5,12 +5,7 @@ mod measure;
 mod session;
 mod trial;
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use insitu_isolation::Isolator;
@@ -106,7 +101,8 @@ impl Agent {
             join_all(trials.iter().map(|trial| trial.abandon(reason.clone()))).await;
             // The coordinator collects the results and then lets each trial be forgotten.
             let deadline = Instant::now() + Duration::from_secs(2);
-            while self.is_connected() && !self.trials.lock().is_empty() && Instant::now() < deadline {
+            while self.is_connected() && !self.trials.lock().is_empty() && Instant::now() < deadline
+            {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
@@ -123,8 +119,8 @@ impl Agent {
         let _ = self.connection.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// Takes a reading now. CPU use is the average since the one before.
-    pub fn measure(&self) -> Reading {
+    /// Takes a reading and sends it. CPU use is the average since the one before.
+    pub fn report_reading(&self) -> Reading {
         let mut by_tests = Usage::default();
         for usage in self.trials.lock().values().map(|trial| trial.usage()) {
             by_tests.cpu_millicores += usage.cpu_millicores;
@@ -132,6 +128,7 @@ impl Agent {
         }
         let reading = self.instruments.lock().read(by_tests);
         self.reading.lock().clone_from(&reading);
+        self.send(Message::Reading(reading.clone()));
         reading
     }
 
@@ -141,10 +138,11 @@ impl Agent {
         seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             seconds.tick().await;
-            let reading = self.measure();
+            let reading = self.report_reading();
             let connected = self.is_connected();
-            self.trials.lock().retain(|_, trial| trial.pass_a_second(&self.settings.name, &reading, connected));
-            self.send(Message::Reading(reading));
+            self.trials
+                .lock()
+                .retain(|_, trial| trial.pass_a_second(&self.settings.name, &reading, connected));
         }
     }
 

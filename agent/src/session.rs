@@ -21,20 +21,26 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const WELCOME_LIMIT: Duration = Duration::from_secs(10);
 
 /// Returns only if the coordinator turns the agent away from the start, which waiting would not mend.
-pub(crate) async fn keep_attending(agent: &Arc<Agent>, dial: impl Fn() -> Result<Link, String>) -> Error {
+pub(crate) async fn keep_attending(
+    agent: &Arc<Agent>,
+    dial: impl Fn() -> Result<Link, String>,
+) -> Error {
     let (mut pause, mut was_ever_welcome, mut last_complaint) = (FIRST_PAUSE, false, String::new());
     loop {
         let ended = match dial() {
             Ok(link) => attend(agent, link).await,
             Err(reason) => Err(Status::unavailable(reason)),
         };
-        let status = ended.err().unwrap_or_else(|| Status::unavailable("the coordinator closed the stream"));
+        let status =
+            ended.err().unwrap_or_else(|| Status::unavailable("the coordinator closed the stream"));
         if agent.connection.send_replace(None).is_some() {
             (pause, was_ever_welcome) = (FIRST_PAUSE, true);
             last_complaint.clear();
             agent.trials.lock().values().for_each(|trial| trial.coordinator_lost());
         }
-        if !was_ever_welcome && matches!(status.code(), Code::Unauthenticated | Code::InvalidArgument) {
+        if !was_ever_welcome
+            && matches!(status.code(), Code::Unauthenticated | Code::InvalidArgument)
+        {
             return Error::Rejected(status.message().into());
         }
         if last_complaint != status.message() {
@@ -55,7 +61,12 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
         node: agent.settings.name.clone(),
         incarnation: agent.incarnation.clone(),
         host: measure::host_identity(),
-        capacity: agent.settings.capacity.iter().map(|(name, amount)| (name.into(), amount)).collect(),
+        capacity: agent
+            .settings
+            .capacity
+            .iter()
+            .map(|(name, amount)| (name.into(), amount))
+            .collect(),
         reading: Some(agent.reading.lock().clone()),
         tokens: agent.trials.lock().keys().cloned().collect(),
         gates: Some(gates),
@@ -64,13 +75,17 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
     let (outbox, outgoing) = mpsc::unbounded_channel();
     let _ = outbox.send(FromAgent { message: Some(from_agent::Message::Hello(hello)) });
     let mut client = link.agents();
-    let answer = timeout(WELCOME_LIMIT, client.attend(UnboundedReceiverStream::new(outgoing))).await;
-    let mut incoming = answer.map_err(|_| Status::unavailable("the coordinator does not answer"))??.into_inner();
+    let answer =
+        timeout(WELCOME_LIMIT, client.attend(UnboundedReceiverStream::new(outgoing))).await;
+    let mut incoming =
+        answer.map_err(|_| Status::unavailable("the coordinator does not answer"))??.into_inner();
     while let Some(ToAgent { message }) = incoming.message().await? {
         match message {
             Some(Message::Welcome(_)) => {
                 tracing::info!(node = agent.settings.name, "connected to the coordinator");
-                agent.connection.send_replace(Some(Connection { link: link.clone(), outbox: outbox.clone() }));
+                agent
+                    .connection
+                    .send_replace(Some(Connection { link: link.clone(), outbox: outbox.clone() }));
             }
             Some(Message::Order(order)) => trial::obey(agent, order),
             Some(Message::Forget(token)) => {

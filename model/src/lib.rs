@@ -36,7 +36,7 @@ pub use plan::{
 };
 pub use problem::{Checker, Problem, suggest};
 pub use resources::{BATTERY, CPU, DISK, KeepFree, MEMORY, Needs, Resources, show_amount};
-pub use run::{Run, RunEvent, RunId, TestResult};
+pub use run::{Run, RunEvent, RunId, TestResult, label};
 pub use system::{Definition, Link, NodeSettings, System};
 pub use template::{Piece, Template};
 pub use test::*;

@@ -55,13 +55,14 @@ impl TestResult {
         self.outcome.verdict != Verdict::None || self.outcome.reason.is_some()
     }
 
-    /// The name, with the instance where that is needed to tell results apart.
     pub fn label(&self) -> String {
-        match &self.instance {
-            Some(instance) => format!("{} @ {}", self.name, instance.authority()),
-            None => self.name.clone(),
-        }
+        label(&self.name, self.instance.as_ref())
     }
+}
+
+/// A test's name, with the instance where that is needed to tell its runs apart.
+pub fn label(name: &str, instance: Option<&Address>) -> String {
+    instance.map_or_else(|| name.into(), |instance| format!("{name} @ {}", instance.authority()))
 }
 
 /// `test` is a position in [`Run::tests`].

@@ -43,12 +43,23 @@ pub enum LinkError {
     Endpoint(#[from] tonic::transport::Error),
 }
 
+impl LinkError {
+    pub fn check_encrypted(address: &Address) -> Result<(), Self> {
+        if address.is_tls() || address.is_loopback() {
+            Ok(())
+        } else {
+            Err(Self::Unencrypted(address.clone()))
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Link(Transport);
 
 impl Link {
     /// Connects at the first call, and again after the connection is lost.
     pub fn remote(address: &Address, credentials: &Credentials) -> Result<Self, LinkError> {
+        LinkError::check_encrypted(address)?;
         let mut endpoint = Endpoint::from(address.uri().clone())
             .connect_timeout(Duration::from_secs(5))
             .http2_keep_alive_interval(Duration::from_secs(3))
@@ -60,8 +71,6 @@ impl Link {
                 .ok_or_else(|| LinkError::NoAuthority(address.clone()))?;
             let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority));
             endpoint = endpoint.tls_config(tls.domain_name(CERTIFICATE_NAME))?;
-        } else if !address.is_loopback() {
-            return Err(LinkError::Unencrypted(address.clone()));
         }
         let mut bearer = HeaderValue::try_from(format!("Bearer {}", credentials.token))
             .map_err(|_| LinkError::Token)?;

@@ -12,7 +12,9 @@ pub(super) struct Battery {
 pub(super) fn read(folder: &Path) -> Option<Battery> {
     let (mut charges, mut on_mains) = (Vec::new(), true);
     for supply in fs::read_dir(folder).ok()?.flatten() {
-        let property = |name| fs::read_to_string(supply.path().join(name)).unwrap_or_default().trim().to_owned();
+        let property = |name| {
+            fs::read_to_string(supply.path().join(name)).unwrap_or_default().trim().to_owned()
+        };
         // The scope `Device` marks the battery of a mouse or the like.
         if property("type") == "Battery" && property("scope") != "Device" {
             charges.extend(property("capacity").parse::<u8>().ok().map(u64::from));
@@ -45,7 +47,11 @@ mod tests {
         supply(folder, "BAT0", &[("type", "Battery"), ("capacity", "80"), ("status", "Full")]);
         assert_eq!(read(folder), Some(Battery { percent: 80, on_mains: true }));
 
-        supply(folder, "BAT1", &[("type", "Battery"), ("capacity", "40"), ("status", "Discharging")]);
+        supply(
+            folder,
+            "BAT1",
+            &[("type", "Battery"), ("capacity", "40"), ("status", "Discharging")],
+        );
         assert_eq!(read(folder), Some(Battery { percent: 60, on_mains: false }));
     }
 }

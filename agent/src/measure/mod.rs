@@ -52,13 +52,18 @@ impl Instruments {
             reading.total.insert(name.into(), total);
             reading.free.insert(name.into(), free.min(total));
         };
-        let idle_share = (100.0 - f64::from(self.system.global_cpu_usage())).clamp(0.0, 100.0) / 100.0;
+        let idle_share =
+            (100.0 - f64::from(self.system.global_cpu_usage())).clamp(0.0, 100.0) / 100.0;
         let idle = (idle_share * self.system.cpus().len() as f64 * 1000.0) as u64;
         note(CPU, self.allowed_cpu, idle.saturating_add(by_tests.cpu_millicores));
         let (total, free) = self.memory();
         note(MEMORY, total, free.saturating_add(by_tests.memory_bytes));
         if let Ok(disk) = rustix::fs::statvfs(&self.disk) {
-            note(DISK, disk.f_blocks.saturating_mul(disk.f_frsize), disk.f_bavail.saturating_mul(disk.f_frsize));
+            note(
+                DISK,
+                disk.f_blocks.saturating_mul(disk.f_frsize),
+                disk.f_bavail.saturating_mul(disk.f_frsize),
+            );
         }
         if let Some(battery) = battery::read(&self.power_supply) {
             note(BATTERY, 100, battery.percent);
@@ -72,7 +77,10 @@ impl Instruments {
         let (total, free) = (self.system.total_memory(), self.system.available_memory());
         let own = self.system.processes().values().next().filter(|_| self.is_confined);
         match own.and_then(sysinfo::Process::cgroup_limits) {
-            Some(cgroup) => (total.min(cgroup.total_memory), free.min(cgroup.total_memory.saturating_sub(cgroup.rss))),
+            Some(cgroup) => (
+                total.min(cgroup.total_memory),
+                free.min(cgroup.total_memory.saturating_sub(cgroup.rss)),
+            ),
             None => (total, free),
         }
     }
@@ -82,7 +90,8 @@ impl Instruments {
 pub(crate) fn host_identity() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let namespace = fs::read_link("/proc/self/ns/net").unwrap_or_default();
-    let mut identity = insitu_state::content_hash(format!("{boot}{}", namespace.display()).as_bytes());
+    let mut identity =
+        insitu_state::content_hash(format!("{boot}{}", namespace.display()).as_bytes());
     identity.truncate(16);
     identity
 }

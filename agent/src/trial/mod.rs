@@ -101,7 +101,8 @@ impl Trial {
             held_us: hold.held.as_micros() as u64,
             expired: hold.expired,
         });
-        let peak = |usage: Usage| v1::Usage { cpu: usage.cpu_millicores, memory: usage.memory_bytes };
+        let peak =
+            |usage: Usage| v1::Usage { cpu: usage.cpu_millicores, memory: usage.memory_bytes };
         Evidence {
             sightings: sightings.collect(),
             holds: holds.collect(),
@@ -115,7 +116,8 @@ impl Trial {
     /// Undoes the trial without being told to. A result that is already whole stays good.
     pub fn abandon(self: &Arc<Self>, reason: String) -> impl Future<Output = ()> + use<> {
         let mut state = self.state.lock();
-        let has_tested = state.answers.keys().any(orders::Key::is_tester) && self.testers.is_empty();
+        let has_tested =
+            state.answers.keys().any(orders::Key::is_tester) && self.testers.is_empty();
         let is_whole = self.halt.is_cancelled() || (has_tested && !self.needs_coordinator);
         if !is_whole {
             state.abandoned_because = Some(reason.clone());
@@ -146,7 +148,8 @@ impl Trial {
         free.subtract(&Resources::from_iter([(insitu_model::MEMORY, self.usage().memory_bytes)]));
         let shortfall = free.shortfalls(&self.keep_free).next();
         let mut state = self.state.lock();
-        state.seconds_short = if shortfall.is_some() { state.seconds_short.saturating_add(1) } else { 0 };
+        state.seconds_short =
+            if shortfall.is_some() { state.seconds_short.saturating_add(1) } else { 0 };
         state.seconds_alone = if connected { 0 } else { state.seconds_alone + 1 };
         let is_remembered = state.seconds_alone < FORGOTTEN_AFTER;
         let reason = match shortfall {
@@ -154,7 +157,9 @@ impl Trial {
             Some((resource, kept, left)) if state.seconds_short >= YIELD_AFTER => {
                 state.yielded = true;
                 let [kept, left] = [kept, left].map(|amount| show_amount(resource, amount));
-                format!("it gave way to business: {node} had {left} {resource} free, below its `keep_free` of {kept}")
+                format!(
+                    "it gave way to business: {node} had {left} {resource} free, below its `keep_free` of {kept}"
+                )
             }
             _ if state.seconds_alone >= ORPHANED_AFTER => {
                 format!("the coordinator was out of reach for {ORPHANED_AFTER} s during the test")

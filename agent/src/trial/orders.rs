@@ -17,8 +17,8 @@ use insitu_model::{Address, Component, Verdict};
 use insitu_proto::{
     from_json,
     v1::{
-        Empty, File, FileHash, Hold, Named, Order, Refusal, Register, Reply, RunTester, StartCopy, from_agent::Message,
-        order::Kind, register::Route, reply::Answer,
+        Empty, File, FileHash, Hold, Named, Order, Refusal, Register, Reply, RunTester, StartCopy,
+        from_agent::Message, order::Kind, register::Route, reply::Answer,
     },
 };
 
@@ -51,7 +51,11 @@ fn accept(agent: &Arc<Agent>, token: String, number: u32, kind: Option<Kind>) ->
     let refuse = |refusal| pending(async { Err(refusal) });
     let mut trials = agent.trials.lock();
     let kind = match kind {
-        None => return refuse(Refusal::error("the agent does not know an order; run one version of insitu on all nodes")),
+        None => {
+            return refuse(Refusal::error(
+                "the agent does not know an order; run one version of insitu on all nodes",
+            ));
+        }
         Some(Kind::Clear(component)) => return pending(clear(agent.clone(), component)),
         Some(kind) => kind,
     };
@@ -61,7 +65,9 @@ fn accept(agent: &Arc<Agent>, token: String, number: u32, kind: Option<Kind>) ->
     }
     let Some(trial) = trials.get(&token) else {
         let node = &agent.settings.name;
-        return refuse(Refusal::inconc(format!("the agent {node} or the coordinator restarted during the test")));
+        return refuse(Refusal::inconc(format!(
+            "the agent {node} or the coordinator restarted during the test"
+        )));
     };
     let mut state = trial.state.lock();
     let first_time = state.answers.entry(Key(discriminant(&kind), number));
@@ -76,11 +82,18 @@ fn accept(agent: &Arc<Agent>, token: String, number: u32, kind: Option<Kind>) ->
 }
 
 fn pending(work: impl Future<Output = Result<Answer, Refusal>> + Send + 'static) -> Pending {
-    tokio::spawn(work).map(|ended| ended.map_err(Refusal::error).flatten().unwrap_or_else(Answer::Refusal)).boxed().shared()
+    tokio::spawn(work)
+        .map(|ended| ended.map_err(Refusal::error).flatten().unwrap_or_else(Answer::Refusal))
+        .boxed()
+        .shared()
 }
 
 pub(super) fn refusal(error: insitu_isolation::Error) -> Refusal {
-    Refusal { reason: error.to_string(), broke: error.verdict() == Verdict::Error, busy: error.is_busy() }
+    Refusal {
+        reason: error.to_string(),
+        broke: error.verdict() == Verdict::Error,
+        busy: error.is_busy(),
+    }
 }
 
 fn address(text: &str) -> Result<Address, Refusal> {
@@ -94,7 +107,12 @@ async fn clear(agent: Arc<Agent>, component: String) -> Result<Answer, Refusal> 
     Ok(DONE)
 }
 
-async fn carry_out(agent: &Arc<Agent>, trial: &Arc<Trial>, number: u32, kind: Kind) -> Result<Answer, Refusal> {
+async fn carry_out(
+    agent: &Arc<Agent>,
+    trial: &Arc<Trial>,
+    number: u32,
+    kind: Kind,
+) -> Result<Answer, Refusal> {
     let isolation = &trial.isolation;
     match kind {
         Kind::Open(_) | Kind::Clear(_) => {}
@@ -103,7 +121,9 @@ async fn carry_out(agent: &Arc<Agent>, trial: &Arc<Trial>, number: u32, kind: Ki
             trial.state.lock().door_ports.push(port);
             return Ok(Answer::Port(port.into()));
         }
-        Kind::Bridge(bridge) => return trial.bridge(agent, bridge).await.map(|port| Answer::Port(port.into())),
+        Kind::Bridge(bridge) => {
+            return trial.bridge(agent, bridge).await.map(|port| Answer::Port(port.into()));
+        }
         Kind::StartCopy(order) => start_copy(agent, trial, number, order).await?,
         Kind::Register(order) => return register(trial, order).await.map(Answer::Proven),
         Kind::Hold(order) => hold(trial, order).await?,
@@ -113,7 +133,9 @@ async fn carry_out(agent: &Arc<Agent>, trial: &Arc<Trial>, number: u32, kind: Ki
         }
         Kind::Revoke(at) => isolation.revoke(&address(&at)?).await.map_err(refusal)?,
         Kind::Restore(at) => isolation.restore(&address(&at)?).await.map_err(refusal)?,
-        Kind::RunTester(order) => return trial.run_tester(agent, number, order).await.map(Answer::OutcomeJson),
+        Kind::RunTester(order) => {
+            return trial.run_tester(agent, number, order).await.map(Answer::OutcomeJson);
+        }
         Kind::Halt(reason) => trial.halt_testers(reason),
         Kind::Undo(undo) => {
             if undo.all_restored {
@@ -125,11 +147,21 @@ async fn carry_out(agent: &Arc<Agent>, trial: &Arc<Trial>, number: u32, kind: Ki
     Ok(DONE)
 }
 
-async fn start_copy(agent: &Agent, trial: &Trial, number: u32, order: StartCopy) -> Result<(), Refusal> {
+async fn start_copy(
+    agent: &Agent,
+    trial: &Trial,
+    number: u32,
+    order: StartCopy,
+) -> Result<(), Refusal> {
     let component: Component = from_json(&order.component_json)?;
-    let peers = order.peers.into_iter().map(|peer| peer.parse().map(|(name, address)| Peer { name, address }));
+    let peers = order
+        .peers
+        .into_iter()
+        .map(|peer| peer.parse().map(|(name, address)| Peer { name, address }));
     let order = CopyOrder {
-        duplicate: component.duplicate.ok_or_else(|| Refusal::error("the component declares no duplicate"))?,
+        duplicate: component
+            .duplicate
+            .ok_or_else(|| Refusal::error("the component declares no duplicate"))?,
         folder: lay_out(agent, trial, order.files).await?,
         component: order.component,
         ready: component.ready,
@@ -145,26 +177,43 @@ async fn start_copy(agent: &Agent, trial: &Trial, number: u32, order: StartCopy)
 async fn register(trial: &Trial, order: Register) -> Result<bool, Refusal> {
     let route = match order.route {
         Some(Route::Pass(_)) => insitu_gate::Route::Pass,
-        Some(Route::DivertToPort(port)) => {
-            insitu_gate::Route::Divert((Ipv4Addr::LOCALHOST, u16::try_from(port).map_err(Refusal::error)?).into())
-        }
+        Some(Route::DivertToPort(port)) => insitu_gate::Route::Divert(
+            (Ipv4Addr::LOCALHOST, u16::try_from(port).map_err(Refusal::error)?).into(),
+        ),
         Some(Route::Refuse(_)) | None => insitu_gate::Route::Refuse,
     };
     // Only a diversion is what keeps writes from the live component.
     let required = matches!(route, insitu_gate::Route::Divert(_));
-    trial.isolation.register(&order.component, &address(&order.address)?, route, required).await.map_err(refusal)
+    trial
+        .isolation
+        .register(&order.component, &address(&order.address)?, route, required)
+        .await
+        .map_err(refusal)
 }
 
 async fn hold(trial: &Trial, order: Hold) -> Result<(), Refusal> {
     let component: Component = from_json(&order.component_json)?;
-    let block = component.block.as_ref().ok_or_else(|| Refusal::error("the component declares no block"))?;
+    let block = component
+        .block
+        .as_ref()
+        .ok_or_else(|| Refusal::error("the component declares no block"))?;
     let (address, siblings) = (address(&order.address)?, component.instances().count() > 1);
-    trial.isolation.hold(&order.component, &address, block, &component.folder, siblings).await.map_err(refusal)
+    trial
+        .isolation
+        .hold(&order.component, &address, block, &component.folder, siblings)
+        .await
+        .map_err(refusal)
 }
 
 /// A new folder of the trial's with these files in it, fetched first if this node lacks them.
-pub(super) async fn lay_out(agent: &Agent, trial: &Trial, files: Vec<File>) -> Result<PathBuf, Refusal> {
-    let unfetched = |cause: &dyn std::fmt::Display| Refusal::inconc(format!("the test's files did not arrive: {cause}"));
+pub(super) async fn lay_out(
+    agent: &Agent,
+    trial: &Trial,
+    files: Vec<File>,
+) -> Result<PathBuf, Refusal> {
+    let unfetched = |cause: &dyn std::fmt::Display| {
+        Refusal::inconc(format!("the test's files did not arrive: {cause}"))
+    };
     for file in &files {
         if !agent.files.has(&file.hash) {
             let link = agent.link().ok_or_else(|| unfetched(&"the coordinator is out of reach"))?;
@@ -175,6 +224,7 @@ pub(super) async fn lay_out(agent: &Agent, trial: &Trial, files: Vec<File>) -> R
         }
     }
     let (store, folder) = (agent.files.clone(), trial.isolation.scratch().map_err(refusal)?);
-    let unpacking = tokio::task::spawn_blocking(move || store.unpack(&files, &folder).map(|()| folder));
+    let unpacking =
+        tokio::task::spawn_blocking(move || store.unpack(&files, &folder).map(|()| folder));
     unpacking.await.map_err(Refusal::error)?.map_err(Refusal::error)
 }

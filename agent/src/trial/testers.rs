@@ -56,8 +56,14 @@ impl Trial {
     }
 
     /// Returns the outcome as JSON.
-    pub(super) async fn run_tester(self: &Arc<Self>, agent: &Arc<Agent>, part: u32, order: RunTester) -> Result<Vec<u8>, Refusal> {
-        let time_is_up = tokio::time::sleep(order.time_limit_us.map_or(Duration::MAX, Duration::from_micros));
+    pub(super) async fn run_tester(
+        self: &Arc<Self>,
+        agent: &Arc<Agent>,
+        part: u32,
+        order: RunTester,
+    ) -> Result<Vec<u8>, Refusal> {
+        let time_is_up =
+            tokio::time::sleep(order.time_limit_us.map_or(Duration::MAX, Duration::from_micros));
         let halted_because = || self.state.lock().halted_because.clone();
         if let Some(reason) = halted_because() {
             return Err(Refusal::inconc(reason));
@@ -65,7 +71,11 @@ impl Trial {
         let test: Arc<insitu_model::Test> = from_json(&order.test_json)?;
         let mut folder = None;
         if !test.files().is_empty() {
-            folder = self.halt.run_until_cancelled(lay_out(agent, self, order.files)).await.transpose()?;
+            folder = self
+                .halt
+                .run_until_cancelled(lay_out(agent, self, order.files))
+                .await
+                .transpose()?;
         }
         let job = Job {
             test,
@@ -119,7 +129,11 @@ impl insitu_tester::Host for Host {
     }
 
     fn send(&self, body: Vec<u8>) {
-        self.agent.send(Message::Mail(Mail { token: self.trial.token.clone(), from_part: self.part, body }));
+        self.agent.send(Message::Mail(Mail {
+            token: self.trial.token.clone(),
+            from_part: self.part,
+            body,
+        }));
     }
 
     fn receive(&self) -> BoxFuture<'_, Vec<u8>> {
@@ -140,7 +154,8 @@ impl insitu_tester::Host for Host {
 impl Host {
     fn next_unread(&self, all: &[Mail]) -> Option<Vec<u8>> {
         let mut read = self.mail_read.lock();
-        let (index, mail) = all.iter().enumerate().skip(*read).find(|(_, mail)| mail.from_part != self.part)?;
+        let (index, mail) =
+            all.iter().enumerate().skip(*read).find(|(_, mail)| mail.from_part != self.part)?;
         *read = index + 1;
         Some(mail.body.clone())
     }

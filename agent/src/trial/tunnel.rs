@@ -20,8 +20,13 @@ type Failure = Box<dyn Error + Send + Sync>;
 
 impl Trial {
     /// Opens a local port whose connections come out at a door on another node.
-    pub(super) async fn bridge(self: &Arc<Self>, agent: &Agent, to: Bridge) -> Result<u16, Refusal> {
-        let link = agent.link().ok_or_else(|| Refusal::inconc("the coordinator is out of reach"))?;
+    pub(super) async fn bridge(
+        self: &Arc<Self>,
+        agent: &Agent,
+        to: Bridge,
+    ) -> Result<u16, Refusal> {
+        let link =
+            agent.link().ok_or_else(|| Refusal::inconc("the coordinator is out of reach"))?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(Refusal::error)?;
         let port = listener.local_addr().map_err(Refusal::error)?.port();
         let start = TunnelStart { token: self.token.clone(), to: Some(to), answering: None };
@@ -38,8 +43,12 @@ impl Trial {
     /// A tunnel leads to this trial's doors, and nowhere else on the node.
     pub fn answer_tunnel(&self, link: Link, start: TunnelStart) {
         let asked = start.to.as_ref().map(|to| to.port);
-        if let Some(port) = self.state.lock().door_ports.iter().copied().find(|&port| Some(port.into()) == asked) {
-            self.until_undone(async move { carry(link, start, TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?).await });
+        if let Some(port) =
+            self.state.lock().door_ports.iter().copied().find(|&port| Some(port.into()) == asked)
+        {
+            self.until_undone(async move {
+                carry(link, start, TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?).await
+            });
         }
     }
 

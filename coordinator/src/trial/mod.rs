@@ -87,7 +87,8 @@ impl Trial {
     async fn undo(&self) -> Vec<(&str, Evidence)> {
         let all_restored = self.holds().nth(1).is_some() && self.restore_in_step().await;
         join_all(self.nodes.iter().map(|node| async move {
-            let broken = |refusal: Refusal| Evidence { broken: vec![refusal.reason], ..Evidence::default() };
+            let broken =
+                |refusal: Refusal| Evidence { broken: vec![refusal.reason], ..Evidence::default() };
             let evidence = match self.order(node, 0, Kind::Undo(Undo { all_restored })).await {
                 Ok(Answer::Evidence(evidence)) => evidence,
                 Ok(other) => broken(unexpected(&other)),

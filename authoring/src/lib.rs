@@ -1,0 +1,5 @@
+//! Helps people write system files.
+
+mod starter;
+
+pub use starter::starter;

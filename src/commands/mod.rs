@@ -1,0 +1,120 @@
+//! One module for each command.
+
+mod agent;
+mod check;
+mod clear;
+mod coordinator;
+mod gate;
+mod init;
+mod nodes;
+mod place;
+mod plan;
+mod run;
+mod runs;
+mod stop;
+
+use std::path::PathBuf;
+
+use clap::Subcommand;
+use insitu_model::{Address, Loaded, Selection};
+
+use crate::{
+    exit::Failure,
+    process::{Finished, on_all_cores, on_one_thread},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Global {
+    /// The system file
+    #[arg(short, long, global = true, default_value = "insitu.yaml")]
+    pub file: PathBuf,
+    /// A running coordinator. Without one, insitu starts a coordinator and an agent inside itself
+    #[arg(long, global = true, env = "INSITU_COORDINATOR", value_name = "URL")]
+    coordinator: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Global {
+    /// An empty value counts as none, as it does for other variables.
+    pub fn coordinator(&self) -> Result<Option<Address>, Failure> {
+        self.coordinator
+            .as_deref()
+            .filter(|url| !url.is_empty())
+            .map(str::parse)
+            .transpose()
+            .map_err(Failure::input)
+    }
+
+    pub fn load(&self) -> Result<Loaded, Failure> {
+        Ok(insitu_model::load(&self.file)?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct SelectionArgs {
+    /// A component that changed. Without this, everything is tested
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    changed: Vec<String>,
+    /// Only this test
+    #[arg(long = "test", value_name = "NAME")]
+    tests: Vec<String>,
+    /// An affected component that no test covers makes the run inconc
+    #[arg(long)]
+    strict: bool,
+}
+
+impl From<SelectionArgs> for Selection {
+    fn from(SelectionArgs { changed, tests, strict }: SelectionArgs) -> Self {
+        Self { changed, tests, strict }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a starter system file
+    Init(init::Args),
+    /// Validate the system file
+    Check,
+    /// Show which tests would run, where, and how isolated. Touches nothing
+    Plan(plan::Args),
+    /// Plan, run, and wait for the verdict
+    Run(run::Args),
+    /// List past and current runs, or show one
+    Runs(runs::Args),
+    /// Stop a run and undo its isolation
+    Stop(stop::Args),
+    /// Lift a component's dirty or lost-tag mark
+    Clear(clear::Args),
+    /// Show each node's measured, reserved and free resources
+    Nodes,
+    /// Solve a placement problem from a file
+    Place(place::Args),
+    /// Serve agents and clients
+    Coordinator(coordinator::Args),
+    /// Measure this node and run tests on it
+    Agent(agent::Args),
+    /// Proxy a component, so that tests can hold or divert its traffic
+    Gate(gate::Args),
+}
+
+impl Command {
+    pub fn execute(self, global: &Global) -> Finished {
+        match self {
+            Self::Init(args) => init::execute(args, global),
+            Self::Check => check::execute(global),
+            Self::Plan(args) => on_one_thread(plan::execute(args, global)),
+            Self::Run(args) => on_one_thread(run::execute(args, global)),
+            Self::Runs(args) => on_one_thread(runs::execute(args, global)),
+            Self::Stop(args) => on_one_thread(stop::execute(args, global)),
+            Self::Clear(args) => on_one_thread(clear::execute(args, global)),
+            Self::Nodes => on_one_thread(nodes::execute(global)),
+            Self::Place(args) => place::execute(args, global),
+            Self::Coordinator(args) => on_all_cores(coordinator::execute(args)),
+            Self::Agent(args) => on_one_thread(agent::execute(args, global)),
+            Self::Gate(args) => on_one_thread(gate::execute(args)),
+        }
+    }
+}

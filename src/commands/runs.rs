@@ -1,0 +1,27 @@
+use insitu_model::Run;
+use insitu_proto::v1::{RunName, RunQuery};
+
+use super::Global;
+use crate::{connect::Connection, exit::Exit, process::Finished, report};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show this run in full
+    id: Option<String>,
+    /// How many runs to list
+    #[arg(long, default_value_t = 50)]
+    limit: u32,
+}
+
+pub async fn execute(args: Args, global: &Global) -> Finished {
+    let control = &mut Connection::open(global).await?.control;
+    if let Some(id) = args.id {
+        let run: Run = control.get_run(RunName { id }).await?.get_ref().read()?;
+        report::print(global, &run, || report::run::describe(&run))?;
+    } else {
+        let runs: Vec<Run> =
+            control.list_runs(RunQuery { limit: args.limit }).await?.get_ref().read()?;
+        report::print(global, &runs, || report::run::list(&runs))?;
+    }
+    Ok(Exit::Pass)
+}

@@ -1,0 +1,72 @@
+//! What every long-lived command sets up: a runtime, logs and signals.
+
+use std::{
+    io::IsTerminal,
+    net::{SocketAddr, ToSocketAddrs},
+};
+
+use tokio::{
+    runtime::Builder,
+    signal::unix::{Signal, SignalKind, signal},
+};
+use tracing::level_filters::LevelFilter;
+
+use crate::exit::{Exit, Failure};
+
+pub type Finished = Result<Exit, Failure>;
+
+/// For commands that mostly wait, one thread starts soonest and costs least.
+pub fn on_one_thread(work: impl Future<Output = Finished>) -> Finished {
+    block_on(Builder::new_current_thread(), work)
+}
+
+pub fn on_all_cores(work: impl Future<Output = Finished>) -> Finished {
+    block_on(Builder::new_multi_thread(), work)
+}
+
+fn block_on(mut builder: Builder, work: impl Future<Output = Finished>) -> Finished {
+    let runtime = builder.enable_all().build().map_err(Failure::error)?;
+    let finished = runtime.block_on(work);
+    runtime.shutdown_background();
+    finished
+}
+
+/// Logs go to standard error. `INSITU_LOG` names another level.
+pub fn start_logs(default: LevelFilter) {
+    let level =
+        std::env::var("INSITU_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(default);
+    let colour = std::io::stderr().is_terminal() && console::colors_enabled_stderr();
+    let logs =
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(colour).with_target(false);
+    // Without this, a closed standard error would end the process at its next log line.
+    let _ = logs.log_internal_errors(false).with_max_level(level).try_init();
+}
+
+/// Ctrl-C and the polite kill. They are caught from the moment this is made.
+pub struct Interrupts {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl Interrupts {
+    pub fn catch() -> Result<Self, Failure> {
+        let catch = |kind| signal(kind).map_err(Failure::error);
+        Ok(Self {
+            interrupt: catch(SignalKind::interrupt())?,
+            terminate: catch(SignalKind::terminate())?,
+        })
+    }
+
+    pub async fn next(&mut self) {
+        tokio::select! {
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
+        }
+    }
+}
+
+/// Takes a host name, such as `localhost:8080`, as well as an IP address.
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let first = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+    first.ok_or_else(|| "write a host and a port, such as 127.0.0.1:8080 or [::1]:8080".into())
+}

@@ -1,0 +1,63 @@
+//! JUnit XML. It knows no `inconc`, and CI systems read "skipped" as harmless, so that is an error here.
+
+use std::time::Duration;
+
+use insitu_model::{Run, Verdict};
+use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
+
+use super::{plain, run::details};
+
+pub fn render(run: &Run) -> Result<String, SerializeError> {
+    let mut suite = TestSuite::new(&run.system);
+    for test in &run.tests {
+        let mut whole = case(
+            &test.label(),
+            test.outcome.verdict,
+            test.outcome.reason.as_deref(),
+            test.duration_ms,
+        );
+        whole.set_classname(format!("{}.{}", run.system, test.covers.join(".")));
+        whole.status.set_description(details(test));
+        suite.add_test_case(whole);
+        for part in &test.outcome.cases {
+            let mut within =
+                case(&part.name, part.verdict, part.reason.as_deref(), part.duration_ms);
+            if part.verdict == Verdict::None {
+                within.status = TestCaseStatus::skipped();
+            }
+            within.set_classname(format!("{}.{}", run.system, test.label()));
+            suite.add_test_case(within);
+        }
+    }
+    // A run can fall short while each of its tests passes, and the report must not look clean then.
+    if run.verdict != Some(Verdict::Pass)
+        && run.tests.iter().all(|test| test.outcome.verdict == Verdict::Pass)
+    {
+        suite.add_test_case(case(
+            "the run",
+            run.verdict.unwrap_or_default(),
+            run.reason.as_deref(),
+            0.0,
+        ));
+    }
+    suite.set_time(time(run.duration_ms));
+    let mut report = Report::new(format!("insitu run {}", run.id));
+    report.set_time(time(run.duration_ms)).add_test_suite(suite);
+    report.to_string()
+}
+
+fn time(millis: f64) -> Duration {
+    Duration::try_from_secs_f64(millis / 1000.0).unwrap_or_default()
+}
+
+fn case(name: &str, verdict: Verdict, reason: Option<&str>, millis: f64) -> TestCase {
+    let mut status = match verdict {
+        Verdict::Pass => TestCaseStatus::success(),
+        Verdict::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
+        _ => TestCaseStatus::non_success(NonSuccessKind::Error),
+    };
+    status.set_type(verdict.name()).set_message(plain(reason.unwrap_or_default()));
+    let mut case = TestCase::new(plain(name), status);
+    case.set_time(time(millis));
+    case
+}

@@ -1,0 +1,50 @@
+use std::collections::BTreeSet;
+
+use console::style;
+use insitu_model::{BATTERY, CPU, DISK, MEMORY, NodeStatus, Resources, show_amount};
+
+use super::{Table, plain, some_of};
+
+pub fn describe(nodes: &[NodeStatus]) -> String {
+    if nodes.is_empty() {
+        return "No agent has connected. Start one with `insitu agent --name NAME`.\n".into();
+    }
+    let mut table = Table::new([
+        "NODE",
+        "STATE",
+        "RESOURCE",
+        "TOTAL",
+        "UNUSED",
+        "KEEP FREE",
+        "RESERVED",
+        "FREE FOR TESTS",
+        "GATES",
+    ]);
+    for node in nodes {
+        let state = if node.online { style("online").green() } else { style("offline").red() };
+        let gates = node.gates.iter().map(|gate| {
+            format!("{}{}", gate.component, if gate.dirty.is_some() { " (dirty)" } else { "" })
+        });
+        let mut first_row = Some([plain(&node.name), state.to_string(), plain(&some_of(gates, 6))]);
+        let listed: BTreeSet<_> =
+            node.total.iter().chain(node.offered.iter()).map(|(name, _)| name).collect();
+        let mut resources = Vec::from_iter(listed);
+        resources.sort_by_key(|name| {
+            [CPU, MEMORY, DISK, BATTERY]
+                .iter()
+                .position(|usual| usual == name)
+                .unwrap_or(usize::MAX)
+        });
+        for resource in resources {
+            let [name, state, gates] = first_row.take().unwrap_or_default();
+            let amount = |of: &Resources| {
+                of.get(resource).map_or("-".into(), |amount| show_amount(resource, amount))
+            };
+            let amounts =
+                [&node.total, &node.measured, &node.keep_free, &node.reserved, &node.free]
+                    .map(amount);
+            table.row([name, state, plain(resource)].into_iter().chain(amounts).chain([gates]));
+        }
+    }
+    table.to_string()
+}

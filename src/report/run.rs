@@ -1,0 +1,135 @@
+use std::{
+    fmt::Write,
+    time::{Duration, SystemTime},
+};
+
+use console::style;
+use insitu_model::{Failure, Run, TestResult, Verdict};
+
+use super::{Table, coloured, duration, indented, plain, plan::isolation, some_of};
+
+pub fn describe(run: &Run) -> String {
+    let mut text = String::new();
+    if !run.tests.is_empty() {
+        let mut table = Table::new(["VERDICT", "TEST", "NODE", "TIME", "ISOLATION"]);
+        for test in &run.tests {
+            let verdict = match test.started_ms {
+                _ if test.outcome.flaky => format!("{} (flaky)", coloured(test.outcome.verdict)),
+                _ if test.has_ended() => coloured(test.outcome.verdict).to_string(),
+                Some(_) => "running".into(),
+                None => "waiting".into(),
+            };
+            let time = if test.has_ended() && test.started_ms.is_some() {
+                duration(test.duration_ms)
+            } else {
+                "-".into()
+            };
+            table.row([
+                verdict,
+                test.label(),
+                plain(test.node.as_deref().unwrap_or("-")),
+                time,
+                isolation(&test.isolation),
+            ]);
+        }
+        let _ = writeln!(text, "{table}");
+    }
+    for test in
+        run.tests.iter().filter(|test| test.has_ended() && test.outcome.verdict != Verdict::Pass)
+    {
+        let _ = writeln!(
+            text,
+            "{} {}\n{}",
+            coloured(test.outcome.verdict),
+            style(test.label()).bold(),
+            indented(&details(test), 2)
+        );
+    }
+    if !run.suspects.is_empty() {
+        let _ = writeln!(text, "The failures point to: {}", some_of(&run.suspects, 30));
+    }
+    if !run.untested.is_empty() {
+        let _ = writeln!(text, "No test covers: {}", some_of(&run.untested, 30));
+    }
+    text + &summary(run)
+}
+
+/// Why a test did not pass, as plain text.
+pub fn details(test: &TestResult) -> String {
+    let mut text = format!("{}\n", test.outcome.reason.as_deref().unwrap_or_default());
+    for case in test.outcome.cases.iter().filter(|case| case.verdict > Verdict::Pass) {
+        let _ = writeln!(
+            text,
+            "{} {}: {}",
+            case.verdict,
+            case.name,
+            case.reason.as_deref().unwrap_or_default()
+        );
+    }
+    test.outcome.failures.iter().for_each(|failure| text += &failure_details(failure));
+    plain(&text)
+}
+
+fn failure_details(failure: &Failure) -> String {
+    let mut text = format!("\n{}: {}\n", failure.step, failure.request);
+    for mismatch in &failure.mismatches {
+        let _ = writeln!(
+            text,
+            "  {}\n    expected: {}\n    actual:   {}",
+            mismatch.subject, mismatch.expected, mismatch.actual
+        );
+    }
+    text + &failure.transcript.lines().map(|line| format!("  | {line}\n")).collect::<String>()
+}
+
+pub fn summary(run: &Run) -> String {
+    let Some(verdict) = run.verdict else {
+        return format!("Run {} goes on: {}.\n", run.id, tally(run));
+    };
+    let reason =
+        run.reason.as_deref().map(|reason| format!(", as {}", plain(reason))).unwrap_or_default();
+    format!(
+        "Run {}: {}{reason} ({}, in {})\n",
+        run.id,
+        coloured(verdict),
+        tally(run),
+        duration(run.duration_ms)
+    )
+}
+
+fn tally(run: &Run) -> String {
+    let count = |verdict| {
+        run.tests.iter().filter(|test| test.has_ended() && test.outcome.verdict == verdict).count()
+    };
+    let verdicts = [Verdict::Pass, Verdict::Fail, Verdict::Inconc, Verdict::Error, Verdict::None];
+    let to_go = run.tests.iter().filter(|test| !test.has_ended()).count();
+    let counts = verdicts
+        .map(|verdict| (count(verdict), verdict.name()))
+        .into_iter()
+        .chain([(to_go, "to go")]);
+    let counts: Vec<_> = counts
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{count} {what}"))
+        .collect();
+    if counts.is_empty() { "no tests".into() } else { counts.join(", ") }
+}
+
+pub fn list(runs: &[Run]) -> String {
+    if runs.is_empty() {
+        return "No runs yet. Start one with `insitu run`.\n".into();
+    }
+    let mut table = Table::new(["RUN", "VERDICT", "SYSTEM", "STARTED", "TIME", "TESTS", "CHANGED"]);
+    for run in runs {
+        let started = SystemTime::UNIX_EPOCH + Duration::from_millis(run.started_at);
+        table.row([
+            run.id.clone(),
+            run.verdict.map_or("running".into(), |verdict| coloured(verdict).to_string()),
+            run.system.clone(),
+            humantime::format_rfc3339_seconds(started).to_string(),
+            run.verdict.map_or("-".into(), |_| duration(run.duration_ms)),
+            tally(run),
+            some_of(&run.changed, 4),
+        ]);
+    }
+    table.to_string()
+}
