@@ -47,7 +47,7 @@ pub(crate) async fn report_changes(agent: &Agent) {
 fn watch(
     agent: &Agent,
     changed: Arc<Notify>,
-) -> Result<impl Watcher + use<>, Box<dyn std::error::Error>> {
+) -> Result<impl Watcher + use<>, Box<dyn std::error::Error + Send + Sync>> {
     let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         if !event.is_ok_and(|event| event.kind.is_access()) {
             changed.notify_one();

@@ -42,13 +42,15 @@ pub(crate) fn tls(home: &Home) -> Result<Arc<ServerConfig>, Error> {
     }
     let certificate = CertificateDer::from_pem_file(&identity).map_err(unusable)?;
     let key = PrivateKeyDer::from_pem_file(&identity).map_err(unusable)?;
-    let mut config =
-        ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-            .with_safe_default_protocol_versions()
-            .map_err(unusable)?
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate], key)
-            .map_err(unusable)?;
+    // ring has no post-quantum key exchange, but it builds with a C compiler alone.
+    #[allow(deprecated)]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(unusable)?
+        .with_no_client_auth()
+        .with_single_cert(vec![certificate], key)
+        .map_err(unusable)?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config))
 }

@@ -1,0 +1,60 @@
+//! Lost-tag and dirty marks. Each embedded run is a new process, so they are shown to outlive one.
+
+use crate::{
+    support::{World, assert_mentions, notes_at, post},
+    techniques::{COPY, block, writing_test},
+};
+
+#[test]
+fn a_lost_tag_bars_the_hop_until_a_new_version_or_clear() {
+    let world = World::new();
+    let back = world.notes("back", "");
+    let gate = world.gate("back", &back.url);
+    let front = world.notes("front", &format!("--aware --drops-tag --calls {}", gate.url));
+    let run = |version: &str| {
+        world.system(format!(
+            "components:
+  front: {{ address: '{}', version: {version}, calls: back, test_aware: true }}
+  back: {{ address: '{}', {COPY} }}
+tests:
+  first: {{ covers: [front, back], steps: {{ http: {{ method: POST, path: /notes, body: leak }} }} }}
+  second: {{ covers: [front, back], steps: {{ http: {{ method: POST, path: /notes, body: leak }} }} }}
+  read: {{ covers: [front, back], steps: {{ http: {{ path: /notes }} }} }}",
+            front.url, gate.url
+        ));
+        let ran = world.insitu("run --json").exits(3);
+        assert_mentions(&ran.test("first")["reason"], &["front → back", "insitu clear front"]);
+        assert_mentions(&ran.test("second")["reason"], &["front → back"]);
+        assert_eq!(ran.test("read")["verdict"], "pass");
+        notes_at(&back.url).len()
+    };
+    assert_eq!(run("1.1"), 1, "the first leak is only detected, and bars the second test");
+    assert_eq!(run("1.1"), 1);
+    assert_eq!(run("1.10"), 2);
+    assert_mentions(world.insitu("clear front").exits(0).stdout, &["front → back"]);
+    assert_eq!(run("1.10"), 3);
+}
+
+#[test]
+fn a_failed_restore_releases_business_and_marks_the_component_dirty() {
+    let world = World::new();
+    let web = world.notes("web", "");
+    let gate = world.gate("web", &web.url);
+    let with = |block: &str| {
+        world.system(
+            format!("components: {{ web: {{ address: '{}', {block} }} }}", gate.url)
+                + &writing_test("web", "web"),
+        );
+        world.insitu("run --json")
+    };
+    let failing = block("web").replace("restore: [cp, web.saved", "restore: [cp, missing");
+    assert_mentions(
+        &with(&failing).exits(4).test("write")["reason"],
+        &["web is dirty", "insitu clear web"],
+    );
+    assert_eq!(post(&format!("{}/notes", gate.url), "business").0, 200);
+    assert_mentions(&with(&block("web")).exits(3).test("write")["reason"], &["web is dirty"]);
+    assert_mentions(world.insitu("clear web").exits(0).stdout, &["dirty mark on web"]);
+    with(&block("web")).exits(0);
+    assert_eq!(notes_at(&web.url), ["from-the-test", "business"]);
+}

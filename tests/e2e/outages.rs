@@ -1,0 +1,102 @@
+//! Coordinators, agents and embedded runs that die or fall silent in the middle of a test.
+
+use crate::{
+    cluster::{WAITS, node},
+    support::{Daemon, Signal, Started, World, assert_mentions, wait_until},
+};
+
+/// Starts a run, and returns once its one writing test is under way.
+fn mid_test(world: &World) -> (Daemon, Started) {
+    let web = world.notes("web", "--aware");
+    world.system(format!(
+        "components: {{ web: {{ address: '{}', test_aware: true }} }}
+tests: {{ slow: {{ covers: web, timeout: 90s, steps: {{ {WAITS} }} }} }}",
+        web.url
+    ));
+    let run = world.start("run --json");
+    world.wait_for_file("started");
+    (web, run)
+}
+
+fn wait_for_the_tester_to_go(world: &World) {
+    let marker = world.path("go").display().to_string();
+    wait_until("the tester to be gone", || world.processes_naming(&marker).is_empty());
+}
+
+#[test]
+fn a_restarted_coordinator_collects_the_result_and_repeats_nothing() {
+    let mut world = World::new();
+    let mut coordinator = world.coordinator();
+    let _agent = world.agent("one", "");
+    let (_web, run) = mid_test(&world);
+    coordinator.kill();
+    world.write("go", "");
+    wait_for_the_tester_to_go(&world);
+    let _coordinator = world.coordinator();
+    assert_eq!(run.finish().exits(0).test("slow")["verdict"], "pass");
+    assert_eq!(world.read("started"), "\n");
+}
+
+#[test]
+fn when_the_agent_restarts_too_the_test_is_inconc_and_not_repeated() {
+    let mut world = World::new();
+    let mut coordinator = world.coordinator();
+    let mut agent = world.agent("one", "");
+    let (_web, run) = mid_test(&world);
+    coordinator.kill();
+    agent.kill();
+    wait_for_the_tester_to_go(&world);
+    let _restarted = (world.coordinator(), world.agent("one", ""));
+    run.finish().exits(3);
+    assert_eq!(world.read("started"), "\n");
+}
+
+#[test]
+fn silence_from_a_node_is_inconc_and_the_agent_cleans_up_when_it_is_back() {
+    let mut world = World::new();
+    let _coordinator = world.coordinator();
+    let agent = world.agent("one", "");
+    let (_web, run) = mid_test(&world);
+    agent.signal(Signal::STOP);
+    assert_mentions(&run.finish().exits(3).test("slow")["reason"], &["one was lost"]);
+    assert_eq!(node(&world, "one")["reserved"]["cpu"], 0);
+    assert_mentions(
+        &world.insitu("run --json").exits(3).test("slow")["reason"],
+        &["one is offline"],
+    );
+    agent.signal(Signal::CONT);
+    wait_for_the_tester_to_go(&world);
+    wait_until("the agent to be back", || node(&world, "one")["online"] == true);
+    assert_eq!(world.read("started"), "\n");
+}
+
+#[test]
+fn an_agent_that_is_shut_down_ends_its_tests_inconc() {
+    let mut world = World::new();
+    let _coordinator = world.coordinator();
+    let mut agent = world.agent("one", "");
+    let (_web, run) = mid_test(&world);
+    agent.signal(Signal::TERM);
+    run.finish().exits(3);
+    assert!(agent.wait().success());
+    wait_for_the_tester_to_go(&world);
+}
+
+#[test]
+fn an_embedded_run_can_be_stopped_from_another_process() {
+    let world = World::new();
+    let (_web, run) = mid_test(&world);
+    assert!(world.insitu("runs --json").exits(0).json()[0]["verdict"].is_null());
+    assert_mentions(world.insitu("stop 1").exits(0).stdout, &["inconc", "stopped"]);
+    run.finish().exits(3);
+}
+
+#[test]
+fn a_killed_embedded_run_does_not_stay_running() {
+    let world = World::new();
+    let (_web, run) = mid_test(&world);
+    run.signal(Signal::KILL);
+    run.finish();
+    wait_for_the_tester_to_go(&world);
+    assert_eq!(world.insitu("runs --json").exits(0).json()[0]["verdict"], "inconc");
+}

@@ -1,0 +1,155 @@
+//! The system under test: a service that keeps notes, and passes each on to those it calls.
+//!
+//! `POST /notes` takes the note as its body, and `?delay_ms=N` delays the write. `GET /notes` lists
+//! them. `GET /health` answers at once. `GET /self-test` fails if the file `--unwell` names exists.
+
+use std::{
+    fs::{self, OpenOptions},
+    io::Write,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{
+    Json, Router,
+    extract::{Query, State},
+    http::{HeaderMap, StatusCode},
+    routing::get,
+};
+use clap::Parser;
+use serde_json::{Value, json};
+
+/// The program that includes this module becomes the service when its first argument is `notes`,
+/// so that tests need no second program built.
+#[allow(unsafe_code)]
+#[ctor::ctor]
+fn become_the_service_if_asked() {
+    if std::env::args().nth(1).as_deref() == Some("notes") {
+        let options = Options::parse_from(std::env::args().skip(1));
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(serve(options));
+        std::process::exit(0);
+    }
+}
+
+#[derive(Parser)]
+struct Options {
+    #[arg(long, default_value_t = 0)]
+    port: u16,
+    /// Comes back in each reply, to show who answered.
+    #[arg(long, default_value = "live")]
+    name: String,
+    /// One note a line. It is opened for each request, so `cp` can save and restore it.
+    #[arg(long, default_value = "notes.txt")]
+    state: PathBuf,
+    /// Keeps tagged notes apart, and passes the tag on.
+    #[arg(long)]
+    aware: bool,
+    #[arg(long)]
+    forwards_tag: bool,
+    /// Overrides the two above: a fault.
+    #[arg(long)]
+    drops_tag: bool,
+    #[arg(long)]
+    calls: Vec<String>,
+    #[arg(long)]
+    unwell: Option<PathBuf>,
+    #[arg(skip)]
+    test_notes: Mutex<Vec<(String, String)>>,
+}
+
+#[derive(serde::Deserialize)]
+struct Delay {
+    delay_ms: Option<u64>,
+}
+
+async fn serve(options: Options) {
+    let listener = tokio::net::TcpListener::bind(("127.0.0.1", options.port)).await.unwrap();
+    println!("listening on {}", listener.local_addr().unwrap());
+    let router = Router::new()
+        .route("/health", get("ok"))
+        .route("/self-test", get(self_test))
+        .route("/notes", get(list).post(add))
+        .with_state(Arc::new(options));
+    axum::serve(listener, router).await.unwrap();
+}
+
+async fn self_test(State(options): State<Arc<Options>>) -> StatusCode {
+    if options.unwell.as_ref().is_some_and(|file| file.exists()) {
+        StatusCode::SERVICE_UNAVAILABLE
+    } else {
+        StatusCode::OK
+    }
+}
+
+fn tag(headers: &HeaderMap) -> Option<String> {
+    headers.get("x-insitu-test").map(|token| token.to_str().unwrap().to_owned())
+}
+
+async fn list(State(options): State<Arc<Options>>, headers: HeaderMap) -> Json<Vec<String>> {
+    Json(match tag(&headers).filter(|_| options.aware) {
+        Some(own) => options
+            .test_notes
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|(tag, _)| *tag == own)
+            .map(|(_, note)| note.clone())
+            .collect(),
+        None => fs::read_to_string(&options.state)
+            .unwrap_or_default()
+            .lines()
+            .map(String::from)
+            .collect(),
+    })
+}
+
+async fn add(
+    State(options): State<Arc<Options>>,
+    Query(delay): Query<Delay>,
+    headers: HeaderMap,
+    note: String,
+) -> Result<Json<Value>, (StatusCode, String)> {
+    // On a thread of its own, so that the write goes on when the caller hangs up, as in most servers.
+    let work = move || {
+        std::thread::sleep(Duration::from_millis(delay.delay_ms.unwrap_or(0)));
+        let tag = tag(&headers);
+        match tag.clone().filter(|_| options.aware) {
+            Some(tag) => options.test_notes.lock().unwrap().push((tag, note.clone())),
+            None => {
+                let mut state =
+                    OpenOptions::new().append(true).create(true).open(&options.state).unwrap();
+                state.write_all(format!("{note}\n").as_bytes()).unwrap();
+            }
+        }
+        let passed_on =
+            tag.filter(|_| (options.aware || options.forwards_tag) && !options.drops_tag);
+        let mut chain = vec![Value::from(options.name.as_str())];
+        for callee in &options.calls {
+            let mut request = super::http().post(format!("{callee}/notes"));
+            if let Some(tag) = &passed_on {
+                request = request.header("x-insitu-test", tag);
+            }
+            let mut reply = request.send(&note).map_err(|error| error.to_string())?;
+            let body = reply.body_mut().read_to_string().map_err(|error| error.to_string())?;
+            if !reply.status().is_success() {
+                return Err(format!("{callee} answered {}: {body}", reply.status()));
+            }
+            chain.extend(
+                serde_json::from_str::<Value>(&body).unwrap_or_default()["chain"]
+                    .as_array()
+                    .cloned()
+                    .unwrap_or_default(),
+            );
+        }
+        Ok(Json(json!({ "note": note, "chain": chain })))
+    };
+    tokio::task::spawn_blocking(work)
+        .await
+        .unwrap()
+        .map_err(|cause| (StatusCode::BAD_GATEWAY, cause))
+}
