@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub use daemon::Daemon;
 pub use rustix::process::Signal;
 pub use traffic::{Traffic, get, http, notes_at, post};
-pub use world::{Ran, Started, World, notes_program};
+pub use world::{Ran, Started, World, binary, notes_program};
 
 /// Far above what any step takes, even on a crowded machine. It only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(90);

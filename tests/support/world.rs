@@ -13,6 +13,11 @@ use tempfile::TempDir;
 
 use super::{Daemon, wait_for, wait_until};
 
+/// The binary that cargo built, unless `INSITU_BINARY` names another.
+pub fn binary() -> PathBuf {
+    std::env::var_os("INSITU_BINARY").map_or(env!("CARGO_BIN_EXE_insitu").into(), PathBuf::from)
+}
+
 /// The start of a YAML list that runs the notes service: `[{notes}, --port, "{{ port }}"]`.
 pub fn notes_program() -> String {
     format!("{:?}, notes", std::env::current_exe().unwrap())
@@ -64,7 +69,7 @@ impl World {
 
     /// The real binary. `arguments` are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_insitu"));
+        let mut command = Command::new(binary());
         for (name, _) in
             std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("INSITU_"))
         {
