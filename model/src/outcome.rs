@@ -64,7 +64,8 @@ impl Outcome {
 
     /// Joins another outcome of the same test. The worse verdict wins and brings its reason.
     pub fn merge(&mut self, other: Self) {
-        if other.verdict > self.verdict {
+        if other.verdict > self.verdict || (other.verdict == self.verdict && self.reason.is_none())
+        {
             (self.verdict, self.reason) = (other.verdict, other.reason);
         }
         self.failures.extend(other.failures);

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Checker, Definition, Needs, Period,
-    step::{Action, Json, Pairs, Step, Tls, Walk, check_variable_name, is_default},
+    step::{Action, Cell, Pairs, Step, Tls, Walk, check_variable_name, is_default},
 };
 
 /// The variable that holds the test's tag, which is new in each run.
@@ -42,7 +42,7 @@ pub struct Test {
     pub never_reaches: Vec<String>,
     /// A table: the steps run once for each row, with its values as variables.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub parameters: Vec<Pairs<String, Json>>,
+    pub parameters: Vec<Pairs<String, Cell>>,
     /// How often a read-only test that fails is tried again. A later pass is shown as flaky.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
@@ -271,7 +271,7 @@ impl Test {
                 checker.report_at(index, cause, "give every row the same names");
             }
             row.values().for_each(|value| {
-                value.templates(&mut |template| {
+                value.0.templates(&mut |template| {
                     let is_known =
                         |name: &&str| *name == TOKEN_VARIABLE || name.starts_with("secret.");
                     if let Some(name) = template.variables().find(|name| !is_known(name)) {

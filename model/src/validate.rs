@@ -200,7 +200,7 @@ fn check_test(name: &str, test: &Test, system: &Definition, checker: &mut Checke
 fn first_unreachable<'a>(test: &'a Test, system: &'a Definition) -> Option<&'a String> {
     let mut waiting: std::collections::VecDeque<&str> =
         test.entries().iter().map(|entry| entry.component).collect();
-    if !waiting.iter().all(|name| system.components.contains_key(*name)) {
+    if waiting.is_empty() || !waiting.iter().all(|name| system.components.contains_key(*name)) {
         return None;
     }
     let mut seen: HashSet<&str> = waiting.iter().copied().collect();

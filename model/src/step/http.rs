@@ -167,7 +167,8 @@ impl Http {
 pub(super) fn validate_headers(headers: &Pairs<String, Text>, checker: &mut Checker) {
     for (name, value) in headers.iter() {
         let is_malformed = |text: &Template| {
-            text.literal().is_some_and(|text| HeaderValue::from_str(text.trim()).is_err())
+            text.literal()
+                .is_some_and(|text| HeaderValue::from_bytes(text.trim().as_bytes()).is_err())
         };
         let has_variables = value.items().any(|text| text.variables().next().is_some());
         let (cause, remedy) = match HeaderName::from_str(name) {

@@ -28,6 +28,13 @@ pub enum Json {
 #[serde(transparent)]
 pub struct Text(Json);
 
+/// The newtype name by which the YAML reader knows that a value may be used as text or as a number.
+pub(crate) const CELL: &str = "Cell";
+
+/// A value in a parameter table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cell(pub Json);
+
 /// A value that a matcher compares with: [`Json`] or [`Text`].
 pub trait Operand: Sized {
     /// Whether `1.10` is the text as typed, not a number.

@@ -11,7 +11,7 @@ use super::{
     Document, Environment, Error, Position,
     tree::{Node, Typed, Value},
 };
-use crate::{Template, template::TEMPLATE};
+use crate::{Template, step::CELL, template::TEMPLATE};
 
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'r, 'a> {
@@ -89,6 +89,19 @@ impl<'r, 'a> Reader<'r, 'a> {
         self.deserialize_any(visitor)
     }
 
+    /// As a number `1.10` is 1.1, which is wrong if it is a version that goes into a path.
+    fn refuse_ambiguous_number(self) -> Result<(), Error> {
+        let Value::Typed(Typed::Float(number), _) = self.node.value else { return Ok(()) };
+        let number = serde_json::Value::from(number).to_string();
+        match self.spelling().filter(|typed| *typed != number) {
+            Some(typed) => Err(Error::new(
+                format!("`{typed}` could be a number or text"),
+                format!("write {number} or \"{typed}\""),
+            )),
+            None => Ok(()),
+        }
+    }
+
     fn items<'de, V: Visitor<'de>>(
         self,
         items: &'r [Node<'a>],
@@ -150,6 +163,9 @@ impl<'de> Deserializer<'de> for Reader<'_, '_> {
         name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Error> {
+        if name == CELL {
+            self.refuse_ambiguous_number()?;
+        }
         match (name == TEMPLATE).then(|| self.spelling()).flatten() {
             Some(text) => visitor.visit_str(&self.template_text(text)?),
             None => visitor.visit_newtype_struct(self),

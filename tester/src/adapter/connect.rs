@@ -84,11 +84,12 @@ async fn load_settings(context: &Context) -> Result<Arc<ClientConfig>, Trouble> 
             roots.into()
         }
     };
-    let builder =
-        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| Trouble::error(error.to_string()))?
-            .with_root_certificates(roots);
+    #[allow(deprecated, reason = "the other provider needs more than a C compiler to build")]
+    let provider = rustls::crypto::ring::default_provider();
+    let builder = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| Trouble::error(error.to_string()))?
+        .with_root_certificates(roots);
     let (Some(cert), Some(key)) = (&tls.cert, &tls.key) else {
         return Ok(builder.with_no_client_auth().into());
     };

@@ -14,7 +14,7 @@ const REFUSED: HeaderName = HeaderName::from_static("x-insitu-refused");
 const FAILED: HeaderName = HeaderName::from_static("x-insitu-failed");
 
 pub fn value(name: &HeaderName, text: &str) -> Result<HeaderValue, Trouble> {
-    HeaderValue::from_str(text.trim()).map_err(|_| {
+    HeaderValue::from_bytes(text.trim().as_bytes()).map_err(|_| {
         Trouble::fail(format!(
             "a value with a line break or control character cannot be put into the header {name}"
         ))

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 
 use insitu_model::{
     Address, Case, MAIN_PART, Outcome, Script, Template, Verdict,
-    step::{Json, Pairs},
+    step::{Cell, Pairs},
 };
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +27,7 @@ use crate::{
     trouble::Trouble,
 };
 
-type Row = Pairs<String, Json>;
+type Row = Pairs<String, Cell>;
 
 struct Runner<'a> {
     context: &'a Context,
@@ -101,7 +101,7 @@ impl<'a> Runner<'a> {
             .parameters
             .iter()
             .flat_map(Pairs::values)
-            .for_each(|cell| cell.templates(&mut note));
+            .for_each(|cell| cell.0.templates(&mut note));
         for name in names {
             self.context.secrets.get(name, self.context.host.as_ref())?;
         }
@@ -154,7 +154,7 @@ impl<'a> Runner<'a> {
     fn scope_of(&self, row: &'a Row) -> Result<(Scope<'a>, String), Trouble> {
         let (mut scope, mut words) = (Scope::new(self.context), Vec::new());
         for (name, cell) in row.iter() {
-            let value = scope.json(cell)?;
+            let value = scope.json(&cell.0)?;
             words.push(format!("{name}={}", as_text(&value)));
             scope.set(name, value);
         }

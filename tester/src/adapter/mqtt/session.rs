@@ -176,7 +176,9 @@ fn deliver(message: Publish, token: &str, inbox: &Inbox) {
     }
     let mut headers = HeaderMap::new();
     for (name, value) in properties {
-        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+        if let (Ok(name), Ok(value)) =
+            (HeaderName::try_from(name), HeaderValue::from_bytes(value.as_bytes()))
+        {
             let _ = headers.try_append(name, value);
         }
     }

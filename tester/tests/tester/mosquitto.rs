@@ -1,0 +1,68 @@
+use insitu_model::Verdict;
+use insitu_supervisor::Child;
+
+use crate::{rig::*, servers::*};
+
+async fn broker(anonymous: bool) -> (Rig, Child) {
+    let port = Port::reserve();
+    let rig = Rig::at(format!("mqtt://127.0.0.1:{}", port.number));
+    rig.write(
+        "broker.conf",
+        format!("listener {} 127.0.0.1\nallow_anonymous {anonymous}\n", port.number),
+    );
+    let broker = port.serve(&rig, "mosquitto -c broker.conf").await;
+    (rig, broker)
+}
+
+#[tokio::test]
+#[ignore = "needs mosquitto"]
+async fn a_message_carries_the_tag_and_is_awaited_once() {
+    let (rig, _broker) = broker(true).await;
+    let test = "
+        - mqtt: { publish: beds/1/pulse, json: { rate: 60 }, qos: 0 }
+        - mqtt: { publish: beds/2/pulse, json: { rate: 190 }, headers: { unit: bpm, insitu-test: other } }
+        - mqtt: { await: beds/+/pulse }
+          expect:
+            json: { $.rate: { above: 150 } }
+            headers: { insitu-test: '{{ test.token }}', unit: bpm }
+          capture: { bed: { header: mqtt-topic, regex: 'beds/(\\d)' } }
+        - { mqtt: { await: beds/+/pulse }, expect: { json: { $.rate: 60 } } }
+        - mqtt: { subscribe: 'calls/{{ bed }}' }
+        - mqtt: { publish: calls/2, body: nurse }
+        - { mqtt: { await: 'calls/{{ bed }}' }, expect: { body: nurse } }
+        - alt:
+            - { mqtt: { await: beds/+/pulse }, verdict: fail }
+            - { after: 100ms, verdict: pass }";
+    assert!(rig.passes(test).await.wrote);
+}
+
+#[tokio::test]
+#[ignore = "needs mosquitto"]
+async fn what_is_no_evidence_does_not_pass() {
+    let (rig, _broker) = broker(true).await;
+    rig.ends(Verdict::None, "", "- mqtt: { publish: state, body: old, retain: true }").await;
+    rig.fails("only a retained message", "- { mqtt: { await: state }, timeout: 2s }").await;
+    rig.passes("- { mqtt: { await: state, retain: true }, expect: { body: old } }").await;
+    rig.fails("no message came", "- { mqtt: { await: other }, expect: { within: 50ms } }").await;
+    let wrong = "- mqtt: { publish: a, body: x }\n- { mqtt: { await: a }, expect: { body: y }, timeout: 2s }";
+    rig.fails(r#"expected "y", got "x""#, wrong).await;
+    rig.with("BED", "#")
+        .fails("cannot be put into a topic", "- mqtt: { await: 'beds/{{ env.BED }}' }")
+        .await;
+}
+
+#[tokio::test]
+#[ignore = "needs mosquitto"]
+async fn a_broker_that_refuses_or_dies_fails() {
+    let (rig, _broker) = broker(false).await;
+    assert!(!rig.fails("NotAuthorized", "- mqtt: { publish: a }").await.wrote);
+    let (rig, mut broker) = broker(true).await;
+    let kill = async {
+        while rig.progress.lock().unwrap().is_empty() {
+            tokio::task::yield_now().await;
+        }
+        broker.kill().await;
+    };
+    let test = "- alt: [{ mqtt: { await: a }, verdict: fail }, { after: 20s, verdict: pass }]";
+    tokio::join!(kill, rig.fails("the broker", test));
+}
