@@ -125,10 +125,10 @@ fn has_type(value: &Value, kind: JsonType) -> bool {
     }
 }
 
-type Bound<'a> = (&'a Json, &'static str, fn(Ordering) -> bool);
+type Relation = fn(Ordering) -> bool;
 
-fn bounds<V>(rules: &Rules<V>) -> impl Iterator<Item = Bound<'_>> {
-    let all: [(_, _, fn(Ordering) -> bool); 4] = [
+fn bounds<V>(rules: &Rules<V>) -> impl Iterator<Item = (&Json, &'static str, Relation)> {
+    let all: [(_, _, Relation); 4] = [
         (&rules.min, "at least", Ordering::is_ge),
         (&rules.above, "above", Ordering::is_gt),
         (&rules.max, "at most", Ordering::is_le),

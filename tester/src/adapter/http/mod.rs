@@ -28,7 +28,7 @@ const MOST_REDIRECTS: usize = 10;
 #[derive(Default)]
 pub struct HttpAdapter {
     /// A step takes one out and returns it only after a whole reply.
-    idle: Mutex<Vec<Box<Link>>>,
+    idle: Mutex<Vec<Link>>,
     jar: Mutex<Jar>,
 }
 
@@ -77,7 +77,7 @@ impl HttpAdapter {
         lock(&self.jar).add_to(target, &path, &mut request.headers);
         let mut link = match self.idle_link(target, http2) {
             Some(link) => link,
-            None => Box::new(Box::pin(Link::open(target, http2, call.scope.context)).await?),
+            None => Box::pin(Link::open(target, http2, call.scope.context)).await?,
         };
         call.sending();
         let (head, body) = link.send(request).await?;
@@ -95,7 +95,7 @@ impl HttpAdapter {
         })
     }
 
-    fn idle_link(&self, target: &Address, http2: bool) -> Option<Box<Link>> {
+    fn idle_link(&self, target: &Address, http2: bool) -> Option<Link> {
         let mut idle = lock(&self.idle);
         let found =
             idle.iter().position(|link| link.target == *target && link.is_http2() == http2)?;
