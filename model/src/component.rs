@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Address, Duplicate, Needs, Period, Template, Test};
+use crate::{Address, Duplicate, Needs, Period, Template, Test, Watch};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -18,7 +18,13 @@ pub struct Component {
     /// In place of `address`, when it runs more than once.
     #[serde(rename = "instances")]
     pub listed_instances: Vec<Instance>,
+    /// Other addresses that lead to the live component. A copy may name none of them.
+    pub also_at: Vec<Address>,
+    /// Where its canary answers, for runs that Flagger or Argo Rollouts ask for.
+    pub canary: Option<Address>,
     pub version: Option<String>,
+    /// Where a change to it shows.
+    pub watch: Watch,
     /// A path that answers 2xx once the component, or a copy of it, can serve.
     pub ready: Option<String>,
     /// Components that it sends requests to, which may write.

@@ -12,6 +12,7 @@ mod outcome;
 mod period;
 mod plan;
 mod problem;
+mod reaction;
 mod resources;
 mod run;
 pub mod step;
@@ -19,8 +20,10 @@ mod system;
 mod template;
 mod test;
 mod text_form;
+mod trigger;
 mod validate;
 mod verdict;
+mod watch;
 pub mod yaml;
 
 pub use address::Address;
@@ -35,9 +38,12 @@ pub use plan::{
     GateRole, GateUse, Lock, LockMode, Part, Plan, PlannedTest, Role, Selection, Skipped,
 };
 pub use problem::{Checker, Problem, suggest};
+pub use reaction::{OnFail, Webhook};
 pub use resources::{BATTERY, CPU, DISK, KeepFree, MEMORY, Needs, Resources, show_amount};
 pub use run::{Run, RunEvent, RunId, TestResult, label};
 pub use system::{Definition, Link, NodeSettings, System};
 pub use template::{Piece, Template};
 pub use test::*;
+pub use trigger::*;
 pub use verdict::Verdict;
+pub use watch::{ComposeService, VersionEndpoint, Watch, Workload, WorkloadKind};

@@ -175,6 +175,16 @@ fn merge(whole: &mut Definition, part: Definition) -> Result<(), Problem> {
             }),
         })
     }
+    fn set<T>(key: &str, into: &mut Option<T>, from: Option<T>) -> Result<(), Problem> {
+        match from.and_then(|value| into.replace(value)) {
+            None => Ok(()),
+            Some(_) => Err(Problem {
+                path: vec![key.into()],
+                cause: format!("`{key}` is already set in another file"),
+                remedy: "keep one of them".into(),
+            }),
+        }
+    }
     if !part.name.is_empty() && part.name != whole.name {
         return Err(Problem {
             path: vec!["name".into()],
@@ -185,6 +195,11 @@ fn merge(whole: &mut Definition, part: Definition) -> Result<(), Problem> {
     if let Some(links) = part.links {
         whole.links.get_or_insert_default().extend(links);
     }
+    whole.notify.extend(part.notify);
+    set("schedule", &mut whole.schedule, part.schedule)?;
+    set("merge_window", &mut whole.merge_window, part.merge_window)?;
+    set("ready_within", &mut whole.ready_within, part.ready_within)?;
+    set("on_fail", &mut whole.on_fail, part.on_fail)?;
     extend("nodes", &mut whole.nodes, part.nodes)?;
     extend("components", &mut whole.components, part.components)?;
     extend("tests", &mut whole.tests, part.tests)

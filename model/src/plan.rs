@@ -16,6 +16,14 @@ pub struct Selection {
     pub tests: Vec<String>,
     /// Any affected component that no test covers makes the run `inconc`.
     pub strict: bool,
+    /// Every test, whatever else is named.
+    pub everything: bool,
+    /// Components that are gone. Their callers are among `changed`, as they were reconnected.
+    pub removed: Vec<String>,
+    /// Tests to run beside those that `changed` selects.
+    pub changed_tests: Vec<String>,
+    /// By component: more copies of what has passed already, which affect no caller.
+    pub new_instances: IndexMap<String, Vec<Address>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Outcome, Technique, Verdict};
+use crate::{Address, Outcome, Technique, Trigger, Verdict};
 
 /// Runs are numbered from 1 in each store. The number is shown as text.
 pub type RunId = String;
@@ -21,6 +21,9 @@ pub struct Run {
     /// Milliseconds since 1970.
     pub started_at: u64,
     pub duration_ms: f64,
+    /// Absent for a run that somebody started by hand.
+    #[serde(default)]
+    pub trigger: Option<Trigger>,
     pub changed: Vec<String>,
     pub affected: Vec<String>,
     pub untested: Vec<String>,

@@ -10,7 +10,9 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-use crate::{Component, KeepFree, Needs, Problem, Test, validate};
+use crate::{
+    Component, KeepFree, Needs, OnFail, Period, Problem, Test, Webhook, step::Short, validate,
+};
 
 /// The content of a system file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +28,14 @@ pub struct Definition {
     pub links: Option<Vec<Link>>,
     pub components: IndexMap<String, Component>,
     pub tests: IndexMap<String, Arc<Test>>,
+    /// How often the coordinator retests everything, changed or not.
+    pub schedule: Option<Period>,
+    /// Changes that are no further apart share one run. The default is 2s.
+    pub merge_window: Option<Period>,
+    /// How long a triggered run waits for what changed to be ready. The default is 60s.
+    pub ready_within: Option<Period>,
+    pub notify: Vec<Short<Webhook>>,
+    pub on_fail: Option<OnFail>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +63,7 @@ impl Definition {
     pub(crate) fn anchor_at(&mut self, folder: &Path) {
         let anchor = |own: &mut PathBuf| *own = folder.join(&*own).components().collect();
         self.components.values_mut().for_each(|component| anchor(&mut component.folder));
+        self.on_fail.iter_mut().for_each(|on_fail| anchor(&mut on_fail.folder));
         self.tests.values_mut().for_each(|test| anchor(&mut Arc::make_mut(test).folder));
     }
 }

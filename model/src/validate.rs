@@ -34,6 +34,7 @@ pub(crate) fn check(system: &Definition) -> Result<IndexMap<String, Arc<Test>>, 
             checker.within(name, |checker| check_test(name, test, system, checker));
         }
     });
+    crate::reaction::validate(system, &mut checker);
     let mut problems = checker.finish();
     problems.truncate(20);
     if problems.is_empty() { Ok(built_in_tests) } else { Err(problems) }
@@ -93,6 +94,7 @@ fn check_component(name: &str, component: &Component, system: &Definition, check
         let cause = format!("`{choice}` follows from the test, so a component cannot choose it");
         checker.report_at("isolation", cause, "use tag, block or duplicate");
     }
+    checker.within("watch", |checker| component.watch.validate(component, checker));
     if let Some(duplicate) = &component.duplicate {
         checker.within("duplicate", |checker| duplicate.validate(component, checker));
     }

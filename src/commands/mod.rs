@@ -68,7 +68,7 @@ pub struct SelectionArgs {
 
 impl From<SelectionArgs> for Selection {
     fn from(SelectionArgs { changed, tests, strict }: SelectionArgs) -> Self {
-        Self { changed, tests, strict }
+        Self { changed, tests, strict, ..Self::default() }
     }
 }
 

@@ -1,0 +1,120 @@
+//! Why a run started by itself, and who was told of its verdict.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::RunId;
+
+/// The triggers that were merged into one run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Trigger {
+    pub sources: Vec<Source>,
+    /// Users, pipelines and nodes, as they named themselves.
+    pub by: Vec<String>,
+    pub changes: Vec<Change>,
+    /// How many triggers there were.
+    pub merged: usize,
+    /// The number of the last of them.
+    pub last: u64,
+    pub notifications: Vec<Notification>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Apply,
+    Http,
+    Flagger,
+    Argo,
+    Files,
+    Version,
+    Container,
+    Kubernetes,
+    Schedule,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    /// A component, a test or the system.
+    pub name: String,
+    /// For people: `replaced: version 1 → 2`.
+    pub what: String,
+}
+
+impl Change {
+    pub fn new(name: impl Into<String>, what: impl Into<String>) -> Self {
+        Self { name: name.into(), what: what.into() }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.name, self.what)
+    }
+}
+
+/// A webhook or the `on_fail` command, with each attempt at it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Notification {
+    /// `on_fail`, or a webhook's origin. It holds no secret.
+    pub target: String,
+    pub state: NotificationState,
+    pub attempts: Vec<Attempt>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum NotificationState {
+    Pending,
+    Done,
+    Failed,
+    /// Its one entry under `attempts` says why.
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Attempt {
+    /// Milliseconds since 1970.
+    pub at: u64,
+    /// For people: `503 Service Unavailable`.
+    pub result: String,
+}
+
+/// One trigger, and what became of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TriggerRecord {
+    pub id: u64,
+    pub system: String,
+    pub source: Source,
+    pub by: Option<String>,
+    /// Milliseconds since 1970.
+    pub at: u64,
+    pub changes: Vec<Change>,
+    pub fate: Fate,
+    /// The run that it was merged into.
+    pub run: Option<RunId>,
+    /// What it waits for, or why it led to no run.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fate {
+    Waiting,
+    Merged,
+    /// Nothing that a test could see differs from the last state that passed.
+    NoDifference,
+    /// It matched no component.
+    Unmatched,
+    /// No run could be made of it.
+    Failed,
+}
