@@ -1,0 +1,118 @@
+//! The telemedicine case study, as real processes: `cargo run --example telemedicine`.
+//!
+//! While patients' requests flow, Alarm is replaced by one sound and three faulty versions, and
+//! insitu retests what each change affects. The program fails if any verdict is not the right one.
+//!
+//! This one program plays every part, so that nothing else needs building. Started under the name
+//! `insitu` it is the command line, and with `serve` it is one of the services.
+
+mod deployment;
+mod patients;
+mod services;
+mod web;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use console::style;
+use insitu_model::{Run, Verdict};
+
+use crate::{deployment::Deployment, patients::Patients, services::AlarmVersion};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+#[derive(Parser)]
+struct Options {
+    /// Keep everything running at the end, until Ctrl-C
+    #[arg(long)]
+    stay: bool,
+    #[command(subcommand)]
+    part: Option<Part>,
+}
+
+#[derive(Subcommand)]
+enum Part {
+    /// Be one of the services
+    Serve(services::Options),
+}
+
+/// Each version of Alarm, what is new in it, and where insitu must find the fault.
+const REPLACEMENTS: [(AlarmVersion, &str, Option<&str>); 4] = [
+    (AlarmVersion::Sound, "a sound version", None),
+    (AlarmVersion::Late, "a version that misses the deadline of 15 time units", Some("alarm")),
+    (AlarmVersion::Wrong, "a version that answers wrongly", Some("alarm")),
+    (
+        AlarmVersion::MuddlesDoctor,
+        "a version that muddles only what it tells the doctor",
+        Some("alarm → doctor"),
+    ),
+];
+
+fn main() -> ExitCode {
+    if std::env::args().next().as_deref() == Some("insitu") {
+        return insitu_rt::main();
+    }
+    match play(Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn play(options: Options) -> Result<()> {
+    match options.part {
+        Some(Part::Serve(service)) => services::serve(service).await,
+        None => tokio::select! {
+            told = tell_the_story(options.stay) => told,
+            // Dropping the story ends its processes and removes its folder.
+            interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
+        },
+    }
+}
+
+fn announce(text: &str) {
+    println!("\n{}", style(format!("━━ {text}")).cyan().bold());
+}
+
+async fn tell_the_story(stay: bool) -> Result<()> {
+    announce("Starting six services, four gates, a coordinator and four agents");
+    let mut deployment = Deployment::start().await?;
+    let patients = Patients::start(&deployment);
+    deployment.insitu(&["nodes"]).await?;
+
+    announce("The first deployment: everything is tested");
+    deployment.insitu(&["plan"]).await?;
+    require(&deployment.retest(&[]).await?, None)?;
+
+    for (version, news, fault) in REPLACEMENTS {
+        announce(&format!("Alarm is replaced by {news}"));
+        deployment.replace_alarm(version).await?;
+        require(&deployment.retest(&["--changed", "alarm"]).await?, fault)?;
+    }
+    deployment.replace_alarm(AlarmVersion::Sound).await?;
+
+    announce("Meanwhile, the patients");
+    patients.audit(&deployment).await?;
+    if stay {
+        announce("Everything stays up until Ctrl-C. To use it from another terminal:");
+        println!("{}", deployment.exports());
+        std::future::pending::<()>().await;
+    }
+    Ok(())
+}
+
+fn require(run: &Run, fault: Option<&str>) -> Result<()> {
+    let verdict = if fault.is_some() { Verdict::Fail } else { Verdict::Pass };
+    if run.verdict == Some(verdict) && run.suspects == Vec::from_iter(fault) {
+        return Ok(());
+    }
+    Err(format!(
+        "run {} should have ended as {verdict}, pointing to {}",
+        run.id,
+        fault.unwrap_or("nothing")
+    )
+    .into())
+}
