@@ -19,6 +19,9 @@ const ROUNDS: usize = 4;
 /// How many tests too large for what is left are passed over before a round stops looking.
 const PATIENCE: usize = 32;
 
+/// How much harder the solver tries for a test that is otherwise given up.
+const LAST_TRY: usize = 100;
+
 /// Bit `component * 3 + mode`.
 pub(crate) struct LockSet {
     held: FixedBitSet,
@@ -88,7 +91,7 @@ pub(crate) fn arrange(
     }
     packer.use_room(fleet.room(|node| &node.offered));
     while let Some(&first) = packer.pending.first() {
-        if packer.fill_wave(plan)? || packer.place(&[first], plan)? {
+        if packer.fill_wave(plan)? || packer.place(&[first], LAST_TRY, plan)? {
             packer.wave += 1;
         } else {
             plan.skipped.extend(packer.demands[first].take().map(too_large));
@@ -136,7 +139,7 @@ impl Packer<'_> {
             if batch.is_empty() {
                 break;
             }
-            placed_any |= self.place(&batch, plan)?;
+            placed_any |= self.place(&batch, 1, plan)?;
         }
         Ok(placed_any)
     }
@@ -167,11 +170,12 @@ impl Packer<'_> {
     }
 
     /// Adds to the plan those of these tests for which the solver places every part.
-    fn place(&mut self, batch: &[usize], plan: &mut Plan) -> Result<bool, Error> {
+    fn place(&mut self, batch: &[usize], effort: usize, plan: &mut Plan) -> Result<bool, Error> {
         let items =
             batch.iter().flat_map(|&index| &self.demands[index]).flat_map(|demand| &demand.items);
         self.problem.testers = items.cloned().collect();
-        let solution = solve(&self.problem, &Settings::for_planning(self.problem.testers.len()))?;
+        let solution =
+            solve(&self.problem, &Settings::for_planning(self.problem.testers.len() * effort))?;
         let mut answers = solution.nodes.into_iter();
         let planned_before = plan.tests.len();
         for &index in batch {

@@ -39,6 +39,13 @@ impl Error {
 impl From<serde_yaml::Error> for Error {
     fn from(error: serde_yaml::Error) -> Self {
         let position = error.location().map(|at| Position { line: at.line(), column: at.column() });
+        // The parser's error has no kind to match on.
+        if error.to_string().starts_with("repetition limit") {
+            return Self::new(
+                "its aliases repeat the file more than 100 times over",
+                "use fewer aliases within aliases",
+            );
+        }
         let remedy = "check the indentation (spaces, no tabs), and quote text that holds `: `, \
                       ` #` or brackets";
         Self { position, ..Self::new(format!("this is not valid YAML: {error}"), remedy) }

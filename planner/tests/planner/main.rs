@@ -1,0 +1,49 @@
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod policy;
+mod random;
+mod selection;
+mod waves;
+
+use insitu_model::{GateStatus, Needs, NodeStatus, Plan, Selection, System, yaml::Document};
+use insitu_planner::Snapshot;
+
+/// `GET` and `POST` stand for a test's steps, `COPY` and `BLOCK` for those declarations.
+fn system(yaml: &str) -> System {
+    let yaml = yaml
+        .replace("GET", "steps: { http: { path: / } }")
+        .replace("POST", "steps: { http: { method: post, path: / } }")
+        .replace("COPY", "duplicate: { command: [copy, '{{ port }}'] }")
+        .replace("BLOCK", "block: { sole_writer: true, snapshot: save, restore: load }");
+    System::new(Document::parse(&yaml).unwrap().read(&|_| None).unwrap()).unwrap()
+}
+
+fn node(name: &str, room: &str, gates: &[&str]) -> NodeStatus {
+    let room = room.parse::<Needs>().unwrap().0;
+    let gate = |(index, component): (usize, &&str)| GateStatus {
+        id: format!("{name}{index}"),
+        component: (*component).into(),
+        port: 80,
+        dirty: None,
+    };
+    NodeStatus {
+        name: name.into(),
+        online: true,
+        offered: room.clone(),
+        free: room,
+        gates: gates.iter().enumerate().map(gate).collect(),
+        ..NodeStatus::default()
+    }
+}
+
+fn plan(system: &System, changed: &[&str], nodes: Vec<NodeStatus>) -> Plan {
+    let selection = Selection {
+        changed: changed.iter().map(|&name| name.into()).collect(),
+        ..Selection::default()
+    };
+    insitu_planner::plan(system, &selection, &Snapshot { nodes, ..Snapshot::default() }).unwrap()
+}
+
+fn names(plan: &Plan) -> Vec<&str> {
+    plan.tests.iter().map(|test| test.name.as_str()).collect()
+}
