@@ -8,6 +8,7 @@ mod support;
 
 mod cluster;
 mod commands;
+mod copies;
 mod marks;
 mod outages;
 mod techniques;

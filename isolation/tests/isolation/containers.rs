@@ -15,20 +15,20 @@ async fn a_copy_of_a_running_container_shares_only_its_image() {
     let (node, image) = (Node::new().await, Image::build());
     let (live, ip) = image.run(&["--env", "LIVE_SETTING=1"], &[]);
     let live_socket = format!("{ip}:8000").parse().unwrap();
-    until(async || send(live_socket, "PUT /notes/a", "business").await.0 == 200).await;
+    until(async || send(live_socket, "PUT /shelf/a", "business").await.0 == 200).await;
 
     let duplicate = format!(
         "docker: {{ container: '{live}' }}\nneeds: {{ cpu: 200m }}\nenv: {{ FILES: '{{{{ folder }}}}' }}
-files: [given]\nseed: [./notes, put, '127.0.0.1:{{{{ port }}}}/notes/b', seeded]"
+files: [given]\nseed: [./shelf, put, '127.0.0.1:{{{{ port }}}}/shelf/b', seeded]"
     );
     let order = CopyOrder { memory_limit: Some(32 << 20), ..node.order("app", &duplicate) };
     fs::write(order.folder.join("given"), "travelled").unwrap();
     let meter = order.meter.clone();
     let door = node.start(order).await;
 
-    assert_eq!(get(door, "/notes/a").await.0, 404);
-    assert_eq!(get(door, "/notes/b").await.1, "seeded");
-    assert_eq!(get(door, "/notes//insitu/given").await.1, "travelled");
+    assert_eq!(get(door, "/shelf/a").await.0, 404);
+    assert_eq!(get(door, "/shelf/b").await.1, "seeded");
+    assert_eq!(get(door, "/shelf//insitu/given").await.1, "travelled");
     let environment = get(door, "/env").await.1;
     assert!(environment.contains("FILES=/insitu") && !environment.contains("LIVE_SETTING"));
     assert_eq!(get(door, &format!("/call/{live_socket}/health")).await.0, 502);
@@ -46,7 +46,7 @@ files: [given]\nseed: [./notes, put, '127.0.0.1:{{{{ port }}}}/notes/b', seeded]
     assert_eq!(image.containers().len(), 1);
     assert!(!docker(&["volume", "ls"]).contains(&volume));
     assert!(!docker(&["network", "ls"]).contains(&network) && node.is_clean());
-    assert_eq!(get(live_socket, "/notes/b").await.0, 404);
+    assert_eq!(get(live_socket, "/shelf/b").await.0, 404);
 }
 
 #[tokio::test]
@@ -68,8 +68,8 @@ async fn a_container_reaches_its_duplicated_peers() {
         node.start(node.order("cache", &cache)),
         node.start(node.order("pager", "stub: [{}]"))
     );
-    assert_eq!(send(app, "PUT /notes/a", "test").await.0, 200);
-    assert_eq!(get(app, "/notes/a").await.1, "test");
+    assert_eq!(send(app, "PUT /shelf/a", "test").await.0, 200);
+    assert_eq!(get(app, "/shelf/a").await.1, "test");
     assert_eq!(send(app, "POST /peer/send", "").await.0, 200);
     assert_says(get(pager, "/_insitu/requests").await.1, TOKEN);
 
@@ -104,7 +104,7 @@ async fn a_container_that_cannot_start_is_explained_and_removed() {
             "has no image insitu-no-such-image",
         ),
         ("b", "docker: { container: insitu-no-such-container }".into(), "No such container"),
-        ("c", running("[/bin/notes, nowhere]"), "exited with code 1\n  | Error"),
+        ("c", running("[/bin/shelf, nowhere]"), "exited with code 1\n  | Error"),
         ("d", running("[/bin/missing]"), "/bin/missing"),
     ] {
         assert_says(node.failure(node.order(name, &duplicate)).await, explanation);

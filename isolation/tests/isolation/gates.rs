@@ -10,7 +10,7 @@ async fn entrance(trial: &Trial, address: &Address) -> SocketAddr {
     socket_of(&trial.entrance(address).await.unwrap())
 }
 
-/// Holds a `notes` service whose state is the file `a` in `folder`.
+/// Holds a `shelf` service whose state is the file `a` in `folder`.
 async fn hold(trial: &Trial, gate: &LiveGate, folder: &Path, restore: &str) -> Result<(), Error> {
     let block = format!("{{ snapshot: [cp, a, saved], restore: {restore}, max_hold: 60s }}");
     let block: Block = serde_yaml::from_str(&block).unwrap();
@@ -19,7 +19,7 @@ async fn hold(trial: &Trial, gate: &LiveGate, folder: &Path, restore: &str) -> R
 
 async fn blockable(node: &Node) -> (Trial, LiveGate, std::path::PathBuf) {
     let keeper = node.isolator.trial("keeper");
-    let order = order(&keeper, "live", NOTES_COPY);
+    let order = order(&keeper, "live", SHELF_COPY);
     let folder = order.folder.clone();
     fs::write(folder.join("a"), "business").unwrap();
     let gate = node.gate("app", start(&keeper, order).await).await;
@@ -31,13 +31,13 @@ async fn a_gate_diverts_the_test_and_nothing_else() {
     let node = Node::new().await;
     let (keeper, live) = node.live().await;
     let gate = node.gate("app", live).await;
-    let door = node.start(node.order("app", NOTES_COPY)).await;
+    let door = node.start(node.order("app", SHELF_COPY)).await;
     assert!(node.trial.register("app", &gate.address, Route::Divert(door), true).await.unwrap());
 
     let tagged = entrance(&node.trial, &gate.address).await;
     assert_eq!(entrance(&node.trial, &gate.address).await, tagged);
-    assert_eq!(send(tagged, "PUT /notes/a", "test").await.0, 200);
-    assert_eq!(get(gate.socket, "/notes/a").await.0, 404);
+    assert_eq!(send(tagged, "PUT /shelf/a", "test").await.0, 200);
+    assert_eq!(get(gate.socket, "/shelf/a").await.0, 404);
 
     let evidence = node.trial.undo().await;
     let [sighting] = &evidence.witnessed[..] else { panic!("{evidence:?}") };
@@ -89,9 +89,9 @@ async fn undo_restores_before_business_goes_on() {
 
     assert!(node.trial.snapshot(&gate.address).await.unwrap() > Duration::ZERO);
     let tagged = entrance(&node.trial, &gate.address).await;
-    assert_eq!(send(tagged, "PUT /notes/a", "test").await.0, 200);
-    let business = tokio::spawn(get(gate.socket, "/notes/a"));
-    assert_eq!(get(tagged, "/notes/a").await.1, "test");
+    assert_eq!(send(tagged, "PUT /shelf/a", "test").await.0, 200);
+    let business = tokio::spawn(get(gate.socket, "/shelf/a"));
+    assert_eq!(get(tagged, "/shelf/a").await.1, "test");
 
     let evidence = node.trial.undo().await;
     assert_eq!(business.await.unwrap().1, "business");
@@ -106,7 +106,7 @@ async fn a_failed_restore_is_dirty_until_cleared() {
     let (keeper, gate, folder) = blockable(&node).await;
     hold(&node.trial, &gate, &folder, "['false']").await.unwrap();
     node.trial.snapshot(&gate.address).await.unwrap();
-    send(entrance(&node.trial, &gate.address).await, "PUT /notes/a", "test").await;
+    send(entrance(&node.trial, &gate.address).await, "PUT /shelf/a", "test").await;
     node.trial.revoke(&gate.address).await.unwrap();
     assert_eq!(node.trial.restore(&gate.address).await.unwrap_err().verdict(), Verdict::Error);
     assert_eq!(node.trial.undo().await.dirty[0].0, "app");

@@ -42,7 +42,7 @@ fn kill(mut agent: Child) {
 async fn the_sweep_takes_only_what_the_dead_left() {
     be_the_agent_if_asked().await;
     let home = tempfile::tempdir().unwrap();
-    let (agent, copy) = agent_with(home.path(), NOTES_COPY, &env::var("PATH").unwrap());
+    let (agent, copy) = agent_with(home.path(), SHELF_COPY, &env::var("PATH").unwrap());
     Isolator::open(home.path()).await.unwrap();
     assert!(!is_gone(&copy) && !is_clean(home.path()));
     kill(agent);

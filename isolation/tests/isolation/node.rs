@@ -12,10 +12,10 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::fixtures::NOTES;
+use crate::fixtures::SHELF;
 
 pub const TOKEN: &str = "test-token";
-pub const NOTES_COPY: &str = "command: [./notes, '{{ host }}:{{ port }}']";
+pub const SHELF_COPY: &str = "command: [./shelf, '{{ host }}:{{ port }}']";
 
 pub struct Node {
     pub home: TempDir,
@@ -42,10 +42,10 @@ impl Node {
         self.trial.start_copy(order).await.unwrap_err()
     }
 
-    /// A `notes` service that stands for a live one, with the trial that keeps it running.
+    /// A `shelf` service that stands for a live one, with the trial that keeps it running.
     pub async fn live(&self) -> (Trial, SocketAddr) {
         let keeper = self.isolator.trial("keeper");
-        let socket = start(&keeper, order(&keeper, "live", NOTES_COPY)).await;
+        let socket = start(&keeper, order(&keeper, "live", SHELF_COPY)).await;
         (keeper, socket)
     }
 
@@ -79,7 +79,7 @@ pub fn order(trial: &Trial, component: &str, duplicate: &str) -> CopyOrder {
         component: component.into(),
         duplicate: serde_yaml::from_str(duplicate).unwrap(),
         folder: trial.scratch().unwrap(),
-        source_folder: Path::new(&*NOTES).parent().unwrap().into(),
+        source_folder: Path::new(&*SHELF).parent().unwrap().into(),
         ..CopyOrder::default()
     }
 }

@@ -3,11 +3,14 @@ use std::{fs, net::TcpListener};
 use insitu_isolation::{CopyOrder, Error, Peer};
 use insitu_model::{Address, Verdict};
 
-use crate::{fixtures::NOTES, node::*};
+use crate::{
+    fixtures::{SHELF, output_of},
+    node::*,
+};
 
-/// A copy that runs `script` with the `notes` program as `$0` and its own address as `$1`.
+/// A copy that runs `script` with the `shelf` program as `$0` and its own address as `$1`.
 fn scripted(node: &Node, script: &str) -> CopyOrder {
-    let command = serde_json::json!(["sh", "-c", script, *NOTES, "127.0.0.1:{{ port }}"]);
+    let command = serde_json::json!(["sh", "-c", script, *SHELF, "127.0.0.1:{{ port }}"]);
     node.order("app", &format!("command: {command}"))
 }
 
@@ -15,14 +18,14 @@ fn scripted(node: &Node, script: &str) -> CopyOrder {
 async fn a_copy_starts_with_nothing_and_leaves_nothing() {
     let node = Node::new().await;
     let order =
-        node.order("app", &format!("{NOTES_COPY}\nenv: {{ OTHER: '{{{{ port.other }}}}' }}"));
+        node.order("app", &format!("{SHELF_COPY}\nenv: {{ OTHER: '{{{{ port.other }}}}' }}"));
     let (folder, meter) = (order.folder.clone(), order.meter.clone());
     let door = node.start(CopyOrder { ready: Some("/health".into()), ..order }).await;
 
     let environment = get(door, "/env").await.1;
     let names: Vec<_> = environment.lines().map(|line| line.split('=').next().unwrap()).collect();
     assert_eq!(names, ["HOME", "OTHER", "PATH", "TMPDIR"]);
-    assert_eq!(send(door, "PUT /notes/a", "text").await.0, 200);
+    assert_eq!(send(door, "PUT /shelf/a", "text").await.0, 200);
     assert_eq!(fs::read_to_string(folder.join("a")).unwrap(), "text");
     let pid = get(door, "/pid").await.1;
     until(async || meter.peak().memory_bytes > 0).await;
@@ -38,9 +41,9 @@ async fn a_copy_starts_with_nothing_and_leaves_nothing() {
 #[tokio::test]
 async fn the_door_waits_for_the_seed_which_is_no_witness() {
     let node = Node::new().await;
-    let seeded = format!("{NOTES_COPY}\nseed: [./notes, put, '{{{{ address }}}}/notes/a', seeded]");
+    let seeded = format!("{SHELF_COPY}\nseed: [./shelf, put, '{{{{ address }}}}/shelf/a', seeded]");
     let door = node.trial.open_door("app").await.unwrap();
-    let early = tokio::spawn(get(door, "/notes/a"));
+    let early = tokio::spawn(get(door, "/shelf/a"));
     node.start(node.order("app", &seeded)).await;
     assert_eq!(early.await.unwrap(), (200, "seeded".into()));
     assert_eq!(node.trial.undo().await.witnessed[0].tagged, 1);
@@ -49,8 +52,8 @@ async fn the_door_waits_for_the_seed_which_is_no_witness() {
 #[tokio::test]
 async fn a_program_that_travelled_is_preferred() {
     let node = Node::new().await;
-    let order = CopyOrder { source_folder: "/nowhere".into(), ..node.order("app", NOTES_COPY) };
-    fs::copy(&*NOTES, order.folder.join("notes")).unwrap();
+    let order = CopyOrder { source_folder: "/nowhere".into(), ..node.order("app", SHELF_COPY) };
+    fs::copy(&*SHELF, order.folder.join("shelf")).unwrap();
     assert_eq!(get(node.start(order).await, "/health").await.0, 200);
     node.trial.undo().await;
 }
@@ -60,7 +63,7 @@ async fn copies_reach_each_other_through_entrances() {
     let node = Node::new().await;
     let pager = node.trial.open_door("pager").await.unwrap();
     let mut app =
-        node.order("app", &format!("{NOTES_COPY}\nenv: {{ PEER: '{{{{ address.pager }}}}' }}"));
+        node.order("app", &format!("{SHELF_COPY}\nenv: {{ PEER: '{{{{ address.pager }}}}' }}"));
     app.peers.push(Peer { name: "pager".into(), address: Address::local(pager) });
     let (app, _) = tokio::join!(node.start(app), node.start(node.order("pager", "stub: [{}]")));
     assert_eq!(send(app, "POST /peer/send", "hello").await.0, 200);
@@ -87,7 +90,7 @@ async fn each_way_of_not_starting_is_explained() {
         ("command: [./missing]".into(), "missing`: No such file"),
         ("command: [sleep, '600']\nstart_within: 50ms".into(), "was not listening on port"),
         (
-            format!("{NOTES_COPY}\nseed: [sh, -c, 'echo no; exit 1']"),
+            format!("{SHELF_COPY}\nseed: [sh, -c, 'echo no; exit 1']"),
             "seed exited with code 1\n  | no",
         ),
         ("command: [x, '{{ secret.NOT_SET }}']".into(), "NOT_SET"),
@@ -103,8 +106,8 @@ async fn each_way_of_not_starting_is_explained() {
 #[tokio::test]
 async fn a_copy_is_not_ready_until_its_path_says_so() {
     let node = Node::new().await;
-    let script = "\"$0\" \"$1\" & until \"$0\" put \"$1/notes/up\" ''; do :; done; : > warm; wait";
-    let order = CopyOrder { ready: Some("/notes/warm".into()), ..scripted(&node, script) };
+    let script = "\"$0\" \"$1\" & until \"$0\" put \"$1/shelf/up\" ''; do :; done; : > warm; wait";
+    let order = CopyOrder { ready: Some("/shelf/warm".into()), ..scripted(&node, script) };
     let warm = order.folder.join("warm");
     node.start(order).await;
     assert!(warm.exists());
@@ -114,7 +117,7 @@ async fn a_copy_is_not_ready_until_its_path_says_so() {
 #[tokio::test]
 async fn settings_that_name_a_live_address_are_refused() {
     let node = Node::new().await;
-    let mut order = node.order("app", &format!("{NOTES_COPY}\nenv: {{ REDIS: 'localhost:6379' }}"));
+    let mut order = node.order("app", &format!("{SHELF_COPY}\nenv: {{ REDIS: 'localhost:6379' }}"));
     order.live.push(("cache".into(), "redis://127.0.0.1".parse().unwrap()));
     let error = node.failure(order).await;
     assert_eq!(error.verdict(), Verdict::Inconc);
@@ -139,7 +142,7 @@ async fn lose_the_race(then: &str) {
         stranger
     };
     let (door, stranger) = tokio::join!(node.start(order), steal);
-    assert_eq!(get(door, "/notes/stale").await.0, 404);
+    assert_eq!(get(door, "/shelf/stale").await.0, 404);
     stranger.set_nonblocking(true).unwrap();
     for connection in stranger.incoming().map_while(Result::ok) {
         assert_eq!(std::io::read_to_string(connection).unwrap(), "");
@@ -161,7 +164,7 @@ async fn another_program_on_the_port_is_never_taken_for_the_copy() {
 async fn a_copy_that_does_not_last_breaks_the_test() {
     for (path, fault) in [("/exit", "exited with code 7"), ("/grow", "memory limit of 32Mi")] {
         let node = Node::new().await;
-        let order = CopyOrder { memory_limit: Some(32 << 20), ..node.order("app", NOTES_COPY) };
+        let order = CopyOrder { memory_limit: Some(32 << 20), ..node.order("app", SHELF_COPY) };
         assert_eq!(get(node.start(order).await, path).await.0, 0);
         assert_says(node.trial.undo().await.broken.concat(), fault);
     }
@@ -179,4 +182,15 @@ async fn undo_ends_a_start_that_is_under_way() {
         assert!(is_gone(&pid) && node.is_clean());
     };
     assert!(matches!(tokio::join!(node.failure(order), undo).0, Error::Undone));
+}
+
+#[tokio::test]
+async fn a_paused_copy_breaks_the_test_and_does_not_hold_up_undo() {
+    let node = Node::new().await;
+    let pid = get(node.start(node.order("app", SHELF_COPY)).await, "/pid").await.1;
+    output_of(std::process::Command::new("sh").args(["-c", "kill -STOP $0", &pid]));
+    let process = procfs::process::Process::new(pid.parse().unwrap()).unwrap();
+    until(async || process.stat().unwrap().state == 'T').await;
+    assert_says(node.trial.undo().await.broken.concat(), "paused");
+    assert!(is_gone(&pid));
 }
