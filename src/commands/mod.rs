@@ -11,6 +11,7 @@ mod place;
 mod plan;
 mod run;
 mod runs;
+mod schema;
 mod stop;
 
 use std::path::PathBuf;
@@ -78,6 +79,8 @@ pub enum Command {
     Init(init::Args),
     /// Validate the system file
     Check,
+    /// Print the JSON Schema of the system file, for completion in editors
+    Schema,
     /// Show which tests would run, where, and how isolated. Touches nothing
     Plan(plan::Args),
     /// Plan, run, and wait for the verdict
@@ -105,6 +108,7 @@ impl Command {
         match self {
             Self::Init(args) => init::execute(args, global),
             Self::Check => check::execute(global),
+            Self::Schema => schema::execute(global),
             Self::Plan(args) => on_one_thread(plan::execute(args, global)),
             Self::Run(args) => on_one_thread(run::execute(args, global)),
             Self::Runs(args) => on_one_thread(runs::execute(args, global)),

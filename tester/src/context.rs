@@ -6,9 +6,10 @@ use std::{
     sync::{Arc, Mutex, atomic::AtomicBool},
 };
 
+use insitu_model::Secrets;
 use regex::Regex;
 
-use crate::{Host, Job, lock, secrets::Secrets, trouble::Trouble};
+use crate::{Host, Job, lock, trouble::Trouble};
 
 const MOST_PATTERNS: usize = 256;
 
@@ -32,6 +33,11 @@ impl Context {
             tls: Default::default(),
             patterns: Mutex::default(),
         }
+    }
+
+    pub fn secret(&self, name: &str) -> Result<String, Trouble> {
+        let secret = self.secrets.get(name, &|variable| self.host.variable(variable));
+        secret.map_err(|error| Trouble::error(error.to_string()))
     }
 
     /// Where programs run. The test's own folder exists only on some nodes.

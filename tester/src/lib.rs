@@ -11,7 +11,6 @@ mod parts;
 mod reply;
 mod runner;
 mod scope;
-mod secrets;
 mod trouble;
 
 use std::{

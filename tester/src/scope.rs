@@ -34,13 +34,12 @@ impl<'a> Scope<'a> {
     }
 
     fn value(&self, name: &str) -> Result<Value, Trouble> {
-        let Context { job, host, secrets, .. } = self.context;
         if let Some(value) = self.variables.get(name) {
             Ok(value.clone())
         } else if let Some(secret) = name.strip_prefix("secret.") {
-            secrets.get(secret, host.as_ref()).map(Value::String)
+            self.context.secret(secret).map(Value::String)
         } else if name == TOKEN_VARIABLE {
-            Ok(job.token.as_str().into())
+            Ok(self.context.job.token.as_str().into())
         } else {
             let reason = format!("`{name}` has no value, as no step that gives it one was taken");
             Err(Trouble::error(reason).of_kind(Kind::Unset))

@@ -11,4 +11,6 @@ mod commands;
 mod copies;
 mod marks;
 mod outages;
+mod schema;
+mod steps;
 mod techniques;

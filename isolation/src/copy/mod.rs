@@ -5,7 +5,6 @@ mod live;
 mod ports;
 mod process;
 mod ready;
-mod secret;
 mod seed;
 mod settings;
 mod stub;

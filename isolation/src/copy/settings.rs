@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
-use insitu_model::{Address, CopyVariable, Template};
+use insitu_model::{Address, CopyVariable, Secrets, Template};
 
-use super::{CopyOrder, Peer, live::LiveAddresses, ports::NamedPorts, secret};
+use super::{CopyOrder, Peer, live::LiveAddresses, ports::NamedPorts};
 use crate::{Error, trial::Site};
 
 const TAIL_LINES: usize = 15;
@@ -90,18 +90,25 @@ impl Scope<'_> {
                 None => Ok(address(name)?.port().to_string()),
             },
             CopyVariable::Folder => Ok(self.folder.to_owned()),
-            CopyVariable::Secret(name) => secret::read(name),
+            CopyVariable::Secret(name) => read_secret(name, &Secrets::default()),
         }
     }
 }
 
+fn read_secret(name: &str, secrets: &Secrets) -> Result<String, String> {
+    secrets.get(name, &|variable| std::env::var(variable).ok()).map_err(|error| error.to_string())
+}
+
 impl CopyOrder {
     pub(super) fn mask(&self, text: &str) -> String {
-        let secrets = self.duplicate.variables().filter_map(|variable| match variable {
-            CopyVariable::Secret(name) => secret::read(name).ok(),
-            _ => None,
-        });
-        secrets.fold(text.to_owned(), |text, value| secret::mask(text, &value))
+        let secrets = Secrets::default();
+        for variable in self.duplicate.variables() {
+            if let CopyVariable::Secret(name) = variable {
+                // One that cannot be read was never used.
+                let _ = read_secret(name, &secrets);
+            }
+        }
+        secrets.mask(text).into()
     }
 
     /// Appends the last lines that a program printed to what became of it.

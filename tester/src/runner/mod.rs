@@ -103,7 +103,7 @@ impl<'a> Runner<'a> {
             .flat_map(Pairs::values)
             .for_each(|cell| cell.0.templates(&mut note));
         for name in names {
-            self.context.secrets.get(name, self.context.host.as_ref())?;
+            self.context.secret(name)?;
         }
         let mut uses_tls = false;
         if job.targets.values().any(Address::is_tls) {

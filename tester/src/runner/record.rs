@@ -2,12 +2,11 @@
 
 use std::fmt::{self, Display};
 
-use insitu_model::{Case, Failure, Mismatch, Outcome, Verdict, step::Step};
+use insitu_model::{Case, Failure, Mismatch, Outcome, Secrets, Verdict, step::Step};
 
 use crate::{
     adapter::Sent,
     reply::{Reply, Status, show_headers, show_time},
-    secrets::Secrets,
 };
 
 const MOST_FAILURES: usize = 20;

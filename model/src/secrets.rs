@@ -1,4 +1,4 @@
-//! Reads secrets on the node, and keeps them out of everything that a tester reports.
+//! Reads secrets on the node, and keeps them out of everything that is reported.
 
 use std::{
     borrow::Cow,
@@ -6,13 +6,13 @@ use std::{
     fs::File,
     io::{self, Read},
     ops::Range,
-    sync::{Mutex, OnceLock},
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use regex::{Regex, RegexBuilder, escape};
 
-use crate::{Host, lock, trouble::Trouble};
+use crate::yaml::Environment;
 
 const MASK: &str = "***";
 const LARGEST: u64 = 64 << 10;
@@ -23,6 +23,19 @@ const SHORTEST_PIECE: usize = 4;
 /// Variables that hold insitu's own credentials start like this.
 const RESERVED: [&str; 2] = ["INSITU_TOKEN", "INSITU_DATABASE"];
 
+#[derive(Debug, thiserror::Error)]
+pub enum SecretError {
+    #[error("{0} is insitu's own, so no test or copy may read it")]
+    Reserved(String),
+    #[error(
+        "the secret {0} is missing on this node; set {0} or {0}_FILE in its agent's environment"
+    )]
+    Missing(String),
+    #[error("cannot read the secret {name} from {file}: {source}")]
+    Unreadable { name: String, file: String, source: io::Error },
+}
+
+/// The secrets that have been read so far.
 #[derive(Default)]
 pub struct Secrets {
     named: Mutex<HashMap<String, String>>,
@@ -32,24 +45,22 @@ pub struct Secrets {
 
 impl Secrets {
     /// The agent's variable `name`, or the content of the file that `name_FILE` names.
-    pub fn get(&self, name: &str, host: &dyn Host) -> Result<String, Trouble> {
+    pub fn get(&self, name: &str, environment: Environment<'_>) -> Result<String, SecretError> {
         if let Some(known) = lock(&self.named).get(name) {
             return Ok(known.clone());
         }
         if RESERVED.iter().any(|prefix| name.starts_with(prefix)) {
-            return Err(Trouble::error(format!("{name} is insitu's own, so no test may read it")));
+            return Err(SecretError::Reserved(name.into()));
         }
-        let given = |name: &str| host.variable(name).filter(|value| !value.is_empty());
+        let given = |name: &str| environment(name).filter(|value| !value.is_empty());
         let value = match (given(name), given(&format!("{name}_FILE"))) {
             (Some(value), _) => value,
-            (None, Some(file)) => read(&file).map_err(|error| {
-                Trouble::error(format!("cannot read the secret {name} from {file}: {error}"))
+            (None, Some(file)) => read(&file).map_err(|source| SecretError::Unreadable {
+                name: name.into(),
+                file,
+                source,
             })?,
-            (None, None) => {
-                return Err(Trouble::error(format!(
-                    "the secret {name} is missing on this node; set {name} or {name}_FILE in its agent's environment"
-                )));
-            }
+            (None, None) => return Err(SecretError::Missing(name.into())),
         };
         self.hide(&value);
         lock(&self.named).insert(name.into(), value.clone());
@@ -92,6 +103,10 @@ impl Secrets {
         }
         (masked + text.get(end.unwrap_or(0)..).unwrap_or_default()).into()
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn read(file: &str) -> io::Result<String> {

@@ -1,0 +1,8 @@
+use super::Global;
+use crate::{exit::Exit, process::Finished, report};
+
+pub fn execute(global: &Global) -> Finished {
+    let schema = insitu_model::schema();
+    report::print(global, &schema, || format!("{:#}\n", schema.as_value()))?;
+    Ok(Exit::Pass)
+}

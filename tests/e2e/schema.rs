@@ -1,0 +1,91 @@
+//! The schema agrees with the loader, on the examples and on the manual's snippets.
+
+use std::{fs, path::Path};
+
+use boon::{Compiler, Schemas};
+use insitu_model::yaml::Document;
+use serde_json::Value;
+use walkdir::WalkDir;
+
+use crate::support::World;
+
+/// Returns what tells why the schema refuses a file, if it does.
+fn validator(world: &World) -> impl Fn(&str) -> Result<(), String> + use<> {
+    let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
+    compiler.add_resource("insitu.json", world.insitu("schema").exits(0).json()).unwrap();
+    let schema = compiler.compile("insitu.json", &mut schemas).unwrap();
+    move |yaml| {
+        let file: Value = Document::parse(yaml).unwrap().read(&|_| Some("1".into())).unwrap();
+        schemas.validate(&file, schema).map_err(|error| format!("{error:#}\n{yaml}"))
+    }
+}
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+#[test]
+fn the_schema_accepts_the_starter_and_the_examples() {
+    let world = World::new();
+    let validate = validator(&world);
+    world.insitu("init").exits(0);
+    validate(&world.read("insitu.yaml")).unwrap();
+    for found in WalkDir::new(root().join("examples")).into_iter().flatten() {
+        let is_yaml = found.path().extension().is_some_and(|extension| extension == "yaml");
+        let text = if is_yaml { fs::read_to_string(found.path()).unwrap() } else { continue };
+        if text.lines().any(|line| line == "components:") {
+            validate(&text).unwrap_or_else(|why| panic!("{}: {why}", found.path().display()));
+        }
+    }
+}
+
+#[test]
+fn the_schema_and_the_loader_accept_every_snippet_of_the_manual() {
+    let world = World::new();
+    let validate = validator(&world);
+    let manual = fs::read_to_string(root().join("docs/steps.md")).unwrap();
+    let snippets: Vec<_> =
+        manual.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    assert!(snippets.len() > 10);
+    for snippet in snippets {
+        let indented = snippet.lines().map(|line| format!("\n        {line}")).collect::<String>();
+        let test = "tests:\n    t:\n        covers: alarm";
+        let tests = match snippet.split([':', ' ']).next().unwrap() {
+            "tests" => snippet.into(),
+            "-" => format!("{test}\n        steps:{indented}"),
+            "tls" => format!("{test}\n        steps: {{ http: / }}{indented}"),
+            "json" => format!(
+                "{test}\n        steps:\n        - http: /\n          expect:{}",
+                indented.replace('\n', "\n    ")
+            ),
+            "capture" => format!(
+                "{test}\n        steps:\n        - http: /{}",
+                indented.replace('\n', "\n  ")
+            ),
+            _ => format!("{test}{indented}"),
+        };
+        let file = format!(
+            "components:\n  alarm: {{ address: 'localhost:1', calls: nurse }}\n  nurse: {{ address: 'localhost:2' }}\n{tests}"
+        );
+        validate(&file).unwrap_or_else(|why| panic!("{why}"));
+        insitu_model::load(&world.write("insitu.yaml", &file))
+            .unwrap_or_else(|why| panic!("{why}"));
+    }
+}
+
+#[test]
+fn the_schema_refuses_what_is_mistyped() {
+    let validate = validator(&World::new());
+    let file = |step: &str| format!("tests: {{ t: {{ covers: a, steps: {step} }} }}");
+    validate(&file("{ http: /, expect: { body: { not: { contains: 1.10 } } }, read_only: yes }"))
+        .unwrap();
+    for step in [
+        "{ htp: / }",
+        "[{ http: { pth: / } }]",
+        "{ http: /, expect: { body: { not: { contain: a } } } }",
+        "{ exec: { command: { a: b } } }",
+        "{ alt: { verdict: maybe } }",
+    ] {
+        assert!(validate(&file(step)).is_err(), "{step}");
+    }
+}
