@@ -20,7 +20,10 @@ use rlimit::Resource;
 
 use crate::{Error, Spec, label::Label};
 
-pub(crate) const LOWEST_NICE: &str = "19";
+/// Beside one busy process this gets a tenth of a core, which is what a busy node offers to tests.
+/// Any lower, and starved tests would fail on their timing and keep holds open.
+const NICE: i32 = 10;
+pub(crate) const NICE_TEXT: &str = "10";
 
 pub(crate) fn launch(spec: &Spec, label: Label) -> Result<tokio::process::Child, Error> {
     let (program, arguments) = spec.command.split_first().ok_or(Error::EmptyCommand)?;
@@ -64,9 +67,10 @@ pub(crate) fn detach(command: &mut Command, label: u64, low_priority: bool) {
             if low_priority {
                 write_setting(c"/proc/self/oom_score_adj", "1000");
                 // Sessions share the CPU equally, whatever the priority of the processes in them.
-                write_setting(c"/proc/self/autogroup", LOWEST_NICE);
-                libc::setpriority(libc::PRIO_PROCESS, 0, 19);
-                libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed());
+                write_setting(c"/proc/self/autogroup", NICE_TEXT);
+                libc::setpriority(libc::PRIO_PROCESS, 0, NICE);
+// A batch process never pre-empts another when it wakes.
+                libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
             }
             Ok(())
         });

@@ -5,7 +5,7 @@ use std::{fs, future::pending, time::Duration};
 use procfs::process::Process;
 use tokio::time::{Instant, sleep};
 
-use crate::{Spec, Usage, launch::LOWEST_NICE, tree::Tree};
+use crate::{Spec, Usage, launch::NICE_TEXT, tree::Tree};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -86,7 +86,7 @@ fn proportional_bytes(process: &Process) -> Option<u64> {
 /// A descendant that starts a session gets a scheduling group of normal weight. The kernel also
 /// lets ordinary users lower only ten groups a second, so the attempt at launch may have failed.
 fn lower_session(process: &Process) {
-    if process.autogroup().is_ok_and(|group| !group.trim_end().ends_with(LOWEST_NICE)) {
-        let _ = fs::write(format!("/proc/{}/autogroup", process.pid), LOWEST_NICE);
+    if process.autogroup().is_ok_and(|group| !group.trim_end().ends_with(NICE_TEXT)) {
+        let _ = fs::write(format!("/proc/{}/autogroup", process.pid), NICE_TEXT);
     }
 }

@@ -22,7 +22,7 @@ pub(crate) const FILES_FOLDER: &str = "/insitu";
 /// Docker refuses a lower limit.
 const LEAST_MEMORY: u64 = 6 << 20;
 const CPU_PERIOD_MICROS: i64 = 100_000;
-const LEAST_CPU_SHARES: i64 = 2;
+const LOW_CPU_SHARES: i64 = 110;
 const MOST_THREADS: i64 = 4096;
 /// For questions that only improve a report.
 const SHORT_PATIENCE: Duration = Duration::from_secs(5);
@@ -58,7 +58,7 @@ impl Blueprint {
             memory_swap: memory,
             cpu_period: Some(CPU_PERIOD_MICROS),
             cpu_quota: self.millicores.map(quota),
-            cpu_shares: Some(LEAST_CPU_SHARES),
+            cpu_shares: Some(LOW_CPU_SHARES),
             pids_limit: Some(MOST_THREADS),
             oom_score_adj: Some(1000),
             cap_drop: Some(vec!["NET_RAW".into()]),

@@ -38,8 +38,8 @@ async fn low_priority_reaches_descendants_in_new_sessions() {
     until(|| child.output().stdout.ends_with(b"\n")).await;
     let process = Process::new(text(&child.output().stdout).trim().parse().unwrap()).unwrap();
     let stat = process.stat().unwrap();
-    assert_eq!((stat.nice, stat.policy), (19, Some(nix::libc::SCHED_IDLE.cast_unsigned())));
+    assert_eq!((stat.nice, stat.policy), (10, Some(nix::libc::SCHED_BATCH.cast_unsigned())));
     assert_eq!(process.oom_score_adj().unwrap(), 1000);
     // Kernels without scheduling groups have no such file.
-    until(|| process.autogroup().map_or(true, |group| group.ends_with("nice 19\n"))).await;
+    until(|| process.autogroup().map_or(true, |group| group.ends_with("nice 10\n"))).await;
 }
