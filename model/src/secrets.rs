@@ -20,6 +20,8 @@ const LARGEST: u64 = 64 << 10;
 const PIECE: usize = 64;
 /// Shorter pieces of a longer secret would turn up by chance.
 const SHORTEST_PIECE: usize = 4;
+/// With more pieces than this, looking for each would take too long, so all text is masked.
+const MOST_PIECES: usize = 2000;
 /// Variables that hold insitu's own credentials start like this.
 const RESERVED: [&str; 2] = ["INSITU_TOKEN", "INSITU_DATABASE"];
 
@@ -76,6 +78,9 @@ impl Secrets {
             let chars: Vec<char> = text.chars().collect();
             // Pieces overlap, so that base64, which loses a little at each end, is covered too.
             for start in (0..chars.len()).step_by(PIECE - 8) {
+                if pieces.len() > MOST_PIECES {
+                    return;
+                }
                 let piece = chars.iter().skip(start.min(chars.len().saturating_sub(PIECE)));
                 pieces.entry(piece.take(PIECE).collect()).or_default();
             }
@@ -83,8 +88,12 @@ impl Secrets {
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let pieces = lock(&self.pieces);
+        if pieces.len() > MOST_PIECES {
+            return MASK.into();
+        }
         let mut found: Vec<Range<usize>> = Vec::new();
-        for (piece, pattern) in lock(&self.pieces).iter() {
+        for (piece, pattern) in pieces.iter() {
             match pattern.get_or_init(|| spellings(piece)) {
                 Some(pattern) => found.extend(pattern.find_iter(text).map(|at| at.range())),
                 None => return MASK.into(),
@@ -208,6 +217,12 @@ mod tests {
                 assert!(left.len() <= (user.len() * 8).div_ceil(6) + 3, "{left}");
             }
         }
+    }
+
+    #[test]
+    fn too_much_to_look_for_masks_everything() {
+        let huge: String = (0..100_000).map(|n| n.to_string()).collect();
+        assert_eq!(masked(&huge, "any text"), MASK);
     }
 
     #[test]

@@ -42,6 +42,8 @@ fn an_error_shows_file_line_cause_and_remedy() {
 fn each_kind_of_fault_names_its_line() {
     for (text, parts) in [
         ("components:\n  web: {}\n  web: {}\n", &[":3:", "given twice"][..]),
+        ("name:\u{a0}a\ncomponents: {}\n", &[":1:", "no-break space"]),
+        ("```yaml\ncomponents: {}\n```\n", &[":1:", "Markdown fence"]),
         ("components:\n  web: [\n", &[":3:", "not valid YAML"]),
         ("components:\n  web:\n    test_aware: maybe\n", &[":3:", "true or false"]),
         ("components:\n  web:\n    address: {{ env.ODD }}\n", &[":3:", "quotes"]),

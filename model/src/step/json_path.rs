@@ -131,3 +131,32 @@ fn nesting(path: &str) -> usize {
     }
     deepest
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_short_cut_agrees_with_the_library() {
+        let inner = json!({ "a": [1, { "a": 2 }], "0": 3, "b]": 4, "é": 5 });
+        let root = json!({ "a": [inner, [6, 7]], "0": inner, "b]": [inner], "é": null });
+        let segments =
+            ["", ".a", ".é", "[0]", "[-1]", "[9]", "[-9]", "['0']", "[ \"b]\" ]", "['b]']"];
+        for first in segments {
+            for second in segments {
+                for third in segments {
+                    let path = format!("${first}{second}{third}");
+                    let query = serde_json_path::JsonPath::parse(&path).unwrap();
+                    assert_eq!(follow(&path, &root), Some(query.query(&root).first()), "{path}");
+                }
+            }
+        }
+        for query in
+            ["$..a", "$.*", "$[*]", "$[0,1]", "$['a','0']", "$[0:1]", "$[?@.a]", "$.", "$["]
+        {
+            assert_eq!(follow(query, &root), None, "{query}");
+        }
+    }
+}

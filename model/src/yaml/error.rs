@@ -34,18 +34,20 @@ impl Error {
     pub(super) fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { cause: cause.into(), remedy: Some(remedy.into()), position: None }
     }
-}
 
-impl From<serde_yaml::Error> for Error {
-    fn from(error: serde_yaml::Error) -> Self {
-        let position = error.location().map(|at| Position { line: at.line(), column: at.column() });
-        // The parser's error has no kind to match on.
-        if error.to_string().starts_with("repetition limit") {
-            return Self::new(
-                "its aliases repeat the file more than 100 times over",
-                "use fewer aliases within aliases",
-            );
+    pub(super) fn syntax(error: &serde_yaml::Error, text: &str) -> Self {
+        // What comes along when text is copied from a page, and is hard to see.
+        let fence = text.trim_start().starts_with("```").then(|| text.find('`')).flatten();
+        let pasted = [
+            (fence, "this is a Markdown fence", "remove the ``` lines"),
+            (text.find(":\u{a0}"), "a no-break space follows this colon", "type a plain space"),
+        ];
+        if let Some((Some(offset), cause, remedy)) =
+            pasted.into_iter().find(|(at, ..)| at.is_some())
+        {
+            return Self { position: Some(Position::of(text, offset)), ..Self::new(cause, remedy) };
         }
+        let position = error.location().map(|at| Position { line: at.line(), column: at.column() });
         let remedy = "check the indentation (spaces, no tabs), and quote text that holds `: `, \
                       ` #` or brackets";
         Self { position, ..Self::new(format!("this is not valid YAML: {error}"), remedy) }

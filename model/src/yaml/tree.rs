@@ -85,7 +85,7 @@ impl<'a> Document<'a> {
         let builder = Builder { text, ..Builder::default() };
         let root = Build { builder: &builder, depth: 0 }
             .deserialize(serde_yaml::Deserializer::from_str(text))
-            .map_err(|error| builder.fault.take().unwrap_or_else(|| error.into()))?;
+            .map_err(|error| builder.fault.take().unwrap_or_else(|| Error::syntax(&error, text)))?;
         Ok(Self { text, root, spellings: OnceCell::new() })
     }
 

@@ -89,3 +89,36 @@ fn can_pair(candidates: &[Vec<usize>], places: usize) -> bool {
         false
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Hall's theorem: a pairing exists unless some seekers together have too few candidates.
+    #[test]
+    fn pairing_is_found_whenever_there_is_one() {
+        for graph in 0..1u32 << 16 {
+            let wants = |seeker: usize| (graph >> (4 * seeker)) & 15;
+            let members = |set: u32| (0..4).filter(move |bit| set >> bit & 1 == 1);
+            let exists = (0..16u32).all(|group| {
+                members(group).fold(0, |all, seeker| all | wants(seeker)).count_ones()
+                    >= group.count_ones()
+            });
+            let candidates: Vec<_> =
+                (0..4).map(|seeker| members(wants(seeker)).collect()).collect();
+            assert_eq!(can_pair(&candidates, 4), exists, "{candidates:?}");
+        }
+    }
+
+    #[test]
+    fn integers_and_floats_are_ordered_exactly() {
+        let rising = "-1e300 -9223372036854775808 -1.5 -1 -0.5 0 0.5 9007199254740992.0 9007199254740993 \
+                      18446744073709551615 18446744073709551616 1e300";
+        let rising: Vec<Number> = rising.split(' ').map(|text| text.parse().unwrap()).collect();
+        for (i, left) in rising.iter().enumerate() {
+            for (j, right) in rising.iter().enumerate() {
+                assert_eq!(order(left, right), Some(i.cmp(&j)), "{left} {right}");
+            }
+        }
+    }
+}

@@ -50,7 +50,9 @@ impl<'a> Runner<'a> {
                 (Ok(judged), _) if judged.matches() => return Taken::Reply(judged.choice, judged),
                 // This timer is about a reply that does not come.
                 (Err(trouble), Some((fires, index)))
-                    if trouble.kind == Kind::Silent && Instant::now() >= fires =>
+                    if trouble.kind == Kind::Silent
+                        && step.eventually.is_none()
+                        && Instant::now() >= fires =>
                 {
                     return Taken::Timer(index);
                 }

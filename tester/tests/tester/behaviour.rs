@@ -72,7 +72,12 @@ async fn a_timer_passes_only_on_evidence_of_absence() {
     let port = Port::reserve();
     let down = Rig::at(format!("127.0.0.1:{}", port.number));
     let tests = ["/?body=quiet", "/?body=paged", "/?status=500", "/?hang"].map(test);
+    let polled = "
+        - http: /?hang
+          eventually: 20s
+          alt: [{ expect: { body: paged }, verdict: fail }, { after: 50ms, verdict: pass }]";
     tokio::join!(
+        rig.fails("no reply", polled),
         rig.passes(&tests[0]),
         rig.fails("branch 1", &tests[1]),
         rig.fails("got 500", &tests[2]),

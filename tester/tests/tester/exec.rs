@@ -55,6 +55,17 @@ async fn a_program_sees_only_what_it_needs() {
 }
 
 #[tokio::test]
+async fn the_scratch_folder_is_private_and_lasts_for_one_test() {
+    let (_, rig) = Web::start().await;
+    let test = r#"
+        - exec: { command: [sh, -c, 'echo kept > $0/file; printf $0 > where', '{{ scratch }}'] }
+        - exec: { command: [sh, -c, 'stat -c %a $0; cat $0/file', '{{ scratch }}'] }
+          expect: { stdout: "700\nkept\n" }"#;
+    rig.passes(test).await;
+    assert!(!Path::new(&fs::read_to_string(rig.path().join("where")).unwrap()).exists());
+}
+
+#[tokio::test]
 async fn output_past_the_limit_is_not_judged() {
     let (_, rig) = Web::start().await;
     let script = "echo ERROR; head -c 2000000 /dev/zero";

@@ -2,16 +2,19 @@
 
 mod junit;
 mod programs;
+mod scratch;
 mod tap;
 
 use std::{collections::HashMap, sync::Mutex};
 
 use insitu_model::{Address, Mismatch, Template, Verdict, step::Exec};
 use insitu_supervisor::Output;
-use tempfile::TempDir;
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::time::Instant;
 
-use self::programs::{Programs, transcript};
+use self::{
+    programs::{Programs, transcript},
+    scratch::Scratch,
+};
 use super::{Adapter, Call, Sent};
 use crate::{
     lock,
@@ -26,7 +29,7 @@ const COULD_NOT_START: [i32; 2] = [126, 127];
 pub struct ExecAdapter {
     programs: Programs,
     entrances: Mutex<HashMap<Address, Address>>,
-    scratch: OnceCell<TempDir>,
+    scratch: Mutex<Option<Scratch>>,
 }
 
 impl Adapter for ExecAdapter {
@@ -35,11 +38,6 @@ impl Adapter for ExecAdapter {
     async fn exchange(&self, exec: &Exec, call: &Call<'_>) -> Result<Reply, Trouble> {
         let context = call.scope.context;
         let way_in = self.way_in(call).await?;
-        let make_scratch = async || TempDir::with_prefix("insitu-scratch-");
-        let scratch = self.scratch.get_or_try_init(make_scratch).await;
-        scratch
-            .map_err(|error| Trouble::error(format!("cannot make a scratch folder: {error}")))?;
-
         let fill = |template: &Template| self.fill(template, call);
         let command = exec.command.iter().map(fill).collect::<Result<_, _>>()?;
         let own_env = exec.env.iter().map(|(name, value)| Ok((name.clone(), fill(value)?)));
@@ -106,10 +104,10 @@ impl ExecAdapter {
                 let entrance = lock(&self.entrances).get(call.target()?).map(Address::to_string);
                 entrance.ok_or_else(|| Trouble::error("there is no entrance"))
             }
-            "scratch" => {
-                let scratch = self.scratch.get().map(|folder| folder.path().display().to_string());
-                scratch.ok_or_else(|| Trouble::error("there is no scratch folder"))
-            }
+            "scratch" => match &mut *lock(&self.scratch) {
+                Some(made) => Ok(made.path.clone()),
+                none => Ok(none.insert(Scratch::create()?).path.clone()),
+            },
             other => call.scope.lookup(other),
         })
     }

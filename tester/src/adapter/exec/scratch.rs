@@ -1,0 +1,28 @@
+//! The folder behind `{{ scratch }}`.
+
+use std::{fs::Permissions, os::unix::fs::PermissionsExt};
+
+use insitu_supervisor::Will;
+use tempfile::TempDir;
+
+use crate::trouble::Trouble;
+
+/// Removed when it is dropped, or when this process is killed.
+pub struct Scratch {
+    pub path: String,
+    _folder: TempDir,
+    _will: Option<Will>,
+}
+
+impl Scratch {
+    pub fn create() -> Result<Self, Trouble> {
+        let folder = (tempfile::Builder::new().prefix("insitu-scratch-"))
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()
+            .map_err(|error| Trouble::error(format!("cannot make a scratch folder: {error}")))?;
+        let path = folder.path().to_str().map(String::from);
+        let path = path.ok_or_else(|| Trouble::error("the name of TMPDIR is not UTF-8"))?;
+        let will = Will::new(r#"rm -rf -- "$1""#, &[&path]).ok();
+        Ok(Self { path, _folder: folder, _will: will })
+    }
+}
