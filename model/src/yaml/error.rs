@@ -47,6 +47,9 @@ impl Error {
         {
             return Self { position: Some(Position::of(text, offset)), ..Self::new(cause, remedy) };
         }
+        if error.to_string().contains("repetition limit") {
+            return Self::new("aliases repeat too much", "use fewer aliases within aliases");
+        }
         let position = error.location().map(|at| Position { line: at.line(), column: at.column() });
         let remedy = "check the indentation (spaces, no tabs), and quote text that holds `: `, \
                       ` #` or brackets";
