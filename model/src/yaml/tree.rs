@@ -15,6 +15,7 @@ use super::{Environment, Error, Position, de::Reader};
 const MOST_VALUES: usize = 8_000_000;
 const MOST_TEXT: usize = 256 << 20;
 const DEEPEST: usize = 64;
+const TOO_DEEP: &str = "values are nested more than 64 deep";
 
 pub(super) struct Node<'a> {
     /// In bytes from the start of the text.
@@ -73,6 +74,27 @@ fn first_of_each_key<'n, 'a>(
     entries.filter(|(key, _)| seen.insert(key.key())).collect()
 }
 
+/// The parser reads the whole text before any depth is checked, in time that grows with the square
+/// of the depth. This rough count leaves much room for brackets that are only text.
+fn runaway_bracket(text: &str) -> Option<usize> {
+    const MOST_OPEN: usize = 4096;
+    let (mut open, mut quote, mut escaped) = (0usize, None, false);
+    text.bytes().position(|byte| {
+        match (byte, quote) {
+            _ if std::mem::take(&mut escaped) => {}
+            (b'\\', _) => escaped = true,
+            (b'\n', _) => quote = None,
+            // Also within quotes, as an apostrophe opens none.
+            (b']' | b'}', _) => open = open.saturating_sub(1),
+            (_, Some(opening)) => quote = (byte != opening).then_some(opening),
+            (b'"' | b'\'', None) => quote = Some(byte),
+            (b'[' | b'{', None) => open += 1,
+            _ => {}
+        }
+        open > MOST_OPEN
+    })
+}
+
 pub struct Document<'a> {
     pub(super) text: &'a str,
     root: Node<'a>,
@@ -82,6 +104,10 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     pub fn parse(text: &'a str) -> Result<Self, Error> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        if let Some(offset) = runaway_bracket(text) {
+            let position = Some(Position::of(text, offset));
+            return Err(Error { position, ..Error::new(TOO_DEEP, "flatten them") });
+        }
         let builder = Builder { text, ..Builder::default() };
         let root = Build { builder: &builder, depth: 0 }
             .deserialize(serde_yaml::Deserializer::from_str(text))
@@ -172,8 +198,7 @@ impl<'a> Build<'_, 'a> {
 
     fn deeper<E: de::Error>(self) -> Result<Self, E> {
         if self.depth == DEEPEST {
-            let cause = "values are nested more than 64 deep";
-            return Err(self.refuse(self.builder.offset.get(), cause, "flatten them"));
+            return Err(self.refuse(self.builder.offset.get(), TOO_DEEP, "flatten them"));
         }
         Ok(Self { depth: self.depth + 1, ..self })
     }

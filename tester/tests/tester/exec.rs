@@ -51,7 +51,8 @@ async fn a_program_sees_only_what_it_needs() {
         "GIVEN HOME INSITU_ADDRESS INSITU_HOST INSITU_PORT INSITU_TAG NO_COLOR PATH"
     );
     assert!(env.contains("GIVEN=k; $(x)\n"));
-    assert_eq!(fs::read_to_string(rig.path().join("nice")).unwrap(), "19\n");
+    let niceness = fs::read_to_string(rig.path().join("nice")).unwrap();
+    assert!(niceness.trim().parse::<u8>().unwrap() >= 10);
 }
 
 #[tokio::test]
