@@ -60,7 +60,7 @@ impl Handler for Entrance {
 
     async fn handle(
         self: Arc<Self>,
-        mut request: Request<Incoming>,
+        mut request: Box<Request<Incoming>>,
         peer: Arc<Peer>,
     ) -> Response<Body<()>> {
         if let Err(cause) = tag::add(request.headers_mut(), &self.token) {

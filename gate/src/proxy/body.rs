@@ -1,7 +1,7 @@
 //! A response body that keeps its request in flight until the last byte.
 
 use std::{
-    pin::Pin,
+    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
 };
@@ -103,7 +103,7 @@ impl<T: Ticket> Flight<T> {
             // The client left, but a handler that has sent its headers may still be writing.
             peer.background.adopt(ticket.linger(), async move {
                 let rest = async { while let Some(Ok(_)) = body.frame().await {} };
-                if ticket.unless_cut(rest).await.is_some() {
+                if ticket.unless_cut(pin!(rest)).await.is_some() {
                     ticket.answered();
                     link.recycle();
                 }

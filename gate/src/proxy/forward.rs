@@ -2,7 +2,7 @@
 
 use std::{
     future::poll_fn,
-    pin::pin,
+    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -47,16 +47,12 @@ pub trait Ticket: Send + Unpin + 'static {
 
     fn unless_cut<F: Future + Send>(
         &mut self,
-        work: F,
+        mut work: Pin<&mut F>,
     ) -> impl Future<Output = Option<F::Output>> + Send {
-        async {
-            let mut work = pin!(work);
-            poll_fn(|context| match self.poll_cut(context) {
-                Poll::Ready(()) => Poll::Ready(None),
-                Poll::Pending => work.as_mut().poll(context).map(Some),
-            })
-            .await
-        }
+        poll_fn(move |context| match self.poll_cut(context) {
+            Poll::Ready(()) => Poll::Ready(None),
+            Poll::Pending => work.as_mut().poll(context).map(Some),
+        })
     }
 }
 
@@ -64,7 +60,7 @@ impl Ticket for () {}
 
 pub async fn forward<T: Ticket>(
     upstream: &Arc<Upstream>,
-    mut request: Request<Incoming>,
+    mut request: Box<Request<Incoming>>,
     mut ticket: T,
     peer: Arc<Peer>,
 ) -> Response<Body<T>> {
@@ -79,7 +75,7 @@ pub async fn forward<T: Ticket>(
     headers::strip_hop_by_hop(request.headers_mut());
     let client_side = upgrade.map(|protocols| {
         headers::ask_for_upgrade(request.headers_mut(), protocols);
-        hyper::upgrade::on(&mut request)
+        hyper::upgrade::on(&mut *request)
     });
     if !http2 && request.body().size_hint().exact().is_none() && !request.body().is_end_stream() {
         // Left to itself, hyper assumes that a GET of unknown length has no body.
@@ -93,7 +89,8 @@ pub async fn forward<T: Ticket>(
         return failed(StatusCode::BAD_REQUEST, &cause.to_string());
     }
 
-    let sending = upstream.send(request.map(Either::Left), http2, ticket.patience());
+    let sending =
+        pin!(upstream.send(Box::new(request.map(Either::Left)), http2, ticket.patience()));
     let (mut response, link) = match ticket.unless_cut(sending).await {
         Some(Ok(answer)) => answer,
         None => return failed(StatusCode::GATEWAY_TIMEOUT, "the test is over"),
@@ -116,7 +113,7 @@ pub async fn forward<T: Ticket>(
         };
         let upstream_side = hyper::upgrade::on(&mut response);
         peer.background.clone().spawn(async move {
-            if ticket.unless_cut(tunnel(client_side, upstream_side)).await.is_some() {
+            if ticket.unless_cut(pin!(tunnel(client_side, upstream_side))).await.is_some() {
                 ticket.answered();
             }
             drop((peer, link));

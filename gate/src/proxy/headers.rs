@@ -21,22 +21,23 @@ static PROTECTED: [HeaderName; 5] =
 ///
 /// `Transfer-Encoding` stays, since it may name codings besides the `chunked` that hyper undoes.
 pub fn strip_hop_by_hop(headers: &mut HeaderMap) {
-    let (mut doomed, mut chunked, mut trailers) = (Vec::new(), false, false);
+    let (mut doomed, mut connection, mut chunked, mut trailers) = (Vec::new(), false, false, false);
     for (name, value) in &*headers {
         if name == CONNECTION {
             let named = tag::members(value)
                 .filter(|option| !option.eq_ignore_ascii_case(b"keep-alive"))
                 .filter_map(|option| HeaderName::from_bytes(option).ok());
             doomed.extend(named.filter(|name| !PROTECTED.contains(name)));
+            connection = true;
         } else if name == TRANSFER_ENCODING {
             chunked = true;
-            continue;
-        } else if name == TE {
-            trailers |= lists(value, "trailers");
-        } else if name != UPGRADE && name != KEEP_ALIVE && name != PROXY_CONNECTION {
-            continue;
+        } else if name == TE || name == UPGRADE || name == KEEP_ALIVE || name == PROXY_CONNECTION {
+            trailers |= name == TE && lists(value, "trailers");
+            doomed.push(name.clone());
         }
-        doomed.push(name.clone());
+    }
+    if connection {
+        headers.remove(CONNECTION);
     }
     for name in doomed {
         headers.remove(name);

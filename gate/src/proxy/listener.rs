@@ -193,7 +193,7 @@ async fn converse<H: Handler>(
     let service = service_fn(|request| {
         peer.quiet_sweeps.store(0, Relaxed);
         let grpc = is_grpc(&request);
-        let work = Box::pin(handler.clone().handle(request, peer.clone()));
+        let work = Box::pin(handler.clone().handle(Box::new(request), peer.clone()));
         Persistent { work: Some(work), background: peer.background.clone() }.map(
             move |mut response| {
                 if grpc {

@@ -27,10 +27,11 @@ pub use self::{
 pub trait Handler: Send + Sync + 'static {
     type Ticket: Ticket;
 
-    /// The future is run to its end even if the client leaves.
+    /// The future is run to its end even if the client leaves. The request is boxed because each
+    /// nested future would otherwise hold a copy.
     fn handle(
         self: Arc<Self>,
-        request: Request<Incoming>,
+        request: Box<Request<Incoming>>,
         peer: Arc<Peer>,
     ) -> impl Future<Output = Response<Body<Self::Ticket>>> + Send + 'static;
 }

@@ -14,6 +14,7 @@ use hyper::{
     client::conn::{http1, http2},
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustix::time::{ClockId, clock_gettime};
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore},
     time::{Instant, sleep},
@@ -43,8 +44,8 @@ pub struct Upstream {
     dialer: Dialer,
     pub(super) origin: headers::Origin,
     protocol: Protocol,
-    /// The most recently used is last.
-    idle: Mutex<Vec<(Exclusive, Instant)>>,
+    /// Each with the time at which it becomes too old. The most recently used is last.
+    idle: Mutex<Vec<(Exclusive, Duration)>>,
     recycled: Notify,
     /// How many more HTTP/1.1 connections may be opened.
     room: Arc<Semaphore>,
@@ -98,7 +99,7 @@ impl Upstream {
             *request.method_mut() = Method::OPTIONS;
             *request.headers_mut() = headers.clone();
             self.origin.address(&mut request, http2).map_err(io::Error::other)?;
-            let (response, _) = self.send(request, http2, Duration::ZERO).await?;
+            let (response, _) = self.send(Box::new(request), http2, Duration::ZERO).await?;
             Ok(response.into_parts().0.headers)
         };
         match ask(false).await {
@@ -111,7 +112,7 @@ impl Upstream {
     /// Refused connections are tried again for `patience`.
     pub(super) async fn send(
         self: &Arc<Self>,
-        mut request: Request<Outgoing>,
+        mut request: Box<Request<Outgoing>>,
         http2: bool,
         patience: Duration,
     ) -> Result<(Response<Incoming>, Link), Failure> {
@@ -130,13 +131,13 @@ impl Upstream {
                 }
             };
             let sent = match &mut link {
-                Link::Http1(connection, _) => connection.sender.try_send_request(request).await,
-                Link::Http2(sender) => (**sender).clone().try_send_request(request).await,
+                Link::Http1(connection, _) => connection.sender.try_send_request(*request).await,
+                Link::Http2(sender) => (**sender).clone().try_send_request(*request).await,
             };
             match sent {
                 Ok(response) => return Ok((response, link)),
                 Err(mut failure) => match failure.take_message() {
-                    Some(unsent) if new_connections < 3 => request = unsent,
+                    Some(unsent) if new_connections < 3 => request = Box::new(unsent),
                     _ => return Err(failure.into_error().into()),
                 },
             }
@@ -144,12 +145,12 @@ impl Upstream {
     }
 
     fn take_idle(self: &Arc<Self>) -> Option<Link> {
-        let (connection, since) = lock(&self.idle).pop()?;
-        (since.elapsed() < IDLE_LIMIT).then(|| Link::Http1(connection, self.clone()))
+        let (connection, too_old) = lock(&self.idle).pop()?;
+        (coarse_now() < too_old).then(|| Link::Http1(connection, self.clone()))
     }
 
     fn put_idle(&self, connection: Exclusive) {
-        lock(&self.idle).push((connection, Instant::now()));
+        lock(&self.idle).push((connection, coarse_now() + IDLE_LIMIT));
         self.recycled.notify_one();
     }
 
@@ -164,6 +165,7 @@ impl Upstream {
             }
         };
         let stream = self.dial(false, patience).await?;
+        // One `send` of a copy costs less than `writev`, which goes through the file layer.
         let (sender, connection) =
             http1::Builder::new().writev(false).max_buf_size(MAX_BUFFER).handshake(stream).await?;
         tokio::spawn(connection.with_upgrades());
@@ -220,10 +222,15 @@ impl Link {
     }
 }
 
+/// Read twice for each request, and several times cheaper than the exact clock.
+fn coarse_now() -> Duration {
+    clock_gettime(ClockId::MonotonicCoarse).try_into().unwrap_or_default()
+}
+
 async fn close_idle(upstream: Weak<Upstream>) {
     loop {
         sleep(IDLE_LIMIT).await;
         let Some(upstream) = upstream.upgrade() else { return };
-        lock(&upstream.idle).retain(|(_, since)| since.elapsed() < IDLE_LIMIT);
+        lock(&upstream.idle).retain(|(_, too_old)| coarse_now() < *too_old);
     }
 }

@@ -44,7 +44,7 @@ impl Handler for Router {
 
     async fn handle(
         self: Arc<Self>,
-        request: Request<Incoming>,
+        request: Box<Request<Incoming>>,
         peer: Arc<Peer>,
     ) -> Response<Body<Pass>> {
         if request.method() == Method::OPTIONS
@@ -74,7 +74,7 @@ impl Router {
     async fn after_hold(
         &self,
         turn: oneshot::Receiver<InFlight>,
-        request: Request<Incoming>,
+        request: Box<Request<Incoming>>,
         peer: Arc<Peer>,
     ) -> Response<Body<Pass>> {
         let Ok(_counted) = turn.await else {
