@@ -9,6 +9,7 @@ mod support;
 mod cluster;
 mod commands;
 mod copies;
+mod gate;
 mod marks;
 mod outages;
 mod schema;

@@ -42,6 +42,11 @@ impl Dialer {
         let host = address.host().filter(|host| !host.is_empty()).ok_or_else(invalid)?;
         let host = host.trim_matches(['[', ']']).to_owned();
         let (default_port, tls) = match address.scheme_str() {
+            Some("http") if matches!(trust, Trust::File(_)) => {
+                return Err(Error::Invalid(format!(
+                    "`{address}` is not https, so it has no certificate to check"
+                )));
+            }
             Some("http") => (80, None),
             Some("https") => (443, Some(Connector::new(&host, trust)?)),
             _ => return Err(invalid()),

@@ -6,12 +6,12 @@ use insitu_supervisor::{Child, Spec};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::timetable::{Timetable, before};
+use super::timetable::{LONGEST_HOLD, Timetable, before};
 use crate::{Config, Error, Terms};
 
 const QUOTED_OUTPUT_BYTES: usize = 400;
-/// Giving up on a release leaves business traffic held, so it is not bound by `max_hold`.
-const RELEASE_LIMIT: Duration = Duration::from_secs(2);
+/// Giving up on a release leaves business traffic held, so each attempt gets a whole `max_hold`.
+const SHORTEST_RELEASE_LIMIT: Duration = Duration::from_secs(2);
 const RELEASE_ATTEMPTS: usize = 3;
 
 pub struct Commands<'a> {
@@ -57,9 +57,10 @@ impl Commands<'_> {
 
     pub async fn release(&self) -> Result<(), Error> {
         let Some(command) = &self.terms.release else { return Ok(()) };
+        let limit = self.terms.max_hold.clamp(SHORTEST_RELEASE_LIMIT, LONGEST_HOLD);
         let mut outcome = Ok(());
         for _ in 0..RELEASE_ATTEMPTS {
-            outcome = self.run_to_end("release", command, Instant::now() + RELEASE_LIMIT).await;
+            outcome = self.run_to_end("release", command, Instant::now() + limit).await;
             if outcome.is_ok() {
                 break;
             }

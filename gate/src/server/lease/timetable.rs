@@ -123,7 +123,7 @@ impl Timetable {
     /// A gate that was paused or dead let nothing through, so without siblings it can still undo.
     fn extended(&self, planned: Instant, share: Duration) -> Instant {
         let fresh = Instant::now() + share;
-        let fell_behind = fresh > planned + (self.max_hold / 20).min(LARGEST_MARGIN) / 2;
+        let fell_behind = fresh > planned + PAUSE.min(share / 2);
         if fell_behind && self.siblings_release.is_none() { fresh } else { planned }
     }
 }
@@ -135,5 +135,54 @@ pub async fn before<F: Future>(deadline: Instant, work: F) -> Option<F::Output> 
         Ok(output) => Some(output),
         Err(_) if deadline.elapsed() > PAUSE => timeout(PAUSE, work).await.ok(),
         Err(_) => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn timetable(began: Instant, max_hold: Duration, siblings: bool) -> Timetable {
+        let (snapshot, restore, hold, folder) = Default::default();
+        let release = Some(Vec::new());
+        Timetable::new(
+            began,
+            &Terms { snapshot, restore, hold, release, folder, max_hold, siblings },
+        )
+    }
+
+    const HOLDS: [Duration; 3] = [Duration::from_millis(1), Duration::from_secs(2), LONGEST_HOLD];
+
+    #[test]
+    fn the_phases_fit_into_max_hold_in_their_order() {
+        for (max_hold, siblings) in HOLDS.into_iter().flat_map(|hold| [(hold, false), (hold, true)])
+        {
+            let plan = timetable(Instant::now(), max_hold, siblings);
+            let Timetable { began, snapshot_starts_by, test_ends, restore_starts_by, .. } = plan;
+            let times =
+                [began, snapshot_starts_by, test_ends, restore_starts_by, plan.restore_ends_by];
+            assert!(times.is_sorted() && plan.restore_ends_by <= plan.release_at, "{plan:?}");
+            assert!(plan.release_at < began + max_hold);
+        }
+    }
+
+    #[test]
+    fn the_last_sibling_has_restored_before_the_first_releases() {
+        for max_hold in HOLDS {
+            let first = timetable(Instant::now(), max_hold, true);
+            let last = timetable(first.snapshot_starts_by, max_hold, true);
+            assert!(last.restore_ends_by < first.release_at);
+        }
+    }
+
+    #[test]
+    fn a_slow_snapshot_reserves_more_for_the_restore_or_rules_out_the_test() {
+        let mut plan = timetable(Instant::now(), LONGEST_HOLD, false);
+        plan.plan_test(LONGEST_HOLD / 4, Duration::ZERO).unwrap();
+        assert!(plan.restore_ends_by - plan.restore_starts_by > LONGEST_HOLD / 4);
+        assert!(matches!(
+            plan.plan_test(LONGEST_HOLD * 2 / 3, Duration::ZERO),
+            Err(Error::Expired(_))
+        ));
     }
 }
