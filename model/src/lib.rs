@@ -14,6 +14,7 @@ mod plan;
 mod problem;
 mod reaction;
 mod resources;
+mod review;
 mod run;
 mod schema;
 mod secrets;
@@ -33,7 +34,7 @@ pub use component::{Block, BuiltInTest, Component, Instance, Technique};
 pub use duplicate::*;
 pub use load::{Fault, LoadError, Loaded, Sources, load, load_with};
 pub use mark::{Mark, MarkKind};
-pub use node::{GateStatus, NodeStatus};
+pub use node::{GateStatus, NodeState, NodeStatus};
 pub use outcome::*;
 pub use period::Period;
 pub use plan::{
@@ -42,6 +43,7 @@ pub use plan::{
 pub use problem::{Checker, Problem, suggest};
 pub use reaction::{OnFail, Webhook};
 pub use resources::{BATTERY, CPU, DISK, KeepFree, MEMORY, Needs, Resources, show_amount};
+pub use review::{AgreedTest, Decision, Review, ReviewPolicy};
 pub use run::{Run, RunEvent, RunId, TestResult, label};
 pub use schema::schema;
 pub use secrets::{SecretError, Secrets};

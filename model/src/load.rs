@@ -192,6 +192,13 @@ fn merge(whole: &mut Definition, part: Definition) -> Result<(), Problem> {
             remedy: "keep `name` in the main file only".into(),
         });
     }
+    if ![whole.review, Default::default()].contains(&part.review) {
+        return Err(Problem {
+            path: vec!["review".into()],
+            cause: "an included file sets `review`".into(),
+            remedy: "keep `review` in the main file only".into(),
+        });
+    }
     if let Some(links) = part.links {
         whole.links.get_or_insert_default().extend(links);
     }

@@ -1,13 +1,17 @@
 //! What is known about a node that runs an agent.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Resources;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
     pub name: String,
     pub online: bool,
+    pub state: NodeState,
+    /// An operator has taken it out of use for tests. Its agent still drives its gates.
+    pub drained: bool,
     /// The size of the machine, or of the agent's cgroup.
     pub total: Resources,
     /// What business leaves unused.
@@ -26,8 +30,29 @@ pub struct NodeStatus {
     pub host: String,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeState {
+    #[default]
+    Online,
+    /// Its agent is silent, so it gets no new test.
+    Stale,
+    /// Its agent has been silent for so long that its tests were given up.
+    Lost,
+}
+
+impl NodeState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Online => "online",
+            Self::Stale => "stale",
+            Self::Lost => "lost",
+        }
+    }
+}
+
 /// A gate that a node's agent can drive.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GateStatus {
     pub id: String,
     pub component: String,

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Resources, Technique};
+use crate::{Address, AgreedTest, Resources, Technique};
 
 /// What to retest. With nothing named, everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,9 +25,15 @@ pub struct Selection {
     pub changed_tests: Vec<String>,
     /// By component: more copies of what has passed already, which affect no caller.
     pub new_instances: IndexMap<String, Vec<Address>>,
+    /// Tests that a reviewer left out. What only they cover counts as untested.
+    pub leave_out: Vec<String>,
+    /// By test, the node on which its tester must run.
+    pub pins: IndexMap<String, String>,
+    /// The tests of a plan file. Others are left out, and a plan that differs is refused.
+    pub agreed: Option<Vec<AgreedTest>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     pub system: String,
     pub changed: Vec<String>,
@@ -40,9 +47,15 @@ pub struct Plan {
     /// In the order of their waves.
     pub tests: Vec<PlannedTest>,
     pub skipped: Vec<Skipped>,
+    /// Tests that would have been selected, had a reviewer not left them out.
+    #[serde(default)]
+    pub left_out: Vec<String>,
+    /// How far the placement's profit may be from the best, as a share, in the wave where that is
+    /// furthest. Absent if the solver gave no bound.
+    pub gap: Option<f64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedTest {
     pub name: String,
     /// The instance that it enters, if the component has several.
@@ -64,7 +77,7 @@ pub struct PlannedTest {
 }
 
 /// Something of a test's that takes room on a node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Part {
     #[serde(flatten)]
     pub role: Role,
@@ -74,7 +87,7 @@ pub struct Part {
     pub learned: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "role", content = "name", rename_all = "lowercase")]
 pub enum Role {
     Tester,
@@ -85,7 +98,7 @@ pub enum Role {
 }
 
 /// A gate at which a test's token is registered.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GateUse {
     pub component: String,
     pub address: Address,
@@ -94,7 +107,7 @@ pub struct GateUse {
     pub role: GateRole,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum GateRole {
     /// The test's requests go to the live component, like business requests.
@@ -106,14 +119,16 @@ pub enum GateRole {
     Refuse,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Lock {
     pub component: String,
     pub mode: LockMode,
 }
 
 /// How a test uses a live component.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum LockMode {
     Read,
@@ -131,7 +146,7 @@ impl LockMode {
 }
 
 /// A selected test that cannot run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
     pub name: String,
     pub instance: Option<Address>,

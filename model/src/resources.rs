@@ -18,8 +18,9 @@ pub const BATTERY: &str = "battery";
 const LARGEST: f64 = (1u64 << 50) as f64;
 
 /// Whole amounts by resource name. As a node's room, a resource that is absent is unlimited.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(inline)]
 pub struct Resources(BTreeMap<String, u64>);
 
 impl Resources {

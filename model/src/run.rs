@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Outcome, Technique, Trigger, Verdict};
+use crate::{Address, Outcome, Review, Technique, Trigger, Verdict};
 
 /// Runs are numbered from 1 in each store. The number is shown as text.
 pub type RunId = String;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub id: RunId,
     pub system: String,
@@ -27,13 +28,18 @@ pub struct Run {
     pub changed: Vec<String>,
     pub affected: Vec<String>,
     pub untested: Vec<String>,
+    /// Tests that a reviewer left out of the plan.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
+    /// Present if the plan was held for review.
+    pub review: Option<Review>,
     /// The components, and compositions as `a → b`, that the failures point to.
     pub suspects: Vec<String>,
     /// The plan's tests, then those that it skipped.
     pub tests: Vec<TestResult>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TestResult {
     pub name: String,
     pub instance: Option<Address>,
@@ -69,7 +75,7 @@ pub fn label(name: &str, instance: Option<&Address>) -> String {
 }
 
 /// `test` is a position in [`Run::tests`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RunEvent {
     Began(Box<Run>),
@@ -80,6 +86,11 @@ pub enum RunEvent {
 }
 
 impl Run {
+    pub fn awaits_review(&self) -> bool {
+        self.verdict.is_none()
+            && self.review.as_ref().is_some_and(|review| review.decision.is_none())
+    }
+
     pub fn apply(&mut self, event: &RunEvent) {
         match event {
             RunEvent::Began(run) => self.clone_from(run),

@@ -11,7 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::{
-    Component, KeepFree, Needs, OnFail, Period, Problem, Test, Webhook, step::Short, validate,
+    Component, KeepFree, Needs, OnFail, Period, Problem, ReviewPolicy, Test, Webhook, step::Short,
+    validate,
 };
 
 /// The content of a system file.
@@ -23,6 +24,8 @@ pub struct Definition {
     /// More files with nodes, links, components and tests.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub include: Vec<PathBuf>,
+    /// Which plans of triggered runs wait for `insitu approve`.
+    pub review: ReviewPolicy,
     pub nodes: IndexMap<String, NodeSettings>,
     /// Which nodes reach each other. Without it every node reaches every other.
     pub links: Option<Vec<Link>>,

@@ -64,8 +64,10 @@ impl Demand {
         isolation: &Isolation,
         instance: Option<Instance<'a>>,
         learned: Option<&Learned>,
+        pin: Option<&'a str>,
     ) -> Result<Self, Box<Skipped>> {
-        let wanted = wanted_parts(system, fleet, choice, isolation, instance);
+        let mut wanted = wanted_parts(system, fleet, choice, isolation, instance);
+        wanted.iter_mut().take(1).for_each(|tester| tester.conditions.pinned_to = pin);
         let mut parts: Vec<Part> = wanted.iter().map(|part| estimate(part, learned)).collect();
         compress_cpu(&mut parts, &wanted, fleet.most_cpu);
         let instance = instance.map(|(_, address)| address.clone());
@@ -107,6 +109,17 @@ pub(crate) fn describe(role: &Role) -> String {
     }
 }
 
+pub(crate) fn tester_conditions<'a>(
+    system: &'a System,
+    fleet: &Fleet<'a>,
+    choice: &Choice<'a>,
+    isolation: &Isolation,
+    instance: Option<Instance<'a>>,
+) -> Conditions<'a> {
+    let mut parts = wanted_parts(system, fleet, choice, isolation, instance).into_iter();
+    parts.next().map(|tester| tester.conditions).unwrap_or_default()
+}
+
 fn wanted_parts<'a>(
     system: &'a System,
     fleet: &Fleet<'a>,
@@ -133,7 +146,7 @@ fn wanted_parts<'a>(
                 })
                 .collect(),
             abilities: test.requires(),
-            only_on: None,
+            ..Conditions::default()
         }
     };
 
@@ -174,7 +187,7 @@ fn wanted_parts<'a>(
                     .and_then(|node| fleet.agent(node))
                     .map(|agent| (agent, "which has what the copy needs")),
             ),
-            only_on: None,
+            ..Conditions::default()
         };
         let default = if duplicate.stub.is_some() { STEPS_IN_AGENT } else { PROGRAM };
         wanted.push(Wanted {

@@ -22,6 +22,7 @@ pub(crate) struct Fleet<'a> {
     /// The most CPU that any one agent offers.
     pub most_cpu: u64,
     embedded: bool,
+    drained: Vec<usize>,
 }
 
 /// What a node must be for one part of a test.
@@ -33,6 +34,8 @@ pub(crate) struct Conditions<'a> {
     /// Agents whose machine it must share, each with the reason.
     pub same_host: Vec<(usize, &'static str)>,
     pub only_on: Option<&'a str>,
+    /// A reviewer's choice, which holds beside `only_on` and not in its place.
+    pub pinned_to: Option<&'a str>,
 }
 
 impl<'a> Fleet<'a> {
@@ -72,6 +75,7 @@ impl<'a> Fleet<'a> {
                 .unwrap_or(u64::MAX),
             offline: offline.iter().map(|node| node.name.as_str()).collect(),
             embedded: snapshot.embedded,
+            drained: (0..agents.len()).filter(|&agent| agents[agent].drained).collect(),
             agents,
             names,
         })
@@ -103,17 +107,21 @@ impl<'a> Fleet<'a> {
 
     /// Agents that the conditions rule out, whatever their room and links.
     pub fn forbidden(&self, conditions: &Conditions) -> Vec<usize> {
-        let Conditions { abilities, same_host, only_on, .. } = conditions;
-        if abilities.is_empty() && same_host.is_empty() && only_on.is_none() {
-            return Vec::new();
+        let Conditions { abilities, same_host, only_on, pinned_to, .. } = conditions;
+        if abilities.is_empty() && same_host.is_empty() && only_on.or(*pinned_to).is_none() {
+            return self.drained.clone();
         }
         (0..self.agents.len()).filter(|&agent| self.unsuited(agent, conditions).is_some()).collect()
     }
 
     fn unsuited(&self, agent: usize, conditions: &Conditions<'a>) -> Option<Refusal<'a>> {
         let node = self.agents[agent];
-        if let Some(only) = conditions.only_on.filter(|only| self.agent(only) != Some(agent)) {
+        let mut required = conditions.only_on.into_iter().chain(conditions.pinned_to);
+        if let Some(only) = required.find(|only| self.agent(only) != Some(agent)) {
             return Some(Refusal::NotThe(only));
+        }
+        if node.drained {
+            return Some(Refusal::Drained);
         }
         let lacking = conditions
             .abilities
@@ -146,6 +154,15 @@ impl<'a> Fleet<'a> {
             })
     }
 
+    pub fn why_not(
+        &self,
+        agent: usize,
+        conditions: &Conditions<'a>,
+        needs: &'a Resources,
+    ) -> Option<String> {
+        self.refusal(agent, conditions, needs).map(|refusal| self.describe(&refusal))
+    }
+
     /// Why no node could take this part even with nothing else running, if that is so.
     pub fn why_nowhere(&self, conditions: &Conditions<'a>, needs: &'a Resources) -> Option<String> {
         const LISTED: usize = 8;
@@ -158,8 +175,9 @@ impl<'a> Fleet<'a> {
             return Some("no agent is connected: start one with `insitu agent`".into());
         }
         // A node that lacks only room is the one that the reader can do most about.
-        refusals
-            .sort_by_key(|(refusal, _)| !matches!(refusal, Refusal::Short(..) | Refusal::Offline));
+        refusals.sort_by_key(|(refusal, _)| {
+            !matches!(refusal, Refusal::Short(..) | Refusal::Offline | Refusal::Drained)
+        });
         let mut lines: Vec<_> = refusals
             .iter()
             .take(LISTED)
@@ -174,6 +192,7 @@ impl<'a> Fleet<'a> {
     fn describe(&self, refusal: &Refusal) -> String {
         match *refusal {
             Refusal::Offline => "is offline".into(),
+            Refusal::Drained => "is drained".into(),
             Refusal::NotThe(node) => format!("is not {node}, where it must run"),
             Refusal::Lacks(ability) => format!("cannot run {ability}"),
             Refusal::OtherHost(other, why) => {
@@ -191,6 +210,7 @@ impl<'a> Fleet<'a> {
 
 enum Refusal<'a> {
     Offline,
+    Drained,
     NotThe(&'a str),
     Lacks(&'a str),
     OtherHost(usize, &'static str),

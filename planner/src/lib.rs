@@ -4,6 +4,8 @@
 
 mod demand;
 mod diagnose;
+mod edits;
+mod explain;
 mod fleet;
 mod gates;
 mod graph;
@@ -18,6 +20,7 @@ use insitu_model::{Mark, NodeStatus, Plan, Resources, Role, Selection, Skipped, 
 use serde::{Deserialize, Serialize};
 
 pub use diagnose::suspects;
+pub use explain::{Fit, alternatives, techniques};
 
 /// The world as the planner sees it.
 #[derive(Clone, Debug, Default)]
@@ -43,13 +46,18 @@ pub struct Learned {
 pub enum Error {
     #[error("no {kind} is named `{name}`; {remedy}")]
     Unknown { kind: &'static str, name: String, remedy: String },
+    #[error("the plan file is refused: {0}")]
+    Refused(String),
+    #[error("the test cannot be isolated now: {0}")]
+    Unisolable(String),
     #[error("the tests cannot be placed: {0}")]
     Placement(#[from] insitu_placement::Error),
 }
 
 pub fn plan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Result<Plan, Error> {
     let graph = graph::Graph::new(system);
-    let (mut plan, selected) = select::select(&graph, selection)?;
+    let edits = edits::Edits::new(system, selection)?;
+    let (mut plan, selected) = select::select(&graph, selection, &edits)?;
     let fleet = fleet::Fleet::new(system, snapshot)?;
     let mut isolator = reach::Isolator::new(&graph, &fleet, &snapshot.marks);
     let mut demands = Vec::with_capacity(selected.len());
@@ -63,12 +71,14 @@ pub fn plan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Resu
         };
         let learned = snapshot.learned.get(choice.name);
         for instance in demand::instances(system, choice, &isolation) {
-            match demand::Demand::new(system, &fleet, choice, &isolation, instance, learned) {
+            let pin = edits.pin(choice.name, instance.map(|(_, address)| address));
+            match demand::Demand::new(system, &fleet, choice, &isolation, instance, learned, pin) {
                 Ok(demand) => demands.push(demand),
                 Err(skipped) => plan.skipped.push(*skipped),
             }
         }
     }
     waves::arrange(&graph, &fleet, demands, &mut plan)?;
+    edits.check(&plan)?;
     Ok(plan)
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexSet;
 use insitu_model::{Plan, Selection, Test, suggest};
 
-use crate::{Error, graph::Graph};
+use crate::{Error, edits::Edits, graph::Graph};
 
 /// A selected test.
 pub(crate) struct Choice<'a> {
@@ -20,6 +20,7 @@ pub(crate) struct Choice<'a> {
 pub(crate) fn select<'a>(
     graph: &Graph<'a>,
     selection: &Selection,
+    edits: &Edits,
 ) -> Result<(Plan, Vec<Choice<'a>>), Error> {
     let system = graph.system;
     let named = named_tests(graph, selection)?;
@@ -56,6 +57,10 @@ pub(crate) fn select<'a>(
             Some(_) if changed.is_empty() => "everything is tested".into(),
             Some(rank) => explain(&plan, &plan.affected[rank]),
         };
+        if edits.leaves_out(name) {
+            plan.left_out.push(name.clone());
+            continue;
+        }
         covered
             .extend(graph.indices(&test.covers).filter(|&index| !is_stubbed(graph, test, index)));
         chosen.push(Choice {

@@ -176,6 +176,11 @@ impl Packer<'_> {
         self.problem.testers = items.cloned().collect();
         let solution =
             solve(&self.problem, &Settings::for_planning(self.problem.testers.len() * effort))?;
+        let gap = (solution.bound).map(|bound| {
+            bound.saturating_sub(solution.profit).max(0) as f64 / bound.unsigned_abs().max(1) as f64
+        });
+        let worst = plan.gap.zip(gap).map(|(before, gap)| before.max(gap));
+        plan.gap = if plan.tests.is_empty() { gap } else { worst };
         let mut answers = solution.nodes.into_iter();
         let planned_before = plan.tests.len();
         for &index in batch {

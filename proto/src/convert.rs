@@ -6,7 +6,7 @@ use insitu_model::{Address, GateStatus, Outcome, Resources, Verdict};
 use serde::{Serialize, de::DeserializeOwned};
 use tonic::Status;
 
-use crate::v1::{Gate, Json, Named, Reading, Refusal};
+use crate::v1::{Gate, Json, Named, Reading, Refusal, Submission};
 
 pub fn to_json(value: &impl Serialize) -> Result<Vec<u8>, Status> {
     serde_json::to_vec(value).map_err(|error| Status::internal(error.to_string()))
@@ -23,6 +23,25 @@ impl Json {
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, Status> {
         from_json(&self.json)
+    }
+}
+
+impl Submission {
+    /// Equal submissions give equal bytes, which their encoding does not, as maps have no order.
+    pub fn canonical_bytes(mut self) -> Vec<u8> {
+        let files = [&mut self.test_files, &mut self.copy_files]
+            .map(|files| std::collections::BTreeMap::from_iter(std::mem::take(files)));
+        let mut bytes = prost::Message::encode_to_vec(&self);
+        // Concatenated messages decode as one, with their maps joined.
+        for (is_of_test, files) in [true, false].into_iter().zip(files) {
+            for entry in files {
+                let mut one = Self::default();
+                *(if is_of_test { &mut one.test_files } else { &mut one.copy_files }) =
+                    [entry].into();
+                bytes.extend(prost::Message::encode_to_vec(&one));
+            }
+        }
+        bytes
     }
 }
 

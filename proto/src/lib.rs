@@ -10,6 +10,11 @@ pub mod v1 {
     tonic::include_proto!("insitu.v1");
 }
 
+/// The `.proto` files, as an encoded `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+/// The header or metadata in which a client names its user.
+pub const USER_HEADER: &str = "insitu-user";
+
 mod convert;
 mod link;
 

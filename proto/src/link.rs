@@ -11,7 +11,9 @@ use tonic::{
 };
 use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
 
-use crate::v1::{agents_client::AgentsClient, control_client::ControlClient};
+use crate::v1::{
+    agents_client::AgentsClient, control_client::ControlClient, operations_client::OperationsClient,
+};
 
 pub const LARGEST_MESSAGE: usize = 256 << 20;
 /// A coordinator's own authority signs for that coordinator alone, under this name, so the
@@ -95,6 +97,10 @@ impl Link {
 
     pub fn control(&self) -> ControlClient<Transport> {
         ControlClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+    }
+
+    pub fn operations(&self) -> OperationsClient<Transport> {
+        OperationsClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 
     pub fn agents(&self) -> AgentsClient<Transport> {

@@ -69,7 +69,7 @@ pub(crate) fn detach(command: &mut Command, label: u64, low_priority: bool) {
                 // Sessions share the CPU equally, whatever the priority of the processes in them.
                 write_setting(c"/proc/self/autogroup", NICE_TEXT);
                 libc::setpriority(libc::PRIO_PROCESS, 0, NICE);
-// A batch process never pre-empts another when it wakes.
+                // A batch process never pre-empts another when it wakes.
                 libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
             }
             Ok(())

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use insitu_model::{GateStatus, Resources};
+use insitu_model::{GateStatus, NodeState, Resources};
 use insitu_proto::v1::{
     Gates, Hello, Order, Reading, Reply, ToAgent, reply::Answer, to_agent::Message,
 };
@@ -24,6 +24,7 @@ pub(super) struct Node {
     pub reading: Reading,
     pub capacity: Resources,
     pub reserved: Resources,
+    pub drained: bool,
     pub abilities: Vec<String>,
     pub gates: Vec<GateStatus>,
     pub host: String,
@@ -32,6 +33,14 @@ pub(super) struct Node {
 impl Node {
     pub fn is_online(&self) -> bool {
         self.connection.is_some() && self.silent_seconds < STALE_AFTER
+    }
+
+    pub fn state(&self) -> NodeState {
+        match self.silent_seconds {
+            _ if self.is_online() => NodeState::Online,
+            ..LOST_AFTER if self.incarnation.is_some() => NodeState::Stale,
+            _ => NodeState::Lost,
+        }
     }
 
     pub fn is_in(&self, session: u64) -> bool {

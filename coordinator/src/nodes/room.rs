@@ -52,6 +52,8 @@ fn status(name: &str, node: &Node, keep_free: Resources) -> NodeStatus {
     NodeStatus {
         name: name.into(),
         online: node.is_online(),
+        state: node.state(),
+        drained: node.drained,
         total: node.reading.total(),
         measured: node.reading.free(),
         abilities: node.abilities.clone(),

@@ -129,6 +129,7 @@ impl Dispatcher {
         }
         let selection = Selection {
             tests: tests().map(|test| test.test.name.clone()).collect(),
+            pins: self.context.submission.selection.pins.clone(),
             ..Selection::default()
         };
         let plan = insitu_planner::plan(system, &selection, &snapshot)?;

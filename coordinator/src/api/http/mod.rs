@@ -1,5 +1,7 @@
 //! The HTTP API.
 
+mod operation;
+
 use std::sync::Arc;
 
 use axum::{
@@ -10,16 +12,34 @@ use axum::{
     routing::get,
 };
 use insitu_model::{NodeStatus, Run};
-use serde::Deserialize;
+pub(crate) use operation::Operation;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{Coordinator, Error};
 
+/// Every route of the API. A module with routes of its own adds its list here.
+fn operations() -> Vec<Operation> {
+    vec![
+        Operation::get("/api/v1/runs", "List runs, newest first", list_runs)
+            .query::<Page>()
+            .answers::<Vec<Run>>(),
+        Operation::get("/api/v1/runs/{id}", "Read a run", get_run).answers::<Run>(),
+        Operation::get("/api/v1/nodes", "List nodes", list_nodes).answers::<Vec<NodeStatus>>(),
+    ]
+}
+
 pub(super) fn routes(coordinator: Arc<Coordinator>) -> Router {
-    Router::new()
-        .route("/api/v1/runs", get(list_runs))
-        .route("/api/v1/runs/{id}", get(get_run))
-        .route("/api/v1/nodes", get(list_nodes))
-        .with_state(coordinator)
+    let operations = operations();
+    let router =
+        Router::new().route("/api/v1/openapi.json", get(Json(operation::description(&operations))));
+    let add = |router: Router<_>, Operation { path, route, .. }| router.route(path, route);
+    operations.into_iter().fold(router, add).with_state(coordinator)
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Complaint {
+    error: String,
 }
 
 impl IntoResponse for Error {
@@ -31,11 +51,11 @@ impl IntoResponse for Error {
             tonic::Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        (code, Json(serde_json::json!({ "error": status.message() }))).into_response()
+        (code, Json(Complaint { error: status.message().into() })).into_response()
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct Page {
     limit: Option<u32>,
 }
