@@ -54,7 +54,7 @@ fn terms<'a>(
         Tester::Near { forbidden, .. } if forbidden.contains(&node) => None,
         Tester::Near { needs, targets, .. } => {
             let distance: Option<u64> =
-                targets.iter().map(|&target| ruler.distance(node, target)).sum();
+                targets.iter().map(|&target| ruler.distance(target, node)).sum();
             Some((problem.max_profit.checked_sub_unsigned(distance?)?, needs))
         }
         Tester::Options(choices) => choices

@@ -5,6 +5,8 @@ use crate::{Error, Network};
 pub const MAX_TESTERS: usize = 1_000_000;
 pub const MAX_NODES: usize = 1_000_000;
 pub const MAX_RESOURCES: usize = 32;
+/// 2^53 − 1: up to here, floating point adds and subtracts whole numbers exactly.
+pub const MAX_CAPACITY: u64 = (1 << 53) - 1;
 /// The largest size of one tester's profit, of either sign. With [`MAX_TESTERS`], any total fits an `i64`.
 pub const MAX_PROFIT: i64 = 1_000_000_000_000;
 
@@ -43,7 +45,7 @@ pub struct Solution {
     /// The node of each tester.
     pub nodes: Vec<Option<usize>>,
     pub profit: i64,
-    /// No solution that places as many testers, or more, has a higher profit.
+    /// Neither this solution nor the best one has a higher profit.
     pub bound: Option<i64>,
     /// No solution places more testers than this.
     pub placed_bound: usize,
@@ -76,7 +78,7 @@ impl Problem<'_> {
         within_limit("resources", self.resources(), MAX_RESOURCES)?;
         check_profit(self.max_profit).map_err(|cause| Error::invalid("max_profit", cause))?;
         for (node, row) in self.capacity.iter().enumerate() {
-            self.check_amounts(row.len())
+            self.check_capacity(row)
                 .map_err(|cause| Error::invalid(format!("nodes[{node}]"), cause))?;
         }
         if !self.weights.is_empty() {
@@ -119,6 +121,15 @@ impl Problem<'_> {
             }
         }
         Ok(())
+    }
+
+    fn check_capacity(&self, row: &[Option<u64>]) -> Result<(), String> {
+        match row.iter().flatten().find(|&&limit| limit > MAX_CAPACITY) {
+            Some(limit) => Err(format!(
+                "the capacity {limit} is above {MAX_CAPACITY}; leave it out to mean unlimited"
+            )),
+            None => self.check_amounts(row.len()),
+        }
     }
 
     fn check_node(&self, node: usize) -> Result<(), String> {

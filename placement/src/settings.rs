@@ -41,7 +41,7 @@ impl Default for Settings {
 impl Settings {
     /// For a caller that solves many problems and must repeat itself: one thread, no clock, little work.
     pub fn for_planning(testers: usize) -> Self {
-        const WORK_PER_TESTER: u64 = 1_000;
+        const WORK_PER_TESTER: u64 = 600;
         let work = (testers as u64).saturating_mul(WORK_PER_TESTER);
         Self { time_limit: None, work: Some(work), threads: 1, ..Self::default() }
     }

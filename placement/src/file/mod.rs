@@ -10,7 +10,7 @@ use crate::problem::within_limit;
 use crate::{Choice, Error, MAX_RESOURCES, Network, Problem, Settings, Tester};
 pub use answer::{Answer, Status};
 use names::Names;
-use syntax::Entries;
+use syntax::{Amount, Entries};
 
 #[derive(Debug)]
 pub struct NamedProblem {
@@ -36,7 +36,7 @@ pub fn parse(text: &str) -> Result<NamedProblem, Error> {
     }
     within_limit("resources", resources.len(), MAX_RESOURCES)?;
     let limits = |node: &syntax::Node| {
-        resources.arrange(node.capacity.0.iter().map(|(r, limit)| (r, Some(*limit))))
+        resources.arrange(node.capacity.0.iter().map(|(r, limit)| (r, Some(limit.0))))
     };
     let mut problem = NamedProblem {
         nodes: Names::distinct("nodes", file.nodes.iter().map(|node| &node.name))?,
@@ -117,8 +117,8 @@ impl NamedProblem {
 
     fn tester(&self, tester: &syntax::Tester) -> Result<Tester, String> {
         let syntax::Tester { name, needs, targets, forbidden, options } = tester;
-        let amounts = |needs: &Entries<u64>| {
-            self.resources.arrange(needs.0.iter().map(|(name, need)| (name, *need)))
+        let amounts = |needs: &Entries<Amount>| {
+            self.resources.arrange(needs.0.iter().map(|(name, need)| (name, need.0)))
         };
         let nodes = |names: &[String]| {
             names.iter().map(|name| self.node(name)).collect::<Result<Vec<_>, _>>()

@@ -24,7 +24,7 @@ pub(super) struct File {
 pub(super) struct Node {
     pub name: String,
     #[serde(default)]
-    pub capacity: Entries<u64>,
+    pub capacity: Entries<Amount>,
 }
 
 #[derive(Deserialize)]
@@ -42,7 +42,7 @@ pub(super) struct Link {
 pub(super) struct Tester {
     pub name: String,
     #[serde(default)]
-    pub needs: Entries<u64>,
+    pub needs: Entries<Amount>,
     #[serde(default)]
     pub targets: Vec<String>,
     #[serde(default)]
@@ -55,7 +55,29 @@ pub(super) struct Tester {
 pub(super) struct Choice {
     pub profit: i64,
     #[serde(default)]
-    pub needs: Entries<u64>,
+    pub needs: Entries<Amount>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Amount(pub u64);
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_u64(Amount(0))
+    }
+}
+
+/// The type is its own visitor, which exists to say what is expected in plain words.
+impl Visitor<'_> for Amount {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a whole number, 0 or more")
+    }
+
+    fn visit_u64<E>(self, amount: u64) -> Result<Self, E> {
+        Ok(Self(amount))
+    }
 }
 
 /// A map in file order. Unlike the standard maps, it refuses a repeated key.
@@ -99,7 +121,41 @@ impl<'de, V: Deserialize<'de>> Visitor<'de> for EntriesVisitor<V> {
 pub(super) fn read(text: &str) -> Result<File, Error> {
     let text = text.trim_start_matches('\u{feff}');
     // YAML includes JSON, but the JSON reader is many times faster on large problems.
-    serde_json::from_str(text)
-        .or_else(|_| serde_yaml::from_str(text))
-        .map_err(|error| Error::Syntax(error.to_string()))
+    if let Ok(file) = serde_json::from_str(text) {
+        return Ok(file);
+    }
+    refuse_deep_brackets(text)?;
+    read_yaml(text).map_err(|error| Error::Syntax(error.to_string()))
+}
+
+fn read_yaml(text: &str) -> Result<File, serde_yaml::Error> {
+    // Merge keys need the detour through a tree, which forgets line numbers.
+    if !text.contains("<<:") {
+        return serde_yaml::from_str(text);
+    }
+    let mut tree: serde_yaml::Value = serde_yaml::from_str(text)?;
+    tree.apply_merge()?;
+    serde_yaml::from_value(tree)
+}
+
+/// The YAML reader takes time quadratic in the depth of brackets before it applies its own limit.
+fn refuse_deep_brackets(text: &str) -> Result<(), Error> {
+    const DEEPEST: usize = 64;
+    let mut depth = 0_usize;
+    for (index, line) in text.lines().enumerate() {
+        for byte in line.bytes() {
+            match byte {
+                b'[' | b'{' => depth += 1,
+                b']' | b'}' => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            if depth > DEEPEST {
+                return Err(Error::Syntax(format!(
+                    "more than {DEEPEST} brackets are open at line {}",
+                    index + 1
+                )));
+            }
+        }
+    }
+    Ok(())
 }

@@ -25,6 +25,7 @@ pub struct Network {
 
 #[derive(Debug)]
 struct Links {
+    graph: Graph,
     island: Vec<u32>,
     /// By island: no two of its nodes are farther apart.
     span: Vec<u64>,
@@ -61,7 +62,7 @@ impl Network {
         let trees = Trees::new(&graph);
         let core = trees.core.nodes();
         let rows = vec![OnceLock::new(); if core <= CACHED_CORE { core } else { 0 }];
-        Ok(Self { nodes, links: Some(Links { island, span, trees, rows }) })
+        Ok(Self { nodes, links: Some(Links { graph, island, span, trees, rows }) })
     }
 
     pub fn nodes(&self) -> usize {
@@ -76,6 +77,15 @@ impl Network {
     /// Two nodes reach each other when they are on the same island.
     pub(crate) fn island(&self, node: usize) -> usize {
         self.links.as_ref().map_or(0, |links| links.island[node] as usize)
+    }
+
+    pub(crate) fn islands(&self) -> usize {
+        self.links.as_ref().map_or(1, |links| links.span.len())
+    }
+
+    /// Whether any distance costs next to nothing. If not, far ones need a long search.
+    pub(crate) fn measures_quickly(&self) -> bool {
+        self.links.as_ref().is_none_or(|links| !links.rows.is_empty())
     }
 
     /// No node that reaches `node` is farther from it.

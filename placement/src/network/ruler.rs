@@ -5,11 +5,12 @@ use super::{Links, Network};
 pub(crate) struct Ruler<'a> {
     network: &'a Network,
     core_walk: Walk,
+    walk: Walk,
 }
 
 impl<'a> Ruler<'a> {
     pub fn new(network: &'a Network) -> Self {
-        Self { network, core_walk: Walk::default() }
+        Self { network, core_walk: Walk::default(), walk: Walk::default() }
     }
 
     pub fn distance(&mut self, from: usize, to: usize) -> Option<u64> {
@@ -21,6 +22,19 @@ impl<'a> Ruler<'a> {
             (links.island[from] == links.island[to])
                 .then(|| up + self.across_core(links, from_root, to_root) + down)
         }
+    }
+
+    /// The nodes that `source` reaches, with their distances, nearest first and found on demand.
+    pub fn outward(&mut self, source: usize) -> impl Iterator<Item = (usize, u64)> {
+        let Network { nodes, links } = self.network;
+        if let Some(links) = links {
+            self.walk.start(&links.graph, source);
+        }
+        let mut others = (source + 1..*nodes).chain(0..source).map(|node| (node, 1));
+        std::iter::once((source, 0)).chain(std::iter::from_fn(move || match links {
+            Some(links) => self.walk.next(&links.graph),
+            None => others.next(),
+        }))
     }
 
     fn across_core(&mut self, links: &Links, from: usize, to: usize) -> u64 {

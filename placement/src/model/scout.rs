@@ -1,0 +1,217 @@
+//! Finds the nodes worth considering for a tester with targets, without measuring every pair.
+
+use std::cmp::Reverse;
+
+use crate::amounts::Amounts;
+use crate::network::Ruler;
+use crate::{Problem, Tester};
+
+/// How many nodes a tester of a large problem keeps near its targets.
+const NEAR: usize = 26;
+/// How many it keeps from a random draw of twice as many. These let a crowded region spill evenly.
+const FAR: usize = 6;
+/// How many nodes a tester looks at for room once its own list is full.
+const PROBES: usize = 256;
+
+/// A [`Tester::Near`].
+#[derive(Clone, Copy)]
+pub(super) struct Seeker<'a, const R: usize> {
+    pub needs: Amounts<R>,
+    pub targets: &'a [usize],
+    pub forbidden: &'a [usize],
+}
+
+/// The hosts around one target.
+#[derive(Clone, Default)]
+struct Neighbourhood {
+    hosts: Vec<(usize, u64)>,
+    /// Every other host is at least this far.
+    radius: u64,
+}
+
+pub(crate) struct Scout<'a, const R: usize> {
+    pub(super) problem: &'a Problem<'a>,
+    pub(super) capacity: Vec<Amounts<R>>,
+    /// Each node's number within its part.
+    pub(super) local: Vec<u32>,
+    /// The least that any tester needs. A node with less, such as a switch, is no host.
+    least: Amounts<R>,
+    /// By island, and last the hosts of all islands.
+    hosts: Vec<Vec<usize>>,
+    neighbourhoods: Vec<Option<Neighbourhood>>,
+    ruler: Ruler<'a>,
+    rng: fastrand::Rng,
+}
+
+impl<'a, const R: usize> Scout<'a, R> {
+    pub fn new(problem: &'a Problem, seed: u64) -> Self {
+        let network = problem.network;
+        let capacity: Vec<_> =
+            problem.capacity.iter().map(|limits| Amounts::capacity(limits)).collect();
+        let least =
+            problem.testers.iter().fold(Amounts([f64::MAX; R]), |least, tester| match tester {
+                Tester::Near { needs, .. } => least.zip(Amounts::needs(needs), f64::min),
+                Tester::Options(_) => least,
+            });
+        let mut hosts = vec![Vec::new(); network.islands() + 1];
+        for node in (0..network.nodes()).filter(|&node| least.fits(capacity[node])) {
+            hosts[network.island(node)].push(node);
+            hosts[network.islands()].push(node);
+        }
+        let (local, rng) = (vec![0; network.nodes()], fastrand::Rng::with_seed(seed));
+        Self {
+            problem,
+            capacity,
+            local,
+            least,
+            hosts,
+            neighbourhoods: Vec::new(),
+            ruler: Ruler::new(network),
+            rng,
+        }
+    }
+
+    /// Fills `found` with `(node, distance)`, for all allowed nodes if there are at most `affordable`.
+    /// If it leaves some out, it returns a distance that none of them is below.
+    pub(super) fn shortlist(
+        &mut self,
+        seeker: Seeker<R>,
+        affordable: usize,
+        found: &mut Vec<(usize, u64)>,
+    ) -> Option<u64> {
+        found.clear();
+        let island = self.island(seeker)?;
+        if self.hosts[island].len() > affordable.max(NEAR + FAR) {
+            let left_out = self.near(seeker, found);
+            if seeker.targets.is_empty() || self.problem.network.measures_quickly() {
+                self.draw(seeker, island, found);
+            }
+            if found.is_empty() {
+                let node =
+                    self.hosts[island].iter().copied().find(|&node| self.allows(seeker, node))?;
+                found.extend(self.nearest_with_room(seeker, node, |_| true));
+            }
+            return Some(left_out);
+        }
+        found.extend(
+            self.hosts[island]
+                .iter()
+                .filter(|&&node| self.allows(seeker, node))
+                .map(|&node| (node, 0)),
+        );
+        self.measure(seeker, found);
+        None
+    }
+
+    /// Any node for which `has_room` holds, given its number within the part, and its distance.
+    pub(super) fn refuge(
+        &mut self,
+        seeker: Seeker<R>,
+        has_room: impl Fn(u32) -> bool,
+    ) -> Option<(usize, u64)> {
+        let hosts = &self.hosts[self.island(seeker)?];
+        let (before, after) = hosts.split_at(self.rng.usize(..=hosts.len()));
+        let probes = after.iter().chain(before).take(PROBES);
+        let open = probes.filter(|&&node| has_room(self.local[node]) && self.allows(seeker, node));
+        let mut found: Vec<_> = open.take(FAR).map(|&node| (node, 0)).collect();
+        if !self.problem.network.measures_quickly() {
+            return self.nearest_with_room(seeker, found.first()?.0, has_room);
+        }
+        self.measure(seeker, &mut found);
+        found.into_iter().min_by_key(|&(_, distance)| distance)
+    }
+
+    /// Walks from the first target. Knowing one `open` node ensures that the walk is not in vain.
+    fn nearest_with_room(
+        &mut self,
+        seeker: Seeker<R>,
+        open: usize,
+        has_room: impl Fn(u32) -> bool,
+    ) -> Option<(usize, u64)> {
+        let Self { ruler, capacity, local, .. } = self;
+        let suits = |node: usize| seeker.allowed(node, capacity) && has_room(local[node]);
+        let nearest = match seeker.targets.first() {
+            Some(&target) => ruler.outward(target).find(|&(node, _)| suits(node))?.0,
+            None => open,
+        };
+        let mut found = [(nearest, 0)];
+        self.measure(seeker, &mut found);
+        Some(found[0])
+    }
+
+    fn near(&mut self, seeker: Seeker<R>, found: &mut Vec<(usize, u64)>) -> u64 {
+        self.neighbourhoods.resize(self.capacity.len(), None);
+        let mut left_out = 0;
+        for &target in seeker.targets {
+            let Self { neighbourhoods, ruler, capacity, least, .. } = self;
+            let around = neighbourhoods[target].get_or_insert_with(|| {
+                let mut around = Neighbourhood { hosts: Vec::with_capacity(NEAR), radius: 0 };
+                for (node, distance) in ruler.outward(target).take(2 * NEAR) {
+                    around.radius = distance;
+                    if around.hosts.len() == NEAR {
+                        break;
+                    }
+                    around.hosts.extend(least.fits(capacity[node]).then_some((node, distance)));
+                }
+                around
+            });
+            left_out += around.radius;
+            found.extend(around.hosts.iter().filter(|&&(node, _)| seeker.allowed(node, capacity)));
+        }
+        if seeker.targets.len() > 1 {
+            found.sort_unstable();
+            found.dedup_by_key(|&mut (node, _)| node);
+            self.measure(seeker, found);
+            if found.len() > NEAR {
+                let salt = self.rng.usize(..);
+                let (_, next, _) = found.select_nth_unstable_by_key(NEAR, |&(node, distance)| {
+                    (distance, Reverse(node ^ salt))
+                });
+                left_out = left_out.min(next.1);
+                found.truncate(NEAR);
+            }
+        }
+        left_out
+    }
+
+    fn draw(&mut self, seeker: Seeker<R>, island: usize, found: &mut Vec<(usize, u64)>) {
+        let near = found.len();
+        let wanted = if seeker.targets.is_empty() { NEAR + FAR } else { FAR };
+        for _ in 0..wanted + FAR {
+            let node = self.hosts[island][self.rng.usize(..self.hosts[island].len())];
+            if self.allows(seeker, node) && found.iter().all(|&(known, _)| known != node) {
+                found.push((node, 0));
+            }
+        }
+        self.measure(seeker, &mut found[near..]);
+        found[near..].sort_by_key(|&(_, distance)| distance);
+        found.truncate(near + wanted);
+    }
+
+    fn measure(&mut self, seeker: Seeker<R>, found: &mut [(usize, u64)]) {
+        found.iter_mut().for_each(|(_, distance)| *distance = 0);
+        for &target in seeker.targets {
+            for (node, distance) in found.iter_mut() {
+                *distance += self.ruler.distance(target, *node).unwrap_or(0);
+            }
+        }
+    }
+
+    /// The index into `hosts` of the nodes that reach every target, if any do.
+    fn island(&self, seeker: Seeker<R>) -> Option<usize> {
+        let network = self.problem.network;
+        let mut islands = seeker.targets.iter().map(|&target| network.island(target));
+        let first = islands.next().unwrap_or(network.islands());
+        islands.all(|island| island == first).then_some(first)
+    }
+
+    fn allows(&self, seeker: Seeker<R>, node: usize) -> bool {
+        seeker.allowed(node, &self.capacity)
+    }
+}
+
+impl<const R: usize> Seeker<'_, R> {
+    fn allowed(&self, node: usize, capacity: &[Amounts<R>]) -> bool {
+        self.needs.fits(capacity[node]) && !self.forbidden.contains(&node)
+    }
+}

@@ -1,0 +1,37 @@
+//! What overload costs. Levels are in [`super::Menu::step`]s for an overload of one typical tester.
+
+use super::state::State;
+
+const LOWEST: f64 = 0.2;
+const HIGHEST: f64 = 1e12;
+
+impl<const R: usize> State<'_, R> {
+    pub fn set_penalties(&mut self, level: f64) {
+        let penalty = self.menu.penalty_unit.map(|unit| unit * level);
+        self.nodes.iter_mut().for_each(|node| node.set_penalty(penalty));
+    }
+
+    /// Multiplies each penalty by `up` where there is overload, and by `down` elsewhere.
+    pub fn adapt(&mut self, up: f64, down: f64) {
+        (0..self.menu.out).for_each(|node| self.adapt_node(node, up, down));
+    }
+
+    pub fn adapt_node(&mut self, node: u32, up: f64, down: f64) {
+        let node = &mut self.nodes[node as usize];
+        let scaled = node
+            .penalty
+            .zip(node.room, |penalty, room| penalty * if room < 0.0 { up } else { down });
+        node.set_penalty(scaled.zip(self.menu.penalty_unit, |penalty, unit| {
+            penalty.clamp(unit * LOWEST, unit * HIGHEST)
+        }));
+    }
+
+    /// Scales all penalties down once those of `node` near the top, where they would stop telling nodes apart.
+    pub fn rescale(&mut self, node: u32) {
+        if self.nodes[node as usize].penalty.dot(self.menu.penalty_unit.reciprocal())
+            > HIGHEST.sqrt()
+        {
+            self.adapt(0.01, 0.01);
+        }
+    }
+}
