@@ -95,7 +95,9 @@ def serving(command: list[str], port: int, core: int, folder: Path) -> Iterator[
 
 def nginx(folder: Path, port: int, action: str, upstream: str = "") -> list[str]:
     config = folder / f"{port}.conf"
-    config.write_text(NGINX.format(folder=folder, port=port, action=action, upstream=upstream))
+    config.write_text(
+        NGINX.format(folder=folder, port=port, action=action, upstream=upstream)
+    )
     return ["nginx", "-e", "stderr", "-c", str(config)]
 
 
@@ -136,31 +138,48 @@ def measure(wrk: list[str], seconds: int, pid: int, port: int) -> Sample:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binaries", nargs="+", help="release builds of insitu")
-    parser.add_argument("--peers", nargs="*", default=["haproxy-http", "nginx", "haproxy-tcp"])
+    parser.add_argument(
+        "--peers", nargs="*", default=["haproxy-http", "nginx", "haproxy-tcp"]
+    )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=int, default=1)
     parser.add_argument("--connections", type=int, default=32)
     parser.add_argument("--body", type=int, default=40, help="bytes in each response")
-    parser.add_argument("--browser", action="store_true", help="send a browser's headers")
+    parser.add_argument(
+        "--browser", action="store_true", help="send a browser's headers"
+    )
     options = parser.parse_args()
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         (folder / "report.lua").write_text(WRK_REPORT)
-        wrk = ["wrk", "-t1", f"-c{options.connections}", "-s", str(folder / "report.lua")]
+        wrk = [
+            "wrk",
+            "-t1",
+            f"-c{options.connections}",
+            "-s",
+            str(folder / "report.lua"),
+        ]
         wrk += [f"-H{header}" for header in BROWSER_HEADERS if options.browser]
 
         (folder / "body").write_text("x" * options.body)
         small = f'return 200 "{"x" * options.body}";'
-        action = small if options.body < 4000 else f"root {folder}; try_files /body =404;"
+        action = (
+            small if options.body < 4000 else f"root {folder}; try_files /body =404;"
+        )
         upstream = free_port()
-        stack.enter_context(serving(nginx(folder, upstream, action), upstream, OTHER_CORE, folder))
+        stack.enter_context(
+            serving(nginx(folder, upstream, action), upstream, OTHER_CORE, folder)
+        )
 
         proxies: dict[str, tuple[int, int]] = {}
         for name in options.binaries + options.peers:
             port = free_port()
             command = proxy_command(name, folder, port, upstream)
-            proxies[name] = stack.enter_context(serving(command, port, PROXY_CORE, folder)), port
+            proxies[name] = (
+                stack.enter_context(serving(command, port, PROXY_CORE, folder)),
+                port,
+            )
 
         # Taking turns spreads the machine's noise evenly.
         samples: dict[str, list[Sample]] = {name: [] for name in proxies}
@@ -173,7 +192,9 @@ def main() -> None:
             cpu = statistics.median(sample.cpu_us for sample in taken)
             p99 = statistics.median(sample.p99_us for sample in taken)
             rate = statistics.median(sample.per_second for sample in taken)
-            print(f"{name[-31:]:32}{cpu:8.1f}{p99:8.0f}{rate:8.0f}{peak_mib(proxies[name][0]):10.1f}")
+            print(
+                f"{name[-31:]:32}{cpu:8.1f}{p99:8.0f}{rate:8.0f}{peak_mib(proxies[name][0]):10.1f}"
+            )
 
 
 if __name__ == "__main__":

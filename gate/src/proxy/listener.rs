@@ -31,7 +31,7 @@ use super::{Handler, background::Background, dial::Io, headers::is_grpc};
 /// Accepting fails when descriptors run out, and would spin without a pause.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 /// The limit on a message's head, and on what one connection buffers of a body.
-pub(super) const MAX_BUFFER: usize = 256 << 10;
+pub(super) const MAX_BUFFER: usize = 64 << 10;
 const MAX_STREAMS: u32 = 256;
 const STREAM_WINDOW: u32 = 256 << 10;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);

@@ -137,7 +137,7 @@ impl Upstream {
             match sent {
                 Ok(response) => return Ok((response, link)),
                 Err(mut failure) => match failure.take_message() {
-                    Some(unsent) if new_connections < 3 => request = Box::new(unsent),
+                    Some(unsent) if new_connections < 3 => *request = unsent,
                     _ => return Err(failure.into_error().into()),
                 },
             }
