@@ -1,6 +1,7 @@
 //! Reads the node's CPU, memory, disk and battery.
 
 mod battery;
+mod cpu;
 
 use std::{
     fs,
@@ -14,8 +15,7 @@ use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
 pub(crate) struct Instruments {
     system: System,
-    /// In millicores, within the agent's CPU quota and affinity.
-    allowed_cpu: u64,
+    processors: cpu::Processors,
     /// Whether a cgroup allows the agent less memory than the machine has.
     is_confined: bool,
     disk: PathBuf,
@@ -30,10 +30,9 @@ impl Instruments {
             let nothing = ProcessRefreshKind::nothing().without_tasks();
             system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, nothing);
         }
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut instruments = Self {
             system,
-            allowed_cpu: cores as u64 * 1000,
+            processors: cpu::Processors::of_this_process(),
             is_confined: true,
             disk: disk.into(),
             power_supply: power_supply.into(),
@@ -52,10 +51,8 @@ impl Instruments {
             reading.total.insert(name.into(), total);
             reading.free.insert(name.into(), free.min(total));
         };
-        let idle_share =
-            (100.0 - f64::from(self.system.global_cpu_usage())).clamp(0.0, 100.0) / 100.0;
-        let idle = (idle_share * self.system.cpus().len() as f64 * 1000.0) as u64;
-        note(CPU, self.allowed_cpu, idle.saturating_add(by_tests.cpu_millicores));
+        let cpu = self.processors.read(self.system.cpus());
+        note(CPU, cpu.total, cpu.free.saturating_add(by_tests.cpu_millicores));
         let (total, free) = self.memory();
         note(MEMORY, total, free.saturating_add(by_tests.memory_bytes));
         if let Ok(disk) = rustix::fs::statvfs(&self.disk) {
