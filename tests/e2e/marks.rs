@@ -36,6 +36,30 @@ tests:
 }
 
 #[test]
+fn a_tag_that_is_lost_before_a_holding_gate_bars_the_hop_too() {
+    let world = World::new();
+    let back = world.notes("back", "");
+    let gate = world.gate("back", &back.url);
+    let front = world.notes("front", &format!("--aware --drops-tag --calls {}", gate.url));
+    world.system(
+        format!(
+            "components:
+  front: {{ address: '{}', calls: back, test_aware: true }}
+  back: {{ address: '{}', {} }}",
+            front.url,
+            gate.url,
+            block("back").replace("60s", "8s")
+        ) + &writing_test("front, back", "front, back"),
+    );
+    // The write waits at the gate as a business request would, and so outlasts the hold.
+    assert_mentions(
+        &world.insitu("run --json").exits(3).test("write")["reason"],
+        &["front → back"],
+    );
+    assert_mentions(&world.insitu("plan --json").json()["skipped"], &["front → back"]);
+}
+
+#[test]
 fn a_failed_restore_releases_business_and_marks_the_component_dirty() {
     let world = World::new();
     let web = world.notes("web", "");

@@ -64,9 +64,15 @@ pub(super) fn judge(
     }
 
     if let Some(witnesses) = witnesses {
-        match doubt(system, test, evidence, &seen) {
-            Some(reason) => distrust(&mut findings.outcome, reason),
-            None => require_witnesses(system, test, witnesses, &seen, &mut findings),
+        if let Some(broken) = all().flat_map(|evidence| &evidence.broken).next() {
+            // A lost gate or copy took its sightings with it.
+            distrust(&mut findings.outcome, broken.clone());
+        } else {
+            if let Some(reason) = doubt(system, test, evidence, &seen) {
+                distrust(&mut findings.outcome, reason);
+            }
+            // Also after a doubt: a write that lost its tag waits at a holding gate until the hold expires.
+            require_witnesses(system, test, witnesses, &seen, &mut findings);
         }
     }
     for (component, reason) in all().flat_map(|evidence| &evidence.dirty) {
@@ -87,9 +93,6 @@ fn doubt(
     seen: &IndexMap<&str, Sighting>,
 ) -> Option<String> {
     let all = || evidence.iter().map(|(_, evidence)| evidence);
-    if let Some(broken) = all().flat_map(|evidence| &evidence.broken).next() {
-        return Some(broken.clone());
-    }
     if let Some(hold) = all().flat_map(|evidence| &evidence.holds).find(|hold| hold.expired) {
         return Some(format!(
             "the test would outlast the hold on {}: shorten the test, or raise `max_hold`",
