@@ -2,6 +2,7 @@
 
 mod node;
 mod room;
+mod turn;
 
 use std::{
     collections::{BTreeMap, HashMap},

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use insitu_model::{
     CPU, KeepFree, MEMORY, NodeStatus, PlannedTest, Resources, System, show_amount,
 };
+use insitu_state::Home;
 use tokio::sync::watch;
 
-use super::{Nodes, node::Node};
-use crate::{Mode, ledger::Claim};
+use super::{Nodes, node::Node, turn::Turn};
+use crate::{Error, Mode, ledger::Claim};
 
 /// Testers run at low priority, so even a busy node can spare this many millicores.
 const CPU_FLOOR: u64 = 100;
@@ -25,6 +26,7 @@ pub(crate) struct Reservation {
     nodes: Nodes,
     room: BTreeMap<String, Resources>,
     claim: Claim,
+    turn: Option<Turn>,
 }
 
 /// What a test must know about a node that it runs on.
@@ -169,7 +171,7 @@ impl Nodes {
             state.nodes.entry(name.clone()).or_default().reserved.add(needs)
         });
         state.locks.take(&claim);
-        Reservation { nodes: self.clone(), room, claim }
+        Reservation { nodes: self.clone(), room, claim, turn: None }
     }
 }
 
@@ -179,8 +181,21 @@ fn room_by_node(test: &PlannedTest) -> BTreeMap<String, Resources> {
     room
 }
 
+impl Reservation {
+    /// Extends it to the other processes in this home, or names a component that one of them has.
+    pub fn take_turn<'t>(
+        &mut self,
+        home: &Home,
+        system: &System,
+        test: &'t PlannedTest,
+    ) -> Result<Result<(), &'t str>, Error> {
+        Ok(Turn::take(home, system, test)?.map(|turn| self.turn = Some(turn)))
+    }
+}
+
 impl Drop for Reservation {
     fn drop(&mut self) {
+        self.turn = None;
         let mut state = self.nodes.0.state.lock();
         for (name, needs) in &self.room {
             if let Some(node) = state.nodes.get_mut(name) {

@@ -16,8 +16,8 @@ use crate::{
 };
 
 pub(crate) const STOPPED: &str = "the run was stopped";
-/// For how long a test keeps asking for a gate that another coordinator's test holds.
-const GATE_PATIENCE: Duration = Duration::from_secs(60);
+/// For how long a test keeps asking for a gate or a component that another process's test has.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Waiting {
     /// Among the run's tests.
@@ -32,6 +32,16 @@ pub(super) struct Waiting {
 impl Waiting {
     pub fn new(position: usize, test: PlannedTest) -> Self {
         Self { position, test, avoid: None, has_moved: false, first_refused: None }
+    }
+
+    fn is_still_patient(&mut self) -> bool {
+        self.first_refused.get_or_insert_with(Instant::now).elapsed() < PATIENCE
+    }
+
+    async fn again_soon(self) -> Result<Next, Error> {
+        // Uneven pauses keep two tests that each hold what the other needs from meeting again.
+        sleep(Duration::from_millis(20 + super::now_ms() % 80)).await;
+        Ok(Next::Again(Box::new(self)))
     }
 }
 
@@ -50,10 +60,19 @@ pub(super) async fn skip(
 
 pub(super) async fn start(
     context: Arc<Context>,
-    waiting: Waiting,
-    reservation: Reservation,
+    mut waiting: Waiting,
+    mut reservation: Reservation,
 ) -> Result<Next, Error> {
     let Context { coordinator, live, .. } = &*context;
+    let system = &context.submission.system;
+    if let Err(busy) = reservation.take_turn(&coordinator.home, system, &waiting.test)? {
+        drop(reservation);
+        let reason = format!("another process's tests kept writing to {busy} for {PATIENCE:?}");
+        if waiting.is_still_patient() {
+            return waiting.again_soon().await;
+        }
+        return skip(context, waiting, Outcome::new(Verdict::Inconc, reason)).await;
+    }
     if let Some(mark) = mark_in_the_way(&context, &waiting.test).await? {
         return skip(context, waiting, Outcome::new(Verdict::Inconc, mark.to_string())).await;
     }
@@ -94,13 +113,9 @@ async fn see_through(
     trial: Trial,
 ) -> Result<Next, Error> {
     let findings = trial.conduct().await;
-    if findings.gate_was_busy
-        && waiting.first_refused.get_or_insert_with(Instant::now).elapsed() < GATE_PATIENCE
-    {
+    if findings.gate_was_busy && waiting.is_still_patient() {
         drop((trial, reservation));
-        // Uneven pauses keep two tests that each hold one of the other's gates from meeting again.
-        sleep(Duration::from_millis(20 + super::now_ms() % 80)).await;
-        return Ok(Next::Again(Box::new(waiting)));
+        return waiting.again_soon().await;
     }
     if findings.yielded_on.is_some() && !waiting.has_moved && !writes(&context, &waiting.test) {
         return Ok(Next::Again(Box::new(Waiting {
