@@ -19,6 +19,16 @@ use tokio::net::{UnixListener, UnixStream};
 pub const SOCKET_EXTENSION: &str = "sock";
 pub const RELAY_PREFIX: &str = "relay-";
 
+/// Removed on drop. Both its ends keep one, as either may be killed.
+#[derive(Debug)]
+pub struct RelaySocket(pub PathBuf);
+
+impl Drop for RelaySocket {
+    fn drop(&mut self) {
+        std::fs::remove_file(&self.0).ok();
+    }
+}
+
 pub fn state_of(folder: &Path, id: &str) -> PathBuf {
     folder.join("state").join(id)
 }

@@ -53,7 +53,7 @@ impl Registration {
 /// A gate in a container cannot reach the agent's loopback, but it can reach the shared folder.
 #[derive(Debug)]
 struct Relay {
-    socket: PathBuf,
+    _socket: folder::RelaySocket,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -61,13 +61,10 @@ impl Relay {
     fn start(socket: PathBuf, copy: SocketAddr) -> Result<Self, Error> {
         let listener = folder::bind(&socket)
             .map_err(Error::cannot(format_args!("listen on {}", socket.display())))?;
-        Ok(Self { socket, _task: AbortOnDropHandle::new(tokio::spawn(relay(listener, copy))) })
-    }
-}
-
-impl Drop for Relay {
-    fn drop(&mut self) {
-        std::fs::remove_file(&self.socket).ok();
+        Ok(Self {
+            _socket: folder::RelaySocket(socket),
+            _task: AbortOnDropHandle::new(tokio::spawn(relay(listener, copy))),
+        })
     }
 }
 

@@ -17,7 +17,8 @@ use super::{
     traffic::{Registered, Rule},
 };
 use crate::{
-    Error, Report, folder,
+    Error, Report,
+    folder::{self, RelaySocket},
     proxy::{ACCEPT_PAUSE, Dialer, Upstream},
 };
 
@@ -81,7 +82,7 @@ impl Gate for Service {
         let registration = requests.message().await?.unwrap_or_default();
         self.converse(async move |gate, replies| {
             let last = async {
-                let mut registered = register(&gate, registration)?;
+                let (mut registered, _relay) = register(&gate, registration)?;
                 replies.send(wire::Reply::default()).ok();
                 let closed = gate.stopped.run_until_cancelled(requests.message()).await;
                 closed.ok_or_else(|| Error::Unreachable("the gate shut down".into()))?.ok();
@@ -100,14 +101,19 @@ impl Gate for Service {
     }
 }
 
-fn register(gate: &Shared, registration: wire::Registration) -> Result<Registered, Error> {
+fn register(
+    gate: &Shared,
+    registration: wire::Registration,
+) -> Result<(Registered, Option<RelaySocket>), Error> {
+    let mut socket = None;
     let rule = match registration.route {
         Some(Route::Pass(_)) => Rule::Pass,
         Some(Route::Refuse(_)) => Rule::Refuse,
         Some(Route::Divert(name))
             if name.starts_with(folder::RELAY_PREFIX) && !name.contains('/') =>
         {
-            let relay = Dialer::Unix(gate.home.state.join(name));
+            let relay =
+                Dialer::Unix(socket.insert(RelaySocket(gate.home.state.join(name))).0.clone());
             Rule::Divert(Upstream::new(
                 relay,
                 &gate.config.upstream,
@@ -116,5 +122,5 @@ fn register(gate: &Shared, registration: wire::Registration) -> Result<Registere
         }
         _ => return Err(Error::Invalid("the registration has no usable route".into())),
     };
-    gate.traffic.register(registration.token, rule)
+    Ok((gate.traffic.register(registration.token, rule)?, socket))
 }
