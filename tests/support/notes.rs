@@ -2,22 +2,26 @@
 //!
 //! `POST /notes` takes the note as its body, and `?delay_ms=N` delays the write. `GET /notes` lists
 //! them. `GET /health` answers at once. `GET /self-test` fails if the file `--unwell` names exists.
+//! `GET /stream` sends a line, waits at the checkpoint, and sends another.
 
 use std::{
     fs::{self, OpenOptions},
-    io::Write,
-    path::PathBuf,
+    io::{Read, Write},
+    net::IpAddr,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use axum::{
     Json, Router,
+    body::Body,
     extract::{Query, State},
     http::{HeaderMap, StatusCode},
     routing::get,
 };
 use clap::Parser;
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 /// The program that includes this module becomes the service when its first argument is `notes`,
@@ -38,6 +42,8 @@ fn become_the_service_if_asked() {
 
 #[derive(Parser)]
 struct Options {
+    #[arg(long, default_value = "127.0.0.1")]
+    host: IpAddr,
     #[arg(long, default_value_t = 0)]
     port: u16,
     /// Comes back in each reply, to show who answered.
@@ -58,6 +64,10 @@ struct Options {
     calls: Vec<String>,
     #[arg(long)]
     unwell: Option<PathBuf>,
+    /// Lists each note that arrives in `arrivals` there. One that ends in `@NAME` waits at the
+    /// checkpoint: the service of that name makes the file `reached`, and reads the pipe `go`.
+    #[arg(long)]
+    watched_in: Option<PathBuf>,
     #[arg(skip)]
     test_notes: Mutex<Vec<(String, String)>>,
 }
@@ -68,11 +78,12 @@ struct Delay {
 }
 
 async fn serve(options: Options) {
-    let listener = tokio::net::TcpListener::bind(("127.0.0.1", options.port)).await.unwrap();
+    let listener = tokio::net::TcpListener::bind((options.host, options.port)).await.unwrap();
     println!("listening on {}", listener.local_addr().unwrap());
     let router = Router::new()
         .route("/health", get("ok"))
         .route("/self-test", get(self_test))
+        .route("/stream", get(stream))
         .route("/notes", get(list).post(add))
         .with_state(Arc::new(options));
     axum::serve(listener, router).await.unwrap();
@@ -84,6 +95,22 @@ async fn self_test(State(options): State<Arc<Options>>) -> StatusCode {
     } else {
         StatusCode::OK
     }
+}
+
+fn append(file: &Path, line: &str) {
+    let mut file = OpenOptions::new().append(true).create(true).open(file).unwrap();
+    file.write_all(format!("{line}\n").as_bytes()).unwrap();
+}
+
+fn wait_at_checkpoint(folder: &Path) {
+    fs::write(folder.join("reached"), "").unwrap();
+    fs::File::open(folder.join("go")).unwrap().read_exact(&mut [0]).unwrap();
+}
+
+async fn stream(State(options): State<Arc<Options>>) -> Body {
+    let wait = move || options.watched_in.as_deref().map(wait_at_checkpoint);
+    let last = async { tokio::task::spawn_blocking(wait).await.map(|_| "last\n") };
+    Body::from_stream(stream::iter([Ok("first\n")]).chain(stream::once(last)))
 }
 
 fn tag(headers: &HeaderMap) -> Option<String> {
@@ -116,15 +143,17 @@ async fn add(
 ) -> Result<Json<Value>, (StatusCode, String)> {
     // On a thread of its own, so that the write goes on when the caller hangs up, as in most servers.
     let work = move || {
+        if let Some(folder) = &options.watched_in {
+            append(&folder.join("arrivals"), &format!("{} {note}", options.name));
+            if note.ends_with(&format!("@{}", options.name)) {
+                wait_at_checkpoint(folder);
+            }
+        }
         std::thread::sleep(Duration::from_millis(delay.delay_ms.unwrap_or(0)));
         let tag = tag(&headers);
         match tag.clone().filter(|_| options.aware) {
             Some(tag) => options.test_notes.lock().unwrap().push((tag, note.clone())),
-            None => {
-                let mut state =
-                    OpenOptions::new().append(true).create(true).open(&options.state).unwrap();
-                state.write_all(format!("{note}\n").as_bytes()).unwrap();
-            }
+            None => append(&options.state, &note),
         }
         let passed_on =
             tag.filter(|_| (options.aware || options.forwards_tag) && !options.drops_tag);

@@ -1,0 +1,15 @@
+#!/bin/sh
+# hook.sh POINT [COMMAND...]: runs the command, unless the trial fails or parks it at this point.
+here=${0%/*}
+point=$here/$1
+shift
+echo $$ >"$point.pid"
+if [ -e "$point.parks" ]; then
+  : >"$here/reached"
+  read -r _ <"$here/go"
+fi
+if [ -e "$point.fails" ]; then
+  : >"$here/reached"
+  exit 1
+fi
+exec "$@"

@@ -1,0 +1,59 @@
+//! The fault campaign: real processes under business traffic, one fault a trial, and a ledger that
+//! does not take insitu's word for the outcome. See docs/safety.md.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod business;
+mod containers;
+mod ledger;
+mod scenario;
+mod series;
+mod shape;
+mod site;
+mod system;
+mod trial;
+
+use std::time::Duration;
+
+use scenario::{Lie, Mishap, Scenario};
+use support::assert_mentions;
+
+#[test]
+fn faults_break_no_safety_rule() {
+    series::run(shape::OF_PROCESSES, 24);
+}
+
+#[test]
+#[ignore = "needs docker"]
+fn containers_are_gone_after_faults() {
+    series::run(&[shape::CONTAINER], 8);
+}
+
+/// Why the trial does not count as sound, when the system file says something untrue.
+fn objections_to(lie: Lie, shape: shape::Shape, mishap: Mishap) -> String {
+    let scenario = Scenario { lie: Some(lie), ..Scenario::with_mishap(shape, mishap) };
+    series::settle(&scenario).violations.join("\n")
+}
+
+#[test]
+fn the_ledger_finds_a_test_write_in_a_service_that_is_not_test_aware() {
+    let objections = objections_to(Lie::TestAware, shape::TAG, Mishap::Nothing);
+    assert_mentions(objections, &["a test write is left in web"]);
+}
+
+#[test]
+fn the_ledger_finds_business_writes_lost_beside_a_gate() {
+    let objections = objections_to(Lie::SoleWriter, shape::BLOCK, Mishap::SlowRestore);
+    assert_mentions(objections, &["was acknowledged, and web holds it 0 times"]);
+}
+
+#[test]
+fn the_ledger_finds_a_hold_that_is_too_long() {
+    let scenario = Scenario::with_mishap(shape::BLOCK, Mishap::SnapshotHangs);
+    let facts = trial::play(&scenario, Duration::from_secs(30));
+    let audit = ledger::audit(&scenario, Duration::from_secs(1), &facts);
+    assert_mentions(audit.doubts.join("\n"), &["past max_hold"]);
+}

@@ -1,0 +1,262 @@
+//! What goes wrong in each trial.
+
+use std::{collections::HashMap, fmt};
+
+use fastrand::Rng;
+
+use crate::shape::{Place, Shape, Technique};
+
+/// In the order in which a test goes through them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    Dispatch,
+    CopyStart,
+    Seed,
+    Drain,
+    Snapshot,
+    BeforeWrite,
+    WriteInside,
+    AfterWrite,
+    TestDrain,
+    Restore,
+    Restored,
+    Released,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Victim {
+    Agent(usize),
+    Coordinator,
+    /// `insitu run` with its own coordinator and agent inside.
+    EmbeddedRun,
+    Tester,
+    Copy,
+    Gate(Place),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blow {
+    Kill,
+    Pause,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Strike {
+    pub blow: Blow,
+    pub victim: Victim,
+    pub phase: Phase,
+    /// Whether the victim stays away until holds have expired and its peers have given it up.
+    pub long: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mishap {
+    Nothing,
+    TwoRuns,
+    /// A test write is still in the server at the test's timeout, and lands only after the run.
+    WriteOutlastsRun,
+    /// The same, but it lands while the gate waits for it.
+    WriteEndsInDrain,
+    SnapshotFails,
+    SnapshotHangs,
+    SlowRestore,
+    RestoreFails,
+    RestoreHangs,
+    /// A business request that ends while the gate waits for it.
+    SlowRequest,
+    /// One that outlasts the run.
+    StuckRequest,
+    OpenStream,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fault {
+    Strike(Strike),
+    Mishap(Mishap),
+}
+
+/// A false declaration, which the ledger must expose.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lie {
+    TestAware,
+    SoleWriter,
+}
+
+#[derive(Clone, Copy)]
+pub struct Scenario {
+    pub shape: Shape,
+    pub fault: Fault,
+    /// The stage at which the phase is awaited or the mishap occurs.
+    pub target: usize,
+    pub embedded: bool,
+    pub runs: usize,
+    /// The test expects what the system does not do, so it must never pass.
+    pub expects_wrongly: bool,
+    pub lie: Option<Lie>,
+}
+
+impl Scenario {
+    pub fn with_mishap(shape: Shape, mishap: Mishap) -> Self {
+        Self {
+            shape,
+            fault: Fault::Mishap(mishap),
+            target: shape.stages.len() - 1,
+            embedded: true,
+            runs: if mishap == Mishap::TwoRuns { 2 } else { 1 },
+            expects_wrongly: false,
+            lie: None,
+        }
+    }
+
+    pub fn strike(&self) -> Option<Strike> {
+        if let Fault::Strike(strike) = self.fault { Some(strike) } else { None }
+    }
+
+    pub fn mishap(&self) -> Option<Mishap> {
+        if let Fault::Mishap(mishap) = self.fault { Some(mishap) } else { None }
+    }
+
+    /// The phase in which the trial steps in.
+    pub fn phase(&self) -> Option<Phase> {
+        match self.fault {
+            Fault::Strike(strike) => Some(strike.phase),
+            Fault::Mishap(mishap) => match mishap {
+                Mishap::Nothing | Mishap::TwoRuns => None,
+                Mishap::WriteOutlastsRun => Some(Phase::WriteInside),
+                Mishap::WriteEndsInDrain => Some(Phase::TestDrain),
+                Mishap::SnapshotFails | Mishap::SnapshotHangs => Some(Phase::Snapshot),
+                Mishap::SlowRestore | Mishap::RestoreFails | Mishap::RestoreHangs => {
+                    Some(Phase::Restore)
+                }
+                Mishap::SlowRequest | Mishap::StuckRequest | Mishap::OpenStream => {
+                    Some(Phase::Drain)
+                }
+            },
+        }
+    }
+
+    /// The fault without its time and place.
+    pub fn kind(&self) -> String {
+        match self.fault {
+            Fault::Mishap(mishap) => format!("{mishap:?}"),
+            Fault::Strike(Strike { blow, victim, .. }) => {
+                let kind = format!("{blow:?} {victim:?}");
+                kind.split('(').next().unwrap().to_owned()
+            }
+        }
+    }
+
+    /// Lets the seed choose what the list of faults leaves open.
+    fn drawn(shape: Shape, fault: Fault, embedded: bool, rng: &mut Rng) -> Self {
+        let mut scenario = match fault {
+            Fault::Mishap(mishap) => Self::with_mishap(shape, mishap),
+            Fault::Strike(strike) => {
+                // With two runs, nobody could tell whose tester, copy or process had been struck.
+                let is_shared = matches!(
+                    strike.victim,
+                    Victim::Agent(_) | Victim::Coordinator | Victim::Gate(_)
+                );
+                let runs = if is_shared && rng.u8(..6) == 0 { 2 } else { 1 };
+                let fault = Fault::Strike(Strike { long: rng.u8(..3) == 0, ..strike });
+                Self { fault, runs, ..Self::with_mishap(shape, Mishap::Nothing) }
+            }
+        };
+        let blocked: Vec<_> =
+            (0..shape.stages.len()).filter(|&stage| shape.is_blocked(stage)).collect();
+        scenario.target = rng.choice(blocked).unwrap_or(scenario.target);
+        Self { embedded, expects_wrongly: rng.u8(..6) == 0, ..scenario }
+    }
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.shape.name)?;
+        match self.fault {
+            Fault::Mishap(mishap) => write!(f, "{mishap:?}")?,
+            Fault::Strike(Strike { blow, victim, phase, long }) => {
+                write!(
+                    f,
+                    "{blow:?} {victim:?} {} in {phase:?}",
+                    if long { "for long" } else { "briefly" }
+                )?;
+            }
+        }
+        let (target, mode) = (
+            self.shape.stages[self.target].name,
+            if self.embedded { "embedded" } else { "served" },
+        );
+        write!(f, " at {target}, {} {mode}", self.runs)?;
+        f.write_str(if self.expects_wrongly { ", must not pass" } else { "" })
+    }
+}
+
+fn phases(shape: Shape) -> Vec<Phase> {
+    use Phase::*;
+    let mut phases = vec![Dispatch, BeforeWrite, WriteInside, AfterWrite];
+    for (technique, more) in [
+        (Technique::Copy, &[CopyStart, Seed][..]),
+        (Technique::Container, &[Seed]),
+        (Technique::Block, &[Drain, Snapshot, TestDrain, Restore, Restored, Released]),
+    ] {
+        phases.extend(more.iter().filter(|_| shape.has(technique)));
+    }
+    phases
+}
+
+fn victims(shape: Shape, phase: Phase) -> Vec<Victim> {
+    let mut victims = vec![Victim::Coordinator, Victim::EmbeddedRun];
+    victims.extend((0..shape.agents).map(Victim::Agent));
+    victims.extend(shape.places().filter(|place| shape.stages[place.0].gated).map(Victim::Gate));
+    // In other phases the tester is a part of its agent, and the copy is not there.
+    victims
+        .extend(matches!(phase, Phase::BeforeWrite | Phase::AfterWrite).then_some(Victim::Tester));
+    let has_copy = shape.has(Technique::Copy) || shape.has(Technique::Container);
+    victims.extend(
+        (has_copy && !matches!(phase, Phase::Dispatch | Phase::Released)).then_some(Victim::Copy),
+    );
+    victims
+}
+
+fn mishaps(shape: Shape) -> Vec<Mishap> {
+    use Mishap::*;
+    let mut mishaps = vec![Nothing, TwoRuns, WriteOutlastsRun];
+    if shape.has(Technique::Block) {
+        mishaps.extend([WriteEndsInDrain, SnapshotFails, SnapshotHangs, SlowRestore, RestoreFails]);
+        mishaps.extend([RestoreHangs, SlowRequest, StuckRequest, OpenStream]);
+    }
+    mishaps
+}
+
+/// Every fault that can occur in these shapes, once. Each kind comes before any comes again.
+pub fn round(shapes: &[Shape], rng: &mut Rng) -> Vec<Scenario> {
+    let mut all = Vec::new();
+    for &shape in shapes {
+        for phase in phases(shape) {
+            for victim in victims(shape, phase) {
+                for blow in [Blow::Kill, Blow::Pause] {
+                    let embedded = match victim {
+                        Victim::EmbeddedRun => true,
+                        Victim::Agent(_) | Victim::Coordinator => false,
+                        _ => shape.agents == 1 && rng.bool(),
+                    };
+                    let fault = Fault::Strike(Strike { blow, victim, phase, long: false });
+                    all.push(Scenario::drawn(shape, fault, embedded, rng));
+                }
+            }
+        }
+        for mishap in mishaps(shape) {
+            all.extend(
+                [true, false]
+                    .map(|embedded| Scenario::drawn(shape, Fault::Mishap(mishap), embedded, rng)),
+            );
+        }
+    }
+    rng.shuffle(&mut all);
+    let mut seen = HashMap::<String, usize>::new();
+    let mut rank = |scenario: &Scenario| {
+        *seen.entry(scenario.kind()).and_modify(|count| *count += 1).or_default()
+    };
+    let mut ranked: Vec<_> = all.into_iter().map(|scenario| (rank(&scenario), scenario)).collect();
+    ranked.sort_by_key(|&(rank, _)| rank);
+    ranked.into_iter().map(|(_, scenario)| scenario).collect()
+}

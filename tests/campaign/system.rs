@@ -1,0 +1,149 @@
+//! The system file of a trial. Every command in it passes through `hook.sh`.
+
+use std::{path::Path, time::Duration};
+
+use serde_json::{Map, Value, json};
+
+use crate::{
+    containers,
+    scenario::{Mishap, Phase, Scenario},
+    shape::{Place, Technique},
+};
+
+pub const AGENTS: [&str; 2] = ["main", "spare"];
+/// Leaves room for the tester but not for a copy.
+pub const SMALL_CAPACITY: &str = "--capacity memory=48Mi";
+
+pub struct Layout<'a> {
+    pub scenario: &'a Scenario,
+    pub folder: &'a Path,
+    pub max_hold: Duration,
+    pub image: Option<&'a containers::Image>,
+}
+
+/// The point in `hook.sh` at which a phase is caught, if it is caught there.
+pub fn hook_point(scenario: &Scenario) -> Option<String> {
+    let target = scenario.shape.stages[scenario.target].name;
+    Some(match scenario.phase()? {
+        Phase::CopyStart => "copy".into(),
+        Phase::Seed => "seed".into(),
+        Phase::BeforeWrite | Phase::AfterWrite => "tester".into(),
+        Phase::Snapshot => format!("{target}-snapshot"),
+        Phase::Restore => format!("{target}-restore"),
+        Phase::Restored | Phase::Released => format!("{target}-restored"),
+        _ => return None,
+    })
+}
+
+fn period(duration: Duration) -> String {
+    format!("{}ms", duration.as_millis())
+}
+
+impl Layout<'_> {
+    pub fn describe(&self, address: impl Fn(Place) -> String) -> Value {
+        let stages = self.scenario.shape.stages;
+        let components: Map<_, _> = (0..stages.len())
+            .map(|index| (stages[index].name.into(), self.component(index, &address)))
+            .collect();
+        json!({ "components": components, "tests": { "write": self.test() } })
+    }
+
+    fn hooked(&self, point: &str, command: &[&str]) -> Vec<String> {
+        let hook = self.folder.join("hook.sh");
+        ["sh", hook.to_str().unwrap(), point]
+            .iter()
+            .chain(command)
+            .map(|&word| word.into())
+            .collect()
+    }
+
+    fn component(&self, index: usize, address: impl Fn(Place) -> String) -> Value {
+        let shape = self.scenario.shape;
+        let (stage, callee) =
+            (&shape.stages[index], shape.stages.get(index + 1).map(|next| next.name));
+        let instance = |number| json!({ "node": AGENTS[number % shape.agents], "address": address((index, number)) });
+        let (key, value) = match stage.technique {
+            Technique::Tag => ("test_aware", json!(true)),
+            Technique::Block => ("block", self.block(stage.name)),
+            Technique::Copy | Technique::Container => {
+                ("duplicate", self.duplicate(&stage.tested_name(), callee))
+            }
+        };
+        json!({
+            "instances": (0..stage.instances).map(instance).collect::<Vec<_>>(),
+            "calls": Vec::from_iter(callee),
+            "forwards_tag": stage.technique == Technique::Block,
+            key: value,
+        })
+    }
+
+    fn block(&self, name: &str) -> Value {
+        // The state is replaced in one step, so a restore that is killed excuses no loss.
+        let restore = format!(
+            "cp {name}.saved {name}.$$ && mv {name}.$$ {name}.txt && exec sh $HERE/hook.sh {name}-restored"
+        );
+        json!({
+            "sole_writer": true,
+            "max_hold": period(self.max_hold),
+            "snapshot": self.hooked(&format!("{name}-snapshot"), &["cp", &format!("{name}.txt"), &format!("{name}.saved")]),
+            "restore": self.hooked(&format!("{name}-restore"), &["sh", "-c", &restore]),
+        })
+    }
+
+    fn duplicate(&self, name: &str, callee: Option<&str>) -> Value {
+        let calls = callee.map(|callee| format!("--calls={{{{ address.{callee} }}}}"));
+        let mut service = vec!["notes", "--name", name];
+        service.extend(calls.as_deref());
+        let mut duplicate = json!({
+            "needs": { "memory": "64Mi" },
+            "seed": self.hooked("seed", &[]),
+            "start_within": period(self.max_hold * 3),
+        });
+        if let Some(image) = self.image {
+            duplicate["docker"] = image.copy_settings(&service);
+        } else {
+            let program = std::env::current_exe().unwrap();
+            service.insert(0, program.to_str().unwrap());
+            service.extend(["--port", "{{ port }}", "--watched-in", "$HERE"]);
+            duplicate["command"] = json!(self.hooked("copy", &service));
+        }
+        duplicate
+    }
+
+    /// Two writes, so that one which comes late or mingles with another run's shows.
+    fn test(&self) -> Value {
+        let (scenario, phase) = (self.scenario, self.scenario.phase());
+        let stages = scenario.shape.stages;
+        let chain: Vec<_> = stages.iter().map(|stage| stage.tested_name()).collect();
+        let write = |path: &str, words: &str, status: u16| {
+            json!({
+                "http": { "method": "POST", "path": path, "body": format!("test {{{{ test.token }}}} {words}") },
+                "expect": { "status": status, "json": { "$.chain": { "equals": chain } } },
+            })
+        };
+        let waits_inside = matches!(phase, Some(Phase::WriteInside | Phase::TestDrain));
+        let first = if waits_inside {
+            format!("first @{}", chain[scenario.target])
+        } else {
+            "first".into()
+        };
+        // Long enough for a second run to come between the writes, if nothing kept it out.
+        let path = if scenario.runs > 1 { "/notes?delay_ms=300" } else { "/notes" };
+        let mut steps = vec![
+            write(path, &first, 200),
+            write("/notes", "last", if scenario.expects_wrongly { 201 } else { 200 }),
+        ];
+        if let Some(position) =
+            [Phase::BeforeWrite, Phase::AfterWrite].iter().position(|&one| Some(one) == phase)
+        {
+            steps.insert(position, json!({ "exec": { "command": self.hooked("tester", &[]) } }));
+        }
+        let times_out =
+            phase == Some(Phase::TestDrain) || scenario.mishap() == Some(Mishap::WriteOutlastsRun);
+        json!({
+            "covers": stages.iter().map(|stage| stage.name).collect::<Vec<_>>(),
+            "timeout": period(if times_out { self.max_hold / 4 } else { self.max_hold }),
+            "steps": steps,
+        })
+    }
+}

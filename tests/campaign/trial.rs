@@ -1,0 +1,265 @@
+//! Plays one scenario, and collects the facts for the ledger.
+
+use std::{
+    io::Read,
+    thread::{self, JoinHandle, sleep},
+    time::{Duration, Instant},
+};
+
+use serde_json::Value;
+
+use crate::{
+    business::{Request, Sender},
+    ledger::{Facts, Outage},
+    scenario::{Blow, Lie, Mishap, Phase, Scenario, Strike, Victim},
+    site::Site,
+    support::{Signal, Started, http, wait_for, wait_until},
+    system::hook_point,
+};
+
+const BRIEF_OUTAGE: Duration = Duration::from_millis(200);
+/// On top of `max_hold`. By then a silent agent, coordinator or gate has been given up.
+const LONG_OUTAGE: Duration = Duration::from_secs(6);
+/// For what insitu does by itself after a process of its own is back.
+const AFTERMATH: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(10);
+
+struct Trial<'a> {
+    scenario: &'a Scenario,
+    max_hold: Duration,
+    runs: Vec<Started>,
+    senders: Vec<Sender>,
+    site: Site<'a>,
+}
+
+pub fn play(scenario: &Scenario, max_hold: Duration) -> Facts {
+    let site = Site::build(scenario, max_hold);
+    let mut trial = Trial { scenario, max_hold, runs: Vec::new(), senders: Vec::new(), site };
+    let mut facts = Facts::default();
+    trial.start_business();
+    trial.set_the_hook();
+    let stream = (scenario.mishap() == Some(Mishap::OpenStream)).then(|| trial.open_stream());
+    let slow = (scenario.phase() == Some(Phase::Drain) && stream.is_none())
+        .then(|| trial.send_slow_request());
+
+    trial.runs = (0..scenario.runs).map(|_| trial.site.world.start("run")).collect();
+    facts.fault_occurred = scenario.phase().is_none_or(|phase| trial.reach(phase));
+    if facts.fault_occurred {
+        trial.site.image.iter_mut().for_each(|image| image.note_networks());
+        trial.step_in(&mut facts);
+    }
+    for ran in std::mem::take(&mut trial.runs).into_iter().map(Started::finish) {
+        facts.exit_codes.push(ran.code);
+        facts.logs += &format!("--- run\n{}{}", ran.stdout, ran.stderr);
+    }
+    let must_be_clean = scenario
+        .strike()
+        .is_none_or(|strike| matches!(strike.victim, Victim::Tester | Victim::Copy));
+    facts.leftovers = if must_be_clean { trial.site.leftovers() } else { Vec::new() };
+    trial.site.open_checkpoint();
+    facts.stream = stream.map(|reader| reader.join().unwrap());
+    facts.slow_request = slow.map(|sender| sender.join().unwrap());
+    trial.conclude(facts)
+}
+
+/// Asks until the answer is empty or the time for the aftermath is over.
+fn until_none<T>(mut ask: impl FnMut() -> Vec<T>) -> Vec<T> {
+    let began = Instant::now();
+    loop {
+        let answer = ask();
+        if answer.is_empty() || began.elapsed() > AFTERMATH {
+            return answer;
+        }
+        sleep(POLL * 20);
+    }
+}
+
+impl Trial<'_> {
+    /// At the first stage, and straight at each gate that holds.
+    fn start_business(&mut self) {
+        let (shape, site) = (self.scenario.shape, &self.site);
+        for entry in shape.places().filter(|&(stage, _)| stage == 0 || shape.is_blocked(stage)) {
+            let bypasses = self.scenario.lie == Some(Lie::SoleWriter);
+            let url =
+                if bypasses { site.services[&entry].url.clone() } else { site.address(entry) };
+            self.senders.push(Sender::start(url, entry, site.carriers.clone()));
+        }
+        self.await_business();
+    }
+
+    fn await_business(&self) {
+        let now = Instant::now();
+        self.senders.iter().for_each(|sender| sender.await_success_after(now));
+    }
+
+    fn set_the_hook(&self) {
+        let fails =
+            matches!(self.scenario.mishap(), Some(Mishap::SnapshotFails | Mishap::RestoreFails));
+        if let Some(point) = hook_point(self.scenario) {
+            self.site
+                .world
+                .write(&format!("{point}.{}", if fails { "fails" } else { "parks" }), "");
+        }
+    }
+
+    fn target(&self) -> (&'static str, String) {
+        let stage = self.scenario.target;
+        (self.scenario.shape.stages[stage].name, self.site.address((stage, 0)))
+    }
+
+    fn open_stream(&self) -> JoinHandle<String> {
+        let reply = http().get(format!("{}/stream", self.target().1)).call().unwrap();
+        self.site.world.wait_for_file("reached");
+        thread::spawn(move || {
+            let mut text = String::new();
+            let read = reply.into_body().into_reader().read_to_string(&mut text);
+            read.map_or_else(|error| error.to_string(), |_| text)
+        })
+    }
+
+    fn send_slow_request(&self) -> JoinHandle<Request> {
+        let ((name, url), entry) = (self.target(), (self.scenario.target, 0));
+        let sender = thread::spawn(move || {
+            Request::send(&http(), &url, entry, format!("business slow @{name}"))
+        });
+        self.site.world.wait_for_file("reached");
+        sender
+    }
+
+    /// False if the runs ended first.
+    fn until(&mut self, holds: impl Fn(&Site) -> bool) -> bool {
+        wait_for("a phase", || {
+            let have_ended = self.runs.iter_mut().all(Started::has_ended);
+            let holds = holds(&self.site);
+            (holds || have_ended).then_some(holds)
+        })
+    }
+
+    /// Returns whether the run got to the phase.
+    fn reach(&mut self, phase: Phase) -> bool {
+        let (name, url) = self.target();
+        let is_holding = |site: &Site| {
+            let is_targets = |journal: &&String| journal.contains(&format!("{name}-snapshot"));
+            let journals = site.journals();
+            journals
+                .iter()
+                .filter(is_targets)
+                .any(|journal| journal.contains("holding") && !journal.contains("releasing"))
+        };
+        let is_token_refused = |site: &Site| {
+            let arrivals = site.read("arrivals");
+            let token = arrivals.split(" test ").nth(1).and_then(|rest| rest.split(' ').next());
+            let probe = http().get(format!("{url}/health")).header("x-insitu-test", token.unwrap());
+            sleep(POLL);
+            probe.call().unwrap().status() == 403
+        };
+        match phase {
+            Phase::Dispatch => {
+                let signs = ["home/locks/writers", "home/trials"];
+                self.until(|site| signs.iter().any(|sign| site.world.path(sign).exists()))
+            }
+            Phase::Drain => self.until(is_holding),
+            _ if !self.until(|site| site.is_checkpoint_reached()) => false,
+            Phase::TestDrain => self.until(is_token_refused) && is_holding(&self.site),
+            Phase::Released => {
+                self.site.open_checkpoint();
+                self.until(|site| !is_holding(site))
+            }
+            _ => true,
+        }
+    }
+
+    fn step_in(&mut self, facts: &mut Facts) {
+        match (self.scenario.strike(), self.scenario.mishap()) {
+            (Some(strike), _) => self.deliver(strike, facts),
+            (_, Some(Mishap::SlowRequest | Mishap::WriteEndsInDrain)) => {
+                self.site.open_checkpoint()
+            }
+            (_, Some(Mishap::SlowRestore)) => {
+                if self.scenario.lie == Some(Lie::SoleWriter) {
+                    self.await_business();
+                }
+                sleep(self.max_hold / 4);
+                self.site.open_checkpoint();
+            }
+            // The checkpoint stays shut until the run has ended.
+            _ => {}
+        }
+    }
+
+    fn deliver(&mut self, Strike { blow, victim, long, .. }: Strike, facts: &mut Facts) {
+        let began = Instant::now();
+        facts.fault_occurred = match victim {
+            Victim::EmbeddedRun if self.runs[0].has_ended() => false,
+            Victim::EmbeddedRun => {
+                self.runs[0].signal(blow.signal());
+                true
+            }
+            _ => self.site.strike(victim, blow),
+        };
+        self.site.open_checkpoint();
+        let is_gone = (victim, blow) == (Victim::EmbeddedRun, Blow::Kill);
+        if is_gone || !facts.fault_occurred || matches!(victim, Victim::Tester | Victim::Copy) {
+            return;
+        }
+        sleep(if long { self.max_hold + LONG_OUTAGE } else { BRIEF_OUTAGE });
+        match victim {
+            Victim::EmbeddedRun => self.runs[0].signal(Signal::CONT),
+            _ => self.site.revive(victim, blow),
+        }
+        if let Victim::Gate(gate) = victim {
+            facts.outage = Some(Outage { gate, blow, began, ended: Instant::now() });
+        }
+    }
+
+    fn ask(&self, command: &str) -> Vec<Value> {
+        // A coordinator that has just come back may refuse a first attempt.
+        let ran = wait_for(command, || {
+            Some(self.site.world.insitu(command)).filter(|ran| ran.code == Some(0))
+        });
+        ran.json().as_array().unwrap().clone()
+    }
+
+    fn conclude(mut self, mut facts: Facts) -> Facts {
+        let stages = self.scenario.shape.stages;
+        // In embedded mode this is also the next start, which sweeps up after a killed run.
+        facts.runs = wait_for("all runs to have verdicts", || {
+            let runs = self.ask("runs --json");
+            runs.iter().all(|run| !run["verdict"].is_null()).then_some(runs)
+        });
+        facts.leftovers.extend(until_none(|| self.site.leftovers()));
+        let target = self.scenario.target;
+        if self.scenario.mishap() == Some(Mishap::WriteOutlastsRun)
+            && facts.fault_occurred
+            && self.scenario.shape.is_blocked(target)
+        {
+            let state = format!("{}.txt", stages[target].name);
+            wait_until("the late write", || self.site.read(&state).contains("test "));
+        }
+        self.await_business();
+        facts.requests =
+            std::mem::take(&mut self.senders).into_iter().flat_map(Sender::finish).collect();
+        let lines = |name: &str| self.site.read(name).lines().map(String::from).collect::<Vec<_>>();
+        facts.states = stages.iter().map(|stage| lines(&format!("{}.txt", stage.name))).collect();
+        facts.arrivals = lines("arrivals");
+
+        let soiled: Vec<_> =
+            facts.soiled().filter(|&stage| self.scenario.shape.is_blocked(stage)).collect();
+        if !soiled.is_empty() {
+            // A gate's mark reaches the coordinator with its agent's next report.
+            until_none(|| {
+                let nodes = self.ask("nodes --json");
+                let gates = nodes.iter().flat_map(|node| node["gates"].as_array().unwrap());
+                let dirty = gates.filter(|gate| gate["dirty"].is_string());
+                facts.dirty =
+                    dirty.map(|gate| gate["component"].as_str().unwrap().into()).collect();
+                soiled
+                    .iter()
+                    .filter(|&&stage| !facts.dirty.iter().any(|name| name == stages[stage].name))
+                    .collect()
+            });
+        }
+        facts.logs += &self.site.logs();
+        facts
+    }
+}
