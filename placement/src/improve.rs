@@ -15,7 +15,7 @@ const PATIENCE: u64 = 1_000_000;
 /// With this many testers a proof is likely, and gets most of the work.
 const SMALL: usize = 40;
 /// With more testers than this, no proof is attempted.
-const PROVABLE: usize = 250;
+pub(crate) const PROVABLE: usize = 250;
 /// Less work than this does not pay for starting a thread.
 const WORTH_A_THREAD: u64 = 100_000;
 const MOST_THREADS: usize = 64;

@@ -6,7 +6,7 @@ use crate::amounts::Amounts;
 use crate::bounds::Census;
 use crate::budget::Budget;
 use crate::check::check_valid;
-use crate::improve::improve;
+use crate::improve::{PROVABLE, improve};
 use crate::model::{COMPLETE_PAIRS, Model, Scout, split};
 use crate::packing::Packing;
 use crate::standing::Standing;
@@ -14,6 +14,8 @@ use crate::{Error, MAX_RESOURCES, Problem, Settings, Solution, Solver, greedy, m
 
 /// Passes over the testers that move each to the least burdened of its equally good nodes.
 const BALANCING_PASSES: usize = 8;
+/// Steps per tester in the first look at each small part.
+const GLANCE: u64 = 10_000;
 
 /// The best solution found within the settings. It has passed [`crate::check`].
 ///
@@ -56,8 +58,15 @@ fn solve_padded<const R: usize>(
         parts.push((model, census, standing));
     }
     drop(scout);
-    // Winding up takes time in proportion to setting up.
-    budget.reserve(began.elapsed() / 2);
+    // Winding up takes time in proportion to setting up, and a thread may be late in noticing the end.
+    budget.reserve(began.elapsed() / 2 + settings.time_limit.unwrap_or_default() / 50);
+
+    if settings.solver == Solver::Search && parts.len() > 1 {
+        // Most small parts are proved at a glance. Knowing which leaves their share to the others.
+        let small = parts.iter_mut().filter(|(model, ..)| model.items.len() <= PROVABLE);
+        budget.lend(0.2, u64::MAX, |budget| share_out(small, settings, GLANCE, budget))?;
+    }
+    share_out(parts.iter_mut(), settings, u64::MAX, &mut budget)?;
 
     let mut solution = Solution {
         nodes: vec![None; problem.testers.len()],
@@ -66,21 +75,7 @@ fn solve_padded<const R: usize>(
         placed_bound: 0,
         optimal: true,
     };
-    let mut waiting: usize = parts.iter().map(|(model, ..)| model.items.len()).sum();
-    for (model, census, mut standing) in parts {
-        let share = model.items.len() as f64 / waiting.max(1) as f64;
-        waiting -= model.items.len();
-        if !standing.is_optimal(&model) {
-            match settings.solver {
-                Solver::Search => budget.lend(share, u64::MAX, |budget| {
-                    improve(&model, &census, &mut standing, settings, budget)
-                }),
-                Solver::Milp => {
-                    milp::improve(&model, &mut standing, settings, &budget.slice(share, u64::MAX))?
-                }
-                Solver::Greedy => {}
-            }
-        }
+    for (model, _, mut standing) in parts {
         if !problem.weights.is_empty() {
             let mut packing = Packing::of(&model, &standing.picks, weights);
             packing.settle(&model, BALANCING_PASSES);
@@ -89,6 +84,29 @@ fn solve_padded<const R: usize>(
         solution.add(&model, &standing);
     }
     Ok(solution)
+}
+
+/// Improves each part in turn, on a share of what is left that follows its size.
+fn share_out<'a, const R: usize>(
+    parts: impl Iterator<Item = &'a mut (Model<R>, Census<R>, Standing)>,
+    settings: &Settings,
+    steps_per_tester: u64,
+    budget: &mut Budget,
+) -> Result<(), Error> {
+    let open: Vec<_> = parts.filter(|(model, _, standing)| !standing.is_optimal(model)).collect();
+    let mut waiting: usize = open.iter().map(|(model, ..)| model.items.len()).sum();
+    for (model, census, standing) in open {
+        let share = model.items.len() as f64 / waiting as f64;
+        waiting -= model.items.len();
+        let work = steps_per_tester.saturating_mul(model.items.len() as u64);
+        match settings.solver {
+            Solver::Search => budget
+                .lend(share, work, |budget| improve(model, census, standing, settings, budget)),
+            Solver::Milp => milp::improve(model, standing, settings, &budget.slice(share, work))?,
+            Solver::Greedy => {}
+        }
+    }
+    Ok(())
 }
 
 impl Solution {

@@ -36,6 +36,8 @@ pub(crate) struct Scout<'a, const R: usize> {
     pub(super) local: Vec<u32>,
     /// The least that any tester needs. A node with less, such as a switch, is no host.
     least: Amounts<R>,
+    /// The most that any node has. It tells at once of a tester that is too large for all.
+    most: Amounts<R>,
     /// By island, and last the hosts of all islands.
     hosts: Vec<Vec<usize>>,
     neighbourhoods: Vec<Option<Neighbourhood>>,
@@ -53,6 +55,7 @@ impl<'a, const R: usize> Scout<'a, R> {
                 Tester::Near { needs, .. } => least.zip(Amounts::needs(needs), f64::min),
                 Tester::Options(_) => least,
             });
+        let most = capacity.iter().fold(Amounts::ZERO, |most, &limits| most.zip(limits, f64::max));
         let mut hosts = vec![Vec::new(); network.islands() + 1];
         for node in (0..network.nodes()).filter(|&node| least.fits(capacity[node])) {
             hosts[network.island(node)].push(node);
@@ -64,6 +67,7 @@ impl<'a, const R: usize> Scout<'a, R> {
             capacity,
             local,
             least,
+            most,
             hosts,
             neighbourhoods: Vec::new(),
             ruler: Ruler::new(network),
@@ -80,7 +84,7 @@ impl<'a, const R: usize> Scout<'a, R> {
         found: &mut Vec<(usize, u64)>,
     ) -> Option<u64> {
         found.clear();
-        let island = self.island(seeker)?;
+        let island = self.island(seeker).filter(|_| seeker.needs.fits(self.most))?;
         if self.hosts[island].len() > affordable.max(NEAR + FAR) {
             let left_out = self.near(seeker, found);
             if seeker.targets.is_empty() || self.problem.network.measures_quickly() {
