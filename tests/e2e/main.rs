@@ -12,6 +12,7 @@ mod copies;
 mod gate;
 mod marks;
 mod outages;
+mod place;
 mod schema;
 mod steps;
 mod techniques;
