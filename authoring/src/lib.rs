@@ -1,5 +1,8 @@
 //! Helps people write system files.
 
+mod advice;
+pub mod import;
 mod starter;
 
+pub use advice::{Advice, Mend, advise};
 pub use starter::starter;

@@ -12,6 +12,7 @@ mod graph;
 mod policy;
 mod reach;
 mod select;
+mod standing;
 mod waves;
 
 use std::collections::{BTreeMap, HashMap};
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 
 pub use diagnose::suspects;
 pub use explain::{Fit, alternatives, techniques};
+pub use standing::{Standing, standings};
 
 /// The world as the planner sees it.
 #[derive(Clone, Debug, Default)]

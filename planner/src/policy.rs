@@ -53,21 +53,25 @@ impl<'g, 'a> Policy<'g, 'a> {
             if let Some(chosen) = component.isolation {
                 obstacles.push(format!("it says `isolation: {chosen}`"));
             }
-            if allows(Technique::Tag) {
-                if component.test_aware {
-                    return Ok(Technique::Tag);
-                }
-                obstacles
-                    .push("tag needs `test_aware: true`, if it keeps tagged data apart".into());
-            }
-            if allows(Technique::Block) {
-                match self.block_obstacle(index) {
-                    None => return Ok(Technique::Block),
-                    Some(obstacle) => obstacles.push(format!("block {obstacle}")),
+            for technique in [Technique::Tag, Technique::Block].into_iter().filter(|&t| allows(t)) {
+                match self.obstacle(index, technique) {
+                    None => return Ok(technique),
+                    Some(obstacle) => obstacles.push(obstacle),
                 }
             }
             Err(obstacles.join("; "))
         })
+    }
+
+    /// Why one technique does not hold, leaving aside marks and the component's own choice.
+    pub fn obstacle(&self, index: usize, technique: Technique) -> Option<String> {
+        match technique {
+            Technique::Tag => (!self.graph.components[index].test_aware)
+                .then(|| "tag needs `test_aware: true`, if it keeps tagged data apart".into()),
+            Technique::Block => self.block_obstacle(index).map(|why| format!("block {why}")),
+            Technique::Duplicate => self.duplicate_obstacle(index, true).map(String::from),
+            Technique::ReadOnly | Technique::BuiltIn => None,
+        }
     }
 
     fn block_obstacle(&self, index: usize) -> Option<String> {

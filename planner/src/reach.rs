@@ -38,7 +38,7 @@ struct Approach {
 
 pub(crate) struct Isolator<'g, 'a> {
     graph: &'g Graph<'a>,
-    policy: Policy<'g, 'a>,
+    pub policy: Policy<'g, 'a>,
     known: HashMap<Approach, Result<Isolation, String>>,
 }
 
@@ -72,6 +72,16 @@ impl<'g, 'a> Isolator<'g, 'a> {
             }
         }
         Ok(isolation)
+    }
+
+    /// What would isolate a test that writes at this component, or why such a test may not run.
+    pub fn try_writing_at(&self, index: usize, tagged: bool) -> Result<Written, String> {
+        let untagged_at = Vec::from_iter((!tagged).then_some(index));
+        let approach = Approach { writes_at: vec![index], untagged_at, ..Approach::default() };
+        let written = self.follow_writes(&approach, &self.graph.empty_set())?;
+        let mut technique = vec![None; self.graph.len()];
+        written.iter().for_each(|&(index, chosen)| technique[index] = Some(chosen));
+        self.check_hops(&written, &technique).map(|()| written)
     }
 
     fn approach(&self, choice: &Choice<'a>) -> Approach {

@@ -1,15 +1,21 @@
 use std::{
-    fs::File,
-    io::{ErrorKind, Write},
+    fs::{self, File},
+    io::{self, ErrorKind, Write},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
 };
 
+use console::style;
+use insitu_authoring::import::{GateSettings, Imported, Request, import};
 use insitu_model::Address;
+use insitu_state::Home;
+use serde_json::json;
 
 use super::Global;
 use crate::{
     exit::{Exit, Failure},
     process::Finished,
-    report,
+    report::{self, counted, plain, some_of},
 };
 
 #[derive(clap::Args)]
@@ -17,27 +23,108 @@ pub struct Args {
     /// The web server that the starter test asks
     #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:8000")]
     address: Address,
+    /// Derive the system from Compose files or Kubernetes manifests: a file or a folder, or several
+    #[arg(long, value_name = "PATH", num_args = 1.., conflicts_with = "address")]
+    from: Vec<PathBuf>,
+    /// The Compose project's name, if you start it with `docker compose -p`
+    #[arg(long, value_name = "NAME", requires = "from")]
+    project: Option<String>,
+    /// A Compose profile that is active
+    #[arg(long = "profile", value_name = "NAME", requires = "from")]
+    profiles: Vec<String>,
+    /// Also write the Compose file that puts gates in front of these services, or of all HTTP services
+    #[arg(long, value_name = "NAME", num_args = 0.., value_delimiter = ',', requires = "from")]
+    gates: Option<Vec<String>>,
+    /// The namespace of manifests that name none
+    #[arg(long, value_name = "NAME", default_value = "default", requires = "from")]
+    namespace: String,
 }
 
 pub fn execute(args: Args, global: &Global) -> Finished {
+    if args.from.is_empty() { start(&args.address, global) } else { derive(&args, global) }
+}
+
+fn start(address: &Address, global: &Global) -> Finished {
     let path = global.file.display();
     let absolute = std::path::absolute(&global.file).unwrap_or_default();
     let folder = absolute.parent().and_then(|folder| folder.file_name()?.to_str());
-    let text = insitu_authoring::starter(folder.unwrap_or("default"), &args.address);
-    File::create_new(&global.file).and_then(|mut file| file.write_all(text.as_bytes())).map_err(
-        |error| match error.kind() {
-            ErrorKind::AlreadyExists => Failure::input(format!(
-                "{path} exists, and is left as it is; name another with -f FILE"
-            )),
-            _ => Failure::input(format!("cannot write {path}: {error}")),
-        },
-    )?;
+    let text = insitu_authoring::starter(folder.unwrap_or("default"), address);
+    create(&global.file, &text, "name another with -f FILE")?;
     let summary = || {
         format!(
-            "Wrote {path}, with one test of the server at {}.\nRun it with `insitu run`.\n",
-            args.address
+            "Wrote {path}, with one test of the server at {address}.\nRun it with `insitu run`.\n"
         )
     };
-    report::print(global, &serde_json::json!({ "file": path.to_string() }), summary)?;
+    report::print(global, &json!({ "file": path.to_string() }), summary)?;
     Ok(Exit::Pass)
+}
+
+fn derive(args: &Args, global: &Global) -> Finished {
+    let request = Request {
+        paths: &args.from,
+        environment: &|name| std::env::var(name).ok(),
+        project: args.project.as_deref(),
+        profiles: &args.profiles,
+        namespace: &args.namespace,
+        gates: args.gates.as_deref().map(gate_settings).transpose()?,
+    };
+    let imported = import(&request).map_err(Failure::input)?;
+    create(&global.file, &imported.system, "name another with -f FILE")?;
+    if let Some(gates) = &imported.gates {
+        // The system's addresses count on the gates, so write both files or neither.
+        create(&gates.path, &gates.text, "move it away first")
+            .inspect_err(|_| drop(fs::remove_file(&global.file)))?;
+    }
+    for warning in &imported.warnings {
+        let label = style("warning:").for_stderr().yellow().bold();
+        let _ = writeln!(io::stderr(), "{label} {}", plain(warning));
+    }
+    let read: Vec<_> = imported.files_read.iter().map(|path| path.display().to_string()).collect();
+    let value = json!({
+        "file": global.file.display().to_string(),
+        "gates_file": imported.gates.as_ref().map(|gates| gates.path.display().to_string()),
+        "read": read,
+        "components": imported.components,
+        "dependencies": imported.dependencies,
+        "tests": imported.tests,
+        "warnings": imported.warnings,
+    });
+    report::print(global, &value, || plain(&summary(&imported, &read, &global.file)))?;
+    Ok(Exit::Pass)
+}
+
+fn gate_settings(services: &[String]) -> Result<GateSettings<'_>, Failure> {
+    let folder = Home::from_environment()?.folder("gates")?;
+    let owner = folder.metadata().map_err(Failure::error)?;
+    Ok(GateSettings { services, user: format!("{}:{}", owner.uid(), owner.gid()), folder })
+}
+
+fn summary(imported: &Imported, read: &[String], file: &Path) -> String {
+    let mut text = format!(
+        "Read {}.\nWrote {}: {}, {} between them, {}.\n",
+        some_of(read, 5),
+        file.display(),
+        counted(imported.components, "component"),
+        counted(imported.dependencies, "call"),
+        counted(imported.tests, "read-only test"),
+    );
+    if let Some(gates) = &imported.gates {
+        text += &format!(
+            "Wrote {}. Start the gates with:\n  {}\n",
+            gates.path.display(),
+            gates.command
+        );
+    }
+    text + "Review the calls, then try `insitu run`.\n"
+}
+
+fn create(file: &Path, text: &str, remedy: &str) -> Result<(), Failure> {
+    let path = file.display();
+    let written = File::create_new(file).and_then(|mut file| file.write_all(text.as_bytes()));
+    written.map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => {
+            Failure::input(format!("{path} exists, and is left as it is; {remedy}"))
+        }
+        _ => Failure::input(format!("cannot write {path}: {error}")),
+    })
 }

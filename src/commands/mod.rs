@@ -75,9 +75,9 @@ impl From<SelectionArgs> for Selection {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Write a starter system file
+    /// Write a starter system file, or derive one from Compose or Kubernetes
     Init(init::Args),
-    /// Validate the system file
+    /// Validate the system file, and show what tests that write would need
     Check,
     /// Print the JSON Schema of the system file, for completion in editors
     Schema,

@@ -10,6 +10,7 @@ mod cluster;
 mod commands;
 mod copies;
 mod gate;
+mod import;
 mod marks;
 mod outages;
 mod place;

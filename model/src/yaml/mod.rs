@@ -16,7 +16,7 @@ mod error;
 mod tree;
 
 pub use error::{Error, Position};
-pub use tree::Document;
+pub use tree::{Document, runaway_bracket};
 
 /// Looks up the `X` of `{{ env.X }}`.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;

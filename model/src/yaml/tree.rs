@@ -76,7 +76,7 @@ fn first_of_each_key<'n, 'a>(
 
 /// The parser reads the whole text before any depth is checked, in time that grows with the square
 /// of the depth. This rough count leaves much room for brackets that are only text.
-fn runaway_bracket(text: &str) -> Option<usize> {
+pub fn runaway_bracket(text: &str) -> Option<usize> {
     const MOST_OPEN: usize = 4096;
     let (mut open, mut quote, mut escaped) = (0usize, None, false);
     text.bytes().position(|byte| {

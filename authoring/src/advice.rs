@@ -1,0 +1,124 @@
+//! Which techniques hold at each component, and the YAML that would make more of them hold.
+//!
+//! The rules are the planner's. YAML is offered for `block` only if the planner accepts the result.
+
+use insitu_model::{Block, Component, Definition, Period, System, Technique};
+use insitu_planner::{Error, Standing, standings};
+use serde::Serialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Advice {
+    pub component: String,
+    /// `block` also needs a running gate, which no file can show.
+    pub holds: Vec<Technique>,
+    /// How a test that writes here would be isolated here. Without one it would not run.
+    pub writing: Option<Technique>,
+    /// Why it would not run. The cause may lie in a component further on.
+    pub reason: Option<String>,
+    /// Ways to isolate it, if it has none that works.
+    pub options: Vec<Mend>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Mend {
+    pub technique: Technique,
+    /// What must be true of the component. insitu cannot verify it.
+    pub only_if: &'static str,
+    /// Keys to add to the component. Words in capitals are the user's to fill in.
+    pub yaml: String,
+}
+
+pub fn advise(system: &System) -> Result<Vec<Advice>, Error> {
+    let with_blocks = match System::new(with_block_everywhere(system)) {
+        Ok(trial) => standings(&trial)?,
+        Err(_) => Vec::new(),
+    };
+    let advice = system.components.iter().zip(standings(system)?).enumerate();
+    let advice = advice.map(|(index, ((name, component), standing))| {
+        let could_block = with_blocks.get(index).is_some_and(|it| holds(it, Technique::Block));
+        let is_usable = |technique: &Technique| {
+            component.isolation.is_none_or(|chosen| chosen == *technique)
+                && (standing.takes_tag || *technique == Technique::Duplicate)
+        };
+        let techniques = || standing.obstacles.iter().map(|&(technique, _)| technique);
+        let held: Vec<_> = techniques().filter(|&technique| holds(&standing, technique)).collect();
+        let is_settled = held.iter().any(is_usable);
+        let options = techniques()
+            .filter(|technique| !is_settled && is_usable(technique))
+            .filter(|&technique| technique != Technique::Block || could_block)
+            .map(|technique| mend(component, technique));
+        Advice {
+            component: name.clone(),
+            options: options.collect(),
+            holds: [Technique::ReadOnly]
+                .into_iter()
+                .chain(component.built_in_test.as_ref().map(|_| Technique::BuiltIn))
+                .chain(held)
+                .collect(),
+            writing: standing.writing.clone().ok(),
+            reason: standing.writing.clone().err(),
+        }
+    });
+    Ok(advice.collect())
+}
+
+fn holds(standing: &Standing, technique: Technique) -> bool {
+    standing.obstacles.contains(&(technique, None))
+}
+
+fn with_block_everywhere(system: &Definition) -> Definition {
+    let mut trial = system.clone();
+    trial.tests.clear();
+    for component in trial.components.values_mut() {
+        component.forwards_tag = true;
+        component.block = Some(Block {
+            sole_writer: true,
+            snapshot: vec!["SAVE".into()],
+            restore: vec!["LOAD".into()],
+            hold: None,
+            release: None,
+            max_hold: Period::from_millis(2000),
+        });
+    }
+    trial
+}
+
+fn mend(component: &Component, technique: Technique) -> Mend {
+    let (only_if, yaml) = match technique {
+        Technique::Tag => {
+            ("it keeps tagged data apart and passes the tag on", "test_aware: true\n".into())
+        }
+        Technique::Block => block(component),
+        _ => ("a copy can start with no access to live data", duplicate(component)),
+    };
+    Mend { technique, only_if, yaml }
+}
+
+fn block(component: &Component) -> (&'static str, String) {
+    let block = match &component.block {
+        None => "block: { sole_writer: true, snapshot: [SAVE], restore: [LOAD] }\n",
+        Some(block) if !block.sole_writer => {
+            "block: { sole_writer: true } # beside its other keys\n"
+        }
+        Some(_) => "",
+    };
+    if component.calls.is_empty() || component.forwards_tag {
+        ("it has a gate, and only requests through that change its state", block.into())
+    } else {
+        let only_if =
+            "it has a gate, only requests through that change its state, and it passes the tag on";
+        (only_if, format!("{block}forwards_tag: true\n"))
+    }
+}
+
+fn duplicate(component: &Component) -> String {
+    let mut yaml = String::from(
+        "duplicate:\n  docker: { image: IMAGE } # or command: [PROGRAM, --port, \"{{ port }}\"]\n",
+    );
+    for (index, peer) in component.dependencies().enumerate() {
+        let variable = peer.to_uppercase().replace(['-', '.'], "_");
+        yaml += if index == 0 { "  env:\n" } else { "" };
+        yaml += &format!("    {variable}_ADDRESS: \"{{{{ address.{peer} }}}}\"\n");
+    }
+    yaml
+}

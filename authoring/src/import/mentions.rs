@@ -1,0 +1,156 @@
+//! Finds what looks like a host in a setting or a command line.
+
+use std::net::IpAddr;
+
+/// Last words of a setting's name that promise a host.
+const HOST_WORDS: &str = "ADDR ADDRESS ADDRESSES HOST HOSTNAME HOSTS PGHOST";
+/// Last words that often go with an address, but also with a mode or a switch.
+const ADDRESS_WORDS: &str = "BACKEND BROKER BROKERS CONNECT DSN ENDPOINT ENDPOINTS MASTER NODES \
+    PEERS REPLICAOF SEEDS SERVER SERVERS SERVICE SLAVEOF UPSTREAM URI URL URLS";
+/// Last words of settings whose value often equals a service's name by chance.
+const OTHER_WORDS: &str = "ADAPTER CLIENT DATABASE DB DIALECT DRIVER ENGINE ENV GROUP ID IMAGE \
+    MODE NAME NAMESPACE PGDATABASE PGUSER PREFIX PROFILES QUEUE ROLE SCHEMA TYPE USER USERNAME";
+const SECRET_ENDINGS: &str =
+    "AUTH CREDENTIAL CREDENTIALS KEY PASS PASSPHRASE PASSWD PASSWORD PW PWD SALT SECRET TOKEN";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mention {
+    /// In lower case.
+    pub host: String,
+    pub port: Option<u16>,
+    pub scheme: Option<String>,
+    /// It is a host beyond doubt, and so no part of a password. Only then may it be shown.
+    pub is_certain: bool,
+}
+
+impl Mention {
+    pub fn is_local(&self) -> bool {
+        let ip = self.host.parse::<IpAddr>();
+        self.host == "localhost" || ip.is_ok_and(|ip| ip.is_loopback() || ip.is_unspecified())
+    }
+}
+
+/// What a setting's name says of its value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Host,
+    Address,
+    Secret,
+    Other,
+    Unknown,
+}
+
+impl Kind {
+    /// Takes `DB_HOST`, `--db-host` and `dbHost` alike.
+    fn of(name: &str) -> Self {
+        let mut spaced = String::new();
+        for letter in name.chars() {
+            if letter.is_ascii_uppercase() && spaced.ends_with(|c: char| c.is_ascii_lowercase()) {
+                spaced.push(' ');
+            }
+            spaced.push(if letter.is_ascii_alphabetic() { letter } else { ' ' });
+        }
+        let spaced = spaced.to_uppercase().replace("HOST NAME", "HOST");
+        let last = spaced.split_whitespace().next_back();
+        let ends_with = |words: &str| words.split(' ').any(|word| Some(word) == last);
+        let is_secret = |word: &str| SECRET_ENDINGS.split(' ').any(|end| word.ends_with(end));
+        match name {
+            "-h" => Self::Host,
+            _ if ends_with(HOST_WORDS) => Self::Host,
+            _ if ends_with(ADDRESS_WORDS) => Self::Address,
+            _ if spaced.split_whitespace().any(is_secret) => Self::Secret,
+            _ if ends_with(OTHER_WORDS) || name.is_empty() => Self::Other,
+            _ => Self::Unknown,
+        }
+    }
+
+    fn announces_address(self) -> bool {
+        matches!(self, Self::Host | Self::Address)
+    }
+}
+
+pub fn names_a_secret(name: &str) -> bool {
+    Kind::of(name) == Kind::Secret
+}
+
+/// `name` is the variable's, or empty for a command line or a file.
+pub fn find(name: &str, text: &str) -> Vec<Mention> {
+    let kind = Kind::of(name);
+    // Such as `db` or `one:9092,two:9092`.
+    let is_host_list = text.chars().all(|c| in_host(c) || matches!(c, ',' | ':' | ' '))
+        && (kind.announces_address() || kind == Kind::Unknown && !text.contains(' '));
+    // All before it may be a user and a password.
+    let last_at = text.rfind('@');
+    let (mut found, mut previous, mut previous_label, mut offset) =
+        (Vec::new(), "", Kind::Other, 0);
+    while let Some(mut start) = text[offset..].find(in_host).map(|skipped| offset + skipped) {
+        let gap = &text[offset..start];
+        let is_url = gap == "://" || gap == ":///" && previous == "dns";
+        let scheme = is_url.then(|| previous.to_lowercase());
+        let label = match gap {
+            _ if is_url => previous_label,
+            _ if gap.chars().all(|c| "=:\"' \t".contains(c)) => Kind::of(previous),
+            _ => Kind::Other,
+        };
+        if is_url {
+            start += credentials(&text[start..]).unwrap_or(0);
+        }
+        let word = text[start..].split(|c| !in_host(c)).next().unwrap_or_default();
+        (previous, previous_label, offset) = (word, label, start + word.len());
+        let (after, port) = (&text[offset..], port(&text[offset..]));
+        let is_listed = is_host_list && gap != ":" && (port.is_some() || !after.starts_with(':'));
+        let is_announced = label.announces_address();
+        let is_candidate = is_url || is_listed || is_announced || gap == "@" || port.is_some();
+        let is_secret = kind == Kind::Secret || label == Kind::Secret;
+        if after.starts_with("://") || is_secret && !is_url && port.is_none() {
+            continue;
+        }
+        if is_candidate || word.parse::<IpAddr>().is_ok() {
+            let is_host = is_url
+                || is_listed && kind == Kind::Host
+                || port.is_some() && (is_announced || is_listed && kind == Kind::Address);
+            found.extend(mention(
+                word,
+                port,
+                scheme,
+                is_host && !is_secret && last_at < Some(start),
+            ));
+        }
+    }
+    found
+}
+
+fn in_host(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_' | '.')
+}
+
+fn mention(
+    host: &str,
+    port: Option<u16>,
+    scheme: Option<String>,
+    is_certain: bool,
+) -> Option<Mention> {
+    let host = host.trim_end_matches('.').to_lowercase();
+    let is_name = host.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && host.len() <= 253
+        && (host.contains(|c: char| c.is_ascii_alphabetic()) || host.parse::<IpAddr>().is_ok());
+    let is_file = matches!(scheme.as_deref(), Some("file" | "sqlite" | "unix"));
+    (is_name && !is_file).then_some(Mention { host, port, scheme, is_certain })
+}
+
+/// Reads `:5432` from the start of the text.
+fn port(text: &str) -> Option<u16> {
+    text.strip_prefix(':')?.split(|c| !in_host(c)).next()?.parse().ok()
+}
+
+/// The length of `user:password@` at the start of what follows `://`. People leave `@` and `/` in
+/// passwords unescaped, so this goes to the last `@` that cannot belong to a path or another URL.
+fn credentials(rest: &str) -> Option<usize> {
+    let url = rest.split("://").next()?.split(char::is_whitespace).next()?;
+    let (before, _) = url.rsplit_once('@')?;
+    let has_path = before.split_once('/').is_some_and(|(authority, _)| {
+        !authority.contains('@')
+            && authority.split_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok())
+    });
+    (!has_path).then_some(before.len() + 1)
+}
