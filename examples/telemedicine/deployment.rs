@@ -18,9 +18,16 @@ use crate::{Result, services::AlarmVersion};
 /// Each agent, and what it offers to tests. A help request's tester fits at home, but no copy does.
 const AGENTS: [(&str, &str); 4] = [
     ("home", "memory=16Mi"),
-    ("clinic", "memory=256Mi"),
+    ("clinic", "memory=1Gi"),
     ("hospital", "memory=1Gi"),
     ("ambulance", "memory=16Mi"),
+];
+
+const FILES: [(&str, &str); 4] = [
+    ("insitu.yaml", include_str!("insitu.yaml")),
+    ("ttcn3.yaml", include_str!("ttcn3.yaml")),
+    ("Alarm.ttcn", include_str!("Alarm.ttcn")),
+    ("archive.records", ""),
 ];
 
 pub struct Deployment {
@@ -44,8 +51,9 @@ impl Deployment {
             variables: BTreeMap::new(),
             folder: tempfile::tempdir()?,
         };
-        std::fs::write(this.folder.path().join("insitu.yaml"), include_str!("insitu.yaml"))?;
-        std::fs::write(this.folder.path().join("archive.records"), "")?;
+        FILES
+            .iter()
+            .try_for_each(|(name, text)| std::fs::write(this.folder.path().join(name), text))?;
         this.set("TELEMEDICINE", this.program.display().to_string());
         this.set("DATA", this.folder.path().display().to_string());
         this.set("INSITU_HOME", this.folder.path().join("insitu").display().to_string());

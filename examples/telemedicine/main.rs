@@ -26,6 +26,9 @@ struct Options {
     /// Keep everything running at the end, until Ctrl-C
     #[arg(long)]
     stay: bool,
+    /// Test each version by the paper's test case in TTCN-3 too. This needs Eclipse Titan
+    #[arg(long)]
+    ttcn3: bool,
     #[command(subcommand)]
     part: Option<Part>,
 }
@@ -66,7 +69,7 @@ async fn play(options: Options) -> Result<()> {
     match options.part {
         Some(Part::Serve(service)) => services::serve(service).await,
         None => tokio::select! {
-            told = tell_the_story(options.stay) => told,
+            told = tell_the_story(options.stay, options.ttcn3) => told,
             // Dropping the story ends its processes and removes its folder.
             interrupted = tokio::signal::ctrl_c() => Ok(interrupted?),
         },
@@ -77,7 +80,7 @@ fn announce(text: &str) {
     println!("\n{}", style(format!("━━ {text}")).cyan().bold());
 }
 
-async fn tell_the_story(stay: bool) -> Result<()> {
+async fn tell_the_story(stay: bool, ttcn3: bool) -> Result<()> {
     announce("Starting six services, four gates, a coordinator and four agents");
     let mut deployment = Deployment::start().await?;
     let patients = Patients::start(&deployment);
@@ -91,6 +94,12 @@ async fn tell_the_story(stay: bool) -> Result<()> {
         announce(&format!("Alarm is replaced by {news}"));
         deployment.replace_alarm(version).await?;
         require(&deployment.retest(&["--changed", "alarm"]).await?, fault)?;
+        if ttcn3 {
+            require_of_ttcn3(
+                &deployment.retest(&["-f", "ttcn3.yaml", "--test", "substitute-alarm"]).await?,
+                fault,
+            )?;
+        }
     }
     deployment.replace_alarm(AlarmVersion::Sound).await?;
 
@@ -115,4 +124,22 @@ fn require(run: &Run, fault: Option<&str>) -> Result<()> {
         fault.unwrap_or("nothing")
     )
     .into())
+}
+
+/// The one test case covers all four components, so it is the reason that tells which part failed.
+fn require_of_ttcn3(run: &Run, fault: Option<&str>) -> Result<()> {
+    let reason =
+        run.tests.first().and_then(|test| test.outcome.reason.as_deref()).unwrap_or_default();
+    let is_right = match fault {
+        None => run.verdict == Some(Verdict::Pass),
+        Some(fault) => {
+            run.verdict == Some(Verdict::Fail)
+                && reason.contains(&format!("{}: ", fault.replace('→', "to")))
+        }
+    };
+    if is_right {
+        Ok(())
+    } else {
+        Err(format!("run {} did not find {}", run.id, fault.unwrap_or("all well")).into())
+    }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Checker, Definition, Needs, Period,
-    step::{Action, Cell, Pairs, Step, Tls, Walk, check_variable_name, is_default},
+    step::{Action, Cell, Pairs, Step, Tls, Ttcn3, Walk, check_variable_name, is_default},
 };
 
 /// The variable that holds the test's tag, which is new in each run.
@@ -155,7 +155,7 @@ impl Test {
             let Some(component) = self.target_of(step) else { return };
             let writes = !self.read_only && step.writes();
             let tagged = !writes || step.carries_tag();
-            let by_program = writes && step.exec.is_some();
+            let by_program = writes && step.runs_program();
             match entries.iter_mut().find(|entry| entry.component == component) {
                 Some(entry) => {
                     entry.writes |= writes;
@@ -185,14 +185,18 @@ impl Test {
         parts.collect()
     }
 
-    /// What a node must be able to do to run this test. Every node can take every built-in step.
+    /// What a node must be able to do to run this test. Only TTCN-3 needs more than the agent has.
     pub fn requires(&self) -> Vec<&'static str> {
-        Vec::new()
+        Vec::from_iter(self.needs_compiling().then_some(Ttcn3::NAME))
+    }
+
+    pub fn needs_compiling(&self) -> bool {
+        self.any_step(|step| step.ttcn3.is_some())
     }
 
     /// Whether it starts other programs, which need more room than steps run inside the agent.
     pub fn starts_programs(&self) -> bool {
-        self.any_step(|step| step.exec.is_some())
+        self.any_step(Step::runs_program)
     }
 
     /// How long `finally` steps may go on past the timeout.

@@ -15,7 +15,7 @@ mod trouble;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -70,8 +70,30 @@ pub async fn run(job: Job, host: Arc<dyn Host>, stop: CancellationToken) -> Outc
 
 /// What this node can run, to be matched against [`Test::requires`]. Built-in steps need nothing.
 pub fn abilities() -> Vec<String> {
-    Vec::new()
+    Vec::from_iter(adapter::ttcn3::is_installed().then(|| insitu_model::step::Ttcn3::NAME.into()))
 }
+
+/// Compiles what [`run`] would have to, so that neither a hold nor the test's timeout pays for it.
+/// The test's files are in `folder`.
+pub async fn compile(
+    test: &Test,
+    folder: &Path,
+    cache: &Path,
+    memory_limit: Option<u64>,
+) -> Result<(), CompileError> {
+    let mut suites = Vec::new();
+    test.walk(|step| suites.extend(step.ttcn3.as_deref()));
+    for suite in suites {
+        let compiled =
+            adapter::ttcn3::Workshop { cache, memory_limit }.compile(suite, folder).await;
+        compiled.map_err(|trouble| CompileError(trouble.reason))?;
+    }
+    Ok(())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct CompileError(String);
 
 /// A panic elsewhere leaves these plain collections usable.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

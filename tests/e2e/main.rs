@@ -17,3 +17,4 @@ mod place;
 mod schema;
 mod steps;
 mod techniques;
+mod ttcn3;

@@ -136,6 +136,7 @@ async fn carry_out(
         Kind::RunTester(order) => {
             return trial.run_tester(agent, number, order).await.map(Answer::OutcomeJson);
         }
+        Kind::Compile(order) => trial.compile(agent, order).await?,
         Kind::Halt(reason) => trial.halt_testers(reason),
         Kind::Undo(undo) => {
             if undo.all_restored {

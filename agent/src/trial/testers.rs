@@ -18,6 +18,8 @@ use tokio::{runtime::Runtime, sync::watch};
 use super::{Trial, orders::lay_out};
 use crate::Agent;
 
+const CACHE: &str = "cache";
+const LONGEST_COMPILE: Duration = Duration::from_secs(30 * 60);
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
 /// Low enough to give way to business, yet not so low that a busy node spoils a step's timing.
 const NICENESS: i32 = 10;
@@ -55,6 +57,23 @@ impl Trial {
         self.state.lock().mail.0.send_modify(|all| all.push(mail));
     }
 
+    pub(super) async fn compile(&self, agent: &Agent, order: RunTester) -> Result<(), Refusal> {
+        let compiling = async {
+            let (test, folder) =
+                (from_json(&order.test_json)?, lay_out(agent, self, order.files).await?);
+            let cache = agent.home.path().join(CACHE);
+            let compiled = insitu_tester::compile(&test, &folder, &cache, order.memory_limit);
+            let in_time = tokio::time::timeout(LONGEST_COMPILE, compiled).await;
+            in_time
+                .map_err(|_| Refusal::inconc("the test did not compile within 30 minutes"))?
+                .map_err(Refusal::error)
+        };
+        let halted = || {
+            Err(Refusal::inconc(self.state.lock().halted_because.as_deref().unwrap_or_default()))
+        };
+        self.halt.run_until_cancelled(compiling).await.unwrap_or_else(halted)
+    }
+
     /// Returns the outcome as JSON.
     pub(super) async fn run_tester(
         self: &Arc<Self>,
@@ -85,7 +104,7 @@ impl Trial {
             targets: order.targets.into_iter().map(Named::parse).collect::<Result<_, _>>()?,
             memory_limit: order.memory_limit,
             meter: self.meter(part),
-            cache: agent.home.path().join("cache"),
+            cache: agent.home.path().join(CACHE),
             baseline: order.baseline.into_iter().collect(),
         };
         let host = Host {

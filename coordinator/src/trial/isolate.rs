@@ -41,6 +41,7 @@ fn loopback(port: u16) -> SocketAddr {
 
 impl Trial {
     pub(super) async fn isolate(&self) -> Result<Stage<'_>, Refusal> {
+        self.compile().await?;
         let doors: Doors = try_join_all(self.copies().map(|(number, name, part)| async move {
             let port = port_of(self.order(&part.node, number, Kind::OpenDoor(name.into())).await?)?;
             Ok::<_, Refusal>((name, (number, part.node.as_str(), port)))

@@ -1,7 +1,7 @@
 //! Runs a test's main and parallel testers, and merges what they find.
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use insitu_model::{Outcome, Part, Role, Test, Verdict};
+use futures_util::{StreamExt, future::try_join_all, stream::FuturesUnordered};
+use insitu_model::{Needs, Outcome, Part, Role, Test, Verdict};
 use insitu_proto::{
     from_json, to_json,
     v1::{Named, Refusal, RunTester, order::Kind, reply::Answer},
@@ -23,6 +23,28 @@ impl Trial {
     /// With their positions among the test's parts.
     pub(super) fn testers(&self) -> impl Iterator<Item = (usize, &Part)> {
         self.test.parts.iter().enumerate().filter(|(_, part)| !matches!(part.role, Role::Copy(_)))
+    }
+
+    /// A compiler may use all the memory that its node offers: `needs` describes the test itself.
+    pub(super) async fn compile(&self) -> Result<(), Refusal> {
+        let test = self.definition()?;
+        if !test.needs_compiling() {
+            return Ok(());
+        }
+        let order = RunTester {
+            test_json: to_json(&test)?,
+            files: self.context.submission.files_of_test(&self.test.name),
+            ..RunTester::default()
+        };
+        let compiling = self.testers().map(|(number, part)| {
+            let memory_limit = self.memory_limit(&Needs::default(), &part.node);
+            self.order(
+                &part.node,
+                number,
+                Kind::Compile(RunTester { memory_limit, ..order.clone() }),
+            )
+        });
+        try_join_all(compiling).await.map(drop)
     }
 
     pub(super) async fn run_testers(&self, stage: &Stage<'_>) -> Outcome {

@@ -7,6 +7,7 @@ mod json;
 mod json_path;
 mod matcher;
 mod protocols;
+mod ttcn3;
 mod validate;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ pub use json::{Cell, Json, Operand, Text};
 pub use json_path::{JsonPath, Selected};
 pub use matcher::{JsonType, Matcher, Pattern, Rules};
 pub use protocols::{Exec, Grpc, Mqtt, Tcp};
+pub use ttcn3::Ttcn3;
 pub(crate) use validate::{Walk, check_variable_name};
 
 type Visit<'v, 'a> = &'v mut dyn FnMut(&'a Template);
@@ -49,6 +51,8 @@ pub struct Step {
     pub mqtt: Option<Box<Mqtt>>,
     #[serde(skip_serializing_if = "is_default")]
     pub exec: Option<Box<Exec>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ttcn3: Option<Box<Ttcn3>>,
     /// Passes named values to the other parallel parts.
     #[serde(skip_serializing_if = "is_default")]
     pub send: Option<Pairs<String, Json>>,
@@ -107,6 +111,7 @@ pub enum Action<'a> {
     Tcp(&'a Tcp),
     Mqtt(&'a Mqtt),
     Exec(&'a Exec),
+    Ttcn3(&'a Ttcn3),
     Send(&'a Pairs<String, Json>),
     Receive(&'a str),
     Sync(&'a str),
@@ -122,6 +127,7 @@ impl Action<'_> {
             Self::Tcp(_) => "tcp",
             Self::Mqtt(_) => "mqtt",
             Self::Exec(_) => "exec",
+            Self::Ttcn3(_) => Ttcn3::NAME,
             Self::Send(_) => "send",
             Self::Receive(_) => "receive",
             Self::Sync(_) => "sync",
@@ -155,6 +161,7 @@ impl std::fmt::Display for Action<'_> {
                 f.write_str("exec")?;
                 exec.command.iter().try_for_each(|word| write!(f, " {word}"))
             }
+            Self::Ttcn3(suite) => suite.fmt(f),
             Self::Send(values) => {
                 f.write_str("send")?;
                 values.keys().try_for_each(|name| write!(f, " {name}"))
@@ -174,6 +181,7 @@ impl Step {
             self.tcp.as_deref().map(Action::Tcp),
             self.mqtt.as_deref().map(Action::Mqtt),
             self.exec.as_deref().map(Action::Exec),
+            self.ttcn3.as_deref().map(Action::Ttcn3),
             self.send.as_ref().map(Action::Send),
             self.receive.as_deref().map(Action::Receive),
             self.sync.as_deref().map(Action::Sync),
@@ -185,6 +193,11 @@ impl Step {
     /// `None` for an `alt` whose branches act, and for a branch that only looks.
     pub fn action(&self) -> Option<Action<'_>> {
         self.actions().next()
+    }
+
+    /// Whether another program does the talking, through an entrance.
+    pub fn runs_program(&self) -> bool {
+        self.exec.is_some() || self.ttcn3.is_some()
     }
 
     /// Whether the step's own action may change a component's state.
@@ -225,6 +238,9 @@ impl Step {
             Some(Action::Exec(exec)) => {
                 exec.command.iter().chain(exec.env.values()).chain(&exec.junit).for_each(visit);
             }
+            Some(Action::Ttcn3(suite)) => {
+                suite.parameters.values().for_each(|json| json.templates(visit))
+            }
             Some(Action::Send(values)) => values.values().for_each(|json| json.templates(visit)),
             Some(Action::Receive(_) | Action::Sync(_) | Action::Wait(_)) | None => {}
         }
@@ -243,6 +259,7 @@ impl Step {
             Some(Action::Http(http)) => http.body_file.as_slice(),
             Some(Action::Grpc(grpc)) => &grpc.proto,
             Some(Action::Exec(exec)) => &exec.files,
+            Some(Action::Ttcn3(suite)) => &suite.files,
             _ => &[],
         };
         files.iter().map(PathBuf::as_path)

@@ -3,7 +3,7 @@
 
 use std::{collections::HashSet, path::Component};
 
-use super::{Action, Exec, Json, Latency, Matcher, Step};
+use super::{Action, Exec, Json, Latency, Matcher, Step, Ttcn3};
 use crate::{Checker, Definition, Template, Test, Verdict, suggest};
 
 const MOST_REPEATS: u32 = 1_000_000;
@@ -47,7 +47,8 @@ impl<'a> Walk<'a> {
         self.action(step, checker);
         if step.alt.is_empty() {
             let Some(action) = step.action() else {
-                let remedy = "add http, grpc, tcp, mqtt, exec, alt, send, receive, sync or wait";
+                let remedy =
+                    "add http, grpc, tcp, mqtt, exec, ttcn3, alt, send, receive, sync or wait";
                 return checker.report("this step does nothing", remedy);
             };
             self.reply(step, action, checker);
@@ -70,7 +71,11 @@ impl<'a> Walk<'a> {
         }
         let Some(action) = action else { return };
         checker.within(action.key(), |checker| {
-            let own: &[&str] = if step.exec.is_some() { &Exec::VARIABLES } else { &[] };
+            let own: &[&str] = match action {
+                Action::Exec(_) => &Exec::VARIABLES,
+                Action::Ttcn3(_) => &Ttcn3::VARIABLES,
+                _ => &[],
+            };
             step.action_templates(&mut |template| self.template(template, own, checker));
             for file in step.files() {
                 if !file.components().all(|c| matches!(c, Component::Normal(_) | Component::CurDir))
@@ -85,6 +90,7 @@ impl<'a> Walk<'a> {
                 Action::Tcp(tcp) => tcp.validate(checker),
                 Action::Mqtt(mqtt) => mqtt.validate(checker),
                 Action::Exec(exec) => exec.validate(checker),
+                Action::Ttcn3(suite) => suite.validate(checker),
                 _ => self.coordination(action, checker),
             }
         });

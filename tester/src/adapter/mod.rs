@@ -20,7 +20,7 @@ use insitu_model::{
 };
 use tokio::time::{Instant, timeout_at};
 
-pub use self::connect::tls_settings;
+pub use self::{connect::tls_settings, exec::ttcn3};
 use crate::{
     reply::{Reply, show_time},
     scope::Scope,
@@ -148,4 +148,5 @@ adapters! {
     Tcp => tcp: tcp::TcpAdapter,
     Mqtt => mqtt: mqtt::MqttAdapter,
     Exec => exec: exec::ExecAdapter,
+    Ttcn3 => ttcn3: ttcn3::Ttcn3Adapter,
 }

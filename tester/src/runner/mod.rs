@@ -109,7 +109,7 @@ impl<'a> Runner<'a> {
         if job.targets.values().any(Address::is_tls) {
             script.walk(|step| {
                 let target = job.test.target_of(step).and_then(|name| job.targets.get(name));
-                uses_tls |= step.exec.is_none() && target.is_some_and(Address::is_tls);
+                uses_tls |= !step.runs_program() && target.is_some_and(Address::is_tls);
             });
         }
         if uses_tls {

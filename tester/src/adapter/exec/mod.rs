@@ -4,6 +4,7 @@ mod junit;
 mod programs;
 mod scratch;
 mod tap;
+pub mod ttcn3;
 
 use std::{collections::HashMap, sync::Mutex};
 
