@@ -22,7 +22,7 @@ pub struct Connection {
     pub control: ControlClient<Transport>,
     /// The embedded agent, if there is one.
     pub agent: Option<Arc<Agent>>,
-    embedded: Option<Arc<Coordinator>>,
+    pub embedded: Option<Arc<Coordinator>>,
 }
 
 impl Connection {

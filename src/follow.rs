@@ -17,8 +17,8 @@ use crate::{
 };
 
 /// How long a coordinator may be away before the command gives up. The run itself goes on.
-const PATIENCE: Duration = Duration::from_secs(60);
-const RETRY_EVERY: Duration = Duration::from_millis(250);
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const RETRY_EVERY: Duration = Duration::from_millis(250);
 
 /// The first interrupt stops the run, and the second stops waiting for it.
 pub async fn follow(

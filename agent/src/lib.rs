@@ -4,6 +4,7 @@ mod gates;
 mod measure;
 mod session;
 mod trial;
+mod watch;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
@@ -18,7 +19,7 @@ use insitu_state::{FileStore, Home};
 use insitu_supervisor::Usage;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{mpsc, watch::Sender},
     time::{Instant, MissedTickBehavior},
 };
 
@@ -59,7 +60,7 @@ pub struct Agent {
     instruments: Mutex<Instruments>,
     reading: Mutex<Reading>,
     /// Present while the coordinator is listening.
-    connection: watch::Sender<Option<Connection>>,
+    connection: Sender<Option<Connection>>,
     /// By token.
     trials: Mutex<HashMap<String, Arc<Trial>>>,
 }
@@ -80,7 +81,7 @@ impl Agent {
             isolator: Isolator::open(home.path()).await?,
             reading: Mutex::new(instruments.read(Usage::default())),
             instruments: Mutex::new(instruments),
-            connection: watch::Sender::new(None),
+            connection: Sender::new(None),
             trials: Mutex::default(),
             settings,
             home,

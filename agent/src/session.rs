@@ -13,7 +13,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
-use crate::{Agent, Connection, Error, gates, measure, trial};
+use crate::{Agent, Connection, Error, gates, measure, trial, watch};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Well below the time after which a coordinator counts a node as lost.
@@ -79,6 +79,8 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
         timeout(WELCOME_LIMIT, client.attend(UnboundedReceiverStream::new(outgoing))).await;
     let mut incoming =
         answer.map_err(|_| Status::unavailable("the coordinator does not answer"))??.into_inner();
+    // They end with the stream. The next one brings them again, and they report all they see.
+    let mut _watches = None;
     while let Some(ToAgent { message }) = incoming.message().await? {
         match message {
             Some(Message::Welcome(_)) => {
@@ -87,6 +89,7 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
                     .connection
                     .send_replace(Some(Connection { link: link.clone(), outbox: outbox.clone() }));
             }
+            Some(Message::Watches(watches)) => _watches = Some(watch::start(agent, watches)),
             Some(Message::Order(order)) => trial::obey(agent, order),
             Some(Message::Forget(token)) => {
                 if let Some(trial) = agent.trials.lock().remove(&token) {

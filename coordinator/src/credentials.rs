@@ -30,7 +30,13 @@ pub(crate) fn token(home: &Home) -> Result<String, Error> {
             path.display()
         )));
     }
+    write_private(&path.with_file_name("trigger-token"), &trigger_token(&token))?;
     Ok(token)
+}
+
+/// For pipelines, which may ask for runs and nothing else. It changes when the token does.
+pub(crate) fn trigger_token(token: &str) -> String {
+    insitu_state::content_hash(format!("trigger {token}").as_bytes())
 }
 
 pub(crate) fn tls(home: &Home) -> Result<Arc<ServerConfig>, Error> {

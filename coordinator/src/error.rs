@@ -10,6 +10,12 @@ pub enum Error {
     Plan(#[from] insitu_planner::Error),
     #[error("there is no run {0}; `insitu runs` lists them")]
     NoSuchRun(String),
+    #[error("there is no trigger {0}")]
+    NoSuchTrigger(u64),
+    #[error("trigger {0} had this Idempotency-Key with another body; use a new key")]
+    KeyReused(u64),
+    #[error("{0} triggers are waiting; try again later")]
+    QueueFull(usize),
     #[error("another coordinator already serves from {}; give this one its own INSITU_HOME", .0.display())]
     HomeInUse(PathBuf),
     #[error("cannot listen on {address}: {source}")]
@@ -41,9 +47,11 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let message = error.to_string();
         match error {
-            Error::BadRequest(_) | Error::Plan(_) => Self::invalid_argument(message),
-            Error::NoSuchRun(_) => Self::not_found(message),
-            Error::ShuttingDown => Self::unavailable(message),
+            Error::BadRequest(_) | Error::Plan(_) | Error::KeyReused(_) => {
+                Self::invalid_argument(message)
+            }
+            Error::NoSuchRun(_) | Error::NoSuchTrigger(_) => Self::not_found(message),
+            Error::ShuttingDown | Error::QueueFull(_) => Self::unavailable(message),
             _ => Self::internal(message),
         }
     }

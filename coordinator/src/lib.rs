@@ -11,6 +11,7 @@ mod server;
 mod store;
 mod submission;
 mod trial;
+mod triggers;
 
 use std::{collections::HashMap, fs::File, sync::Arc};
 
@@ -43,6 +44,7 @@ pub struct Coordinator {
     files: FileStore,
     store: Store,
     nodes: Nodes,
+    triggers: triggers::Triggers,
     live: Mutex<HashMap<RunId, Arc<LiveRun>>>,
 }
 
@@ -58,12 +60,14 @@ impl Coordinator {
             files: home.files()?,
             store: Store::open(&home).await?,
             nodes: Nodes::new(mode),
+            triggers: Default::default(),
             live: Mutex::default(),
             mode,
             home,
             owner,
         });
         recovery::recover(&coordinator).await?;
+        triggers::resume(&coordinator).await?;
         let files = coordinator.files.clone();
         tokio::task::spawn_blocking(move || files.sweep());
         Ok(coordinator)

@@ -44,7 +44,9 @@ pub(crate) fn instances<'a>(
         && let Some(component) =
             system.components.get(only).filter(|component| component.instances().count() > 1)
     {
-        return component.instances().map(Some).collect();
+        let is_wanted =
+            |(_, at): &Instance| choice.only_at.is_empty() || choice.only_at.contains(at);
+        return component.instances().filter(is_wanted).map(Some).collect();
     }
     vec![None]
 }

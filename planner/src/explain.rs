@@ -26,7 +26,13 @@ pub fn alternatives(
         return Ok(Vec::new());
     };
     let (graph, fleet) = (Graph::new(system), Fleet::new(system, snapshot)?);
-    let choice = Choice { name: &planned.name, test, why: String::new(), urgent: false };
+    let choice = Choice {
+        name: &planned.name,
+        test,
+        why: String::new(),
+        urgent: false,
+        only_at: Vec::new(),
+    };
     let isolation = Isolator::new(&graph, &fleet, &snapshot.marks).isolate(&choice);
     let isolation = isolation.map_err(Error::Unisolable)?;
     let instance = (demand::instances(system, &choice, &isolation).into_iter().flatten())

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use indexmap::IndexSet;
-use insitu_model::{Plan, Selection, Test, suggest};
+use insitu_model::{Address, Plan, Selection, Test, suggest};
 
 use crate::{Error, edits::Edits, graph::Graph};
 
@@ -14,6 +14,8 @@ pub(crate) struct Choice<'a> {
     pub why: String,
     /// It covers a changed component, and so goes first when room is short.
     pub urgent: bool,
+    /// If any, it runs against these instances alone.
+    pub only_at: Vec<Address>,
 }
 
 /// Returns a plan that lacks only its tests, and the tests to put in it.
@@ -35,26 +37,47 @@ pub(crate) fn select<'a>(
                 .insert(graph.names[dependent].into(), graph.names[dependency].into());
         }
     }
-    if changed.is_empty() && named.is_empty() {
+    let by_change = affected.len();
+    let edited: HashSet<&str> = selection.changed_tests.iter().map(String::as_str).collect();
+    let scaled: IndexSet<_> =
+        selection.new_instances.keys().filter_map(|name| graph.index(name)).collect();
+    let everything = selection.everything
+        || changed.is_empty() && named.is_empty() && edited.is_empty() && scaled.is_empty();
+    if everything {
         affected.extend(0..graph.len());
-    } else if changed.is_empty() {
-        let tests = system.all_tests().filter(|(name, _)| named.contains(name.as_str()));
-        tests.for_each(|(_, test)| affected.extend(graph.indices(&test.covers)));
+    }
+    // From here on, being affected selects no further test.
+    let selecting = affected.len();
+    affected.extend(&scaled);
+    for (name, test) in system.all_tests() {
+        if edited.contains(name.as_str()) || changed.is_empty() && named.contains(name.as_str()) {
+            affected.extend(graph.indices(&test.covers));
+        }
     }
     let names =
         |set: &IndexSet<usize>| set.iter().map(|&index| graph.names[index].to_owned()).collect();
     (plan.changed, plan.affected) = (names(&changed), names(&affected));
+    plan.changed.extend_from_slice(&selection.removed);
 
     let mut covered = graph.empty_set();
     let mut chosen = Vec::new();
     for (name, test) in system.all_tests() {
         let nearest =
             graph.indices(&test.covers).filter_map(|index| affected.get_index_of(&index)).min();
-        let why = match nearest {
+        let mut only_at = Vec::new();
+        let why = match nearest.filter(|&rank| rank < selecting) {
             _ if named.contains(name.as_str()) => "asked for by name".into(),
             _ if !named.is_empty() => continue,
-            None => continue,
-            Some(_) if changed.is_empty() => "everything is tested".into(),
+            None if edited.contains(name.as_str()) => {
+                "the test, or how it is isolated, changed".into()
+            }
+            None => {
+                let [only] = &test.covers[..] else { continue };
+                let Some(new) = selection.new_instances.get(only) else { continue };
+                only_at.clone_from(new);
+                format!("covers {only}, which has a new instance")
+            }
+            Some(rank) if rank >= by_change => "everything is tested".into(),
             Some(rank) => explain(&plan, &plan.affected[rank]),
         };
         if edits.leaves_out(name) {
@@ -67,12 +90,13 @@ pub(crate) fn select<'a>(
             name,
             test,
             why,
+            only_at,
             urgent: nearest.is_some_and(|rank| rank < changed.len()),
         });
     }
     for &index in affected.iter().filter(|&&index| !covered.contains(index)) {
         plan.untested.push(graph.names[index].into());
-        if selection.strict || changed.contains(&index) {
+        if selection.strict || changed.contains(&index) || scaled.contains(&index) {
             plan.must_be_tested.push(graph.names[index].into());
         }
     }

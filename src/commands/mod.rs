@@ -1,6 +1,7 @@
 //! One module for each command.
 
 mod agent;
+mod apply;
 mod check;
 mod clear;
 mod coordinator;
@@ -85,6 +86,8 @@ pub enum Command {
     Plan(plan::Args),
     /// Plan, run, and wait for the verdict
     Run(run::Args),
+    /// Store the system file, and retest what differs from the last state that passed
+    Apply(apply::Args),
     /// List past and current runs, or show one
     Runs(runs::Args),
     /// Stop a run and undo its isolation
@@ -111,6 +114,7 @@ impl Command {
             Self::Schema => schema::execute(global),
             Self::Plan(args) => on_one_thread(plan::execute(args, global)),
             Self::Run(args) => on_one_thread(run::execute(args, global)),
+            Self::Apply(args) => on_one_thread(apply::execute(args, global)),
             Self::Runs(args) => on_one_thread(runs::execute(args, global)),
             Self::Stop(args) => on_one_thread(stop::execute(args, global)),
             Self::Clear(args) => on_one_thread(clear::execute(args, global)),

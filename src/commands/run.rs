@@ -1,9 +1,8 @@
-use std::{fs::File, io::Write, path::PathBuf};
+use std::path::PathBuf;
 
 use super::{Global, SelectionArgs};
 use crate::{
     connect::Connection,
-    exit::Failure,
     follow::follow,
     process::{Finished, Interrupts},
     report, submit,
@@ -19,13 +18,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, global: &Global) -> Finished {
-    // Opened first: an older report must not outlive a run that breaks, and a bad path should cost no run.
-    let create = |path: &PathBuf| {
-        std::fs::create_dir_all(path.parent().unwrap_or(path))
-            .and_then(|()| File::create(path))
-            .map_err(|error| Failure::input(format!("cannot write {}: {error}", path.display())))
-    };
-    let junit = args.junit.as_ref().map(create).transpose()?;
+    let junit = args.junit.as_deref().map(report::junit::create).transpose()?;
     let loaded = global.load()?;
     let mut connection = Connection::open(global).await?;
     let mut submission = submit::submission(&loaded, &args.selection.into())?;
@@ -36,10 +29,8 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
     let name = connection.control.start(submission).await?.into_inner();
     let run = follow(&mut connection, name, &mut interrupts).await?;
     report::print(global, &run, || report::run::describe(&run))?;
-    if let Some(mut file) = junit {
-        let xml = report::junit::render(&run).map_err(Failure::error)?;
-        file.write_all(xml.as_bytes())
-            .map_err(|error| Failure::error(format!("cannot write the JUnit file: {error}")))?;
+    if let Some(file) = junit {
+        report::junit::write(file, &run)?;
     }
     Ok(run.verdict.unwrap_or_default().into())
 }

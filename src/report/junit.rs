@@ -1,13 +1,27 @@
 //! JUnit XML. It knows no `inconc`, and CI systems read "skipped" as harmless, so that is an error here.
 
-use std::time::Duration;
+use std::{fs::File, io::Write, path::Path, time::Duration};
 
 use insitu_model::{Run, Verdict};
 use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
 
 use super::{plain, run::details};
+use crate::exit::Failure;
 
-pub fn render(run: &Run) -> Result<String, SerializeError> {
+/// To be called first: an older report must not outlive a run that breaks, and a bad path should
+/// cost no run.
+pub fn create(path: &Path) -> Result<File, Failure> {
+    std::fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| File::create(path))
+        .map_err(|error| Failure::input(format!("cannot write {}: {error}", path.display())))
+}
+
+pub fn write(mut file: File, run: &Run) -> Result<(), Failure> {
+    file.write_all(render(run).map_err(Failure::error)?.as_bytes())
+        .map_err(|error| Failure::error(format!("cannot write the JUnit file: {error}")))
+}
+
+fn render(run: &Run) -> Result<String, SerializeError> {
     let mut suite = TestSuite::new(&run.system);
     for test in &run.tests {
         let mut whole = case(

@@ -6,6 +6,7 @@ pub mod plan;
 pub mod progress;
 pub mod run;
 mod table;
+mod trigger;
 
 use std::io::{self, Write};
 

@@ -9,7 +9,7 @@ use insitu_model::{Failure, Run, TestResult, Verdict};
 use super::{Table, coloured, duration, indented, plain, plan::isolation, some_of};
 
 pub fn describe(run: &Run) -> String {
-    let mut text = String::new();
+    let mut text = run.trigger.as_ref().map(super::trigger::describe).unwrap_or_default();
     if !run.tests.is_empty() {
         let mut table = Table::new(["VERDICT", "TEST", "NODE", "TIME", "ISOLATION"]);
         for test in &run.tests {

@@ -17,4 +17,5 @@ mod place;
 mod schema;
 mod steps;
 mod techniques;
+mod triggers;
 mod ttcn3;

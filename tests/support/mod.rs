@@ -5,13 +5,17 @@
 
 mod daemon;
 mod notes;
+mod puppet;
+mod site;
 mod traffic;
 mod world;
 
 use std::time::{Duration, Instant};
 
 pub use daemon::Daemon;
+pub use puppet::Puppet;
 pub use rustix::process::Signal;
+pub use site::{Site, Sleeper, shop, tests_of};
 pub use traffic::{Traffic, get, http, notes_at, post};
 pub use world::{Ran, Started, World, binary, notes_program};
 

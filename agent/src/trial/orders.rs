@@ -23,7 +23,7 @@ use insitu_proto::{
 };
 
 use super::Trial;
-use crate::{Agent, gates};
+use crate::{Agent, gates, watch};
 
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Key(Discriminant<Kind>, u32);
@@ -57,6 +57,11 @@ fn accept(agent: &Arc<Agent>, token: String, number: u32, kind: Option<Kind>) ->
             ));
         }
         Some(Kind::Clear(component)) => return pending(clear(agent.clone(), component)),
+        Some(Kind::Probe(probe)) => {
+            return pending(async move {
+                watch::probe(&probe).await.map(Answer::Probed).map_err(Refusal::inconc)
+            });
+        }
         Some(kind) => kind,
     };
     if let Kind::Open(open) = &kind {
@@ -115,7 +120,7 @@ async fn carry_out(
 ) -> Result<Answer, Refusal> {
     let isolation = &trial.isolation;
     match kind {
-        Kind::Open(_) | Kind::Clear(_) => {}
+        Kind::Open(_) | Kind::Clear(_) | Kind::Probe(_) => {}
         Kind::OpenDoor(component) => {
             let port = isolation.open_door(&component).await.map_err(refusal)?.port();
             trial.state.lock().door_ports.push(port);

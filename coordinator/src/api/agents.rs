@@ -10,7 +10,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Answers, io_status, tunnel::Tunnels};
-use crate::{Coordinator, Error};
+use crate::{Coordinator, Error, triggers::Attendance};
 
 pub(super) struct Service {
     coordinator: Arc<Coordinator>,
@@ -36,9 +36,14 @@ impl Agents for Service {
             return Err(Status::invalid_argument("an agent's first message must be a Hello"));
         };
         let nodes = self.coordinator.nodes.clone();
+        let node = hello.node.clone();
         let (session, outgoing) = nodes.attach(hello)?;
+        let attendance = Attendance::begin(self.coordinator.clone(), node);
         tokio::spawn(async move {
             while let Ok(Some(FromAgent { message })) = incoming.message().await {
+                if let Some(Message::Observation(observation)) = &message {
+                    attendance.hear(observation);
+                }
                 if !nodes.receive(&session, message) {
                     break;
                 }

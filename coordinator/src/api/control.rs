@@ -1,6 +1,6 @@
 //! The gRPC service for operators and pipelines.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use insitu_proto::v1::{
@@ -10,7 +10,7 @@ use insitu_proto::v1::{
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Answers};
-use crate::{Coordinator, Error, run, submission::Submission};
+use crate::{Coordinator, Error, run, submission::Submission, triggers};
 
 pub(super) struct Service(pub Arc<Coordinator>);
 
@@ -31,6 +31,16 @@ impl Control for Service {
         // In a task of its own, so that a client that hangs up cannot leave a run half made.
         let starting = tokio::spawn(run::start(self.0.clone(), request.into_inner()));
         Ok(Response::new(RunName { id: starting.await.map_err(Error::from)?? }))
+    }
+
+    async fn apply(&self, request: Request<v1::Application>) -> Answer<Json> {
+        let v1::Application { submission, by } = request.into_inner();
+        let applying = triggers::apply(self.0.clone(), submission.unwrap_or_default(), by);
+        json(&tokio::spawn(applying).await.map_err(Error::from)??)
+    }
+
+    async fn await_trigger(&self, request: Request<v1::TriggerName>) -> Answer<Json> {
+        json(&self.0.await_fate(request.get_ref().id, Duration::from_secs(1)).await?)
     }
 
     async fn follow(&self, request: Request<RunName>) -> Answer<Self::FollowStream> {

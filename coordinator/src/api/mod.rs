@@ -23,7 +23,7 @@ use insitu_proto::{
 use subtle::ConstantTimeEq;
 use tonic::{Status, service::Routes};
 
-use crate::Coordinator;
+use crate::{Coordinator, credentials};
 
 type Answer<T> = Result<tonic::Response<T>, Status>;
 type Answers<T> = BoxStream<'static, Result<T, Status>>;
@@ -53,6 +53,7 @@ async fn require_token(State(token): State<Arc<str>>, request: Request, next: Ne
     let (scheme, offered) = header(header::AUTHORIZATION).split_once(' ').unwrap_or_default();
     if scheme.eq_ignore_ascii_case("bearer")
         && offered.trim().as_bytes().ct_eq(token.as_bytes()).into()
+        || http::triggers::admits(&credentials::trigger_token(&token), &request)
     {
         next.run(request).await
     } else if header(header::CONTENT_TYPE).starts_with("application/grpc") {

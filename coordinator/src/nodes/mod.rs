@@ -151,7 +151,7 @@ impl Nodes {
                     (audience.progress)(progress.doing);
                 }
             }
-            Some(from_agent::Message::Hello(_)) | None => {}
+            Some(from_agent::Message::Hello(_) | from_agent::Message::Observation(_)) | None => {}
         }
         true
     }

@@ -11,7 +11,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use insitu_model::{LockMode, Outcome, Plan, Run, RunEvent, RunId, System, TestResult, Verdict};
+use insitu_model::{
+    LockMode, Outcome, Plan, Run, RunEvent, RunId, System, TestResult, Trigger, Verdict,
+};
 use insitu_planner::Learned;
 use insitu_proto::v1;
 pub(crate) use live::{LiveRun, follow};
@@ -35,14 +37,38 @@ pub(crate) fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 
+/// How a run came about.
+#[derive(Default)]
+pub(crate) struct Origin {
+    pub trigger: Option<Trigger>,
+    /// Why no test can run: what changed did not become ready.
+    pub unready: Option<String>,
+}
+
 pub(crate) async fn start(
     coordinator: Arc<Coordinator>,
     wire: v1::Submission,
 ) -> Result<RunId, Error> {
+    start_from(coordinator, wire, Origin::default()).await
+}
+
+pub(crate) async fn start_from(
+    coordinator: Arc<Coordinator>,
+    wire: v1::Submission,
+    Origin { trigger, unready }: Origin,
+) -> Result<RunId, Error> {
     let started_at = now_ms();
     let submission = Arc::new(Submission::read(&wire)?);
-    let (plan, snapshot) = coordinator.plan(&submission).await?;
-    let mut run = Run { started_at, ..blank_run(&submission.system, &plan) };
+    let (mut plan, snapshot) = coordinator.plan(&submission).await?;
+    if let Some(reason) = unready {
+        let skip = |test: insitu_model::PlannedTest| insitu_model::Skipped {
+            name: test.name,
+            instance: test.instance,
+            reason: reason.clone(),
+        };
+        plan.skipped.extend(plan.tests.drain(..).map(skip));
+    }
+    let mut run = Run { started_at, trigger, ..blank_run(&submission.system, &plan) };
     let inputs =
         (coordinator.mode == Mode::Server).then_some(Inputs { submission: &wire, plan: &plan });
     run.id = coordinator.store.create_run(&run, &coordinator.owner, inputs).await?;

@@ -30,6 +30,10 @@ pub(crate) enum Entry {
         learned: Learned,
     },
     Ended(Box<Run>),
+    Trigger {
+        owner: String,
+        write: super::TriggerWrite,
+    },
 }
 
 type Queued = (Entry, oneshot::Sender<Result<(), Arc<Error>>>);
@@ -90,6 +94,7 @@ async fn write(store: &mut SqliteConnection, entry: &Entry) -> Result<(), Error>
         .bind(system)
         .bind(test)
         .bind(serde_json::to_string(learned)?),
+        Entry::Trigger { owner, write } => return super::triggers::write(store, owner, write).await,
         Entry::Ended(run) => {
             let id = row_id(&run.id)?;
             for delete in ["DELETE FROM run_tests WHERE run = $1", "DELETE FROM run_inputs WHERE run = $1"] {

@@ -2,6 +2,7 @@
 
 mod journal;
 mod runs;
+mod triggers;
 
 use std::{collections::HashMap, time::Duration};
 
@@ -16,12 +17,15 @@ use sqlx::{
     migrate::{Migration, MigrationType, Migrator},
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
+pub(crate) use triggers::TriggerWrite;
 
 use crate::Error;
 
 /// A released migration is never edited: each store keeps the checksums of those that it has had.
-const MIGRATIONS: &[(&str, &str)] =
-    &[("history", include_str!("../../migrations/0001_history.sql"))];
+const MIGRATIONS: &[(&str, &str)] = &[
+    ("history", include_str!("../../migrations/0001_history.sql")),
+    ("triggers", include_str!("../../migrations/0002_triggers.sql")),
+];
 
 pub(crate) struct Store {
     pool: SqlitePool,

@@ -51,6 +51,7 @@ impl Store {
                 .execute(&mut *transaction)
                 .await?;
         }
+        super::triggers::claim(&mut transaction, owner, id, run).await?;
         transaction.commit().await?;
         Ok(id.to_string())
     }

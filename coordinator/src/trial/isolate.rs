@@ -142,7 +142,9 @@ impl Trial {
             peers.push(Named::new(peer, &address));
         }
         let live = self.system().components.iter().flat_map(|(name, component)| {
-            component.instances().map(move |(_, address)| Named::new(name, address))
+            let addresses = component.instances().map(|(_, address)| address);
+            let addresses = addresses.chain(&component.also_at).chain(&component.canary);
+            addresses.map(move |address| Named::new(name, address))
         });
         let order = StartCopy {
             component: name.into(),

@@ -1,6 +1,7 @@
 //! The HTTP API.
 
 mod operation;
+pub(super) mod triggers;
 
 use std::sync::Arc;
 
@@ -20,13 +21,14 @@ use crate::{Coordinator, Error};
 
 /// Every route of the API. A module with routes of its own adds its list here.
 fn operations() -> Vec<Operation> {
-    vec![
+    let own = vec![
         Operation::get("/api/v1/runs", "List runs, newest first", list_runs)
             .query::<Page>()
             .answers::<Vec<Run>>(),
         Operation::get("/api/v1/runs/{id}", "Read a run", get_run).answers::<Run>(),
         Operation::get("/api/v1/nodes", "List nodes", list_nodes).answers::<Vec<NodeStatus>>(),
-    ]
+    ];
+    own.into_iter().chain(triggers::operations()).collect()
 }
 
 pub(super) fn routes(coordinator: Arc<Coordinator>) -> Router {

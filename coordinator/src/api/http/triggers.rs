@@ -1,0 +1,265 @@
+//! Triggers over HTTP: for any pipeline, for Flagger and for Argo Rollouts.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use axum::{
+    Json,
+    body::Bytes,
+    extract::{Query, State},
+    http::{self, HeaderMap, StatusCode, header},
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use indexmap::IndexMap;
+use insitu_model::{Change, Fate, Source, System, TriggerRecord, Verdict, suggest};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use subtle::ConstantTimeEq;
+
+use super::{Operation, Page};
+use crate::{
+    Coordinator, Error,
+    triggers::{Applied, Request},
+};
+
+const PATH: &str = "/api/v1/triggers";
+const KEY_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
+/// A controller asks again and again during one rollout. The same revision may return much later.
+const CANARY_KEY_LIFE: Duration = Duration::from_secs(60 * 60);
+const LONGEST_TEXT: usize = 200;
+
+pub(super) fn operations() -> Vec<Operation> {
+    vec![
+        Operation::get(PATH, "List recent triggers with their fate, newest first", list)
+            .query::<Page>()
+            .answers::<Vec<TriggerRecord>>(),
+        Operation::post(PATH, "Report a change, once for each Idempotency-Key header", report)
+            .query::<Waiting>()
+            .body::<Report>()
+            .answers::<Receipt>(),
+        Operation::post("/api/v1/triggers/flagger", "Test a canary, as Flagger's webhook", flagger)
+            .body::<FlaggerCall>()
+            .answers::<Receipt>(),
+        Operation::get("/api/v1/triggers/argo", "Test a canary, as Argo Rollouts' metric", argo)
+            .query::<ArgoCall>()
+            .answers::<Receipt>(),
+    ]
+}
+
+/// The trigger token opens these routes alone. Flagger sends no headers of the user's, but Go turns
+/// a password in the URL into basic authentication.
+pub(crate) fn admits<B>(trigger_token: &str, request: &http::Request<B>) -> bool {
+    let offered = || {
+        let authorization = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?;
+        let (scheme, value) = authorization.split_once(' ')?;
+        match scheme.to_ascii_lowercase().as_str() {
+            "bearer" => Some(value.trim().to_owned()),
+            "basic" => {
+                let pair = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
+                pair.split_once(':').map(|(_, password)| password.to_owned())
+            }
+            _ => None,
+        }
+    };
+    request.uri().path().starts_with(PATH)
+        && offered().is_some_and(|token| token.as_bytes().ct_eq(trigger_token.as_bytes()).into())
+}
+
+async fn list(
+    State(coordinator): State<Arc<Coordinator>>,
+    Query(page): Query<Page>,
+) -> Result<Json<Vec<TriggerRecord>>, Error> {
+    coordinator.recent_triggers(page.limit.unwrap_or(50)).await.map(Json)
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Report {
+    /// Needed if several systems were applied.
+    system: Option<String>,
+    /// Without any, everything is retested.
+    changed: Vec<String>,
+    /// By changed component, the version that its `watch.version` must report first.
+    versions: IndexMap<String, String>,
+    by: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Waiting {
+    /// Answer with the verdict: 200 for a pass, 412 for any other.
+    #[serde(default)]
+    wait: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Receipt {
+    #[serde(flatten)]
+    trigger: TriggerRecord,
+    /// Absent unless the call waited.
+    verdict: Option<Verdict>,
+}
+
+type Answer = Result<(StatusCode, Json<Receipt>), Error>;
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(body).map_err(|error| Error::BadRequest(format!("the body: {error}")))
+}
+
+async fn report(
+    State(coordinator): State<Arc<Coordinator>>,
+    Query(Waiting { wait }): Query<Waiting>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Answer {
+    let key = headers.get("idempotency-key").map(|key| key.to_str()).transpose();
+    let key = key.map_err(|_| Error::BadRequest("an Idempotency-Key is ASCII text".into()))?;
+    let call = Call {
+        source: Source::Http,
+        key: key.filter(|key| !key.is_empty()).map(String::from),
+        wait,
+    };
+    call.answer(coordinator, parse(&body)?).await
+}
+
+/// What Flagger posts to a webhook.
+#[derive(Deserialize, JsonSchema)]
+struct FlaggerCall {
+    name: String,
+    namespace: String,
+    #[serde(default)]
+    checksum: String,
+    /// `component` (the default is the canary's name) and `system`.
+    #[serde(default)]
+    metadata: HashMap<String, String>,
+}
+
+async fn flagger(State(coordinator): State<Arc<Coordinator>>, body: Bytes) -> Answer {
+    let FlaggerCall { name, namespace, checksum, mut metadata } = parse(&body)?;
+    let component = metadata.remove("component").unwrap_or_else(|| name.clone());
+    let key = (!checksum.is_empty()).then(|| format!("{namespace}/{name}/{component}/{checksum}"));
+    let report = Report {
+        system: metadata.remove("system"),
+        changed: vec![component],
+        by: Some(format!("{namespace}/{name}")),
+        ..Report::default()
+    };
+    Call { source: Source::Flagger, key, wait: true }.answer(coordinator, report).await
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ArgoCall {
+    component: String,
+    /// The hash of the canary's pod template. Measurements of one revision share one run.
+    revision: String,
+    system: Option<String>,
+}
+
+async fn argo(State(coordinator): State<Arc<Coordinator>>, Query(call): Query<ArgoCall>) -> Answer {
+    let ArgoCall { component, revision, system } = call;
+    let key = (!revision.is_empty()).then(|| format!("{component}/{revision}"));
+    let report = Report { system, changed: vec![component], ..Report::default() };
+    Call { source: Source::Argo, key, wait: true }.answer(coordinator, report).await
+}
+
+struct Call {
+    source: Source,
+    key: Option<String>,
+    wait: bool,
+}
+
+impl Call {
+    /// A call that waits gets a 2xx only for a pass: Flagger takes even 202 as leave to go on, and
+    /// Argo Rollouts takes any 2xx so if its metric has no condition.
+    async fn answer(self, coordinator: Arc<Coordinator>, report: Report) -> Answer {
+        let (wait, is_canary) = (self.wait, self.source != Source::Http);
+        let request = self.request(&coordinator, report)?;
+        let life = if is_canary { CANARY_KEY_LIFE } else { KEY_LIFE };
+        // In a task of its own, so that a caller who hangs up cannot free the key too early.
+        let queueing = coordinator.clone();
+        let queueing = tokio::spawn(async move { queueing.enqueue_once(request, life).await });
+        let mut trigger = queueing.await??;
+        while wait && trigger.fate == Fate::Waiting {
+            trigger = coordinator.await_fate(trigger.id, KEY_LIFE).await?;
+        }
+        let verdict = match trigger.run.as_ref().filter(|_| wait) {
+            Some(run) => coordinator.await_verdict(run).await?.verdict,
+            None => None,
+        };
+        let status = match verdict {
+            _ if trigger.fate == Fate::Unmatched => StatusCode::UNPROCESSABLE_ENTITY,
+            _ if !wait => StatusCode::ACCEPTED,
+            Some(Verdict::Pass) => StatusCode::OK,
+            _ => StatusCode::PRECONDITION_FAILED,
+        };
+        Ok((status, Json(Receipt { trigger, verdict })))
+    }
+
+    fn request(self, coordinator: &Coordinator, report: Report) -> Result<Request, Error> {
+        let Report { system, changed, versions, by } = report;
+        let mut texts = system.iter().chain(&changed).chain(versions.values());
+        if texts.any(|text| text.len() > LONGEST_TEXT) {
+            return Err(Error::BadRequest(format!(
+                "a name or version has up to {LONGEST_TEXT} bytes"
+            )));
+        }
+        if let Some(name) = versions.keys().find(|name| !changed.contains(name)) {
+            return Err(Error::BadRequest(format!(
+                "`{name}` has a version, but is not under `changed`"
+            )));
+        }
+        let applied = find_system(coordinator, system.as_deref());
+        let name = applied
+            .as_ref()
+            .map_or(system.as_deref().unwrap_or_default(), |found| &found.system.name);
+        let mut request = Request::new(name, self.source, by);
+        let is_canary = self.source != Source::Http;
+        let what = |name: &String| match versions.get(name) {
+            _ if is_canary => "it has a canary".into(),
+            Some(version) => format!("reported as changed to version {version}"),
+            None => "reported as changed".to_owned(),
+        };
+        request.record.changes = changed.iter().map(|name| Change::new(name, what(name))).collect();
+        request
+            .record
+            .changes
+            .extend(changed.is_empty().then(|| Change::new("everything", "asked for")));
+        match applied.and_then(|applied| check_components(&applied.system, &changed, is_canary)) {
+            // The key stays unused, so that the same call succeeds once the file is mended.
+            Err(note) => (request.record.fate, request.record.note) = (Fate::Unmatched, Some(note)),
+            Ok(()) => {
+                let key = self.key.map(|key| format!("{} {key}", self.source));
+                request.key = key.map(|key| insitu_state::content_hash(key.as_bytes()));
+            }
+        }
+        request.selection.everything = changed.is_empty();
+        (request.selection.changed, request.versions) = (changed, versions);
+        Ok(request)
+    }
+}
+
+fn find_system(coordinator: &Coordinator, name: Option<&str>) -> Result<Arc<Applied>, String> {
+    if let Some(applied) = name.and_then(|name| coordinator.applied(name)) {
+        return Ok(applied);
+    }
+    let all = coordinator.applied_systems();
+    let names = all.iter().map(|applied| applied.system.name.as_str());
+    match (name, &all[..]) {
+        (_, []) => Err("the coordinator has no system; send it one with `insitu apply`".into()),
+        (None, [only]) => Ok(only.clone()),
+        (None, _) => Err(format!("`system` is needed; {}", suggest("", names))),
+        (Some(name), _) => Err(format!("no system is named `{name}`; {}", suggest(name, names))),
+    }
+}
+
+fn check_components(system: &System, names: &[String], is_canary: bool) -> Result<(), String> {
+    names.iter().try_for_each(|name| match system.components.get(name) {
+        None => {
+            let remedy = suggest(name, system.components.keys().map(String::as_str));
+            Err(format!("no component is named `{name}`; {remedy}"))
+        }
+        Some(component) if is_canary && component.canary.is_none() => Err(format!(
+            "{name} has no `canary` address, and testing its primary would prove nothing"
+        )),
+        Some(_) => Ok(()),
+    })
+}

@@ -1,0 +1,114 @@
+//! Whether what has changed is ready to be tested. Agents do the asking: they can reach it.
+
+use std::collections::HashSet;
+
+use futures_util::{StreamExt, stream};
+use insitu_model::{Address, Component, Source};
+use insitu_proto::v1::{Probe, order::Kind, reply::Answer};
+
+use super::{retest::Retest, watches};
+use crate::Coordinator;
+
+const AT_ONCE: usize = 32;
+/// How many agents try to reach an instance that has none on its own node.
+const MOST_ASKED: usize = 4;
+
+/// The components that the run must wait for. A scheduled run takes the system as it finds it.
+pub(super) fn awaited(retest: &Retest) -> Vec<String> {
+    let (selection, system) = (&retest.selection, retest.system());
+    let mut names: HashSet<_> =
+        selection.changed.iter().chain(selection.new_instances.keys()).collect();
+    let is_asked_for = |source: &Source| matches!(source, Source::Apply | Source::Http);
+    if selection.everything && retest.trigger.sources.iter().any(is_asked_for) {
+        names.extend(system.all_tests().flat_map(|(_, test)| &test.covers));
+    }
+    system.components.keys().filter(|name| names.contains(name)).cloned().collect()
+}
+
+/// The error says what is not ready.
+pub(super) async fn check(
+    coordinator: &Coordinator,
+    retest: &Retest,
+    awaited: &[String],
+) -> Result<(), String> {
+    let online = coordinator.list_nodes().into_iter().filter(|node| node.online);
+    let agents: Vec<_> = online.map(|node| node.name).collect();
+    if agents.is_empty() {
+        return Err("no agent is connected".into());
+    }
+    let inquiry = Inquiry { coordinator, retest, agents };
+    let checks: Vec<_> = awaited.iter().map(|name| inquiry.component(name)).collect();
+    let mut checks = stream::iter(checks).buffered(AT_ONCE);
+    while let Some(checked) = checks.next().await {
+        checked?;
+    }
+    Ok(())
+}
+
+struct Inquiry<'a> {
+    coordinator: &'a Coordinator,
+    retest: &'a Retest,
+    agents: Vec<String>,
+}
+
+impl Inquiry<'_> {
+    async fn component(&self, name: &String) -> Result<(), String> {
+        let system = self.retest.system();
+        let Some(component) = system.components.get(name) else { return Ok(()) };
+        let unready = |why: String| format!("{name} is not ready: {why}");
+        // Watches see the primary, and a canary's controller calls only once the canary is up.
+        if !self.retest.canaries.contains(name) {
+            let watched = self.coordinator.triggers.watches.lock().unready(&system.name, name);
+            watched.map(unready).map_or(Ok(()), Err)?;
+        }
+        let mut wanted = self.retest.versions.get(name).cloned();
+        let mut reported = Vec::new();
+        for (node, address) in component.instances() {
+            let Some(version) = self.instance(component, node, address).await.map_err(unready)?
+            else {
+                continue;
+            };
+            let wanted = wanted.get_or_insert_with(|| version.clone());
+            if version != *wanted {
+                return Err(unready(format!("{address} reports version {version}, not {wanted}")));
+            }
+            reported.push((address, version));
+        }
+        // This run tests these versions, so their watch need not ask for another.
+        for (address, version) in reported {
+            watches::accept_version(self.coordinator, &system.name, name, address, version);
+        }
+        Ok(())
+    }
+
+    /// Returns its version, if it tells one.
+    async fn instance(
+        &self,
+        component: &Component,
+        node: Option<&str>,
+        address: &Address,
+    ) -> Result<Option<String>, String> {
+        if let Some(path) =
+            component.ready.as_ref().filter(|_| address.scheme().starts_with("http"))
+        {
+            self.ask(node, Probe { url: format!("{address}{path}"), ..Probe::default() }).await?;
+        }
+        let Some(endpoint) = &component.watch.version else { return Ok(None) };
+        self.ask(node, watches::version_probe(endpoint, address)).await.map(Some)
+    }
+
+    async fn ask(&self, node: Option<&str>, probe: Probe) -> Result<String, String> {
+        let own = self.agents.iter().find(|agent| Some(agent.as_str()) == node);
+        let askers = own.map_or(&self.agents[..], std::slice::from_ref);
+        let mut why = String::new();
+        for agent in askers.iter().take(MOST_ASKED) {
+            why = match self.coordinator.nodes.order(agent, "", 0, Kind::Probe(probe.clone())).await
+            {
+                Ok(Answer::Probed(version)) => return Ok(version),
+                Ok(_) => format!("the agent {agent} gave an answer of the wrong kind"),
+                Err(refusal) => refusal.reason,
+            };
+        }
+        Err(why)
+    }
+}

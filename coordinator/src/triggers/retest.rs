@@ -1,0 +1,175 @@
+//! Merges triggers into the makings of one run.
+
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use insitu_model::{Address, Definition, Instance, Selection, Source, System, Trigger};
+use insitu_proto::v1;
+
+use super::{Applied, Request, Standing, Terms, outline::Difference, settlement::Rollback};
+use crate::{Coordinator, Error};
+
+/// Of changes and of names, a run records no more than this. Its selection has no limit.
+const MOST_RECORDED: usize = 200;
+
+pub(super) struct Retest {
+    pub applied: Arc<Applied>,
+    /// The applied system with today's instances, where those differ from the file's.
+    current: Option<System>,
+    pub selection: Selection,
+    pub versions: IndexMap<String, String>,
+    pub canaries: Vec<String>,
+    pub trigger: Trigger,
+    /// The part of the selection that came from triggers, and so shows in no later comparison.
+    reported: Selection,
+    /// A person or a pipeline has made a change that is new.
+    is_deliberate: bool,
+}
+
+pub(super) fn join(into: &mut Selection, other: &Selection) {
+    into.everything |= other.everything;
+    into.changed.extend_from_slice(&other.changed);
+    for (name, addresses) in &other.new_instances {
+        into.new_instances.entry(name.clone()).or_default().extend_from_slice(addresses);
+    }
+}
+
+/// Drops repeats, and what has gone since it was asked for.
+fn tidy(selection: &mut Selection, system: &System) {
+    let mut changed: IndexSet<_> = selection.changed.drain(..).collect();
+    changed.retain(|name| system.components.contains_key(name));
+    selection.new_instances.retain(|name, addresses| {
+        let asked: IndexSet<_> = addresses.drain(..).collect();
+        let instances = system.components.get(name).into_iter().flat_map(|one| one.instances());
+        addresses.extend(instances.map(|(_, at)| at.clone()).filter(|at| asked.contains(at)));
+        !addresses.is_empty() && !changed.contains(name)
+    });
+    selection.changed.extend(changed);
+}
+
+impl Retest {
+    pub fn gather(
+        coordinator: &Coordinator,
+        applied: Arc<Applied>,
+        standing: &Standing,
+        batch: &[Arc<Request>],
+    ) -> Result<Self, Error> {
+        let sources: IndexSet<_> = batch.iter().map(|request| request.record.source).collect();
+        let mut difference = Difference::default();
+        let mut reported = Selection::default();
+        let mut is_deliberate = sources.contains(&Source::Http);
+        if sources.contains(&Source::Apply) {
+            difference = applied.outline.since(standing.passed.as_ref());
+            is_deliberate |= !difference.changes.is_empty();
+            let debts = standing.debts(&applied.system);
+            difference.changes.extend(debts.changes);
+            reported = debts.selection;
+        }
+        let Difference { mut selection, changes, mut versions } = difference;
+        let mut changes = IndexSet::<_>::from_iter(changes);
+        for request in batch.iter().filter(|request| request.record.source != Source::Apply) {
+            let is_routine = request.record.source == Source::Schedule;
+            join(if is_routine { &mut selection } else { &mut reported }, &request.selection);
+            versions.extend(request.versions.clone());
+            changes.extend(request.record.changes.iter().cloned());
+        }
+        // More of something that has not passed is no mere new instance.
+        let unproven = reported.new_instances.keys().filter(|name| standing.owes(name));
+        reported.changed.extend(unproven.cloned().collect::<Vec<_>>());
+        join(&mut selection, &reported);
+        selection.strict = applied.strict;
+
+        let canaries = batch.first().map(|first| first.canaries().to_vec()).unwrap_or_default();
+        let current = current_system(coordinator, &applied.system, &canaries)?;
+        for selection in [&mut selection, &mut reported] {
+            tidy(selection, current.as_ref().unwrap_or(&applied.system));
+        }
+        let by: IndexSet<_> =
+            batch.iter().filter_map(|request| request.record.by.clone()).collect();
+        let trigger = Trigger {
+            sources: sources.into_iter().collect(),
+            by: by.into_iter().take(MOST_RECORDED).collect(),
+            changes: changes.into_iter().take(MOST_RECORDED).collect(),
+            merged: batch.len(),
+            last: batch.last().map_or(0, |request| request.record.id),
+            notifications: Vec::new(),
+        };
+        Ok(Self {
+            applied,
+            current,
+            selection,
+            versions,
+            canaries,
+            trigger,
+            reported,
+            is_deliberate,
+        })
+    }
+
+    pub fn system(&self) -> &System {
+        self.current.as_ref().unwrap_or(&self.applied.system)
+    }
+
+    /// A component that nothing called can be removed without a test having anything to say.
+    pub fn is_empty(&self) -> bool {
+        let Selection { everything, changed, changed_tests, new_instances, .. } = &self.selection;
+        !everything && changed.is_empty() && changed_tests.is_empty() && new_instances.is_empty()
+    }
+
+    pub fn submission(&self) -> Result<v1::Submission, Error> {
+        let mut wire = self.applied.wire.clone();
+        wire.selection_json = serde_json::to_vec(&self.selection)?;
+        if let Some(system) = &self.current {
+            wire.system_json = serde_json::to_vec(system)?;
+        }
+        Ok(wire)
+    }
+
+    pub fn terms(&self) -> Terms {
+        let system = &self.applied.system;
+        let is_live = self.canaries.is_empty();
+        let rollback = match () {
+            () if self.is_deliberate => Rollback::Always,
+            () if is_live && !self.selection.changed.is_empty() => Rollback::UnlessJustDone,
+            () => Rollback::Never,
+        };
+        Terms {
+            system: system.name.clone(),
+            last: self.trigger.last,
+            outline: (self.trigger.sources.contains(&Source::Apply))
+                .then(|| self.applied.outline.clone()),
+            tested: is_live.then(|| self.selection.clone()),
+            reported: self.reported.clone(),
+            webhooks: system.notify.iter().map(|webhook| (**webhook).clone()).collect(),
+            on_fail: system.on_fail.clone(),
+            rollback,
+        }
+    }
+}
+
+/// Puts canaries, and the instances found in Kubernetes, in place of the file's addresses.
+fn current_system(
+    coordinator: &Coordinator,
+    system: &System,
+    canaries: &[String],
+) -> Result<Option<System>, Error> {
+    let mut found = coordinator.triggers.watches.lock().instances(&system.name);
+    for name in canaries {
+        let canary = system.components.get(name).and_then(|component| component.canary.clone());
+        let address = canary.ok_or_else(|| Error::BadRequest(format!("{name} has no `canary`")))?;
+        found.insert(name.clone(), vec![Instance { node: None, address }]);
+    }
+    if found.is_empty() {
+        return Ok(None);
+    }
+    let mut definition = Definition::clone(system);
+    for (name, instances) in found {
+        let Some(component) = definition.components.get_mut(&name) else { continue };
+        let declared: Vec<Address> = component.instances().map(|(_, at)| at.clone()).collect();
+        component.also_at.extend(declared);
+        (component.address, component.listed_instances) = (None, instances);
+    }
+    System::new(definition).map(Some).map_err(|problems| {
+        Error::BadRequest(problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
+    })
+}

@@ -1,0 +1,108 @@
+//! Follows the components that run in Kubernetes.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use insitu_kubernetes::{Target, View};
+use insitu_model::{Change, Instance, Source};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    ANYWHERE, Parts, Present, Watches,
+    spec::{Spec, Watcher},
+};
+use crate::{
+    Coordinator,
+    triggers::{Request, log_failure},
+};
+
+/// The place under which a workload's instances are remembered.
+const INSTANCES: &str = "instances";
+
+pub(super) struct Following {
+    /// The keys and watchers, as text.
+    what: String,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Watches {
+    pub(super) fn follow_cluster(
+        &mut self,
+        coordinator: &Arc<Coordinator>,
+        system: &str,
+        specs: &BTreeMap<String, Spec>,
+    ) {
+        let (mut keys, mut targets, mut what) = (Vec::new(), Vec::<Target>::new(), String::new());
+        for (key, spec) in specs {
+            if let Watcher::Cluster(target, _) = &spec.watcher {
+                what += &format!("{key}{:?}", spec.watcher);
+                keys.push(key.clone());
+                targets.push(target.clone());
+            }
+        }
+        if targets.is_empty() {
+            self.clusters.remove(system);
+        } else if self.clusters.get(system).is_none_or(|following| following.what != what) {
+            let coordinator = coordinator.clone();
+            let task = tokio::spawn(insitu_kubernetes::follow(targets, move |position, view| {
+                if let Some(key) = keys.get(position) {
+                    coordinator.triggers.watches.lock().see_workload(&coordinator, key, view);
+                }
+            }));
+            self.clusters
+                .insert(system.into(), Following { what, _task: AbortOnDropHandle::new(task) });
+        }
+    }
+
+    fn see_workload(&mut self, coordinator: &Coordinator, key: &str, view: Result<View, String>) {
+        let Some(spec) = self.specs.get(key) else { return };
+        let View { parts, unready, endpoints } = match view {
+            Ok(view) => view,
+            Err(cause) => {
+                tracing::warn!(system = spec.system, component = spec.component, "{cause}");
+                let present = Present { unready: Some(cause), ..Present::default() };
+                self.present.entry(key.into()).or_default().insert(ANYWHERE.into(), present);
+                return;
+            }
+        };
+        if parts.is_empty() {
+            let why = unready.as_deref().unwrap_or_default();
+            tracing::warn!(system = spec.system, component = spec.component, "{why}");
+        }
+        let mut instances = Vec::new();
+        // A certificate names the Service and not its pods, so TLS stays with the declared address.
+        if let Watcher::Cluster(_, Some(declared)) = &spec.watcher
+            && !declared.is_tls()
+        {
+            instances.extend(endpoints.into_iter().filter_map(|endpoint| {
+                let url = format!(
+                    "{}://{}{}",
+                    declared.scheme(),
+                    endpoint.authority,
+                    declared.base_path()
+                );
+                let node = endpoint.node.filter(|node| self.agents.contains_key(node));
+                Some(Instance { node, address: url.parse().ok()? })
+            }));
+        }
+        let mut request = Request::new(&spec.system, Source::Kubernetes, None);
+        if let Some(before) = self.last_seen(key, INSTANCES) {
+            let addresses = instances.iter().map(|instance| &instance.address);
+            for address in addresses.filter(|address| !before.contains_key(&address.to_string())) {
+                let what = format!("a new instance at {address}");
+                request.record.changes.push(Change::new(&spec.component, what));
+                let new = request.selection.new_instances.entry(spec.component.clone());
+                new.or_default().push(address.clone());
+            }
+        }
+        let listed: Parts = instances
+            .iter()
+            .map(|instance| (instance.address.to_string(), String::new()))
+            .collect();
+        let present = Present { sees_something: !parts.is_empty(), unready, instances };
+        self.observe(coordinator, (key, ANYWHERE), None, parts, present);
+        if !request.record.changes.is_empty() {
+            log_failure(coordinator.enqueue(request));
+        }
+        self.remember(coordinator, key, INSTANCES, listed);
+    }
+}

@@ -1,0 +1,150 @@
+//! Triggers over HTTP, and the queue behind them.
+
+use serde_json::{Value, json};
+
+use crate::support::{Puppet, Site, assert_mentions, http, shop, tests_of, wait_until};
+
+fn changed(name: &str) -> Value {
+    json!({ "changed": [name] })
+}
+
+#[test]
+fn a_key_makes_a_repeated_call_the_same_trigger() {
+    let mut site = Site::start();
+    site.apply(&shop(""), 0);
+    let (status, first) = site.call("?wait=true", "build-7", changed("stock"));
+    assert_eq!((status, &first["verdict"], &first["run"]), (200, &json!("pass"), &json!("2")));
+    assert_eq!(tests_of(&site.run(2)), ["shop-works", "stock-works"]);
+
+    site.coordinator.kill();
+    site.coordinator = site.world.coordinator();
+    assert_eq!(site.call("?wait=true", "build-7", changed("stock")), (200, first));
+    let (status, refusal) = site.call("", "build-7", changed("mail"));
+    assert_eq!(status, 400);
+    assert_mentions(refusal, &["another body"]);
+    site.assert_rests_after(2);
+}
+
+#[test]
+fn changes_close_together_share_one_run_even_across_a_crash() {
+    let mut site = Site::start();
+    site.apply(&shop(""), 0);
+    site.write(&(shop("") + "merge_window: 1h"));
+    site.assert_rests_after(1);
+    for name in ["mail", "shop"].repeat(10) {
+        assert_eq!(site.call("", "", changed(name)).0, 202);
+    }
+    site.coordinator.kill();
+    site.coordinator = site.world.coordinator();
+
+    let run = site.apply(&shop(""), 0);
+    assert_eq!(
+        (tests_of(&run), &run["trigger"]["merged"]),
+        (vec!["mail-works", "shop-works"], &json!(21))
+    );
+    let oldest = &site.get("triggers?limit=21")[20];
+    assert_eq!((&oldest["fate"], &oldest["run"]), (&json!("merged"), &json!("2")));
+    site.assert_rests_after(2);
+}
+
+#[test]
+fn a_change_during_a_run_is_retested() {
+    let site = Site::start();
+    site.apply(&shop(""), 0);
+    site.puppet.set("/mail/check", Puppet::STALL, "");
+    site.call("", "", changed("mail"));
+    wait_until("the test to start", || site.puppet.heard("/mail/check").len() == 2);
+    site.call("", "", changed("mail"));
+    site.puppet.set("/mail/check", 200, "");
+    assert_eq!(tests_of(&site.run(3)), ["mail-works"]);
+    site.assert_rests_after(3);
+}
+
+#[test]
+fn a_reported_change_that_failed_is_retested_by_the_next_apply() {
+    let site = Site::start();
+    site.apply(&shop(""), 0);
+    site.puppet.set("/mail/check", 500, "");
+    assert_eq!(site.call("?wait=true", "", changed("mail")).0, 412);
+    assert_eq!(tests_of(&site.apply(&shop(""), 1)), ["mail-works"]);
+    site.puppet.set("/mail/check", 200, "");
+    site.apply(&shop(""), 0);
+    site.assert_rests_after(4);
+}
+
+#[test]
+fn a_trigger_that_matches_nothing_is_told_logged_and_listed() {
+    let site = Site::start();
+    assert_mentions(site.call("", "", changed("stock")).1, &["insitu apply"]);
+    site.apply(&shop(""), 0);
+    let (status, answer) = site.call("?wait=true", "", changed("stok"));
+    assert_eq!(status, 422);
+    for told in [answer.to_string(), site.get("triggers")[0].to_string(), site.coordinator.log()] {
+        assert_mentions(told, &["matched", "did you mean `stock`"]);
+    }
+    assert_eq!(site.call("", "", json!({ "chnged": ["stock"] })).0, 400);
+    site.assert_rests_after(1);
+}
+
+#[test]
+fn the_trigger_token_opens_nothing_else() {
+    let site = Site::start();
+    let status = |path: &str, token: &str| {
+        let request = http().get(format!("{}/api/v1/{path}", site.coordinator.url));
+        request.header("authorization", format!("Bearer {token}")).call().unwrap().status().as_u16()
+    };
+    let token = site.trigger_token();
+    assert_eq!(
+        [status("triggers", &token), status("runs", &token), status("triggers", "x")],
+        [200, 401, 401]
+    );
+    let mut apply = site.world.command("apply");
+    site.write(&shop(""));
+    site.world.start_command(apply.env("INSITU_TOKEN", token)).finish().exits(2);
+}
+
+#[test]
+fn flagger_is_let_through_only_when_its_canary_passes() {
+    let site = Site::start();
+    site.apply(&shop("canary: $URL/canary"), 0);
+    // As Flagger calls: the password of the URL becomes basic authentication.
+    let call = |name: &str, checksum: &str| {
+        let (token, host) = (site.trigger_token(), site.coordinator.authority());
+        let body = json!({ "name": name, "namespace": "shop", "phase": "Progressing", "checksum": checksum });
+        let url = format!("http://flagger:{token}@{host}/api/v1/triggers/flagger");
+        http().post(url).send(body.to_string()).unwrap().status().as_u16()
+    };
+    assert_eq!([call("stock", "5f56"), call("stock", "5f56")], [200, 200]);
+    site.puppet.set("/canary/check", 500, "");
+    assert_eq!(
+        [call("stock", "6d4d"), call("mail", "6d4d"), call("other", "6d4d")],
+        [412, 422, 422]
+    );
+    assert_eq!(
+        ["canary", "stock"].map(|at| site.puppet.heard(&format!("/{at}/check")).len()),
+        [2, 1]
+    );
+    // The canary's failure says nothing against the primary.
+    site.assert_rests_after(3);
+}
+
+#[test]
+fn argo_rollouts_gets_a_2xx_only_for_a_pass() {
+    let site = Site::start();
+    site.apply(&(shop("canary: $URL/canary, ready: /ready") + "ready_within: 0s"), 0);
+    let measure = |revision: &str| {
+        let url = format!(
+            "{}/api/v1/triggers/argo?component=stock&revision={revision}",
+            site.coordinator.url
+        );
+        let bearer = format!("Bearer {}", site.trigger_token());
+        let mut reply = http().get(url).header("authorization", bearer).call().unwrap();
+        let body: Value =
+            serde_json::from_str(&reply.body_mut().read_to_string().unwrap()).unwrap();
+        (reply.status().as_u16(), body["verdict"].as_str().unwrap().to_owned())
+    };
+    assert_eq!(measure("a"), (200, "pass".into()));
+    site.puppet.set("/canary/ready", 503, "");
+    assert_eq!([measure("b"), measure("b")], [(412, "inconc".into()), (412, "inconc".into())]);
+    site.assert_rests_after(3);
+}
