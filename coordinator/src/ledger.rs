@@ -8,6 +8,7 @@ use insitu_model::{Lock, LockMode, PlannedTest, System, Technique};
 const TESTS_PER_COMPONENT: u32 = 16;
 
 /// What one test uses.
+#[derive(Clone)]
 pub(crate) struct Claim {
     system: String,
     locks: Arc<Vec<Lock>>,
@@ -20,6 +21,11 @@ impl Claim {
         let first = system.test(&test.name).and_then(|test| test.covers.first());
         let entered = first.filter(|name| test.isolation.get(*name) != Some(&Technique::Duplicate));
         Self { system: system.name.clone(), locks: test.locks.clone(), entered: entered.cloned() }
+    }
+
+    /// Whether it writes where no gate's lease would stop it.
+    pub fn writes_freely(&self) -> bool {
+        self.locks.iter().any(|lock| lock.mode == LockMode::Write)
     }
 }
 

@@ -71,6 +71,23 @@ fn silence_from_a_node_is_inconc_and_the_agent_cleans_up_when_it_is_back() {
 }
 
 #[test]
+fn no_other_test_writes_while_a_lost_nodes_tester_may_still_run() {
+    let mut world = World::new();
+    let _coordinator = world.coordinator();
+    let lost = world.agent("one", "");
+    let (_web, first) = mid_test(&world);
+    let _other = world.agent("two", "");
+    lost.signal(Signal::STOP);
+    first.finish().exits(3);
+    let second = world.start("run --json");
+    wait_until("the second run", || world.insitu("runs 2").code == Some(0));
+    assert!(world.insitu("runs 2 --json").test("slow")["started_ms"].is_null());
+    lost.signal(Signal::CONT);
+    world.write("go", "");
+    second.finish().exits(0);
+}
+
+#[test]
 fn an_agent_that_is_shut_down_ends_its_tests_inconc() {
     let mut world = World::new();
     let _coordinator = world.coordinator();

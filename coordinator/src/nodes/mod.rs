@@ -42,6 +42,7 @@ struct State {
     /// By node, from the latest system that named it.
     keep_free: HashMap<String, KeepFree>,
     locks: Locks,
+    orphans: Vec<room::Orphan>,
     trials: HashMap<String, Audience>,
     /// Numbers sessions and calls.
     serial: u64,
@@ -224,6 +225,8 @@ async fn count_silence(shared: Weak<Shared>) {
     loop {
         seconds.tick().await;
         let Some(shared) = shared.upgrade() else { return };
-        shared.state.lock().nodes.values_mut().for_each(Node::pass_a_second);
+        let mut state = shared.state.lock();
+        state.nodes.values_mut().for_each(Node::pass_a_second);
+        state.release_orphans();
     }
 }

@@ -12,6 +12,8 @@ use tokio::sync::{mpsc, oneshot};
 const STALE_AFTER: u32 = 4;
 /// After this many, its tests are given up. An agent that only reconnects is back sooner.
 const LOST_AFTER: u32 = 8;
+/// After this many, an agent that is only cut off has noticed it, and has stopped its testers.
+const STOPPED_AFTER: u32 = 45;
 
 #[derive(Default)]
 pub(super) struct Node {
@@ -41,6 +43,10 @@ impl Node {
             ..LOST_AFTER if self.incarnation.is_some() => NodeState::Stale,
             _ => NodeState::Lost,
         }
+    }
+
+    pub fn may_test_unheard(&self) -> bool {
+        (LOST_AFTER..STOPPED_AFTER).contains(&self.silent_seconds)
     }
 
     pub fn is_in(&self, session: u64) -> bool {

@@ -29,6 +29,27 @@ pub(crate) struct Reservation {
     turn: Option<Turn>,
 }
 
+/// The components of a test that was given up with a lost node, where it may still be writing.
+pub(super) struct Orphan {
+    nodes: Vec<String>,
+    claim: Claim,
+    _turn: Option<Turn>,
+}
+
+impl Orphan {
+    fn may_write(&self, nodes: &BTreeMap<String, Node>) -> bool {
+        self.claim.writes_freely()
+            && self.nodes.iter().filter_map(|name| nodes.get(name)).any(Node::may_test_unheard)
+    }
+}
+
+impl super::State {
+    pub(super) fn release_orphans(&mut self) {
+        let ended = self.orphans.extract_if(.., |orphan| !orphan.may_write(&self.nodes));
+        ended.for_each(|orphan| self.locks.give_back(&orphan.claim));
+    }
+}
+
 /// What a test must know about a node that it runs on.
 pub(crate) struct Limits {
     pub keep_free: Resources,
@@ -195,14 +216,15 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.turn = None;
         let mut state = self.nodes.0.state.lock();
         for (name, needs) in &self.room {
             if let Some(node) = state.nodes.get_mut(name) {
                 node.reserved.subtract(needs);
             }
         }
-        state.locks.give_back(&self.claim);
+        let nodes = std::mem::take(&mut self.room).into_keys().collect();
+        state.orphans.push(Orphan { nodes, claim: self.claim.clone(), _turn: self.turn.take() });
+        state.release_orphans();
         self.nodes.0.released.send_replace(());
     }
 }

@@ -99,9 +99,12 @@ pub(super) async fn start(
 pub(super) fn take_up(
     context: Arc<Context>,
     waiting: Waiting,
-    reservation: Reservation,
+    mut reservation: Reservation,
     token: String,
 ) -> impl Future<Output = Result<Next, Error>> {
+    // The test is under way, so it goes on even if another process has taken its turn meanwhile.
+    let _ =
+        reservation.take_turn(&context.coordinator.home, &context.submission.system, &waiting.test);
     let trial = Trial::enrol(context.clone(), waiting.position, waiting.test.clone(), token);
     see_through(context, waiting, reservation, trial)
 }

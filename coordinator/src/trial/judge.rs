@@ -137,8 +137,8 @@ fn require_witnesses(
         .covers
         .iter()
         .chain(planned.isolation.keys())
-        .find(calls_unseen)
-        .filter(is_live)
+        .filter(calls_unseen)
+        .find(is_live)
         .filter(|_| !is_entered);
     // A test that ended early may just not have got there. That is certain only if nothing untagged did.
     let may_have_leaked = findings.outcome.wrote && sighting(unseen).untagged > 0;
