@@ -10,6 +10,7 @@ mod business;
 mod tester;
 
 use std::{
+    fs,
     process::Child,
     thread,
     time::{Duration, Instant},
@@ -68,6 +69,7 @@ fn main() {
     let _agents = [0, 1].map(|node| on_core(cores[node], || bench.world.agent(NODES[node], "")));
     bench.write_system();
 
+    eprintln!("Each window waits until both cores are idle.");
     let mut rows = [Placement::NoTests, Placement::Blind, Placement::Insitu]
         .map(|one| (one, Figures::default()));
     for _ in 0..ROUNDS {
@@ -79,7 +81,7 @@ fn main() {
         let change = (median(p99).div_duration_f64(baseline) - 1.0) * 100.0;
         let name = format!("{placement:?}");
         println!(
-            "{name:9} {:9.1?} {:9.1?} {change:+11.1}% {busy:14}, {spare:5}  {p99:.1?}",
+            "{name:9} {:>9.1?} {:>9.1?} {change:+11.1}% {busy:14}, {spare:5}  {p99:.1?}",
             median(p50),
             median(p99)
         );
@@ -110,25 +112,56 @@ impl Bench {
         self.world.system(format!("{system:#}"));
     }
 
+    /// Other work makes both nodes look full and delays the service, so a window counts only if the
+    /// cores were idle before and after it.
     fn measure(&self, placement: Placement, figures: &mut Figures) {
-        let mut latencies = thread::scope(|scope| {
+        let (mut latencies, nodes) = loop {
+            if self.are_cores_idle() {
+                let window = self.one_window(placement);
+                if self.are_cores_idle() {
+                    break window;
+                }
+                eprintln!("{placement:?}: other work disturbed the window; waiting for idle cores");
+            }
+        };
+        latencies.sort();
+        let [p50, p99] = [50, 99].map(|percent| latencies[latencies.len() * percent / 100]);
+        eprintln!("{placement:?}: p50 {p50:.1?}, p99 {p99:.1?}, {} tests", nodes.len());
+        figures.p50.push(p50);
+        figures.p99.push(p99);
+        nodes.into_iter().for_each(|node| figures.tests_by_node[node] += 1);
+    }
+
+    fn are_cores_idle(&self) -> bool {
+        let idle_hundredths = || {
+            let stat = fs::read_to_string("/proc/stat").unwrap();
+            let of = |core| {
+                let line = stat.split(&format!("\ncpu{core} ")).nth(1).unwrap();
+                line.split(' ').nth(3).unwrap().parse::<u64>().unwrap()
+            };
+            self.cores.map(of).iter().sum::<u64>()
+        };
+        let before = idle_hundredths();
+        thread::sleep(Duration::from_millis(500));
+        idle_hundredths() - before >= 85
+    }
+
+    /// The service's latencies, and the node of each test that passed.
+    fn one_window(&self, placement: Placement) -> (Vec<Duration>, Vec<usize>) {
+        thread::scope(|scope| {
             let load = scope.spawn(|| on_core(self.cores[0], || self.service.load(WINDOW)));
             // The agents' next readings show the load.
-            let began = Instant::now();
+            let (began, mut nodes) = (Instant::now(), Vec::new());
             thread::sleep(business::WARM_UP);
             while began.elapsed() < business::WARM_UP + WINDOW {
-                let nodes = match placement {
+                nodes.extend(match placement {
                     Placement::NoTests => break,
                     Placement::Blind => self.run_blindly(),
                     Placement::Insitu => self.run_planned(),
-                };
-                nodes.into_iter().for_each(|node| figures.tests_by_node[node] += 1);
+                });
             }
-            load.join().unwrap()
-        });
-        latencies.sort();
-        figures.p50.push(latencies[latencies.len() / 2]);
-        figures.p99.push(latencies[latencies.len() * 99 / 100]);
+            (load.join().unwrap(), nodes)
+        })
     }
 
     /// As a script would: the nodes take turns, and each test is an ordinary process.
@@ -143,6 +176,10 @@ impl Bench {
     /// Returns the nodes of the tests that passed. One that gave way to business does not count.
     fn run_planned(&self) -> Vec<usize> {
         let run = on_core(self.cores[1], || self.world.insitu("run --json")).json();
+        if run["verdict"] != "pass" {
+            eprintln!("a run ended {}: {}", run["verdict"], run["tests"][0]["reason"]);
+            thread::sleep(Duration::from_millis(500));
+        }
         let passed =
             run["tests"].as_array().unwrap().iter().filter(|test| test["verdict"] == "pass");
         passed.map(|test| NODES.iter().position(|&node| test["node"] == node).unwrap()).collect()

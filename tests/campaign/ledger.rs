@@ -74,6 +74,8 @@ pub struct Audit {
     pub dirty_as_reported: bool,
     /// As a share of what `max_hold` allows, with nothing deducted for the machine.
     pub longest_wait: f64,
+    /// The waits past `max_hold` that the machine explains.
+    pub excused_waits: Vec<String>,
 }
 
 struct Ledger<'a> {
@@ -146,8 +148,11 @@ impl<'a> Ledger<'a> {
         let since = self.outage_in_the_way(request).map_or(request.sent, |outage| outage.ended);
         let waited = request.ended.saturating_duration_since(since);
         self.audit.longest_wait = self.audit.longest_wait.max(waited.div_duration_f64(allowed));
-        if waited > allowed + request.starved {
-            self.audit.doubts.push(format!(
+        if waited > allowed {
+            let is_excused = waited <= allowed + request.starved;
+            let list =
+                if is_excused { &mut self.audit.excused_waits } else { &mut self.audit.doubts };
+            list.push(format!(
                 "{:?} waited {:?} past max_hold, of which the machine explains {:?}",
                 request.note,
                 waited - allowed,

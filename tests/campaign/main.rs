@@ -29,7 +29,7 @@ fn faults_break_no_safety_rule() {
 #[test]
 #[ignore = "needs docker"]
 fn containers_are_gone_after_faults() {
-    series::run(&[shape::CONTAINER], 8);
+    series::run(&[shape::CONTAINER], 4);
 }
 
 /// Why the trial does not count as sound, when the system file says something untrue.

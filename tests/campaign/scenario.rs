@@ -121,8 +121,8 @@ impl Scenario {
         match self.fault {
             Fault::Strike(strike) => Some(strike.phase),
             Fault::Mishap(mishap) => match mishap {
-                Mishap::Nothing | Mishap::TwoRuns => None,
-                Mishap::WriteOutlastsRun => Some(Phase::WriteInside),
+                Mishap::Nothing => None,
+                Mishap::TwoRuns | Mishap::WriteOutlastsRun => Some(Phase::WriteInside),
                 Mishap::WriteEndsInDrain => Some(Phase::TestDrain),
                 Mishap::SnapshotFails | Mishap::SnapshotHangs => Some(Phase::Snapshot),
                 Mishap::SlowRestore | Mishap::RestoreFails | Mishap::RestoreHangs => {

@@ -105,6 +105,7 @@ impl Settled {
     fn describe(&self) -> String {
         let mut text = self.verdicts.join(" and ");
         text += if self.audit.dirty_as_reported { ", dirty" } else { "" };
+        text.extend(self.audit.excused_waits.iter().map(|wait| format!("\n     excused: {wait}")));
         text.extend(self.doubts.iter().map(|doubt| format!("\n     replayed: {doubt}")));
         text.extend(
             self.violations
@@ -132,6 +133,7 @@ replayed                           {}
 left dirty, and reported so        {}
 business writes acknowledged       {}
 requests failed at a killed gate   {}
+late, as the machine was starved   {}
 longest wait, of what is allowed   {:.1}%
 verdicts                           {verdicts:?}",
         done.len(),
@@ -140,6 +142,7 @@ verdicts                           {verdicts:?}",
         sum(|settled| usize::from(settled.audit.dirty_as_reported)),
         sum(|settled| settled.audit.acknowledged),
         sum(|settled| settled.audit.failed_in_killed_gates),
+        sum(|settled| settled.audit.excused_waits.len()),
         done.iter().map(|settled| settled.audit.longest_wait * 100.0).fold(0.0, f64::max),
     )
 }

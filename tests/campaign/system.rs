@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     containers,
-    scenario::{Mishap, Phase, Scenario},
+    scenario::{Blow, Mishap, Phase, Scenario, Strike, Victim},
     shape::{Place, Technique},
 };
 
@@ -46,6 +46,18 @@ impl Layout<'_> {
             .map(|index| (stages[index].name.into(), self.component(index, &address)))
             .collect();
         json!({ "components": components, "tests": { "write": self.test() } })
+    }
+
+    /// Short only where insitu must give up on a paused process for the trial to end.
+    fn patience(&self) -> Duration {
+        let never_resumes = |strike: Strike| {
+            strike.blow == Blow::Pause && matches!(strike.victim, Victim::Tester | Victim::Copy)
+        };
+        if self.scenario.strike().is_some_and(never_resumes) {
+            self.max_hold
+        } else {
+            Duration::from_secs(30)
+        }
     }
 
     fn hooked(&self, point: &str, command: &[&str]) -> Vec<String> {
@@ -97,7 +109,7 @@ impl Layout<'_> {
         let mut duplicate = json!({
             "needs": { "memory": "64Mi" },
             "seed": self.hooked("seed", &[]),
-            "start_within": period(self.max_hold * 3),
+            "start_within": period(self.patience() * 3),
         });
         if let Some(image) = self.image {
             duplicate["docker"] = image.copy_settings(&service);
@@ -115,9 +127,9 @@ impl Layout<'_> {
         let (scenario, phase) = (self.scenario, self.scenario.phase());
         let stages = scenario.shape.stages;
         let chain: Vec<_> = stages.iter().map(|stage| stage.tested_name()).collect();
-        let write = |path: &str, words: &str, status: u16| {
+        let write = |words: &str, status: u16| {
             json!({
-                "http": { "method": "POST", "path": path, "body": format!("test {{{{ test.token }}}} {words}") },
+                "http": { "method": "POST", "path": "/notes", "body": format!("test {{{{ test.token }}}} {words}") },
                 "expect": { "status": status, "json": { "$.chain": { "equals": chain } } },
             })
         };
@@ -127,11 +139,9 @@ impl Layout<'_> {
         } else {
             "first".into()
         };
-        // Long enough for a second run to come between the writes, if nothing kept it out.
-        let path = if scenario.runs > 1 { "/notes?delay_ms=300" } else { "/notes" };
         let mut steps = vec![
-            write(path, &first, 200),
-            write("/notes", "last", if scenario.expects_wrongly { 201 } else { 200 }),
+            write(&first, 200),
+            write("last", if scenario.expects_wrongly { 201 } else { 200 }),
         ];
         if let Some(position) =
             [Phase::BeforeWrite, Phase::AfterWrite].iter().position(|&one| Some(one) == phase)
@@ -142,7 +152,7 @@ impl Layout<'_> {
             phase == Some(Phase::TestDrain) || scenario.mishap() == Some(Mishap::WriteOutlastsRun);
         json!({
             "covers": stages.iter().map(|stage| stage.name).collect::<Vec<_>>(),
-            "timeout": period(if times_out { self.max_hold / 4 } else { self.max_hold }),
+            "timeout": period(if times_out { self.max_hold / 4 } else { self.patience() }),
             "steps": steps,
         })
     }

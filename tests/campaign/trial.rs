@@ -17,7 +17,7 @@ use crate::{
     system::hook_point,
 };
 
-const BRIEF_OUTAGE: Duration = Duration::from_millis(200);
+const BRIEF_OUTAGE: Duration = Duration::from_millis(300);
 /// On top of `max_hold`. By then a silent agent, coordinator or gate has been given up.
 const LONG_OUTAGE: Duration = Duration::from_secs(6);
 /// For what insitu does by itself after a process of its own is back.
@@ -173,7 +173,11 @@ impl Trial<'_> {
         match (self.scenario.strike(), self.scenario.mishap()) {
             (Some(strike), _) => self.deliver(strike, facts),
             (_, Some(Mishap::SlowRequest | Mishap::WriteEndsInDrain)) => {
-                self.site.open_checkpoint()
+                self.open_checkpoint_late()
+            }
+            (_, Some(Mishap::TwoRuns)) => {
+                wait_until("both runs", || self.ask("runs --json").len() == 2);
+                self.open_checkpoint_late();
             }
             (_, Some(Mishap::SlowRestore)) => {
                 if self.scenario.lie == Some(Lie::SoleWriter) {
@@ -187,6 +191,12 @@ impl Trial<'_> {
         }
     }
 
+    /// Leaves time for a wrong move: a release before the restore, or a second writer.
+    fn open_checkpoint_late(&self) {
+        sleep(BRIEF_OUTAGE);
+        self.site.open_checkpoint();
+    }
+
     fn deliver(&mut self, Strike { blow, victim, long, .. }: Strike, facts: &mut Facts) {
         let began = Instant::now();
         facts.fault_occurred = match victim {
@@ -197,12 +207,12 @@ impl Trial<'_> {
             }
             _ => self.site.strike(victim, blow),
         };
-        self.site.open_checkpoint();
+        self.open_checkpoint_late();
         let is_gone = (victim, blow) == (Victim::EmbeddedRun, Blow::Kill);
         if is_gone || !facts.fault_occurred || matches!(victim, Victim::Tester | Victim::Copy) {
             return;
         }
-        sleep(if long { self.max_hold + LONG_OUTAGE } else { BRIEF_OUTAGE });
+        sleep(if long { self.max_hold + LONG_OUTAGE } else { Duration::ZERO });
         match victim {
             Victim::EmbeddedRun => self.runs[0].signal(Signal::CONT),
             _ => self.site.revive(victim, blow),
