@@ -55,6 +55,8 @@ pub fn play(scenario: &Scenario, max_hold: Duration) -> Facts {
     let must_be_clean = scenario
         .strike()
         .is_none_or(|strike| matches!(strike.victim, Victim::Tester | Victim::Copy));
+    // A starved agent is given up like a paused one, and tidies only after the run has ended.
+    let must_be_clean = must_be_clean && !facts.logs.contains("its agent fell silent");
     facts.leftovers = if must_be_clean { trial.site.leftovers() } else { Vec::new() };
     trial.site.open_checkpoint();
     facts.stream = stream.map(|reader| reader.join().unwrap());
