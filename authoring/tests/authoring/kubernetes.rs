@@ -200,6 +200,11 @@ fn a_folder_is_read_at_any_depth_with_lists_and_json() {
 fn bad_manifests_are_refused_with_their_place() {
     for (file, text, expected) in [
         ("Chart.yaml", "name: x".into(), "helm template"),
+        (
+            "a.yaml",
+            "kind: deployment".into(),
+            "a.yaml:1: this kind is misspelt; write `Deployment`",
+        ),
         ("a.yaml", "kind: Service\nmetadata:\n  name: {{ .Release.Name }}".into(), "helm template"),
         ("a.yaml", deployment("App_1", "shop", ""), "a.yaml:2: this Deployment has no valid name"),
         (

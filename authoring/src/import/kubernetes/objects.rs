@@ -46,6 +46,11 @@ impl Objects {
                 .iter()
                 .try_for_each(|it| self.add(it.clone(), namespace, files));
         }
+        let bare = kind.trim_matches(|c: char| !c.is_ascii_alphabetic());
+        let is_meant = |known: &&str| *known != kind && known.eq_ignore_ascii_case(bare);
+        if let Some(meant) = KINDS.split(' ').find(is_meant) {
+            return Err(node.place.error(format!("this kind is misspelt; write `{meant}`")));
+        }
         // Knative, for one, has a `Service` of its own.
         let is_foreign =
             kind == "Service" && node.text_at("apiVersion").is_some_and(|it| it != "v1");
