@@ -9,7 +9,7 @@ use std::{
 use insitu_agent::{Agent, Settings};
 use insitu_coordinator::{Coordinator, Mode};
 use insitu_model::Address;
-use insitu_proto::{Credentials, Link, Transport, v1::control_client::ControlClient};
+use insitu_proto::{Credentials, Link, Transport, USER_HEADER, v1::control_client::ControlClient};
 use insitu_state::Home;
 use tracing::level_filters::LevelFilter;
 
@@ -19,6 +19,7 @@ const EMBEDDED_NODE: &str = "local";
 
 pub struct Connection {
     pub home: Home,
+    pub link: Link,
     pub control: ControlClient<Transport>,
     /// The embedded agent, if there is one.
     pub agent: Option<Arc<Agent>>,
@@ -30,8 +31,8 @@ impl Connection {
         process::start_logs(LevelFilter::ERROR);
         let home = Home::from_environment()?;
         if let Some(address) = global.coordinator()? {
-            let control = dial(&home, &address).map_err(Failure::input)?.control();
-            return Ok(Self { home, control, agent: None, embedded: None });
+            let link = dial(&home, &address).map_err(Failure::input)?;
+            return Ok(Self { home, control: link.control(), link, agent: None, embedded: None });
         }
         let settings = Settings {
             name: EMBEDDED_NODE.into(),
@@ -45,14 +46,14 @@ impl Connection {
         );
         let (coordinator, agent) = (coordinator?, agent?);
         let link = coordinator.link();
-        let control = link.control();
+        let (control, own_link) = (link.control(), link.clone());
         let serving =
             tokio::spawn(agent.clone().serve(move || Ok(link.clone()), std::future::pending()));
         tokio::select! {
             () = agent.registered() => {}
             ended = serving => ended.map_err(Failure::error)??,
         }
-        Ok(Self { home, control, agent: Some(agent), embedded: Some(coordinator) })
+        Ok(Self { home, link: own_link, control, agent: Some(agent), embedded: Some(coordinator) })
     }
 }
 
@@ -60,6 +61,18 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.embedded.iter().for_each(|coordinator| coordinator.close());
     }
+}
+
+/// A request that says who makes it, for the coordinator to record.
+pub fn as_user<T>(message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    let mut names = ["INSITU_USER", "USER", "LOGNAME"].into_iter().flat_map(std::env::var);
+    if let Some(Ok(name)) =
+        names.find(|name| !name.is_empty()).map(|name| name.as_bytes().try_into())
+    {
+        request.metadata_mut().insert(USER_HEADER, name);
+    }
+    request
 }
 
 /// Credentials come from the environment, or else from a coordinator that shares this home.

@@ -4,6 +4,8 @@ mod commands;
 mod connect;
 mod exit;
 mod follow;
+mod json_logs;
+mod plan_file;
 mod process;
 mod report;
 mod submit;
@@ -31,6 +33,7 @@ struct Cli {
 
 pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
+    process::choose_log_format(global.log_format);
     let exit: Exit = command.execute(&global).unwrap_or_else(|failure| {
         report::complain(&failure.message);
         failure.exit

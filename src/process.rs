@@ -3,6 +3,7 @@
 use std::{
     io::IsTerminal,
     net::{SocketAddr, ToSocketAddrs},
+    sync::OnceLock,
 };
 
 use tokio::{
@@ -31,6 +32,19 @@ fn block_on(mut builder: Builder, work: impl Future<Output = Finished>) -> Finis
     finished
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object a line
+    Json,
+}
+
+static LOG_FORMAT: OnceLock<LogFormat> = OnceLock::new();
+
+pub fn choose_log_format(format: LogFormat) {
+    let _ = LOG_FORMAT.set(format);
+}
+
 /// Logs go to standard error. `INSITU_LOG` names another level.
 pub fn start_logs(default: LevelFilter) {
     let level =
@@ -39,7 +53,11 @@ pub fn start_logs(default: LevelFilter) {
     let logs =
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(colour).with_target(false);
     // Without this, a closed standard error would end the process at its next log line.
-    let _ = logs.log_internal_errors(false).with_max_level(level).try_init();
+    let logs = logs.log_internal_errors(false).with_max_level(level);
+    let _ = match LOG_FORMAT.get() {
+        Some(LogFormat::Json) => logs.event_format(crate::json_logs::JsonLines).try_init(),
+        _ => logs.try_init(),
+    };
 }
 
 /// Ctrl-C and the polite kill. They are caught from the moment this is made.

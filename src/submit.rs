@@ -11,6 +11,7 @@ use insitu_proto::{
     to_json,
     v1::{FileChunk, FileHashes, Files, Submission},
 };
+use insitu_state::Home;
 
 use crate::{connect::Connection, exit::Failure};
 
@@ -23,12 +24,13 @@ pub fn submission(loaded: &Loaded, selection: &Selection) -> Result<Submission, 
     })
 }
 
-pub async fn attach_files(
+/// Names each travelling file by its content.
+pub fn list_files(
     submission: &mut Submission,
     loaded: &Loaded,
-    connection: &mut Connection,
+    home: &Home,
 ) -> Result<(), Failure> {
-    let store = connection.home.files()?;
+    let store = home.files()?;
     let pack = |folder: &Path, paths: &[&Path], place: &[&str]| {
         store.pack(folder, paths).map(|files| Files { files }).map_err(|error| {
             let path = place.iter().map(|&key| key.into()).collect();
@@ -53,7 +55,16 @@ pub async fn attach_files(
             submission.copy_files.insert(name.clone(), pack(&component.folder, &paths, &place)?);
         }
     }
+    Ok(())
+}
 
+pub async fn attach_files(
+    submission: &mut Submission,
+    loaded: &Loaded,
+    connection: &mut Connection,
+) -> Result<(), Failure> {
+    list_files(submission, loaded, &connection.home)?;
+    let store = connection.home.files()?;
     let listed = submission
         .test_files
         .values()

@@ -6,6 +6,11 @@ use tonic::Status;
 pub enum Error {
     #[error("{0}")]
     BadRequest(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The request is sound, but not in the present state.
+    #[error("{0}")]
+    Conflict(String),
     #[error(transparent)]
     Plan(#[from] insitu_planner::Error),
     #[error("there is no run {0}; `insitu runs` lists them")]
@@ -37,6 +42,10 @@ pub enum Error {
     Migration(#[from] sqlx::migrate::MigrateError),
     #[error("a stored value is unreadable: {0}")]
     Json(#[from] serde_json::Error),
+    #[error("the metrics cannot be written: {0}")]
+    Metrics(#[from] prometheus::Error),
+    #[error("the gRPC services cannot be described: {0}")]
+    Reflection(#[from] tonic_reflection::server::Error),
     #[error("a task of the coordinator broke: {0}")]
     Task(#[from] tokio::task::JoinError),
     #[error("the coordinator is shutting down")]
@@ -50,7 +59,10 @@ impl From<Error> for Status {
             Error::BadRequest(_) | Error::Plan(_) | Error::KeyReused(_) => {
                 Self::invalid_argument(message)
             }
-            Error::NoSuchRun(_) | Error::NoSuchTrigger(_) => Self::not_found(message),
+            Error::Conflict(_) => Self::failed_precondition(message),
+            Error::NotFound(_) | Error::NoSuchRun(_) | Error::NoSuchTrigger(_) => {
+                Self::not_found(message)
+            }
             Error::ShuttingDown | Error::QueueFull(_) => Self::unavailable(message),
             _ => Self::internal(message),
         }

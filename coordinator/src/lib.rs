@@ -1,6 +1,8 @@
 //! The coordinator: it knows the nodes, plans and drives runs, and keeps their history.
 
 mod api;
+mod archive;
+mod console;
 mod credentials;
 mod error;
 mod ledger;
@@ -10,6 +12,7 @@ mod run;
 mod server;
 mod store;
 mod submission;
+mod systems;
 mod trial;
 mod triggers;
 
@@ -44,6 +47,10 @@ pub struct Coordinator {
     files: FileStore,
     store: Store,
     nodes: Nodes,
+    node_history: nodes::History,
+    definitions: systems::Definitions,
+    /// Held while the index of runs is brought up to date.
+    indexing: tokio::sync::Mutex<()>,
     triggers: triggers::Triggers,
     live: Mutex<HashMap<RunId, Arc<LiveRun>>>,
 }
@@ -60,12 +67,22 @@ impl Coordinator {
             files: home.files()?,
             store: Store::open(&home).await?,
             nodes: Nodes::new(mode),
+            node_history: Default::default(),
+            definitions: Default::default(),
+            indexing: Default::default(),
             triggers: Default::default(),
             live: Mutex::default(),
             mode,
             home,
             owner,
         });
+        if mode == Mode::Server {
+            for node in coordinator.store.drained().await? {
+                coordinator.nodes.set_drained(&node, true);
+            }
+            tokio::spawn(nodes::keep_history(coordinator.clone()));
+            tokio::spawn(archive::keep(coordinator.clone()));
+        }
         recovery::recover(&coordinator).await?;
         triggers::resume(&coordinator).await?;
         let files = coordinator.files.clone();
@@ -92,16 +109,8 @@ impl Coordinator {
         })
     }
 
-    async fn plan(&self, submission: &Arc<Submission>) -> Result<(Plan, Snapshot), Error> {
-        let snapshot = self.snapshot(&submission.system).await?;
-        let submission = submission.clone();
-        let planning = move || {
-            Ok((
-                insitu_planner::plan(&submission.system, &submission.selection, &snapshot)?,
-                snapshot,
-            ))
-        };
-        tokio::task::spawn_blocking(planning).await?
+    async fn plan(&self, submission: &Submission) -> Result<(Plan, Snapshot), Error> {
+        self.preview(submission.system.clone(), submission.selection.clone()).await
     }
 
     fn list_nodes(&self) -> Vec<NodeStatus> {

@@ -68,13 +68,16 @@ async fn end_if_orphaned(coordinator: &Coordinator, id: &str, owner: &str) -> Re
 }
 
 fn is_resumable(run: &Run) -> bool {
+    let decision = run.review.as_ref().and_then(|review| review.decision.as_ref());
+    let decided = decision.map_or(0, |decision| decision.at.saturating_sub(run.started_at));
     let latest = run
         .tests
         .iter()
         .filter_map(|test| Some(test.started_ms? + test.duration_ms))
-        .fold(0.0, f64::max);
-    run::now_ms().saturating_sub(run.started_at).saturating_sub(latest as u64)
-        < RESUMABLE_FOR.as_millis() as u64
+        .fold(decided as f64, f64::max);
+    run.awaits_review()
+        || run::now_ms().saturating_sub(run.started_at).saturating_sub(latest as u64)
+            < RESUMABLE_FOR.as_millis() as u64
 }
 
 async fn end(coordinator: &Coordinator, mut run: Run) -> Result<(), Error> {

@@ -29,10 +29,11 @@ pub struct Server {
 impl Server {
     /// The credentials are in place before the port opens.
     pub async fn bind(coordinator: &Arc<Coordinator>, address: SocketAddr) -> Result<Self, Error> {
-        let router = api::router(coordinator, credentials::token(&coordinator.home)?);
+        let token = credentials::token(&coordinator.home)?;
         let tls = (!address.ip().is_loopback())
             .then(|| credentials::tls(&coordinator.home))
             .transpose()?;
+        let router = api::router(coordinator, token, tls.is_some()).await?;
         let cannot_listen = |source| Error::Listen { address, source };
         let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;

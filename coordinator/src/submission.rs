@@ -1,6 +1,6 @@
 //! A request to plan or run, validated again on arrival.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use insitu_model::{Selection, System};
 use insitu_proto::v1::{self, File, Files};
@@ -8,7 +8,7 @@ use insitu_proto::v1::{self, File, Files};
 use crate::Error;
 
 pub(crate) struct Submission {
-    pub system: System,
+    pub system: Arc<System>,
     pub selection: Selection,
     test_files: HashMap<String, Files>,
     copy_files: HashMap<String, Files>,

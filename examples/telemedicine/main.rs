@@ -108,6 +108,8 @@ async fn tell_the_story(stay: bool, ttcn3: bool) -> Result<()> {
     if stay {
         announce("Everything stays up until Ctrl-C. To use it from another terminal:");
         println!("{}", deployment.exports());
+        announce("The console");
+        deployment.insitu(&["console"]).await?;
         std::future::pending::<()>().await;
     }
     Ok(())

@@ -10,7 +10,7 @@ use crate::{
     exit::{Exit, Failure},
     follow::{PATIENCE, RETRY_EVERY, follow},
     process::{Finished, Interrupts},
-    report::{self, junit, progress::Progress},
+    report::{self, file::OutputFile, junit, progress::Progress},
     submit,
 };
 
@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, global: &Global) -> Finished {
-    let junit = args.junit.as_deref().map(junit::create).transpose()?;
+    let junit = args.junit.as_deref().map(OutputFile::create).transpose()?;
     let loaded = global.load()?;
     let mut connection = Connection::open(global).await?;
     let selection = Selection { strict: args.strict, ..Selection::default() };

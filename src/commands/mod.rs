@@ -2,9 +2,13 @@
 
 mod agent;
 mod apply;
+mod approve;
 mod check;
 mod clear;
+mod completions;
+mod console;
 mod coordinator;
+mod drain;
 mod gate;
 mod init;
 mod nodes;
@@ -22,7 +26,7 @@ use insitu_model::{Address, Loaded, Selection};
 
 use crate::{
     exit::Failure,
-    process::{Finished, on_all_cores, on_one_thread},
+    process::{Finished, LogFormat, on_all_cores, on_one_thread},
 };
 
 #[derive(clap::Args)]
@@ -37,6 +41,16 @@ pub struct Global {
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
+    /// The form of the logs on standard error
+    #[arg(
+        long,
+        global = true,
+        env = "INSITU_LOG_FORMAT",
+        value_name = "FORM",
+        default_value = "text",
+        ignore_case = true
+    )]
+    pub log_format: LogFormat,
 }
 
 impl Global {
@@ -48,6 +62,13 @@ impl Global {
             .map(str::parse)
             .transpose()
             .map_err(Failure::input)
+    }
+
+    /// For a command that makes no sense embedded.
+    pub fn running_coordinator(&self) -> Result<Address, Failure> {
+        self.coordinator()?.ok_or_else(|| {
+            Failure::input("this needs a running coordinator: start `insitu coordinator`, then give its address with --coordinator or INSITU_COORDINATOR")
+        })
     }
 
     pub fn load(&self) -> Result<Loaded, Failure> {
@@ -92,10 +113,18 @@ pub enum Command {
     Runs(runs::Args),
     /// Stop a run and undo its isolation
     Stop(stop::Args),
+    /// Release or reject a plan that is held for review
+    Approve(approve::Args),
     /// Lift a component's dirty or lost-tag mark
     Clear(clear::Args),
     /// Show each node's measured, reserved and free resources
-    Nodes,
+    Nodes(nodes::Args),
+    /// End the tests on a node, and send it no more
+    Drain(drain::Args),
+    /// Print a link that signs you in to the web console
+    Console,
+    /// Print a script of completions for a shell
+    Completions(completions::Args),
     /// Solve a placement problem from a file
     Place(place::Args),
     /// Serve agents and clients
@@ -118,7 +147,11 @@ impl Command {
             Self::Runs(args) => on_one_thread(runs::execute(args, global)),
             Self::Stop(args) => on_one_thread(stop::execute(args, global)),
             Self::Clear(args) => on_one_thread(clear::execute(args, global)),
-            Self::Nodes => on_one_thread(nodes::execute(global)),
+            Self::Approve(args) => on_one_thread(approve::execute(args, global)),
+            Self::Nodes(args) => on_one_thread(nodes::execute(args, global)),
+            Self::Drain(args) => on_one_thread(drain::execute(args, global)),
+            Self::Console => on_one_thread(console::execute(global)),
+            Self::Completions(args) => completions::execute(args, global),
             Self::Place(args) => place::execute(args, global),
             Self::Coordinator(args) => on_all_cores(coordinator::execute(args)),
             Self::Agent(args) => on_one_thread(agent::execute(args, global)),

@@ -1,19 +1,46 @@
-use insitu_model::Plan;
+use std::path::PathBuf;
+
+use insitu_model::{Plan, Selection};
 
 use super::{Global, SelectionArgs};
-use crate::{connect::Connection, exit::Exit, process::Finished, report, submit};
+use crate::{
+    connect::Connection,
+    exit::{Exit, Failure},
+    plan_file::PlanFile,
+    process::Finished,
+    report::{self, file::OutputFile},
+    submit,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     selection: SelectionArgs,
+    /// Also write the plan for editing and for `run --plan`: YAML, or JSON if FILE ends in .json
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Print Markdown, as for a pull request
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
 }
 
 pub async fn execute(args: Args, global: &Global) -> Finished {
-    let loaded = global.load()?;
-    let submission = submit::submission(&loaded, &args.selection.into())?;
-    let plan: Plan =
-        Connection::open(global).await?.control.plan(submission).await?.get_ref().read()?;
-    report::print(global, &plan, || report::plan::describe(&plan, &loaded.system))?;
+    let (loaded, selection) = (global.load()?, Selection::from(args.selection));
+    let system = &loaded.system;
+    let mut submission = submit::submission(&loaded, &selection)?;
+    let mut connection = Connection::open(global).await?;
+    let plan: Plan = connection.control.plan(submission.clone()).await?.get_ref().read()?;
+    if let Some(path) = args.output {
+        submit::list_files(&mut submission, &loaded, &connection.home)?;
+        let file = PlanFile::new(&plan, system, &submission, &selection)?;
+        let text = if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
+            serde_json::to_string_pretty(&file).map_err(Failure::error)? + "\n"
+        } else {
+            file.into_yaml(&plan, system).map_err(Failure::error)?
+        };
+        OutputFile::create(&path)?.write(&text)?;
+    }
+    let describe = if args.markdown { report::markdown::describe } else { report::plan::describe };
+    report::print(global, &plan, || describe(&plan, system))?;
     Ok(Exit::Pass)
 }

@@ -4,8 +4,10 @@ use super::{Global, SelectionArgs};
 use crate::{
     connect::Connection,
     follow::follow,
+    plan_file::PlanFile,
     process::{Finished, Interrupts},
-    report, submit,
+    report::{self, file::OutputFile},
+    submit,
 };
 
 #[derive(clap::Args)]
@@ -15,14 +17,26 @@ pub struct Args {
     /// Also write the results as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// Also write the results as one HTML page
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Run what `insitu plan -o` wrote. A stale file, or one that waives isolation, is refused
+    #[arg(long, value_name = "FILE", conflicts_with = "SelectionArgs")]
+    plan: Option<PathBuf>,
 }
 
 pub async fn execute(args: Args, global: &Global) -> Finished {
-    let junit = args.junit.as_deref().map(report::junit::create).transpose()?;
+    let junit = args.junit.as_deref().map(OutputFile::create).transpose()?;
+    let page = args.report.as_deref().map(OutputFile::create).transpose()?;
+    let plan_file = args.plan.as_deref().map(PlanFile::read).transpose()?;
     let loaded = global.load()?;
     let mut connection = Connection::open(global).await?;
     let mut submission = submit::submission(&loaded, &args.selection.into())?;
     submit::attach_files(&mut submission, &loaded, &mut connection).await?;
+    if let Some(file) = plan_file {
+        let selection = file.into_selection(&loaded.system, &submission)?;
+        submission.selection_json = insitu_proto::to_json(&selection)?;
+    }
     drop(loaded);
 
     let mut interrupts = Interrupts::catch()?;
@@ -31,6 +45,9 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
     report::print(global, &run, || report::run::describe(&run))?;
     if let Some(file) = junit {
         report::junit::write(file, &run)?;
+    }
+    if let Some(file) = page {
+        file.write(&insitu_views::report(&run))?;
     }
     Ok(run.verdict.unwrap_or_default().into())
 }

@@ -1,24 +1,16 @@
 //! JUnit XML. It knows no `inconc`, and CI systems read "skipped" as harmless, so that is an error here.
 
-use std::{fs::File, io::Write, path::Path, time::Duration};
+use std::time::Duration;
 
 use insitu_model::{Run, Verdict};
 use quick_junit::{NonSuccessKind, Report, SerializeError, TestCase, TestCaseStatus, TestSuite};
 
+use super::file::OutputFile;
 use super::{plain, run::details};
 use crate::exit::Failure;
 
-/// To be called first: an older report must not outlive a run that breaks, and a bad path should
-/// cost no run.
-pub fn create(path: &Path) -> Result<File, Failure> {
-    std::fs::create_dir_all(path.parent().unwrap_or(path))
-        .and_then(|()| File::create(path))
-        .map_err(|error| Failure::input(format!("cannot write {}: {error}", path.display())))
-}
-
-pub fn write(mut file: File, run: &Run) -> Result<(), Failure> {
-    file.write_all(render(run).map_err(Failure::error)?.as_bytes())
-        .map_err(|error| Failure::error(format!("cannot write the JUnit file: {error}")))
+pub fn write(file: OutputFile, run: &Run) -> Result<(), Failure> {
+    file.write(&render(run).map_err(Failure::error)?)
 }
 
 fn render(run: &Run) -> Result<String, SerializeError> {

@@ -1,6 +1,9 @@
 //! What people and programs read: results on standard output, all else on standard error.
 
+pub mod bars;
+pub mod file;
 pub mod junit;
+pub mod markdown;
 pub mod nodes;
 pub mod plan;
 pub mod progress;
@@ -12,6 +15,7 @@ use std::io::{self, Write};
 
 use console::{StyledObject, style};
 use insitu_model::Verdict;
+pub use insitu_views::words::{counted, duration, plain, some_of};
 use serde::Serialize;
 pub use table::Table;
 
@@ -43,12 +47,6 @@ pub fn complain(message: &str) {
         writeln!(io::stderr(), "{} {}", style("error:").for_stderr().red().bold(), plain(message));
 }
 
-/// Text from a tested system or a file, which must not steer the terminal.
-pub fn plain(text: &str) -> String {
-    console::strip_ansi_codes(text)
-        .replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")
-}
-
 pub fn coloured(verdict: Verdict) -> StyledObject<&'static str> {
     let name = style(verdict.name()).bold();
     match verdict {
@@ -56,28 +54,6 @@ pub fn coloured(verdict: Verdict) -> StyledObject<&'static str> {
         Verdict::None | Verdict::Inconc => name.yellow(),
         Verdict::Fail => name.red(),
         Verdict::Error => name.magenta(),
-    }
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-pub fn duration(millis: f64) -> String {
-    match millis {
-        ..9.95 => format!("{millis:.1} ms"),
-        ..999.5 => format!("{millis:.0} ms"),
-        _ => format!("{:.1} s", millis / 1000.0),
-    }
-}
-
-/// The first few, and how many more there are.
-pub fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>, most: usize) -> String {
-    let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(most).map(|item| item.as_ref().to_owned()).collect();
-    match items.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
     }
 }
 

@@ -1,7 +1,8 @@
 use std::collections::BTreeSet;
 
 use console::style;
-use insitu_model::{BATTERY, CPU, DISK, MEMORY, NodeStatus, Resources, show_amount};
+use insitu_model::{NodeState, NodeStatus, Resources, show_amount};
+use insitu_views::MEASURED;
 
 use super::{Table, plain, some_of};
 
@@ -21,21 +22,11 @@ pub fn describe(nodes: &[NodeStatus]) -> String {
         "GATES",
     ]);
     for node in nodes {
-        let state = if node.online { style("online").green() } else { style("offline").red() };
         let gates = node.gates.iter().map(|gate| {
             format!("{}{}", gate.component, if gate.dirty.is_some() { " (dirty)" } else { "" })
         });
-        let mut first_row = Some([plain(&node.name), state.to_string(), plain(&some_of(gates, 6))]);
-        let listed: BTreeSet<_> =
-            node.total.iter().chain(node.offered.iter()).map(|(name, _)| name).collect();
-        let mut resources = Vec::from_iter(listed);
-        resources.sort_by_key(|name| {
-            [CPU, MEMORY, DISK, BATTERY]
-                .iter()
-                .position(|usual| usual == name)
-                .unwrap_or(usize::MAX)
-        });
-        for resource in resources {
+        let mut first_row = Some([plain(&node.name), state(node), plain(&some_of(gates, 6))]);
+        for resource in resources(node) {
             let [name, state, gates] = first_row.take().unwrap_or_default();
             let amount = |of: &Resources| {
                 of.get(resource).map_or("-".into(), |amount| show_amount(resource, amount))
@@ -47,4 +38,24 @@ pub fn describe(nodes: &[NodeStatus]) -> String {
         }
     }
     table.to_string()
+}
+
+pub fn state(node: &NodeStatus) -> String {
+    let name = style(node.state.name());
+    let name = match node.state {
+        NodeState::Online => name.green(),
+        NodeState::Stale => name.yellow(),
+        NodeState::Lost => name.red(),
+    };
+    format!("{name}{}", if node.drained { ", drained" } else { "" })
+}
+
+/// Those that are measured, then those that are only declared.
+pub fn resources(node: &NodeStatus) -> Vec<&str> {
+    let listed: BTreeSet<_> =
+        node.total.iter().chain(node.offered.iter()).map(|(name, _)| name).collect();
+    let mut resources = Vec::from_iter(listed);
+    resources
+        .sort_by_key(|name| MEASURED.iter().position(|usual| usual == name).unwrap_or(usize::MAX));
+    resources
 }

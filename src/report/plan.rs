@@ -1,15 +1,24 @@
 use std::fmt::Write;
 
 use console::style;
-use insitu_model::{Part, Plan, PlannedTest, Role, System, Technique, label, show_amount};
+use insitu_model::{Plan, PlannedTest, Role, System, label};
+use insitu_views::words::{self, isolation, needs};
 
-use super::{Table, counted, indented, plain, some_of};
+use super::{Table, indented, plain, some_of};
 
 pub fn describe(plan: &Plan, system: &System) -> String {
+    outline(plan, &words::holds(plan, system))
+}
+
+/// `holds` says for how long business traffic is held, which only the system file knows.
+pub fn outline(plan: &Plan, holds: &[String]) -> String {
     let mut text = String::new();
-    for (heading, names) in
-        [("Changed", &plan.changed), ("Affected", &plan.affected), ("Untested", &plan.untested)]
-    {
+    for (heading, names) in [
+        ("Changed", &plan.changed),
+        ("Affected", &plan.affected),
+        ("Untested", &plan.untested),
+        ("Left out", &plan.left_out),
+    ] {
         if !names.is_empty() {
             let _ = writeln!(text, "{:9} {}", format!("{heading}:"), some_of(names, 30));
         }
@@ -22,24 +31,8 @@ pub fn describe(plan: &Plan, system: &System) -> String {
     if plan.tests.iter().flat_map(|test| &test.parts).any(|part| !part.learned.is_empty()) {
         text += "* learned from the last passing run\n";
     }
-    for (name, block) in system
-        .components
-        .iter()
-        .filter_map(|(name, component)| Some((name, component.block.as_ref()?)))
-    {
-        let holds = plan
-            .tests
-            .iter()
-            .filter(|test| test.isolation.get(name) == Some(&Technique::Block))
-            .count();
-        if holds > 0 {
-            let _ = write!(
-                text,
-                "\nHolds business traffic to {name} for at most {}, {}.",
-                block.max_hold,
-                counted(holds, "time")
-            );
-        }
+    for hold in holds {
+        let _ = write!(text, "\n{hold}");
     }
     for skipped in &plan.skipped {
         let name = label(&skipped.name, skipped.instance.as_ref());
@@ -50,59 +43,18 @@ pub fn describe(plan: &Plan, system: &System) -> String {
             indented(&skipped.reason.replace("; ", ";\n"), 2)
         );
     }
-    let waves = plan.tests.last().map_or(0, |test| test.wave as usize);
-    let _ = write!(text, "\n{} in {}", counted(plan.tests.len(), "test"), counted(waves, "wave"));
-    if !plan.skipped.is_empty() {
-        let _ = write!(text, ", and {} that cannot run", plan.skipped.len());
-    }
-    if !plan.must_be_tested.is_empty() {
-        let _ = write!(
-            text,
-            ". The run cannot pass, because no test covers {}",
-            some_of(&plan.must_be_tested, 30)
-        );
-    }
-    text + ".\n"
+    let uncovered = words::uncovered(plan).map(|why| format!(" {why}")).unwrap_or_default();
+    format!("{text}\n{}.{uncovered}\n", words::extent(plan))
 }
 
 fn add_test(table: &mut Table, test: &PlannedTest) {
     for part in &test.parts {
         let (node, needs) = (plain(&part.node), needs(part));
-        match &part.role {
-            Role::Tester => {
-                let name = label(&test.name, test.instance.as_ref());
-                table.row([
-                    test.wave.to_string(),
-                    name,
-                    node,
-                    needs,
-                    isolation(&test.isolation),
-                    test.why.clone(),
-                ]);
-            }
-            Role::Parallel(name) => {
-                table.row([String::new(), format!("  part {}", plain(name)), node, needs])
-            }
-            Role::Copy(name) => {
-                table.row([String::new(), format!("  copy of {name}"), node, needs])
-            }
+        if part.role == Role::Tester {
+            let (wave, name) = (test.wave.to_string(), label(&test.name, test.instance.as_ref()));
+            table.row([wave, name, node, needs, isolation(&test.isolation), test.why.clone()]);
+        } else {
+            table.row([String::new(), format!("  {}", words::role(&part.role)), node, needs]);
         }
     }
-}
-
-fn needs(part: &Part) -> String {
-    let amounts = part.needs.iter().map(|(name, amount)| {
-        let learned = if part.learned.iter().any(|learned| learned == name) { "*" } else { "" };
-        format!("{} {}{learned}", plain(name), show_amount(name, amount))
-    });
-    some_of(amounts, 6)
-}
-
-pub fn isolation(techniques: &indexmap::IndexMap<String, Technique>) -> String {
-    if !techniques.is_empty()
-        && techniques.values().all(|&technique| technique == Technique::ReadOnly)
-    {
-        return Technique::ReadOnly.to_string();
-    }
-    some_of(techniques.iter().map(|(name, technique)| format!("{name}: {technique}")), 6)
 }

@@ -31,6 +31,9 @@ impl Progress {
     /// `run` already reflects the event.
     pub fn show(&self, run: &Run, event: &RunEvent) {
         let bar = &self.0;
+        if run.awaits_review() {
+            self.note(super::run::review(run).trim_end());
+        }
         if bar.is_hidden() {
             return;
         }

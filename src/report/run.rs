@@ -5,8 +5,9 @@ use std::{
 
 use console::style;
 use insitu_model::{Failure, Run, TestResult, Verdict};
+use insitu_views::words::{self, isolation, tally};
 
-use super::{Table, coloured, duration, indented, plain, plan::isolation, some_of};
+use super::{Table, coloured, duration, indented, plain, some_of};
 
 pub fn describe(run: &Run) -> String {
     let mut text = run.trigger.as_ref().map(super::trigger::describe).unwrap_or_default();
@@ -51,7 +52,10 @@ pub fn describe(run: &Run) -> String {
     if !run.untested.is_empty() {
         let _ = writeln!(text, "No test covers: {}", some_of(&run.untested, 30));
     }
-    text + &summary(run)
+    if !run.left_out.is_empty() {
+        let _ = writeln!(text, "Left out: {}", some_of(&run.left_out, 30));
+    }
+    text + &review(run) + &summary(run)
 }
 
 /// Why a test did not pass, as plain text.
@@ -97,21 +101,17 @@ pub fn summary(run: &Run) -> String {
     )
 }
 
-fn tally(run: &Run) -> String {
-    let count = |verdict| {
-        run.tests.iter().filter(|test| test.has_ended() && test.outcome.verdict == verdict).count()
-    };
-    let verdicts = [Verdict::Pass, Verdict::Fail, Verdict::Inconc, Verdict::Error, Verdict::None];
-    let to_go = run.tests.iter().filter(|test| !test.has_ended()).count();
-    let counts = verdicts
-        .map(|verdict| (count(verdict), verdict.name()))
-        .into_iter()
-        .chain([(to_go, "to go")]);
-    let counts: Vec<_> = counts
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, what)| format!("{count} {what}"))
-        .collect();
-    if counts.is_empty() { "no tests".into() } else { counts.join(", ") }
+/// How the review of a run's plan stands, if there is one.
+pub fn review(run: &Run) -> String {
+    let (id, Some(review)) = (&run.id, &run.review) else { return String::new() };
+    match &review.decision {
+        Some(decision) => format!("The plan of run {id} was {}.\n", words::decision(decision)),
+        None if run.awaits_review() => format!(
+            "Run {id} waits for review, at revision {}. `insitu approve {id}` releases it; add --show to see its plan.\n",
+            review.revision
+        ),
+        None => String::new(),
+    }
 }
 
 pub fn list(runs: &[Run]) -> String {
@@ -121,9 +121,10 @@ pub fn list(runs: &[Run]) -> String {
     let mut table = Table::new(["RUN", "VERDICT", "SYSTEM", "STARTED", "TIME", "TESTS", "CHANGED"]);
     for run in runs {
         let started = SystemTime::UNIX_EPOCH + Duration::from_millis(run.started_at);
+        let state = if run.awaits_review() { "review" } else { "running" };
         table.row([
             run.id.clone(),
-            run.verdict.map_or("running".into(), |verdict| coloured(verdict).to_string()),
+            run.verdict.map_or(state.into(), |verdict| coloured(verdict).to_string()),
             run.system.clone(),
             humantime::format_rfc3339_seconds(started).to_string(),
             run.verdict.map_or("-".into(), |_| duration(run.duration_ms)),

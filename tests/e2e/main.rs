@@ -6,14 +6,18 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod api;
 mod cluster;
 mod commands;
+mod console;
+mod console_access;
 mod copies;
 mod gate;
 mod import;
 mod marks;
 mod outages;
 mod place;
+mod review;
 mod schema;
 mod steps;
 mod techniques;

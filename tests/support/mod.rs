@@ -3,6 +3,8 @@
 // Each program that includes this uses a part of it, and here a panic is a failed test.
 #![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod api;
+mod browser;
 mod daemon;
 mod notes;
 mod puppet;
@@ -12,6 +14,8 @@ mod world;
 
 use std::time::{Duration, Instant};
 
+pub use api::Api;
+pub use browser::{Browser, ENTER};
 pub use daemon::Daemon;
 pub use puppet::Puppet;
 pub use rustix::process::Signal;

@@ -21,7 +21,7 @@ pub fn http() -> ureq::Agent {
         .into()
 }
 
-fn status_and_body(mut reply: ureq::http::Response<ureq::Body>) -> (u16, String) {
+pub(super) fn status_and_body(mut reply: ureq::http::Response<ureq::Body>) -> (u16, String) {
     (reply.status().as_u16(), reply.body_mut().read_to_string().unwrap())
 }
 

@@ -14,7 +14,7 @@ use crate::{Coordinator, Error, run, submission::Submission, triggers};
 
 pub(super) struct Service(pub Arc<Coordinator>);
 
-fn json(value: &impl serde::Serialize) -> Answer<Json> {
+pub(super) fn json(value: &impl serde::Serialize) -> Answer<Json> {
     Json::of(value).map(Response::new)
 }
 

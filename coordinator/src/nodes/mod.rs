@@ -1,5 +1,7 @@
 //! The registry of agents, and the delivery of orders to them.
 
+mod drain;
+mod history;
 mod node;
 mod room;
 mod turn;
@@ -10,6 +12,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub(crate) use history::{History, keep as keep_history};
 use insitu_model::KeepFree;
 use insitu_proto::v1::{
     Empty, Hello, Mail, Order, Refusal, ToAgent, from_agent, order::Kind, reply::Answer,
@@ -34,6 +37,8 @@ struct Shared {
     state: Mutex<State>,
     /// Fires when a reservation ends.
     released: watch::Sender<()>,
+    /// Fires when a node is drained.
+    drains: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -79,7 +84,12 @@ impl Nodes {
         // A reply that was meant for an earlier coordinator must match no call of this one.
         let serial = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
         let state = Mutex::new(State { serial, ..State::default() });
-        let shared = Arc::new(Shared { mode, state, released: watch::Sender::new(()) });
+        let shared = Arc::new(Shared {
+            mode,
+            state,
+            released: watch::Sender::new(()),
+            drains: watch::Sender::new(()),
+        });
         if mode == Mode::Server {
             tokio::spawn(count_silence(Arc::downgrade(&shared)));
         }

@@ -26,6 +26,8 @@ pub(super) struct Node {
     pub reading: Reading,
     pub capacity: Resources,
     pub reserved: Resources,
+    /// The most that was reserved since the history last looked.
+    pub peak_reserved: Resources,
     pub drained: bool,
     pub abilities: Vec<String>,
     pub gates: Vec<GateStatus>,
@@ -47,6 +49,13 @@ impl Node {
 
     pub fn may_test_unheard(&self) -> bool {
         (LOST_AFTER..STOPPED_AFTER).contains(&self.silent_seconds)
+    }
+
+    pub fn reserve(&mut self, needs: &Resources) {
+        self.reserved.add(needs);
+        for (name, amount) in self.reserved.iter() {
+            self.peak_reserved.set(name, amount.max(self.peak_reserved.get(name).unwrap_or(0)));
+        }
     }
 
     pub fn is_in(&self, session: u64) -> bool {

@@ -159,6 +159,9 @@ impl Nodes {
         }
         for (name, needs) in &room {
             let Some(node) = state.nodes.get(name) else { continue };
+            if node.drained {
+                return Err(NotNow::Unavailable(format!("the node {name} is drained")));
+            }
             let mut free = offered(node, &self.keep_free(system, name, node));
             let is_idle = node.reserved.iter().all(|(_, amount)| amount == 0);
             free.subtract(&node.reserved);
@@ -188,9 +191,8 @@ impl Nodes {
         room: BTreeMap<String, Resources>,
         claim: Claim,
     ) -> Reservation {
-        room.iter().for_each(|(name, needs)| {
-            state.nodes.entry(name.clone()).or_default().reserved.add(needs)
-        });
+        room.iter()
+            .for_each(|(name, needs)| state.nodes.entry(name.clone()).or_default().reserve(needs));
         state.locks.take(&claim);
         Reservation { nodes: self.clone(), room, claim, turn: None }
     }

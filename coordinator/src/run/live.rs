@@ -1,14 +1,14 @@
 //! A run that goes on, and those who follow it.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use futures_util::{Stream, stream};
 use insitu_model::{Run, RunEvent, RunId, TestResult};
 use parking_lot::Mutex;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Coordinator, Error, recovery};
@@ -19,6 +19,8 @@ const BACKLOG: usize = 1024;
 pub(crate) struct LiveRun {
     pub id: RunId,
     pub stop: CancellationToken,
+    /// Takes requests while the plan is held for review.
+    pub(super) desk: OnceLock<mpsc::Sender<super::review::Request>>,
     run: Mutex<Run>,
     events: broadcast::Sender<Arc<RunEvent>>,
     launched: Instant,
@@ -30,6 +32,7 @@ impl LiveRun {
         Self {
             id: run.id.clone(),
             stop: CancellationToken::new(),
+            desk: OnceLock::new(),
             events: broadcast::Sender::new(BACKLOG),
             launched: Instant::now(),
             age_at_launch_ms: super::now_ms().saturating_sub(run.started_at) as f64,
@@ -43,6 +46,10 @@ impl LiveRun {
 
     pub fn snapshot(&self) -> Run {
         self.run.lock().clone()
+    }
+
+    pub fn awaits_review(&self) -> bool {
+        self.run.lock().awaits_review()
     }
 
     pub fn result(&self, position: usize) -> TestResult {

@@ -3,6 +3,7 @@
 pub(crate) mod attempt;
 mod dispatch;
 mod live;
+pub(crate) mod review;
 
 use std::{
     collections::HashMap,
@@ -11,6 +12,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use futures_util::FutureExt;
 use insitu_model::{
     LockMode, Outcome, Plan, Run, RunEvent, RunId, System, TestResult, Trigger, Verdict,
 };
@@ -68,9 +70,10 @@ pub(crate) async fn start_from(
         };
         plan.skipped.extend(plan.tests.drain(..).map(skip));
     }
-    let mut run = Run { started_at, trigger, ..blank_run(&submission.system, &plan) };
-    let inputs =
-        (coordinator.mode == Mode::Server).then_some(Inputs { submission: &wire, plan: &plan });
+    let review =
+        (trigger.is_some() && submission.system.review.holds(&plan)).then(Default::default);
+    let mut run = Run { started_at, trigger, review, ..blank_run(&submission.system, &plan) };
+    let inputs = Inputs { submission: &wire, plan: &plan, nodes: &snapshot.nodes };
     run.id = coordinator.store.create_run(&run, &coordinator.owner, inputs).await?;
     tracing::info!(run = run.id, system = run.system, tests = run.tests.len(), "a run started");
     Ok(launch(coordinator, submission, run, plan, snapshot.learned, HashMap::new()))
@@ -108,6 +111,7 @@ fn blank_run(system: &System, plan: &Plan) -> Run {
         changed: plan.changed.clone(),
         affected: plan.affected.clone(),
         untested: plan.untested.clone(),
+        left_out: plan.left_out.clone(),
         tests: planned.chain(skipped).collect(),
         ..Run::default()
     }
@@ -117,14 +121,29 @@ fn launch(
     coordinator: Arc<Coordinator>,
     submission: Arc<Submission>,
     run: Run,
-    mut plan: Plan,
+    plan: Plan,
     learned: HashMap<String, Learned>,
     tokens: HashMap<usize, String>,
 ) -> RunId {
+    let is_rejected = review::rejection(&run).is_some();
     let live = Arc::new(LiveRun::new(run));
+    if is_rejected {
+        live.stop.cancel();
+    }
     coordinator.nodes.remember_keep_free(&submission.system);
     coordinator.live.lock().insert(live.id.clone(), live.clone());
-    let context = Arc::new(Context { coordinator, submission, live: live.clone(), learned });
+    let context = Context { coordinator, submission, live: live.clone(), learned };
+    if live.awaits_review() {
+        let decided = review::hold(context, plan);
+        tokio::spawn(decided.map(|(context, plan)| drive(context, plan, tokens)));
+    } else {
+        drive(context, plan, tokens);
+    }
+    live.id.clone()
+}
+
+fn drive(context: Context, mut plan: Plan, tokens: HashMap<usize, String>) {
+    let context = Arc::new(context);
     let strongest_lock =
         plan.tests.iter().flat_map(|test| test.locks.iter()).map(|lock| lock.mode).max();
     let dispatcher =
@@ -139,7 +158,6 @@ fn launch(
         stop_watch.abort();
         conclude(&context, &plan, turn.and(dispatched)).await;
     });
-    live.id.clone()
 }
 
 /// Another process on the same home can ask for a stop only through the store.
@@ -210,7 +228,7 @@ fn judge(run: &Run, plan: &Plan, stopped: bool) -> Outcome {
     let mut overall =
         Outcome { verdict: verdicts().max().unwrap_or_default(), ..Outcome::default() };
     let doubt = if stopped {
-        "the run was stopped".into()
+        review::rejection(run).unwrap_or_else(|| "the run was stopped".into())
     } else if !plan.must_be_tested.is_empty() {
         format!("no test covers {}", plan.must_be_tested.join(", "))
     } else if overall.verdict == Verdict::None {

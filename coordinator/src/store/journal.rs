@@ -97,9 +97,7 @@ async fn write(store: &mut SqliteConnection, entry: &Entry) -> Result<(), Error>
         Entry::Trigger { owner, write } => return super::triggers::write(store, owner, write).await,
         Entry::Ended(run) => {
             let id = row_id(&run.id)?;
-            for delete in ["DELETE FROM run_tests WHERE run = $1", "DELETE FROM run_inputs WHERE run = $1"] {
-                sqlx::query(delete).bind(id).execute(&mut *store).await?;
-            }
+            sqlx::query("DELETE FROM run_tests WHERE run = $1").bind(id).execute(&mut *store).await?;
             sqlx::query("UPDATE runs SET verdict = $1, run = $2, owner = NULL WHERE id = $3 AND verdict IS NULL")
                 .bind(run.verdict.unwrap_or_default().name())
                 .bind(serde_json::to_string(run)?)

@@ -1,6 +1,10 @@
 //! History, marks and learned needs, in SQLite. Several processes may share one store.
 
+mod index;
 mod journal;
+mod nodes;
+mod passes;
+mod plans;
 mod runs;
 mod triggers;
 
@@ -10,7 +14,9 @@ use insitu_model::Mark;
 use insitu_planner::Learned;
 use insitu_state::Home;
 pub(crate) use journal::Entry;
-pub(crate) use runs::{Inputs, Unfinished};
+pub(crate) use nodes::Logged;
+pub(crate) use plans::{Inputs, definition_of};
+pub(crate) use runs::Unfinished;
 use serde::de::DeserializeOwned;
 use sqlx::{
     SqlSafeStr, SqlitePool,
@@ -25,10 +31,13 @@ use crate::Error;
 const MIGRATIONS: &[(&str, &str)] = &[
     ("history", include_str!("../../migrations/0001_history.sql")),
     ("triggers", include_str!("../../migrations/0002_triggers.sql")),
+    ("console", include_str!("../../migrations/0003_console.sql")),
 ];
 
 pub(crate) struct Store {
     pool: SqlitePool,
+    /// For the console, whose reads must not make a run's writes wait. It connects when first used.
+    readers: SqlitePool,
     journal: journal::Journal,
 }
 
@@ -49,13 +58,15 @@ impl Store {
         let pool = SqlitePoolOptions::new()
             .max_connections(1)
             .test_before_acquire(false)
-            .connect_with(options)
+            .connect_with(options.clone())
             .await?;
         let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
             Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
         });
         Migrator::with_migrations(migrations.collect()).run(&pool).await?;
-        Ok(Self { journal: journal::Journal::start(pool.clone()), pool })
+        let readers = SqlitePoolOptions::new().max_connections(4).test_before_acquire(false);
+        let readers = readers.connect_lazy_with(options);
+        Ok(Self { journal: journal::Journal::start(pool.clone()), pool, readers })
     }
 
     /// Queues the entry at once. The future says when it is on disk.

@@ -2,20 +2,12 @@
 
 use std::collections::HashMap;
 
-use insitu_model::{Plan, Run, RunId};
-use insitu_proto::v1;
-use prost::Message;
+use insitu_model::{Run, RunId};
 
-use super::Store;
+use super::{Inputs, Store};
 use crate::Error;
 
 const LONGEST_LIST: u32 = 10_000;
-
-/// What a run was made from.
-pub(crate) struct Inputs<'a> {
-    pub submission: &'a v1::Submission,
-    pub plan: &'a Plan,
-}
 
 pub(crate) struct Unfinished {
     pub id: RunId,
@@ -27,12 +19,11 @@ pub(super) fn row_id(id: &str) -> Result<i64, Error> {
 }
 
 impl Store {
-    /// Only a run with `inputs` can be resumed.
     pub async fn create_run(
         &self,
         run: &Run,
         owner: &str,
-        inputs: Option<Inputs<'_>>,
+        inputs: Inputs<'_>,
     ) -> Result<RunId, Error> {
         let mut transaction = self.pool.begin().await?;
         let id: i64 = sqlx::query_scalar(
@@ -43,14 +34,7 @@ impl Store {
         .bind(serde_json::to_string(run)?)
         .fetch_one(&mut *transaction)
         .await?;
-        if let Some(Inputs { submission, plan }) = inputs {
-            sqlx::query("INSERT INTO run_inputs (run, submission, plan) VALUES ($1, $2, $3)")
-                .bind(id)
-                .bind(submission.encode_to_vec())
-                .bind(serde_json::to_string(plan)?)
-                .execute(&mut *transaction)
-                .await?;
-        }
+        super::plans::keep(&mut transaction, id, inputs).await?;
         super::triggers::claim(&mut transaction, owner, id, run).await?;
         transaction.commit().await?;
         Ok(id.to_string())
@@ -112,15 +96,6 @@ impl Store {
                 .fetch_all(&self.pool)
                 .await?;
         Ok(rows.into_iter().map(|(id, owner)| Unfinished { id: id.to_string(), owner }).collect())
-    }
-
-    pub async fn inputs(&self, id: &str) -> Result<(v1::Submission, Plan), Error> {
-        let select = sqlx::query_as("SELECT submission, plan FROM run_inputs WHERE run = $1")
-            .bind(row_id(id)?);
-        let (submission, plan): (Vec<u8>, String) = select.fetch_one(&self.pool).await?;
-        let submission = v1::Submission::decode(&submission[..])
-            .map_err(|error| Error::BadRequest(error.to_string()))?;
-        Ok((submission, serde_json::from_str(&plan)?))
     }
 
     /// The tokens of the tests that have started and not ended, by position.

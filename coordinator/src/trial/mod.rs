@@ -64,14 +64,11 @@ impl Trial {
     }
 
     pub async fn conduct(&self) -> Findings {
-        let stopped = Refusal::inconc(STOPPED);
-        let isolated = self
-            .context
-            .live
-            .stop
-            .run_until_cancelled(self.isolate())
-            .await
-            .unwrap_or(Err(stopped));
+        let isolated = tokio::select! {
+            biased;
+            reason = self.interruption() => Err(Refusal::inconc(reason)),
+            isolated = self.isolate() => isolated,
+        };
         let gate_was_busy = isolated.as_ref().is_err_and(|refusal| refusal.busy);
         let (outcome, witnesses) = match isolated {
             Ok(stage) => (self.run_testers(&stage).await, Some(stage.witnesses)),
@@ -81,6 +78,14 @@ impl Trial {
         let findings =
             judge::judge(self.system(), &self.test, outcome, witnesses.as_ref(), &evidence);
         Findings { gate_was_busy: gate_was_busy && findings.marks.is_empty(), ..findings }
+    }
+
+    /// Waits until an operator ends the test, and says how.
+    async fn interruption(&self) -> String {
+        tokio::select! {
+            () = self.context.live.stop.cancelled() => STOPPED.into(),
+            reason = self.context.coordinator.nodes.until_drained(&self.test.parts) => reason,
+        }
     }
 
     /// Returns each node's evidence.

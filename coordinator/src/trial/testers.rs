@@ -9,7 +9,6 @@ use insitu_proto::{
 use tokio::time::Instant;
 
 use super::{Trial, isolate::Stage, unexpected};
-use crate::run::attempt::STOPPED;
 
 impl Trial {
     pub(super) fn definition(&self) -> Result<&Test, Refusal> {
@@ -70,7 +69,7 @@ impl Trial {
                         Some(reason)
                     }
                 },
-                () = self.context.live.stop.cancelled(), if !halted => Some(STOPPED.into()),
+                reason = self.interruption(), if !halted => Some(reason),
             };
             if let Some(reason) = reason.filter(|_| !halted && !running.is_empty()) {
                 halted = true;

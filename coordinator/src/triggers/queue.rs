@@ -21,7 +21,7 @@ const MOST_WINDOWS: u32 = 15;
 /// A system as `insitu apply` sent it.
 pub(crate) struct Applied {
     pub wire: v1::Submission,
-    pub system: System,
+    pub system: Arc<System>,
     pub(super) strict: bool,
     pub(super) outline: Outline,
 }

@@ -1,34 +1,41 @@
-//! The HTTP API.
+//! The HTTP API. Its handlers only read a request and call the coordinator, as those of gRPC do.
 
+mod metrics;
+mod nodes;
 mod operation;
+mod runs;
+mod systems;
 pub(super) mod triggers;
 
 use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{Path, Query, State},
-    http::StatusCode,
+    body::Bytes,
+    extract::{FromRequest, FromRequestParts, Request, State},
+    http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
     routing::get,
 };
-use insitu_model::{NodeStatus, Run};
 pub(crate) use operation::Operation;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Coordinator, Error};
 
+type Shared = State<Arc<Coordinator>>;
+type Reply<T> = Result<Json<T>, Error>;
+
 /// Every route of the API. A module with routes of its own adds its list here.
 fn operations() -> Vec<Operation> {
-    let own = vec![
-        Operation::get("/api/v1/runs", "List runs, newest first", list_runs)
-            .query::<Page>()
-            .answers::<Vec<Run>>(),
-        Operation::get("/api/v1/runs/{id}", "Read a run", get_run).answers::<Run>(),
-        Operation::get("/api/v1/nodes", "List nodes", list_nodes).answers::<Vec<NodeStatus>>(),
+    let lists = [
+        runs::operations(),
+        nodes::operations(),
+        systems::operations(),
+        triggers::operations(),
+        metrics::operations(),
     ];
-    own.into_iter().chain(triggers::operations()).collect()
+    lists.into_iter().flatten().collect()
 }
 
 pub(super) fn routes(coordinator: Arc<Coordinator>) -> Router {
@@ -44,38 +51,53 @@ struct Complaint {
     error: String,
 }
 
-impl IntoResponse for Error {
-    fn into_response(self) -> Response {
+impl Error {
+    pub(crate) fn into_http(self) -> (StatusCode, String) {
         let status = tonic::Status::from(self);
         let code = match status.code() {
             tonic::Code::InvalidArgument => StatusCode::BAD_REQUEST,
             tonic::Code::NotFound => StatusCode::NOT_FOUND,
+            tonic::Code::FailedPrecondition => StatusCode::CONFLICT,
             tonic::Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             _ => StatusCode::INTERNAL_SERVER_ERROR,
         };
-        (code, Json(Complaint { error: status.message().into() })).into_response()
+        (code, status.message().into())
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Page {
-    limit: Option<u32>,
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let (code, error) = self.into_http();
+        (code, Json(Complaint { error })).into_response()
+    }
 }
 
-async fn list_runs(
-    State(coordinator): State<Arc<Coordinator>>,
-    Query(page): Query<Page>,
-) -> Result<Json<Vec<Run>>, Error> {
-    coordinator.store.runs(page.limit.unwrap_or(50)).await.map(Json)
+/// Reads a query or a form. A name that is repeated makes a list.
+pub(crate) fn read_fields<T: DeserializeOwned>(fields: &[u8]) -> Result<T, Error> {
+    serde_html_form::from_bytes(fields)
+        .map_err(|error| Error::BadRequest(format!("a parameter is unreadable: {error}")))
 }
 
-async fn get_run(
-    State(coordinator): State<Arc<Coordinator>>,
-    Path(id): Path<String>,
-) -> Result<Json<Run>, Error> {
-    coordinator.get_run(&id).await.map(Json)
+struct Query<T>(T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Error> {
+        read_fields(parts.uri.query().unwrap_or_default().as_bytes()).map(Self)
+    }
 }
 
-async fn list_nodes(State(coordinator): State<Arc<Coordinator>>) -> Json<Vec<NodeStatus>> {
-    Json(coordinator.list_nodes())
+/// JSON, whatever type the client says it has. An empty body counts as `{}`.
+struct Body<T>(T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Error> {
+        let bad = |cause: String| Error::BadRequest(format!("the body is unreadable: {cause}"));
+        let body = Bytes::from_request(request, state).await.map_err(|why| bad(why.body_text()))?;
+        let json = if body.is_empty() { &b"{}"[..] } else { &body[..] };
+        serde_json::from_slice(json).map(Self).map_err(|error| bad(error.to_string()))
+    }
 }

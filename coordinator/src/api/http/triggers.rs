@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use subtle::ConstantTimeEq;
 
-use super::{Operation, Page};
+use super::Operation;
 use crate::{
     Coordinator, Error,
     triggers::{Applied, Request},
@@ -62,6 +62,11 @@ pub(crate) fn admits<B>(trigger_token: &str, request: &http::Request<B>) -> bool
     };
     request.uri().path().starts_with(PATH)
         && offered().is_some_and(|token| token.as_bytes().ct_eq(trigger_token.as_bytes()).into())
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Page {
+    limit: Option<u32>,
 }
 
 async fn list(

@@ -1,0 +1,92 @@
+//! Nodes over HTTP.
+
+use std::collections::BTreeMap;
+
+use axum::{
+    Extension, Json,
+    extract::{Path, State},
+};
+use insitu_model::NodeStatus;
+use insitu_views::{Level, MEASURED, Sample, Span};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Operation, Query, Reply, Shared};
+use crate::api::Caller;
+
+pub(super) fn operations() -> Vec<Operation> {
+    vec![
+        Operation::get("/api/v1/nodes", "List nodes", list).answers::<Vec<NodeStatus>>(),
+        Operation::get("/api/v1/nodes/{name}/history", "Read a node's past, oldest first", history)
+            .query::<Reach>()
+            .answers::<Vec<Moment>>(),
+        Operation::post(
+            "/api/v1/nodes/{name}/drain",
+            "End a node's tests and send no more",
+            drain::<true>,
+        )
+        .answers::<NodeStatus>(),
+        Operation::post(
+            "/api/v1/nodes/{name}/undrain",
+            "Let tests return to a node",
+            drain::<false>,
+        )
+        .answers::<NodeStatus>(),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Reach {
+    /// The default is 5m.
+    span: Option<Span>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Moment {
+    /// Milliseconds since 1970.
+    at: u64,
+    resources: BTreeMap<&'static str, Shares>,
+}
+
+/// Each from 0 to 1, of the node's total.
+#[derive(Serialize, JsonSchema)]
+struct Shares {
+    business: f64,
+    reserved: f64,
+    keep_free: f64,
+}
+
+fn moment(Sample { at, levels }: Sample) -> Moment {
+    let shares = |level: Level| {
+        let [business, reserved, keep_free] =
+            <[u16; 3]>::from(level).map(|share| f64::from(share) / f64::from(Level::WHOLE));
+        Shares { business, reserved, keep_free }
+    };
+    let known = MEASURED.into_iter().zip(levels);
+    Moment {
+        at,
+        resources: known.filter_map(|(name, level)| Some((name, shares(level?)))).collect(),
+    }
+}
+
+async fn list(State(coordinator): Shared) -> Json<Vec<NodeStatus>> {
+    Json(coordinator.list_nodes())
+}
+
+async fn history(
+    State(coordinator): Shared,
+    Path(name): Path<String>,
+    Query(Reach { span }): Query<Reach>,
+) -> Reply<Vec<Moment>> {
+    coordinator.node(&name)?;
+    let samples = coordinator.node_history.of(&name, span.unwrap_or_default());
+    Ok(Json(samples.into_iter().map(moment).collect()))
+}
+
+async fn drain<const DRAINED: bool>(
+    State(coordinator): Shared,
+    Path(name): Path<String>,
+    Extension(caller): Extension<Caller>,
+) -> Reply<NodeStatus> {
+    coordinator.drain(&name, DRAINED, &caller).await.map(Json)
+}

@@ -1,0 +1,128 @@
+//! Runs and their reviews over HTTP.
+
+use axum::{
+    Extension, Json,
+    extract::{Path, State},
+    response::{
+        IntoResponse,
+        sse::{Event, KeepAlive, Sse},
+    },
+};
+use futures_util::StreamExt;
+use indexmap::IndexMap;
+use insitu_model::{Plan, Run, RunEvent, Selection};
+use insitu_views::{Flaky, history::Filter};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Body, Operation, Query, Reply, Shared};
+use crate::{
+    Error,
+    api::Caller,
+    run::{self, review::Action},
+};
+
+pub(super) fn operations() -> Vec<Operation> {
+    let (approve, reject) = (decide::<true>, decide::<false>);
+    vec![
+        Operation::get("/api/v1/runs", "List runs, newest first", list)
+            .query::<Filter>()
+            .answers::<Vec<Run>>(),
+        Operation::get("/api/v1/runs/{id}", "Read a run", read).answers::<Run>(),
+        Operation::get("/api/v1/runs/{id}/plan", "Read a run's plan", plan).answers::<Plan>(),
+        Operation::get("/api/v1/runs/{id}/events", "Follow a run until it ends", events)
+            .answers_as::<RunEvent>("text/event-stream"),
+        Operation::post("/api/v1/runs/{id}/stop", "Ask a run to stop", stop).answers::<Run>(),
+        Operation::post("/api/v1/runs/{id}/rerun", "Run the tests that did not pass again", rerun)
+            .answers::<Run>(),
+        Operation::post("/api/v1/runs/{id}/approve", "Release a plan held for review", approve)
+            .body::<Ruling>()
+            .answers::<Run>(),
+        Operation::post("/api/v1/runs/{id}/reject", "End a run held for review", reject)
+            .body::<Ruling>()
+            .answers::<Run>(),
+        Operation::post("/api/v1/runs/{id}/revise", "Edit a plan held for review", revise)
+            .body::<Revision>()
+            .answers::<Run>(),
+        Operation::get("/api/v1/flaky", "List flaky tests", flaky).answers::<Vec<Flaky>>(),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Ruling {
+    /// The run's `review.revision` as you read it. A plan that was edited since is then refused.
+    revision: Option<u32>,
+    comment: Option<String>,
+}
+
+/// It replaces all earlier edits.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Revision {
+    /// The run's `review.revision` as you read it.
+    revision: Option<u32>,
+    leave_out: Vec<String>,
+    /// By test, the node on which its tester must run.
+    pins: IndexMap<String, String>,
+}
+
+async fn list(State(coordinator): Shared, Query(filter): Query<Filter>) -> Reply<Vec<Run>> {
+    coordinator.find_runs(&filter).await.map(Json)
+}
+
+async fn read(State(coordinator): Shared, Path(id): Path<String>) -> Reply<Run> {
+    coordinator.get_run(&id).await.map(Json)
+}
+
+async fn plan(State(coordinator): Shared, Path(id): Path<String>) -> Reply<Plan> {
+    Ok(Json(coordinator.store.planned(&id).await?.plan))
+}
+
+async fn events(
+    State(coordinator): Shared,
+    Path(id): Path<String>,
+) -> Result<impl IntoResponse, Error> {
+    coordinator.get_run(&id).await?;
+    let events = run::follow(coordinator, id)
+        .map(|event| Ok::<_, Error>(Event::default().data(serde_json::to_string(&event?)?)));
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()))
+}
+
+async fn stop(State(coordinator): Shared, Path(id): Path<String>) -> Reply<Run> {
+    coordinator.stop_run(&id).await?;
+    coordinator.get_run(&id).await.map(Json)
+}
+
+async fn rerun(
+    State(coordinator): Shared,
+    Path(id): Path<String>,
+    Extension(caller): Extension<Caller>,
+) -> Reply<Run> {
+    coordinator.get_run(&coordinator.rerun(&id, &caller).await?).await.map(Json)
+}
+
+async fn decide<const APPROVED: bool>(
+    State(coordinator): Shared,
+    Path(id): Path<String>,
+    Extension(caller): Extension<Caller>,
+    Body(Ruling { revision, comment }): Body<Ruling>,
+) -> Reply<Run> {
+    let action = Action::Decide { approved: APPROVED, comment };
+    coordinator.review(&id, action, revision, caller).await.map(Json)
+}
+
+async fn revise(
+    State(coordinator): Shared,
+    Path(id): Path<String>,
+    Extension(caller): Extension<Caller>,
+    Body(Revision { revision, leave_out, pins }): Body<Revision>,
+) -> Reply<Run> {
+    let edit =
+        |selection: &mut Selection| (selection.leave_out, selection.pins) = (leave_out, pins);
+    coordinator.review(&id, Action::Edit(Box::new(edit)), revision, caller).await.map(Json)
+}
+
+async fn flaky(State(coordinator): Shared) -> Reply<Vec<Flaky>> {
+    coordinator.flaky_tests().await.map(Json)
+}

@@ -1,0 +1,130 @@
+//! The searchable index of runs, and each system's scoreboard.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use insitu_model::{Run, Verdict};
+use insitu_views::{RunSummary, Scoreboard, history::Filter};
+use sqlx::{QueryBuilder, Sqlite};
+
+use super::{Store, runs::row_id};
+use crate::Error;
+
+/// Few enough that a running test's writes do not wait long behind them.
+const RUNS_AT_ONCE: i64 = 100;
+const TERMS_AT_ONCE: usize = 2000;
+
+fn terms(run: &Run) -> BTreeSet<String> {
+    let troubled =
+        run.tests.iter().filter(|test| test.outcome.verdict > Verdict::Pass || test.outcome.flaky);
+    let suspects = run.suspects.iter().flat_map(|suspect| suspect.split(" → "));
+    let names = run.changed.iter().chain(troubled.map(|test| &test.name)).map(String::as_str);
+    let nodes = run.tests.iter().filter(|_| !run.awaits_review()).flat_map(|test| &test.node);
+    let names = names.chain(suspects).map(|name| format!("name:{name}"));
+    names.chain(nodes.map(|node| format!("node:{node}"))).collect()
+}
+
+impl Store {
+    /// Some of the runs that are new, or have ended, since they were last indexed. Oldest first.
+    pub async fn unindexed(&self) -> Result<Vec<Run>, Error> {
+        let ended = "SELECT id, run FROM runs WHERE verdict IS NOT NULL
+                     AND id IN (SELECT run FROM run_summaries WHERE verdict IS NULL) ORDER BY id LIMIT $1";
+        let new = "SELECT id, run FROM runs
+                   WHERE id > (SELECT COALESCE(MAX(run), 0) FROM run_summaries) ORDER BY id LIMIT $1";
+        let mut runs = Vec::new();
+        for select in [ended, new] {
+            let rows: Vec<(i64, String)> =
+                sqlx::query_as(select).bind(RUNS_AT_ONCE).fetch_all(&self.readers).await?;
+            for (id, json) in rows {
+                runs.push(Run { id: id.to_string(), ..serde_json::from_str(&json)? });
+            }
+        }
+        Ok(runs)
+    }
+
+    pub async fn index(
+        &self,
+        runs: &[Run],
+        scoreboards: &BTreeMap<&str, Scoreboard>,
+    ) -> Result<(), Error> {
+        let (mut summaries, mut all_terms) = (Vec::new(), Vec::new());
+        for run in runs {
+            let id = row_id(&run.id)?;
+            summaries.push((id, run, serde_json::to_string(&RunSummary::of(run))?));
+            all_terms.extend(terms(run).into_iter().map(|term| (term, id)));
+        }
+        let mut transaction = self.pool.begin().await?;
+        QueryBuilder::<Sqlite>::new("INSERT INTO run_summaries (run, system, verdict, summary) ")
+            .push_values(summaries, |mut row, (id, run, summary)| {
+                row.push_bind(id).push_bind(&run.system);
+                row.push_bind(run.verdict.map(Verdict::name)).push_bind(summary);
+            })
+            .push(" ON CONFLICT (run) DO UPDATE SET verdict = excluded.verdict, summary = excluded.summary")
+            .build()
+            .persistent(false)
+            .execute(&mut *transaction)
+            .await?;
+        for terms in all_terms.chunks(TERMS_AT_ONCE) {
+            QueryBuilder::<Sqlite>::new("INSERT INTO run_terms (term, run) ")
+                .push_values(terms, |mut row, (term, id)| _ = row.push_bind(term).push_bind(id))
+                .push(" ON CONFLICT DO NOTHING")
+                .build()
+                .persistent(false)
+                .execute(&mut *transaction)
+                .await?;
+        }
+        for (system, scoreboard) in scoreboards {
+            sqlx::query(
+                "INSERT INTO scoreboards (system, scoreboard) VALUES ($1, $2)
+                 ON CONFLICT (system) DO UPDATE SET scoreboard = excluded.scoreboard",
+            )
+            .bind(*system)
+            .bind(serde_json::to_string(scoreboard)?)
+            .execute(&mut *transaction)
+            .await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    pub async fn scoreboard(&self, system: &str) -> Result<Scoreboard, Error> {
+        let select = sqlx::query_scalar("SELECT scoreboard FROM scoreboards WHERE system = $1");
+        Ok(super::parse_all(select.bind(system).fetch_all(&self.readers).await?)?
+            .pop()
+            .unwrap_or_default())
+    }
+
+    pub async fn scoreboards(&self) -> Result<BTreeMap<String, Scoreboard>, Error> {
+        let select = sqlx::query_as("SELECT system, scoreboard FROM scoreboards");
+        let rows: Vec<(String, String)> = select.fetch_all(&self.readers).await?;
+        rows.into_iter().map(|(system, json)| Ok((system, serde_json::from_str(&json)?))).collect()
+    }
+
+    /// Newest first. The verdicts `running` and `review` both match every run that goes on.
+    pub async fn summaries(&self, filter: &Filter, limit: u32) -> Result<Vec<RunSummary>, Error> {
+        let terms = [("name", &filter.name), ("node", &filter.node)];
+        let mut terms = (terms.into_iter().filter(|(_, name)| !name.is_empty()))
+            .map(|(kind, name)| format!("{kind}:{}", name.trim()));
+        let mut select = QueryBuilder::<Sqlite>::new("SELECT s.summary FROM run_summaries s ");
+        let id = if let Some(term) = terms.next() {
+            select.push("JOIN run_terms t ON t.run = s.run AND t.term = ").push_bind(term);
+            "t.run"
+        } else {
+            "s.run"
+        };
+        let before = filter.before.and_then(|id| i64::try_from(id).ok()).unwrap_or(i64::MAX);
+        select.push(format_args!(" WHERE {id} < ")).push_bind(before);
+        for term in terms {
+            select.push(" AND EXISTS (SELECT 1 FROM run_terms u WHERE u.run = t.run AND u.term = ");
+            select.push_bind(term).push(")");
+        }
+        if !filter.system.is_empty() {
+            select.push(" AND s.system = ").push_bind(&filter.system);
+        }
+        match filter.verdict.as_str() {
+            "" => &mut select,
+            "running" | "review" => select.push(" AND s.verdict IS NULL"),
+            verdict => select.push(" AND s.verdict = ").push_bind(verdict),
+        };
+        select.push(format_args!(" ORDER BY {id} DESC LIMIT ")).push_bind(i64::from(limit));
+        super::parse_all(select.build_query_scalar().fetch_all(&self.readers).await?)
+    }
+}

@@ -1,0 +1,151 @@
+//! The file that `plan -o` writes and `run --plan` reads.
+//!
+//! It holds only what a reviewer may change and what they agree to. The coordinator plans again and
+//! compares, so nothing in the file is taken on trust.
+
+use std::{fmt::Write, fs::File, io::Read, path::Path, sync::Arc};
+
+use insitu_model::{AgreedTest, Definition, Plan, Selection, System, yaml::Document};
+use insitu_proto::{to_json, v1::Submission};
+use insitu_views::words;
+use serde::{Deserialize, Serialize};
+
+use crate::exit::Failure;
+
+const LARGEST_FILE: u64 = 32 << 20;
+const PREFACE: &str = "\
+# A plan of insitu's. Run it with `insitu run --plan FILE`.
+# To leave a test out, delete its entry. To move its tester, change `node`; delete `node` to let insitu choose.
+# Any other edit is refused, and so is this file once the system file or the tests' files change.
+";
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PlanFile {
+    system: String,
+    #[serde(default)]
+    changed: Vec<String>,
+    /// What `--test` named.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    only: Vec<String>,
+    #[serde(default)]
+    strict: bool,
+    fingerprint: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tests: Vec<AgreedTest>,
+}
+
+/// Of the system, its travelling files and what was asked for. Folders are left out, so that a plan
+/// made in one checkout runs in another.
+fn fingerprint(system: &System, files: &Submission, asked: &Selection) -> Result<String, Failure> {
+    let mut definition = Definition::clone(system);
+    definition.components.values_mut().for_each(|component| component.folder.clear());
+    definition.tests.values_mut().for_each(|test| Arc::make_mut(test).folder.clear());
+    definition.on_fail.iter_mut().for_each(|on_fail| on_fail.folder.clear());
+    let whole = Submission {
+        system_json: to_json(&definition)?,
+        selection_json: to_json(&(&asked.changed, &asked.tests, asked.strict))?,
+        ..files.clone()
+    };
+    Ok(insitu_state::content_hash(&whole.canonical_bytes()))
+}
+
+fn comment(text: &str) -> String {
+    // YAML also ends a line at these, which are no control characters.
+    format!(
+        "# {}\n",
+        text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ")
+    )
+}
+
+impl PlanFile {
+    /// `files` is a submission with its files listed.
+    pub fn new(
+        plan: &Plan,
+        system: &System,
+        files: &Submission,
+        asked: &Selection,
+    ) -> Result<Self, Failure> {
+        let planned = plan.tests.iter().map(|test| AgreedTest {
+            name: test.name.clone(),
+            instance: test.instance.clone(),
+            node: Some(test.node.clone()),
+            isolation: (*test.isolation).clone(),
+        });
+        let skipped = plan.skipped.iter().map(|test| AgreedTest {
+            name: test.name.clone(),
+            instance: test.instance.clone(),
+            node: None,
+            isolation: Default::default(),
+        });
+        Ok(Self {
+            system: system.name.clone(),
+            changed: asked.changed.clone(),
+            only: asked.tests.clone(),
+            strict: asked.strict,
+            fingerprint: fingerprint(system, files, asked)?,
+            tests: planned.chain(skipped).collect(),
+        })
+    }
+
+    /// With the plan's reasons as comments.
+    pub fn into_yaml(mut self, plan: &Plan, system: &System) -> Result<String, serde_yaml::Error> {
+        let tests = std::mem::take(&mut self.tests);
+        let mut text = format!("{PREFACE}{}\ntests:", serde_yaml::to_string(&self)?);
+        let planned = plan.tests.iter().map(|test| {
+            let parts = test.parts.iter().map(|part| {
+                comment(&format!("Its {} needs {}.", words::role(&part.role), words::needs(part)))
+            });
+            let effect = words::effect(test, system);
+            comment(&format!("Wave {}: {}. It {effect}.", test.wave, test.why))
+                + &parts.collect::<String>()
+        });
+        let skipped =
+            plan.skipped.iter().map(|test| comment(&format!("Cannot run: {}", test.reason)));
+        for (test, notes) in tests.iter().zip(planned.chain(skipped)) {
+            let _ = write!(text, "\n{notes}{}", serde_yaml::to_string(&[test])?);
+        }
+        Ok(text)
+    }
+
+    /// JSON is YAML too.
+    pub fn read(path: &Path) -> Result<Self, Failure> {
+        let (file, mut text) = (path.display(), String::new());
+        let length = File::open(path)
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text))
+            .map_err(|error| {
+                Failure::input(format!("cannot read the plan file {file}: {error}"))
+            })?;
+        if length as u64 > LARGEST_FILE {
+            return Err(Failure::input(format!("the plan file {file} is larger than 32 MiB")));
+        }
+        Document::parse(&text).and_then(|document| document.read(&|_| None)).map_err(|error| {
+            let place = error.position.map(|at| format!(":{}:{}", at.line, at.column));
+            let remedy = error.remedy.unwrap_or("write one with `insitu plan -o FILE`".into());
+            Failure::input(format!(
+                "{file}{}: {}\n help: {remedy}",
+                place.unwrap_or_default(),
+                error.cause
+            ))
+        })
+    }
+
+    /// What to ask the coordinator for, if the file is still about this system and these files.
+    pub fn into_selection(self, system: &System, files: &Submission) -> Result<Selection, Failure> {
+        let selection = Selection {
+            changed: self.changed,
+            tests: self.only,
+            strict: self.strict,
+            agreed: Some(self.tests),
+            ..Selection::default()
+        };
+        if self.system != system.name || self.fingerprint != fingerprint(system, files, &selection)?
+        {
+            return Err(Failure::input(
+                "the plan file is stale: the system file, a test's files or the plan's own heading \
+                 changed after it was written; make a new one with `insitu plan -o FILE`",
+            ));
+        }
+        Ok(selection)
+    }
+}

@@ -1,0 +1,25 @@
+//! What people see: the console's pages, the HTML report, and the wording that the terminal shares.
+//!
+//! Everything here is a pure function of its inputs. The templates escape all text.
+
+mod chart;
+mod choice;
+mod digest;
+mod frame;
+mod graph;
+pub mod history;
+pub mod links;
+pub mod nodes;
+mod parts;
+pub mod plan;
+pub mod run;
+mod sample;
+pub mod system;
+mod usage;
+pub mod words;
+
+pub use choice::{Choice, Edit};
+pub use digest::{Flaky, RunSummary, Scoreboard};
+pub use frame::{Page, SCRIPT, STYLE, Visitor, notice, report};
+pub use sample::{Level, Levels, MEASURED, Sample, Span};
+pub use usage::Usage;
