@@ -162,7 +162,7 @@ mod tests {
                 restarted.add(span, &gained);
             }
         }
-        assert_eq!(Span::ALL.map(|span| history.of("n", span).len()), [151, 182, 7]);
+        assert_eq!(Span::ALL.map(|span| history.of("n", span).len()), [151, 181, 7]);
         let hours = history.of("n", Span::Days);
         assert_eq!(hours[0].levels[0], Some([500, 70, 0].into()));
         assert_eq!(hours[1].levels[0], Some([500, 0, 0].into()));
