@@ -113,7 +113,7 @@ fn flood() {
         runs.iter().flat_map(|run| run["changed"].as_array().unwrap()).collect();
     let once = (0..FLOOD).filter(|n| site.puppet.heard(&format!("/c{n}/check")).len() == 2).count();
     println!(
-        "{FLOOD} triggers stored in {took:.0?}: {} components in {} run(s), {once} retested exactly once",
+        "{FLOOD} triggers stored in {took:.2?}: {} components in {} run(s), {once} retested exactly once",
         changed.len(),
         runs.len() - 1
     );

@@ -68,16 +68,18 @@ impl Mirror {
 
     /// Lists anew after every break, so that nothing which happened meanwhile is missed.
     pub async fn keep_up(&self, api: Api<DynamicObject>, kind: Kind, changed: &Notify) {
-        let mut pause = FIRST_PAUSE;
+        let (mut pause, mut denials) = (FIRST_PAUSE, 0u32);
         loop {
             let Err(cause) = self.list_and_watch(&api, kind, changed, &mut pause).await;
+            let is_denied = matches!(&cause, Break::Refused(status) if status.code == 403);
+            denials = if is_denied { denials.saturating_add(1) } else { 0 };
             let next = match cause {
                 Break::Refused(status) if status.code == 410 => {
                     tracing::info!("the watch of {kind}s has expired, so they are listed again");
                     State::Unread
                 }
                 // A server that is starting refuses everyone for a moment.
-                Break::Refused(status) if status.code == 403 && pause > FIRST_PAUSE * 4 => {
+                Break::Refused(status) if denials > 3 => {
                     if !matches!(*self.state(), State::Forbidden) {
                         tracing::warn!("changes to {kind}s go unnoticed: {}", status.message);
                     }
