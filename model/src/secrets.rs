@@ -167,7 +167,8 @@ fn escapes(c: char) -> String {
         _ => "",
     };
     let itself = escape(&c.to_string());
-    format!(r"(?:(?i-u:{percent}|{json}|&#0*{code};|&#x0*{code:x};){named}|\\*{itself})")
+    // One escaping may be laid over another, so backslashes can precede any spelling.
+    format!(r"\\*(?:(?i-u:{percent}|{json}|&#0*{code};|&#x0*{code:x};){named}|{itself})")
 }
 
 /// The base64 letters that depend on `bytes` alone, when `shift` other bytes precede them.
@@ -198,6 +199,7 @@ mod tests {
             r#"p@ss w\/\"\u00e9\u0026x"#,
             r#"p@ss w/\\\"é&x"#,
             "p@ss w/&quot;&#233;&amp;x",
+            r"p@ss w\%2F\&quot;é&amp;x",
             &hex::encode_upper("p@ss w/\"é&x"),
         ] {
             assert_eq!(masked("p@ss w/\"é&x", &format!("a {spelling} b")), "a *** b", "{spelling}");

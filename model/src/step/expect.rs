@@ -5,32 +5,34 @@ use std::{fmt, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Json, JsonPath, Matcher, Pairs, Pattern, Shorthand, Text, Visit, is_default};
+use super::{
+    Json, JsonPath, Matcher, Pairs, Pattern, Shorthand, Text, Visit, is_default, json::given,
+};
 use crate::{Period, Template, text_form::text_form};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Expect {
     /// An HTTP or gRPC status: 200, 4xx, NOT_FOUND, or a list of these. The default is success.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "given", skip_serializing_if = "is_default")]
     pub status: Option<Matcher<Json>>,
     /// A program's exit code. The default is 0.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "given", skip_serializing_if = "is_default")]
     pub exit_code: Option<Matcher<Json>>,
     /// HTTP headers, gRPC metadata or MQTT user properties, by name.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "given", skip_serializing_if = "is_default")]
     pub headers: Pairs<String, Matcher<Text>>,
     /// Places in a JSON body or output, by JSONPath.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "given", skip_serializing_if = "is_default")]
     pub json: Pairs<JsonPath, Matcher<Json>>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "given", skip_serializing_if = "is_default")]
     pub body: Option<Matcher<Text>>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "given", skip_serializing_if = "is_default")]
     pub stdout: Option<Matcher<Text>>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "given", skip_serializing_if = "is_default")]
     pub stderr: Option<Matcher<Text>>,
     /// The longest that the whole reply may take.
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "given", skip_serializing_if = "is_default")]
     pub within: Option<Period>,
 }
 

@@ -5,10 +5,13 @@ use std::{borrow::Cow, fmt, marker::PhantomData, ops::Deref};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer, Serialize, Serializer,
-    de::{self, MapAccess, value::MapAccessDeserializer},
+    de::{
+        self, MapAccess, SeqAccess,
+        value::{MapAccessDeserializer, SeqAccessDeserializer},
+    },
 };
 
-use crate::Template;
+use crate::{Piece, Template};
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -139,5 +142,40 @@ impl<T: JsonSchema> JsonSchema for Short<T> {
 
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         json_schema!({ "anyOf": [{ "type": "string" }, generator.subschema_for::<T>()] })
+    }
+}
+
+/// Reads a list of words, or a program's name alone. A whole command line would be taken for a name.
+pub(super) fn command<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Template>, D::Error> {
+    from.deserialize_any(CommandVisitor)
+}
+
+struct CommandVisitor;
+
+impl<'de> de::Visitor<'de> for CommandVisitor {
+    type Value = Vec<Template>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of a program and its arguments")
+    }
+
+    /// `true` and `false` are programs too.
+    fn visit_bool<E: de::Error>(self, name: bool) -> Result<Self::Value, E> {
+        self.visit_str(&name.to_string())
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        let program: Template = text.parse().map_err(E::custom)?;
+        let has_space = |piece: &Piece| matches!(piece, Piece::Text(text) if text.contains(char::is_whitespace));
+        if program.pieces().iter().any(has_space) {
+            return Err(E::custom(
+                "no shell splits this command into words; write a list, such as [pytest, -q, smoke/]",
+            ));
+        }
+        Ok(vec![program])
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, words: A) -> Result<Self::Value, A::Error> {
+        Vec::deserialize(SeqAccessDeserializer::new(words))
     }
 }

@@ -83,15 +83,20 @@ impl Operand for Text {
 impl Text {
     /// The one text, or each of the list.
     pub fn items(&self) -> impl Iterator<Item = &Template> {
-        let items = match &self.0 {
-            Json::List(items) => items.as_slice(),
-            one => std::slice::from_ref(one),
-        };
+        let items = self.0.items();
         items.iter().filter_map(|item| if let Json::Text(text) = item { Some(text) } else { None })
     }
 }
 
 impl Json {
+    /// The elements of a list, or else the one value.
+    pub(super) fn items(&self) -> &[Self] {
+        match self {
+            Self::List(items) => items,
+            one => std::slice::from_ref(one),
+        }
+    }
+
     pub fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
         match self {
             Self::Text(text) => visit(text),
@@ -225,4 +230,12 @@ pub(super) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<Option<T>, D::Error> {
     T::deserialize(from).map(Some)
+}
+
+/// Refuses `key:` with nothing after it, which would be read as if the key were not there.
+pub(super) fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
+    let cause = "this key has no value, so it checks nothing; give one (\"\" is empty text)";
+    Option::deserialize(from)?.ok_or_else(|| de::Error::custom(cause))
 }

@@ -10,7 +10,7 @@ use serde::{
 
 use super::{
     Json, Operand, Visit,
-    json::{FromValue, Reading, present},
+    json::{FromValue, Reading, given, present},
 };
 use crate::Template;
 
@@ -36,24 +36,24 @@ pub struct Rules<V> {
     #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     pub contains: Option<V>,
     /// A regular expression that matches somewhere in the text.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     pub regex: Option<Pattern>,
     /// At least this number.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     pub min: Option<Json>,
     /// At most this number.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     pub max: Option<Json>,
     /// More than this number.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     pub above: Option<Json>,
     /// Less than this number.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     pub below: Option<Json>,
     /// How many values there are, or how many elements the list has.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     pub count: Option<Matcher<Json>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     pub exists: Option<bool>,
     #[serde(rename = "type", default, deserialize_with = "json_type")]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -63,7 +63,7 @@ pub struct Rules<V> {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub all_of: Vec<Matcher<V>>,
     /// JSON that the value includes: more keys, and more elements in any order, do not matter.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     pub subset: Option<Json>,
 }
 
@@ -132,6 +132,8 @@ impl<V: Operand> Rules<V> {
             Json::Text(text) => text.literal().is_none_or(|text| text.parse::<f64>().is_ok()),
             _ => false,
         };
+        let is_empty_text =
+            |part: &Json| matches!(part, Json::Text(text) if text.literal() == Some(""));
         let given = [
             self.equals.is_some() || self.contains.is_some() || self.subset.is_some(),
             self.regex.is_some() || self.count.is_some() || self.exists.is_some(),
@@ -139,6 +141,8 @@ impl<V: Operand> Rules<V> {
         ];
         if !given.contains(&true) {
             Err("this matcher checks nothing; give a value, or a rule such as `exists: true`")
+        } else if self.contains.iter().flat_map(|part| part.json().items()).any(is_empty_text) {
+            Err("every text contains \"\", so this checks nothing; give the part to look for")
         } else if !self.bounds().all(is_number) {
             Err("`min`, `max`, `above` and `below` compare numbers; write a number")
         } else {
@@ -151,6 +155,35 @@ impl<V: Operand> Matcher<V> {
     /// Whether more text could turn a match into a mismatch by a `not`.
     pub fn negates(&self) -> bool {
         matches!(self, Self::Rules(rules) if rules.not.is_some() || rules.inner().any(Self::negates))
+    }
+
+    /// Whether it accepts this number by name, not by a range, a variable or a `not`.
+    pub fn names(&self, number: i32) -> bool {
+        let is_it = |value: &V| {
+            value.json().items().iter().any(|choice| match choice {
+                Json::Number(own) => own.as_i64() == Some(number.into()),
+                Json::Text(text) => text.literal() == Some(number.to_string().as_str()),
+                _ => false,
+            })
+        };
+        match self {
+            Self::Equals(value) => is_it(value),
+            Self::Rules(rules) => {
+                rules.equals.iter().any(is_it)
+                    || rules.any_of.iter().chain(&rules.all_of).any(|inner| inner.names(number))
+            }
+        }
+    }
+
+    /// Whether `is_valid` holds for each value that it compares with, at any depth.
+    pub(super) fn compares_only(&self, is_valid: &impl Fn(&V) -> bool) -> bool {
+        match self {
+            Self::Equals(value) => is_valid(value),
+            Self::Rules(rules) => {
+                rules.equals.iter().chain(&rules.contains).all(is_valid)
+                    && rules.inner().all(|inner| inner.compares_only(is_valid))
+            }
+        }
     }
 
     pub(super) fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {

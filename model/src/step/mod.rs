@@ -7,6 +7,7 @@ mod json;
 mod json_path;
 mod matcher;
 mod protocols;
+mod status;
 mod ttcn3;
 mod validate;
 

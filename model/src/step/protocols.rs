@@ -190,6 +190,7 @@ impl Mqtt {
 #[serde(default, deny_unknown_fields)]
 pub struct Exec {
     /// The program and its arguments. No shell reads them.
+    #[serde(deserialize_with = "super::forms::command")]
     pub command: Vec<Template>,
     /// Files and folders that travel to the agent.
     #[serde(skip_serializing_if = "is_default")]

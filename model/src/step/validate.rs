@@ -3,7 +3,7 @@
 
 use std::{collections::HashSet, path::Component};
 
-use super::{Action, Exec, Json, Latency, Matcher, Step, Ttcn3};
+use super::{Action, Exec, Latency, Step, Ttcn3, status::check_status};
 use crate::{Checker, Definition, Template, Test, Verdict, suggest};
 
 const MOST_REPEATS: u32 = 1_000_000;
@@ -195,9 +195,7 @@ impl<'a> Walk<'a> {
                     checker.report_at("headers", cause, "use letters, digits and `-`");
                 }
             }
-            if let (Action::Http(_), Some(Matcher::Equals(status))) = (action, &expect.status) {
-                check_http_status(status, checker);
-            }
+            check_status(expect, action, checker);
         });
         step.reply_templates(&mut |template| self.template(template, &[], checker));
         for (name, capture) in step.capture.iter() {
@@ -329,21 +327,5 @@ pub(crate) fn check_variable_name(name: &str, checker: &mut Checker) {
     if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '-')) {
         let cause = format!("{name:?} cannot name a variable");
         checker.report_at(name, cause, "use letters, digits, `_` and `-`");
-    }
-}
-
-fn check_http_status(status: &Json, checker: &mut Checker) {
-    let is_valid = match status {
-        Json::List(choices) if !choices.is_empty() => {
-            return choices.iter().for_each(|choice| check_http_status(choice, checker));
-        }
-        Json::Number(number) => number.as_u64().is_some_and(|code| (100..1000).contains(&code)),
-        Json::Text(text) => text.literal().is_none_or(|text| {
-            text.len() == 3 && text.to_lowercase().replace("xx", "00").parse::<u16>().is_ok()
-        }),
-        _ => false,
-    };
-    if !is_valid {
-        checker.report_at("status", "this is not an HTTP status", "write one like 200 or 4xx");
     }
 }
