@@ -63,6 +63,25 @@ impl Status {
         }
     }
 
+    /// Whether it says that what was asked for is not there.
+    pub fn is_not_found(&self) -> bool {
+        matches!(
+            self,
+            Self::Http(StatusCode::NOT_FOUND | StatusCode::GONE)
+                | Self::Grpc(tonic::Code::NotFound, _)
+        )
+    }
+
+    /// Whether it says that the request was refused or went wrong, and so was not answered.
+    pub fn is_error(&self) -> bool {
+        !self.is_not_found()
+            && match self {
+                Self::Http(status) => status.as_u16() >= 400,
+                Self::Grpc(..) => !self.is_success(),
+                Self::Absent | Self::Exit(_) => false,
+            }
+    }
+
     /// Whether a test means this status by `404`, `4xx` or `NOT_FOUND`.
     pub fn is_called(&self, name: &str) -> bool {
         let name = name.trim().replace(['_', ' '], "").to_lowercase();

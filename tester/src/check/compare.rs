@@ -1,6 +1,6 @@
 //! Exact comparison of JSON values.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, mem::discriminant};
 
 use serde_json::{Number, Value};
 
@@ -40,6 +40,19 @@ pub fn equal(actual: &Value, expected: &Value) -> bool {
 
 pub fn all_equal<'a>(actual: impl ExactSizeIterator<Item = &'a Value>, expected: &[Value]) -> bool {
     actual.len() == expected.len() && actual.zip(expected).all(|(own, value)| equal(own, value))
+}
+
+/// Whether a difference would be one of value. If the types differ, the test has mistaken the
+/// reply's shape. Anything can be compared with an expected `null`.
+pub fn comparable(actual: &Value, expected: &Value) -> bool {
+    let inner = |(own, value): (&Value, &Value)| own.is_null() || comparable(own, value);
+    match (actual, expected) {
+        (Value::Array(actual), Value::Array(expected)) => actual.iter().zip(expected).all(inner),
+        (Value::Object(actual), Value::Object(expected)) => {
+            expected.iter().filter_map(|(key, value)| Some((actual.get(key)?, value))).all(inner)
+        }
+        _ => expected.is_null() || discriminant(actual) == discriminant(expected),
+    }
 }
 
 /// Whether `actual` has all that `expected` has. Each expected element needs one of its own.

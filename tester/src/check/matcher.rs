@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use insitu_model::step::{Json, JsonType, Matcher, Operand, Rules};
 use serde_json::Value;
 
-use super::compare::{all_equal, equal, includes, number, order};
+use super::compare::{all_equal, comparable, equal, includes, number, order};
 use crate::{
     reply::Status,
     scope::{Scope, as_text},
@@ -31,6 +31,24 @@ impl From<Option<bool>> for Truth {
     fn from(holds: Option<bool>) -> Self {
         holds.map_or(Self::Unclear, Self::from)
     }
+}
+
+impl Truth {
+    /// A rule that does not hold is `No` only if there was something to compare.
+    fn of(holds: bool, is_comparable: bool) -> Self {
+        if holds || is_comparable { holds.into() } else { Self::Unclear }
+    }
+}
+
+fn has_subset(value: &Value, part: &Value) -> Truth {
+    Truth::of(includes(value, part), comparable(value, part))
+}
+
+/// Whether one of the items has `part`. `None` if there are none.
+fn any_has<'v>(mut items: impl Iterator<Item = &'v Value> + Clone, part: &Value) -> Option<Truth> {
+    items.clone().next()?;
+    let is_comparable = items.clone().any(|item| comparable(item, part));
+    Some(Truth::of(items.any(|item| includes(item, part)), is_comparable))
 }
 
 /// The values that a matcher looks at.
@@ -64,24 +82,31 @@ impl Subject<'_> {
             }
             (Source::Status(status), name) => status.is_called(&as_text(name)).into(),
             (Source::Query | Source::Header, Value::Array(list)) => {
+                let values = || self.values.iter().copied();
                 let is_the_list = matches!(self.values, [only] if equal(only, expected));
-                (is_the_list || all_equal(self.values.iter().copied(), list)).into()
+                let is_comparable = match self.values {
+                    [] => false,
+                    [only] if comparable(only, expected) => true,
+                    _ => values().zip(list).all(|(own, value)| comparable(own, value)),
+                };
+                Truth::of(is_the_list || all_equal(values(), list), is_comparable)
             }
-            _ => self.each(|value| equal(value, expected)),
+            _ => self.each(|value| Truth::of(equal(value, expected), comparable(value, expected))),
         }
     }
 
     fn contains(self, part: &Value) -> Truth {
-        let in_text = |value: &Value| Some(value.as_str()?.contains(&*as_text(part)));
+        // Every text contains the empty one, which a variable may hold.
+        let sought = Some(as_text(part)).filter(|text| !text.is_empty());
+        let in_text = |value: &Value| Some(value.as_str()?.contains(sought.as_deref()?));
         match (self.source, part) {
-            (Source::Query, _) if self.values.iter().any(|value| includes(value, part)) => {
-                Truth::Yes
-            }
-            // The author may have meant part of a text, and then `not` must not pass.
-            (Source::Query, _) if self.values.iter().any(|value| in_text(value) == Some(true)) => {
-                Truth::Unclear
-            }
-            (Source::Query, _) => Truth::No,
+            (Source::Query, _) => match any_has(self.values.iter().copied(), part) {
+                // The author may have meant part of a text, and then `not` must not pass.
+                Some(Truth::No) if self.values.iter().any(|value| in_text(value) == Some(true)) => {
+                    Truth::Unclear
+                }
+                found => found.unwrap_or(Truth::Unclear),
+            },
             (_, Value::Array(parts)) if !parts.is_empty() => {
                 agreed(parts.iter().map(|part| self.contains(part)))
             }
@@ -92,17 +117,19 @@ impl Subject<'_> {
                 .max()
                 .unwrap_or(Truth::Unclear),
             _ => self.each(|value| match value {
-                Value::Array(items) => Some(items.iter().any(|item| includes(item, part))),
-                Value::Object(_) => part.is_object().then(|| includes(value, part)),
-                _ => in_text(value),
+                Value::Array(items) => any_has(items.iter(), part).unwrap_or(Truth::No),
+                Value::Object(_) if part.is_object() => has_subset(value, part),
+                _ => in_text(value).into(),
             }),
         }
     }
 
-    pub fn count(self) -> usize {
+    /// A `null` in place of a list is neither one value nor none.
+    fn count(self) -> Option<usize> {
         match (self.source, self.values) {
-            (Source::Place, [Value::Array(items)]) => items.len(),
-            _ => self.values.len(),
+            (Source::Place, [Value::Array(items)]) => Some(items.len()),
+            (Source::Place, [Value::Null]) => None,
+            _ => Some(self.values.len()),
         }
     }
 }
@@ -188,12 +215,16 @@ pub fn evaluate<V: Operand>(
         truths.push(subject.each(|value| order(&number(value)?, bound.as_ref()?).map(holds)));
     }
     if let Some(count) = &rules.count {
-        let values = &[&subject.count().into()];
-        truths.push(evaluate(count, Subject { values, source: Source::Place }, scope)?);
+        truths.push(match subject.count() {
+            Some(found) => {
+                evaluate(count, Subject { values: &[&found.into()], source: Source::Place }, scope)?
+            }
+            None => Truth::Unclear,
+        });
     }
     if let Some(subset) = &rules.subset {
         let subset = scope.json(subset)?;
-        truths.push(subject.each(|value| includes(value, &subset)));
+        truths.push(subject.each(|value| has_subset(value, &subset)));
     }
     truths.extend(rules.exists.map(|exists| Truth::from(subject.values.is_empty() != exists)));
     truths.extend(rules.kind.map(|kind| subject.each(|value| has_type(value, kind))));

@@ -25,8 +25,12 @@ pub struct Findings<'s> {
     pub mismatches: Vec<Mismatch>,
     /// What the mismatches amount to: `none` if there are none.
     pub verdict: Verdict,
-    /// The reply is an error that the step did not ask for, so it says nothing of what was sought.
+    /// The reply meets `expect`, whatever came of the captures.
+    pub is_expected: bool,
+    /// The reply is not as expected, and yet does not show that what was sought is absent.
     pub is_failure: bool,
+    /// The reply meets all of `expect` but `within`.
+    pub is_late: bool,
     pub captured: Vec<(&'s str, Value)>,
 }
 
@@ -55,7 +59,7 @@ pub fn check<'s>(
     if let Some(expect) = expect {
         inspection.content(expect, &json)?;
     }
-    let was_sound = inspection.findings.mismatches.is_empty();
+    inspection.findings.is_expected = inspection.findings.mismatches.is_empty();
     for (name, capture) in step.capture.iter() {
         match inspection.capture(capture, &json)? {
             Ok(value) => {
@@ -65,7 +69,7 @@ pub fn check<'s>(
                 }
                 inspection.findings.captured.push((name, value));
             }
-            Err((expected, actual)) if was_sound => {
+            Err((expected, actual)) if inspection.findings.is_expected => {
                 inspection.mismatch(format!("capture {name}"), expected, actual);
             }
             Err(_) => {}
@@ -98,6 +102,8 @@ fn parse(body: &[u8]) -> Result<Result<Value, String>, Trouble> {
             "the JSON has more than the limit of 250,000 commas and brackets, so it was not judged",
         ));
     }
+    // RFC 8259 lets a reader ignore a byte-order mark, and clients do.
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     Ok(serde_json::from_slice(body).map_err(|error| match body {
         [] => "an empty body".into(),
         _ => format!("{} ({error})", text(body)),
@@ -190,10 +196,9 @@ impl Inspection<'_, '_> {
                 self.findings.checks += u64::from(code.is_some() || self.reply.is_evidence)
             }
         }
-        let is_server_error = !matches!(status, Status::Exit(_))
-            && (matcher.is_none()
-                || matches!(status, Status::Http(code) if code.is_server_error()));
-        self.findings.is_failure = is_server_error && self.findings.mismatches.len() > sound_so_far;
+        let is_error =
+            status.is_error() || (matcher.is_none() && !matches!(status, Status::Exit(_)));
+        self.findings.is_failure = is_error && self.findings.mismatches.len() > sound_so_far;
         Ok(())
     }
 
@@ -212,6 +217,9 @@ impl Inspection<'_, '_> {
             let json = match json {
                 Ok(json) => json,
                 Err(actual) => {
+                    let is_absent =
+                        reply.status.is_not_found() && !self.findings.mismatches.is_empty();
+                    self.findings.is_failure |= !is_absent;
                     self.mismatch("body".into(), "JSON", actual);
                     break;
                 }
@@ -237,6 +245,8 @@ impl Inspection<'_, '_> {
         if let Some(limit) = expect.within {
             self.findings.checks += 1;
             if reply.elapsed > *limit {
+                self.findings.is_late = self.findings.mismatches.is_empty();
+                self.findings.is_failure |= self.findings.is_late;
                 self.mismatch("time".into(), format!("within {limit}"), show_time(reply.elapsed));
             }
         }

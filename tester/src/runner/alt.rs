@@ -6,24 +6,16 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     Runner,
-    attempt::{Attempt, Judged},
+    attempt::{Attempt, Goal, Judged, shows_absence},
 };
 use crate::{scope::Scope, trouble::Kind};
 
 pub enum Taken<'a> {
-    /// The branch at this position matched a reply.
+    /// The branch at this position expects the reply. Its captures may still have missed.
     Reply(usize, Judged<'a>),
     Timer(usize),
     /// No branch was taken. The attempt of this step shows why.
     Nothing(&'a Step, Attempt<'a>),
-}
-
-/// Whether an attempt that did not match shows that what it sought is not there.
-fn shows_absence(attempt: &Attempt<'_>) -> bool {
-    match attempt {
-        Ok(judged) => !judged.findings.is_failure,
-        Err(trouble) => trouble.kind == Kind::Unheard,
-    }
 }
 
 impl<'a> Runner<'a> {
@@ -43,11 +35,13 @@ impl<'a> Runner<'a> {
 
         let (source, miss) = if step.action().is_some() {
             let attempt = match step.eventually {
-                Some(_) => self.poll(step, scope, deadline).await,
+                Some(_) => self.poll(step, scope, deadline, Goal::Branch).await,
                 None => self.once(step, scope, deadline).await,
             };
             match (attempt, timer) {
-                (Ok(judged), _) if judged.matches() => return Taken::Reply(judged.choice, judged),
+                (Ok(judged), _) if judged.findings.is_expected => {
+                    return Taken::Reply(judged.choice, judged);
+                }
                 // This timer is about a reply that does not come.
                 (Err(trouble), Some((fires, index)))
                     if trouble.kind == Kind::Silent
@@ -82,7 +76,9 @@ impl<'a> Runner<'a> {
         let acting = step.alt.iter().enumerate().filter(|(_, branch)| branch.after.is_none());
         let mut waiting: Vec<_> = acting
             .map(|(index, branch)| {
-                Box::pin(async move { (index, branch, self.poll(branch, scope, deadline).await) })
+                Box::pin(async move {
+                    (index, branch, self.poll(branch, scope, deadline, Goal::Branch).await)
+                })
             })
             .collect();
         let mut misses = Vec::new();
@@ -90,7 +86,7 @@ impl<'a> Runner<'a> {
             let ((index, branch, attempt), _, rest) = select_all(waiting).await;
             waiting = rest;
             match attempt {
-                Ok(judged) if judged.matches() => return Taken::Reply(index, judged),
+                Ok(judged) if judged.findings.is_expected => return Taken::Reply(index, judged),
                 Err(_) if !shows_absence(&attempt) && Instant::now() < deadline => {
                     return Taken::Nothing(branch, attempt);
                 }

@@ -1,6 +1,6 @@
 //! Takes one step's action, once or until its reply is as expected. Nothing is recorded here.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use insitu_model::{
     Verdict,
@@ -26,15 +26,32 @@ const FAIR_WAIT: Duration = Duration::from_secs(1);
 pub struct Judged<'a> {
     pub reply: Reply,
     pub findings: Findings<'a>,
-    /// The first that it matches, or else the first.
+    /// The first that expects it, or else the one that best shows what is wrong.
     pub choice: usize,
 }
 
 pub type Attempt<'a> = Result<Judged<'a>, Trouble>;
 
+/// What a step is polled for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// A reply that passes, with its captures.
+    Match,
+    /// A reply that a branch of `alt` expects. A miss may be taken as proof that there was none.
+    Branch,
+}
+
 impl Judged<'_> {
     pub fn matches(&self) -> bool {
         self.findings.mismatches.is_empty()
+    }
+}
+
+/// Whether an attempt shows that what it sought is not there.
+pub fn shows_absence(attempt: &Attempt<'_>) -> bool {
+    match attempt {
+        Ok(judged) => !judged.findings.is_expected && !judged.findings.is_failure,
+        Err(trouble) => trouble.kind == Kind::Unheard,
     }
 }
 
@@ -49,19 +66,25 @@ fn judge<'a>(
     reply: &Reply,
     scope: &Scope<'_>,
 ) -> Result<(usize, Findings<'a>), Trouble> {
-    let mut first = None;
+    let mut miss: Option<(usize, Findings<'a>)> = None;
     for (choice, judge) in judges(step) {
         let mut findings = check(judge, reply, scope)?;
         // A branch that expects nothing is the `else`. Even so, it does not call an error a pass.
-        if !step.alt.is_empty() && judge.expect.is_none() && judge.verdict != Some(Verdict::Pass) {
+        let is_else =
+            !step.alt.is_empty() && judge.expect.is_none() && judge.verdict != Some(Verdict::Pass);
+        if is_else && !findings.is_expected {
             findings.mismatches.clear();
+            findings.is_expected = true;
         }
-        if findings.mismatches.is_empty() {
+        if findings.is_expected {
             return Ok((choice, findings));
         }
-        first.get_or_insert((choice, findings));
+        let weight = |findings: &Findings<'_>| (findings.is_late, findings.is_failure);
+        if miss.as_ref().is_none_or(|(_, earlier)| weight(&findings) > weight(earlier)) {
+            miss = Some((choice, findings));
+        }
     }
-    first.ok_or_else(|| Trouble::fail("a reply came, and no branch takes one"))
+    miss.ok_or_else(|| Trouble::fail("a reply came, and no branch takes one"))
 }
 
 impl<'a> Runner<'a> {
@@ -71,17 +94,34 @@ impl<'a> Runner<'a> {
         scope: &Scope<'_>,
         limit: Instant,
     ) -> Attempt<'a> {
+        self.attempt(step, scope, limit, Goal::Match).await
+    }
+
+    async fn attempt(
+        &self,
+        step: &'a Step,
+        scope: &Scope<'_>,
+        limit: Instant,
+        goal: Goal,
+    ) -> Attempt<'a> {
         let action = step.action().ok_or_else(|| Trouble::error("the step has no action"))?;
         let started = Instant::now();
-        let within =
-            step.expect.as_ref().and_then(|expect| expect.within).filter(|_| action.listens());
+        // A branch listens on past `within`, as a message that comes late has still come.
+        let within = step.expect.as_ref().and_then(|expect| expect.within);
+        let within = within.filter(|_| action.listens() && goal == Goal::Match);
         let waits = step.timeout.into_iter().chain(within);
         let deadline = waits.map(|wait| started + *wait).fold(limit, Instant::min);
-        // A reply that cannot be judged is taken too, so that the reason is reported.
-        let accepts = |reply: &Reply| {
-            judge(step, reply, scope)
-                .ok()
-                .is_none_or(|(_, findings)| findings.mismatches.is_empty())
+        let unreadable = OnceLock::new();
+        let accepts = |reply: &Reply| match judge(step, reply, scope) {
+            Ok((_, findings)) if action.listens() => {
+                if findings.is_failure && goal == Goal::Branch {
+                    unreadable.get_or_init(|| reply.clone());
+                }
+                findings.is_expected
+            }
+            Ok((_, findings)) => findings.mismatches.is_empty(),
+            // It is taken too, so that the reason is reported.
+            Err(_) => true,
         };
         let call = Call { step, scope, started, deadline, accepts: &accepts };
         let reply = match action {
@@ -96,9 +136,17 @@ impl<'a> Runner<'a> {
                 Ok(Reply::default())
             }
             _ => self.adapters.exchange(action, &call).await,
-        }?;
-        let (choice, findings) = judge(step, &reply, scope)?;
-        Ok(Judged { reply, findings, choice })
+        };
+        let judged = |reply: Reply| {
+            let (choice, findings) = judge(step, &reply, scope)?;
+            Ok(Judged { reply, findings, choice })
+        };
+        let attempt = reply.and_then(judged);
+        // Later messages do not make up for one that may have been what was sought.
+        match unreadable.into_inner() {
+            Some(message) if shows_absence(&attempt) => judged(message),
+            _ => attempt,
+        }
     }
 
     /// Tries until a reply matches. At the deadline it gives the last attempt that says anything.
@@ -107,17 +155,25 @@ impl<'a> Runner<'a> {
         step: &'a Step,
         scope: &Scope<'_>,
         deadline: Instant,
+        goal: Goal,
     ) -> Attempt<'a> {
         if step.action().is_some_and(Action::listens) {
-            return self.once(step, scope, deadline).await;
+            return self.attempt(step, scope, deadline, goal).await;
         }
         let fair_wait = FAIR_WAIT.min(deadline.saturating_duration_since(Instant::now()) / 2);
-        let (mut pause, mut last) = (FIRST_PAUSE, None);
+        let (mut pause, mut last) = (FIRST_PAUSE, None::<Attempt<'a>>);
         loop {
             let started = Instant::now();
             let attempt = match (self.once(step, scope, deadline).await, last) {
                 (Ok(judged), _) if judged.matches() => return Ok(judged),
+                (Ok(judged), _) if goal == Goal::Branch && judged.findings.is_expected => {
+                    return Ok(judged);
+                }
                 (Err(trouble), _) if trouble.verdict != Verdict::Fail => return Err(trouble),
+                // What was seen too late did happen, even if it is gone by now.
+                (_, Some(Ok(earlier))) if goal == Goal::Branch && earlier.findings.is_late => {
+                    Ok(earlier)
+                }
                 (Err(Trouble { kind: Kind::Silent, .. }), Some(earlier))
                     if deadline < started + fair_wait =>
                 {

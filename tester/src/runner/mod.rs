@@ -5,8 +5,9 @@ mod attempt;
 mod latency;
 mod record;
 mod steps;
+mod withhold;
 
-use std::sync::atomic::Ordering;
+use std::{collections::BTreeSet, sync::atomic::Ordering};
 
 use insitu_model::{
     Address, Case, MAIN_PART, Outcome, Script, Template, Verdict,
@@ -92,18 +93,14 @@ impl<'a> Runner<'a> {
     /// Reads secrets and certificates first, so that a test that lacks one sends nothing at all.
     async fn gather(&self, script: Script<'a>) -> Result<(), Trouble> {
         let job = &self.context.job;
-        let mut names = Vec::new();
-        let mut note = |template: &'a Template| {
-            names.extend(template.variables().filter_map(|name| name.strip_prefix("secret.")));
-        };
-        script.walk(|step| step.templates(&mut note));
-        job.test
-            .parameters
-            .iter()
-            .flat_map(Pairs::values)
-            .for_each(|cell| cell.0.templates(&mut note));
-        for name in names {
+        for name in self.secrets_of(script) {
             self.context.secret(name)?;
+        }
+        let others = job.test.scripts().filter(|part| part.name != script.name);
+        // What another part sends can come back in a reply to this one. A secret that this node
+        // lacks is that part's concern.
+        for name in others.flat_map(|part| self.secrets_of(part)) {
+            let _ = self.context.secret(name);
         }
         let mut uses_tls = false;
         if job.targets.values().any(Address::is_tls) {
@@ -116,6 +113,17 @@ impl<'a> Runner<'a> {
             tls_settings(self.context).await?;
         }
         Ok(())
+    }
+
+    fn secrets_of(&self, script: Script<'a>) -> BTreeSet<&'a str> {
+        let mut names = BTreeSet::new();
+        let mut note = |template: &'a Template| {
+            names.extend(template.variables().filter_map(|name| name.strip_prefix("secret.")));
+        };
+        script.walk(|step| step.templates(&mut note));
+        let cells = self.context.job.test.parameters.iter().flat_map(Pairs::values);
+        cells.for_each(|cell| cell.0.templates(&mut note));
+        names
     }
 
     async fn rows(&self, script: Script<'a>, record: &mut Record<'a>) -> Result<(), Trouble> {

@@ -7,9 +7,10 @@ use tokio::time::Instant;
 use super::{
     Runner,
     alt::Taken,
-    attempt::{Attempt, Judged},
+    attempt::{Attempt, Goal, Judged},
     latency::Times,
     record::{Place, Problem, Record},
+    withhold::withhold_uncaptured_secrets,
 };
 use crate::{
     adapter::{Call, Sent},
@@ -58,7 +59,7 @@ impl<'a> Round<'_, 'a> {
                 _ if Instant::now() >= self.deadline => Err(self.out_of_time()),
                 Some(window) => {
                     let deadline = self.deadline.min(Instant::now() + *window);
-                    Box::pin(self.runner.poll(step, &self.scope, deadline)).await
+                    Box::pin(self.runner.poll(step, &self.scope, deadline, Goal::Match)).await
                 }
                 None => self.runner.once(step, &self.scope, self.deadline).await,
             };
@@ -105,7 +106,8 @@ impl<'a> Round<'_, 'a> {
         Halt { verdict, reason: self.record.failure(place, verdict, &sent, problem) }
     }
 
-    fn missed(&mut self, step: &Step, place: &Place<'_>, miss: Attempt<'a>) -> Halt {
+    fn missed(&mut self, step: &Step, place: &Place<'_>, mut miss: Attempt<'a>) -> Halt {
+        withhold_uncaptured_secrets(step, &mut miss);
         match miss {
             Err(Trouble { verdict, reason, transcript, .. }) => self.halt(
                 step,
@@ -164,6 +166,12 @@ impl<'a> Round<'_, 'a> {
                 }
                 Taken::Nothing(source, miss) => return Err(self.missed(source, place, miss)),
                 Taken::Timer(index) => (index, 1),
+                Taken::Reply(index, judged) if !judged.matches() => {
+                    let branch = step.alt.get(index).unwrap_or(step);
+                    let source = if branch.action().is_some() { branch } else { step };
+                    let place = place.step("branch", index, branch);
+                    return Err(self.missed(source, &place, Ok(judged)));
+                }
                 Taken::Reply(index, judged) => {
                     let checks = judged.findings.checks;
                     self.keep(judged);

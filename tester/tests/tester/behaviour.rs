@@ -1,5 +1,6 @@
 //! Polling, `alt`, `finally`, tables, retries, latency and stopping.
 
+use futures_util::future::join_all;
 use insitu_model::Verdict::{self, Fail, Inconc, Pass};
 
 use crate::{rig::*, servers::*};
@@ -84,6 +85,48 @@ async fn a_timer_passes_only_on_evidence_of_absence() {
         rig.fails("no reply", &tests[3]),
         down.fails("cannot connect", &tests[0]),
     );
+}
+
+#[tokio::test]
+async fn a_timer_does_not_pass_on_a_reply_that_may_show_the_event() {
+    let (_, rig) = Web::start().await;
+    let test = |query: &str, keys: &str| {
+        format!(
+            "- alt: [{{ http: '/?{query}', {keys}, verdict: fail }}, {{ after: 3s, verdict: pass }}]"
+        )
+    };
+    let paged = "expect: { status: 200, json: { $.paged: true } }";
+    let shared = "
+        - http: /?status=201
+          eventually: 20s
+          alt:
+            - { expect: { status: 202 }, verdict: fail }
+            - { expect: { status: 201, within: 1ms, body: { regex: . } }, verdict: fail }
+            - { after: 3s, verdict: pass }";
+    let failing = [
+        ("branch 1: capture id", test("", "expect: { status: 200 }, capture: { id: $.gone }")),
+        ("time: expected within", test("delay=20", "expect: { status: 200, within: 1ms }")),
+        ("time: expected within", shared.replace("?status", "?delay=20&status")),
+        // Only the first reply shows the event.
+        ("time: expected", test("delay=20&fail_first=1", "expect: { status: 500, within: 1ms }")),
+        ("expected JSON", test("body=paged", paged)),
+        ("got 401", test("status=401", paged)),
+        ("got 429", test("status=429", paged)),
+    ];
+    let passing = ["", "status=404&body=no", "status=410"].map(|query| test(query, paged));
+    tokio::join!(
+        join_all(failing.iter().map(|(why, test)| rig.fails(why, test))),
+        join_all(passing.iter().map(|test| rig.passes(test))),
+    );
+}
+
+#[tokio::test]
+async fn a_capture_that_misses_does_not_choose_the_next_branch() {
+    let (_, rig) = Web::start().await;
+    let test = "
+        - http: /
+          alt: [{ expect: { status: 200 }, capture: { id: $.gone } }, { expect: { status: 2xx } }]";
+    rig.fails("branch 1: capture id", test).await;
 }
 
 #[tokio::test]

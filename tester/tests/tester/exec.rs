@@ -24,6 +24,13 @@ async fn a_program_that_cannot_start_or_is_killed_is_an_error() {
     let (_, rig) = Web::start().await;
     assert!(!rig.ends(Error, "cannot start", "- exec: { command: no-such-program }").await.wrote);
     rig.ends(Error, "could not be started", &shell("no-such-program", "")).await;
+    let missing = |keys: &str| shell("no-such-program", &format!("  {keys}"));
+    for code in ["{ not: 0 }", "{ min: 1 }", "126", "{ not: 127 }"] {
+        let test = missing(&format!("expect: {{ exit_code: {code} }}"));
+        rig.ends(Error, "could not be started", &test).await;
+    }
+    rig.passes(&missing("expect: { exit_code: [1, 127] }")).await;
+    rig.passes(&missing("alt: [{ expect: { exit_code: { any_of: [127] } } }]")).await;
     rig.ends(Error, "signal 9", &shell("kill -KILL $$", "")).await;
 }
 

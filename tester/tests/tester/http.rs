@@ -8,7 +8,7 @@ use std::{
 
 use flate2::{
     Compression,
-    write::{GzEncoder, ZlibEncoder},
+    write::{DeflateEncoder, GzEncoder, ZlibEncoder},
 };
 use insitu_model::Verdict::{Inconc, Pass};
 use serde_json::json;
@@ -167,6 +167,8 @@ async fn a_compressed_body_is_decoded_and_a_cut_one_never_passes() {
     let text = b"hello, hello, hello";
     let mut deflate = ZlibEncoder::new(Vec::new(), Compression::fast());
     deflate.write_all(text).unwrap();
+    let mut raw = DeflateEncoder::new(Vec::new(), Compression::fast());
+    raw.write_all(text).unwrap();
     let zstd =
         ruzstd::encoding::compress_to_vec(&text[..], ruzstd::encoding::CompressionLevel::Fastest);
     // One uncompressed block of 19 bytes, and the empty last block.
@@ -175,6 +177,7 @@ async fn a_compressed_body_is_decoded_and_a_cut_one_never_passes() {
         ("gzip", gzip(text)),
         ("GZIP, gzip", gzip(&gzip(text))),
         ("deflate", deflate.finish().unwrap()),
+        ("deflate", raw.finish().unwrap()),
         ("zstd", zstd),
         ("br", brotli),
     ];
@@ -186,6 +189,12 @@ async fn a_compressed_body_is_decoded_and_a_cut_one_never_passes() {
         serving(encoding, &body[..body.len() - 5]).await.fails("is not valid", "- http: /").await;
     }
     serving("compress", text).await.ends(Inconc, "cannot decode", "- http: /").await;
+}
+
+#[tokio::test]
+async fn json_may_start_with_a_byte_order_mark() {
+    let rig = serving("identity", "\u{feff}{\"id\": 7}".as_bytes()).await;
+    rig.passes("- { http: /, expect: { json: { $.id: 7 } } }").await;
 }
 
 #[tokio::test]

@@ -19,7 +19,13 @@ const HOLD: &str = r#"
     $.a-b['c d']: true
     $.digits: { min: 12, max: 12 }
     $.missing: { exists: false, count: 0 }
-    $.name: { count: 1 }
+    $.name: { count: 1, not: null }
+    $.itmes[*].id: { count: 0 }
+    $.none[*]: []
+    $.none: { not: { contains: a } }
+    $.items[*].state: { not: { contains: error } }
+    $.items[*].id: { not: [2, 1] }
+    $.items[0]: { not: { subset: { id: 2 } } }
     $.none: { count: 0, exists: true, type: array }
     $.tags: [ab, cd]
     $.tags: { count: { min: 2 }, contains: cd, not: { contains: a } }
@@ -49,6 +55,16 @@ const BREAK: &str = r#"
     $.missing: { not: { contains: x } }
     $.missing: { max: 5 }
     $.nothing: { exists: false }
+    $.nothing: { count: { min: 1 } }
+    $.nothing: { not: '' }
+    $.itmes[*].state: { not: { contains: error } }
+    $.itmes[*].id: { not: [1, 2] }
+    $.items[*].id: { not: ['1', '2'] }
+    $.items[*].id: { not: { contains: '1' } }
+    $.items[0].to: { not: { contains: '1' } }
+    $.items[0]: { not: { subset: { id: '1' } } }
+    $.digits: { not: 12 }
+    $.name: { not: { subset: { a: 1 } } }
     $.name: { not: { min: 3 } }
     $.one: { not: { regex: x } }
     $.tags: [cd, ab]
@@ -88,6 +104,7 @@ async fn both_values_of_a_header_can_be_asserted() {
         .await;
     rig.fails(r#"expected "1.1", got "1.10""#, &test("{ headers: { version: 1.1 } }")).await;
     rig.fails(r#"expected not "x", got nothing"#, &test("{ headers: { gone: { not: x } } }")).await;
+    rig.fails("got nothing", &test("{ headers: { gone: { not: [a, b] } } }")).await;
     rig.fails("expected JSON", &test("{ json: { $.gone: { exists: false } } }")).await;
 }
 

@@ -19,19 +19,19 @@ async fn broker(anonymous: bool) -> (Rig, Child) {
 async fn a_message_carries_the_tag_and_is_awaited_once() {
     let (rig, _broker) = broker(true).await;
     let test = "
-        - mqtt: { publish: beds/1/pulse, json: { rate: 60 }, qos: 0 }
+        - mqtt: { publish: beds/2/pulse, json: { rate: 60 }, qos: 0 }
         - mqtt: { publish: beds/2/pulse, json: { rate: 190 }, headers: { unit: bpm, insitu-test: other } }
-        - mqtt: { await: beds/+/pulse }
+        - mqtt: { await: beds/2/pulse }
           expect:
             json: { $.rate: { above: 150 } }
             headers: { insitu-test: '{{ test.token }}', unit: bpm }
           capture: { bed: { header: mqtt-topic, regex: 'beds/(\\d)' } }
-        - { mqtt: { await: beds/+/pulse }, expect: { json: { $.rate: 60 } } }
+        - { mqtt: { await: beds/2/pulse }, expect: { json: { $.rate: 60 } } }
         - mqtt: { subscribe: 'calls/{{ bed }}' }
         - mqtt: { publish: calls/2, body: nurse }
         - { mqtt: { await: 'calls/{{ bed }}' }, expect: { body: nurse } }
         - alt:
-            - { mqtt: { await: beds/+/pulse }, verdict: fail }
+            - { mqtt: { await: beds/2/pulse }, verdict: fail }
             - { after: 100ms, verdict: pass }";
     assert!(rig.passes(test).await.wrote);
 }
@@ -65,4 +65,40 @@ async fn a_broker_that_refuses_or_dies_fails() {
     };
     let test = "- alt: [{ mqtt: { await: a }, verdict: fail }, { after: 20s, verdict: pass }]";
     tokio::join!(kill, rig.fails("the broker", test));
+}
+
+#[tokio::test]
+#[ignore = "needs mosquitto"]
+async fn a_wildcard_hears_others_but_not_the_test_itself() {
+    let (rig, _broker) = broker(true).await;
+    let own = "- mqtt: { publish: a/own, body: x }";
+    rig.fails("no message came", &format!("{own}\n- {{ mqtt: {{ await: '#' }}, timeout: 2s }}"))
+        .await;
+    // Another client, in MQTT 3.1.1: it connects, and publishes `x` to `a/b`.
+    let other =
+        "- tcp: { hex: true, bytes: 4, send: 100c00044d5154540402003c000030060003612f6278 }";
+    let heard =
+        "- { mqtt: { await: '#' }, capture: { topic: { header: mqtt-topic, regex: a/b } } }";
+    rig.passes(&format!("{own}\n{other}\n{heard}")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs mosquitto"]
+async fn a_late_or_unreadable_message_is_not_silence() {
+    let (rig, _broker) = broker(true).await;
+    let alt = |expect: &str| {
+        format!(
+            "alt: [{{ mqtt: {{ await: a }}, expect: {expect}, verdict: fail }}, {{ after: 5s, verdict: pass }}]"
+        )
+    };
+    let unreadable = format!(
+        "- mqtt: {{ publish: a, body: paged }}\n- mqtt: {{ publish: a, json: 1 }}\n- {}",
+        alt("{ json: { $: 2 } }")
+    );
+    rig.fails("expected JSON", &unreadable).await;
+    let late = format!(
+        "parallel: {{ p: {{ steps: [{{ wait: 200ms }}, {{ mqtt: {{ publish: a }} }}] }} }}\nsteps: [{{ {} }}]",
+        alt("{ within: 1ms }")
+    );
+    rig.fails("", &late).await;
 }

@@ -71,3 +71,37 @@ async fn a_captured_secret_is_masked_in_every_part() {
         "{shown}"
     );
 }
+
+#[tokio::test]
+async fn a_part_masks_the_secrets_of_the_others() {
+    let rig = canned("http", "HTTP/1.0 200 OK\r\n\r\nlast key: hunter2").await;
+    let test = "
+        parallel:
+          other: { steps: [{ http: /, expect: { body: none } }] }
+        steps:
+          - http: '/{{ secret.KEY }}'";
+    let outcome = rig.with("KEY", "hunter2").fails("last key: ***", test).await;
+    assert!(!format!("{outcome:?}").contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_reply_is_withheld_if_its_secret_was_not_captured() {
+    let rig = canned("http", "HTTP/1.0 200 OK\r\nkey: t0k3n\r\n\r\n{\"jwt\":\"t0k3n\"}").await;
+    let capture = "capture: { token: { json: $.token, secret: true } }";
+    for (why, keys) in [
+        ("capture token: expected one value, got nothing", capture.into()),
+        ("capture token", "capture: { token: { regex: 'token=(.*)', secret: true } }".into()),
+        ("got 200", format!("expect: {{ status: 201, body: ok }}, {capture}")),
+        ("branch 1", format!("alt: [{{ expect: {{ status: 200 }}, {capture} }}]")),
+    ] {
+        let shown = format!("{:?}", rig.fails(why, &format!("- {{ http: /, {keys} }}")).await);
+        assert!(shown.contains("withheld") && !shown.contains("t0k3n"), "{shown}");
+    }
+}
+
+#[tokio::test]
+async fn a_secret_escaped_for_json_and_then_html_is_masked() {
+    let rig = canned("http", "HTTP/1.0 200 OK\r\n\r\n<p>open\\&quot;sesame</p>").await;
+    let test = "- { http: { method: POST, json: '{{ secret.KEY }}' }, expect: { body: ok } }";
+    rig.with("KEY", "open\"sesame").fails("<p>***</p>", test).await;
+}

@@ -34,6 +34,23 @@ async fn junit_cases_decide_even_against_the_exit_code() {
 }
 
 #[tokio::test]
+async fn a_failure_that_only_an_attribute_shows_counts() {
+    for (report, expected) in [
+        (
+            "<testsuite failures='1'><testcase name='a'/></testsuite>",
+            "pass a, fail the suite itself",
+        ),
+        ("<testsuites errors='1'><testsuite errors='1'/></testsuites>", "fail the suite itself"),
+        ("<testsuite failures='1'><testcase name='a' status='failed'/></testsuite>", "fail a"),
+        ("<testsuite failures='1'><testcase name='a'><failure/></testcase></testsuite>", "fail a"),
+    ] {
+        assert_eq!(cases(&junit(report, 0, Verdict::Fail, "").await).join(", "), expected);
+    }
+    let clean = "<testsuite failures='0' errors='0'><testcase status='run'/></testsuite>";
+    junit(clean, 0, Verdict::Pass, "").await;
+}
+
+#[tokio::test]
 async fn a_report_without_evidence_is_no_pass() {
     junit("<testsuite tests='3'/>", 0, Inconc, "ran no test case").await;
     junit("<testsuite><testcase><skipped/></testcase></testsuite>", 0, Inconc, "ran no test case")
@@ -55,6 +72,11 @@ async fn tap_points_and_plans_decide() {
     assert_eq!(cases(&outcome), ["pass a # b", "fail b", "none test 3", "none test 4"]);
     rig.passes(&tap(r"1..1\nok\n")).await;
     rig.fails("expected 2 test points, got 1", &tap(r"1..2\nok\n")).await;
+    rig.passes(&tap(r"1..2\nok 2\n    1..1\n    ok 1\nok 1\n")).await;
+    rig.fails("one plan", &tap(r"1..3\nok 1\n1..1\n")).await;
+    rig.fails("got 1 again", &tap(r"1..2\nok 1\nok 1\n")).await;
+    rig.fails("numbers up to 2, got 3", &tap(r"1..2\nok 1\nok 3\n")).await;
+    rig.fails("Bail out!", &tap(r"1..1\nok 1\n    Bail out!\n")).await;
     rig.fails("a plan", &tap(r"ok\n")).await;
     rig.fails("Bail out! no db", &tap(r"1..1\nok\nBail out! no db\n")).await;
     rig.ends(Inconc, "ran no test case", &tap(r"1..0 # SKIP\n")).await;

@@ -20,6 +20,16 @@ const REFUSED: &str = r#"
     { http: /, at: other } => no component is named `other`
     { http: /, expect: { statu: 200 } } => did you mean `status`
     { http: /, expect: { status: ok } } => not an HTTP status
+    { http: /, expect: { status: { not: 4o1 } } } => not an HTTP status
+    { http: /, expect: { status: { not: { any_of: [500, UNAUTHORIZED] } } } } => not an HTTP status
+    { grpc: health, expect: { status: { not: UNAUTHORIZED } } } => not a gRPC status
+    { exec: { command: a }, expect: { exit_code: { not: O } } } => not an exit code
+    { http: /, expect: { status: } } => has no value
+    { http: /, expect: { body: } } => has no value
+    { http: /, expect: { json: } } => has no value
+    { http: /, expect: { json: { $.a: { min: 1, max: } } } } => has no value
+    { http: /, expect: { body: { contains: "" } } } => checks nothing
+    { exec: { command: pytest -q } } => [pytest, -q, smoke/]
     { http: /, expect: { stdout: a } } => no meaning
     { http: /, expect: { body: {} } } => checks nothing
     { http: /, expect: { body: { contain: a } } } => did you mean `contains`
@@ -49,6 +59,13 @@ fn a_step_that_could_mislead_is_refused_at_its_line() {
         let error = rig.load(&format!("- {step}")).expect_err(step);
         assert!(error.to_string().contains(message), "{step}\n{error}");
         assert!(matches!(error.faults[0].position.unwrap().line, 6 | 7), "{error}");
+    }
+}
+
+#[test]
+fn a_program_may_have_a_space_in_its_path() {
+    for command in ["['my suite/run']", "'{{ scratch }}/run'", "true", "[sleep, 1.10]"] {
+        Rig::at("127.0.0.1:1").load(&format!("- exec: {{ command: {command} }}")).unwrap();
     }
 }
 

@@ -84,12 +84,39 @@ fn new_case(element: &BytesStart<'_>) -> Case {
     }
 }
 
+/// An open element whose attributes say that something within it failed.
+struct Claim {
+    depth: usize,
+    cases_before: usize,
+    reason: String,
+}
+
+fn claimed_failure(element: &BytesStart<'_>) -> Option<String> {
+    if !matches!(element.local_name().as_ref(), "testsuites" | "testsuite" | "testcase") {
+        return None;
+    }
+    ["failures", "errors", "status"].into_iter().find_map(|name| {
+        let value = attribute(element, name)?.trim().to_lowercase();
+        let has_failed = match name {
+            "status" => value.starts_with("fail") || value.starts_with("error"),
+            _ => value.parse::<u64>().is_ok_and(|count| count > 0),
+        };
+        has_failed.then(|| format!("{name}=\"{value}\" in the report"))
+    })
+}
+
+fn suite_itself() -> Case {
+    Case { name: "the suite itself".into(), verdict: Verdict::Pass, reason: None, duration_ms: 0.0 }
+}
+
 /// To JUnit an `error` is a test that threw, as it does when the system is down, so it is a fail.
 fn parse(text: impl BufRead) -> Result<Vec<Case>, String> {
     let mut reader = Reader::from_reader(text);
     reader.config_mut().expand_empty_elements = true;
     let (mut cases, mut buffer) = (Vec::<Case>::new(), Vec::new());
     let (mut depth, mut in_case, mut in_reason) = (0usize, false, false);
+    // `failed_up_to` counts the cases up to the last that failed.
+    let (mut claims, mut failed_up_to) = (Vec::new(), 0);
     loop {
         buffer.clear();
         let event = reader.read_event_into(&mut buffer).map_err(|error| error.to_string())?;
@@ -98,6 +125,8 @@ fn parse(text: impl BufRead) -> Result<Vec<Case>, String> {
             Event::Eof => return Ok(cases),
             Event::Start(element) => {
                 depth += 1;
+                let claim = |reason| Claim { depth, cases_before: cases.len(), reason };
+                claims.extend(claimed_failure(&element).map(claim));
                 let verdict = match element.local_name().as_ref() {
                     "testcase" => {
                         cases.push(new_case(&element));
@@ -109,7 +138,10 @@ fn parse(text: impl BufRead) -> Result<Vec<Case>, String> {
                     _ => continue,
                 };
                 if !in_case {
-                    cases.push(Case { name: "the suite itself".into(), ..new_case(&element) });
+                    cases.push(suite_itself());
+                }
+                if verdict == Verdict::Fail {
+                    failed_up_to = cases.len();
                 }
                 if let Some(case) = cases.last_mut().filter(|case| case.verdict != Verdict::Fail) {
                     (case.verdict, case.reason) = (verdict, attribute(&element, "message"));
@@ -118,6 +150,14 @@ fn parse(text: impl BufRead) -> Result<Vec<Case>, String> {
                 continue;
             }
             Event::End(element) => {
+                let claim = claims.pop_if(|claim| claim.depth == depth);
+                if let Some(unmet) = claim.filter(|claim| failed_up_to <= claim.cases_before) {
+                    cases.extend((!in_case).then(suite_itself));
+                    failed_up_to = cases.len();
+                    if let Some(case) = cases.last_mut() {
+                        (case.verdict, case.reason) = (Verdict::Fail, Some(unmet.reason));
+                    }
+                }
                 depth = depth.saturating_sub(1);
                 in_case &= element.local_name().as_ref() != "testcase";
                 in_reason = false;

@@ -57,8 +57,9 @@ impl Adapter for ExecAdapter {
         let (code, output) = self.programs.run(command, env, call).await?;
         let mut reply =
             Reply { status: Status::Exit(code), elapsed: started.elapsed(), ..Reply::default() };
-        let expects_code =
-            call.step.expect.as_ref().is_some_and(|expect| expect.exit_code.is_some());
+        let judges = std::iter::once(call.step).chain(&call.step.alt);
+        let mut matchers = judges.filter_map(|step| step.expect.as_ref()?.exit_code.as_ref());
+        let expects_code = matchers.any(|matcher| matcher.names(code));
         let read = if COULD_NOT_START.contains(&code) && !expects_code {
             Err(Trouble::error(format!("exit code {code}: a program could not be started")))
         } else if report.is_some() || exec.tap {

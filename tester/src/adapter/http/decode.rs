@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use bytes::Bytes;
-use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 use http::{HeaderMap, header::CONTENT_ENCODING};
 use ruzstd::decoding::StreamingDecoder;
 
@@ -30,7 +30,8 @@ pub fn decode(headers: &HeaderMap, mut body: Bytes) -> Result<Bytes, Trouble> {
         let decoded = match encoding.as_str() {
             "" | "identity" => continue,
             "gzip" | "x-gzip" => read(MultiGzDecoder::new(encoded)),
-            "deflate" => read(ZlibDecoder::new(encoded)),
+            "deflate" if has_zlib_header(encoded) => read(ZlibDecoder::new(encoded)),
+            "deflate" => read(DeflateDecoder::new(encoded)),
             "br" => read(brotli_decompressor::Decompressor::new(encoded, 4096)),
             "zstd" => read_zstd(encoded),
             other => {
@@ -47,6 +48,12 @@ pub fn decode(headers: &HeaderMap, mut body: Bytes) -> Result<Bytes, Trouble> {
         }
     }
     Ok(body)
+}
+
+/// RFC 9110 asks for this wrapper around `deflate`, and notes that some servers leave it out.
+fn has_zlib_header(encoded: &[u8]) -> bool {
+    matches!(*encoded, [method, flags, ..]
+        if method & 0x8f == 8 && u16::from_be_bytes([method, flags]).is_multiple_of(31))
 }
 
 /// Reads at most one byte past the limit.

@@ -13,7 +13,7 @@ use rumqttc::v5::mqttbytes::{
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::session::{LONGEST_SILENCE, RETAINED, Session};
+use self::session::{FINGERPRINT, LONGEST_SILENCE, RETAINED, Session, fingerprint};
 use super::{Adapter, Call, Sent, headers::TAG};
 use crate::{
     inbox::Inbox,
@@ -127,8 +127,11 @@ impl MqttAdapter {
         let (inbox, token) = (Inbox::default(), &call.scope.context.job.token);
         let mut session = self.open(call).await?;
         session.subscribe(&key.1, token, &inbox).await?;
-        let listener =
-            AbortOnDropHandle::new(tokio::spawn(session.listen(token.clone(), inbox.clone())));
+        let listener = AbortOnDropHandle::new(tokio::spawn(session.listen(
+            key.1.clone(),
+            token.clone(),
+            inbox.clone(),
+        )));
         let mut subscriptions = lock(&self.subscriptions);
         Ok(subscriptions
             .entry(key)
@@ -165,9 +168,10 @@ fn message(mqtt: &Mqtt, call: &Call<'_>) -> Result<Publish, Trouble> {
             user_properties.push((short(name)?, short(scope.text(text)?)?));
         }
     }
-    let properties = PublishProperties { user_properties, ..PublishProperties::default() };
     let topic =
         mqtt.publish.as_ref().map(|text| topic(text, call)).transpose()?.unwrap_or_default();
+    user_properties.push((FINGERPRINT.into(), fingerprint(topic.as_bytes(), payload.as_bytes())));
+    let properties = PublishProperties { user_properties, ..PublishProperties::default() };
     let qos = if mqtt.qos == Some(0) { QoS::AtMostOnce } else { QoS::AtLeastOnce };
     Ok(Publish { retain: mqtt.retain, ..Publish::new(topic, qos, payload, Some(properties)) })
 }

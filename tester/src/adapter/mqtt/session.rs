@@ -2,7 +2,7 @@
 //! and publish again by itself.
 
 use std::{
-    hash::{BuildHasher, RandomState},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState},
     time::Duration,
 };
 
@@ -35,6 +35,13 @@ const KEEP_ALIVE_SECONDS: u16 = 60;
 /// Shown among a message's headers.
 const TOPIC: HeaderName = HeaderName::from_static("mqtt-topic");
 pub const RETAINED: HeaderName = HeaderName::from_static("mqtt-retained");
+/// The user property by which every part of a test knows the test's own messages.
+pub const FINGERPRINT: &str = "insitu-sent";
+
+/// A component may copy all properties into its answer, but not with the same topic and payload.
+pub fn fingerprint(topic: &[u8], payload: &[u8]) -> String {
+    format!("{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one((topic, payload)))
+}
 
 pub struct Session {
     stream: Stream,
@@ -126,7 +133,7 @@ impl Session {
         self.write(Packet::Subscribe(Subscribe { pkid: 1, ..request })).await?;
         loop {
             match self.read().await? {
-                Packet::Publish(message) => deliver(message, token, inbox),
+                Packet::Publish(message) => deliver(message, filter, token, inbox),
                 Packet::SubAck(answer) => {
                     return match answer.return_codes.as_slice() {
                         [SubscribeReasonCode::Success(_)] => Ok(()),
@@ -139,7 +146,7 @@ impl Session {
     }
 
     /// Queues messages until the connection is lost.
-    pub async fn listen(mut self, token: String, inbox: Inbox) {
+    pub async fn listen(mut self, filter: String, token: String, inbox: Inbox) {
         let mut pings = tokio::time::interval_at(
             tokio::time::Instant::now() + LONGEST_SILENCE,
             LONGEST_SILENCE,
@@ -149,7 +156,7 @@ impl Session {
                 _ = pings.tick() => self.write(Packet::PingReq(PingReq)).await,
                 packet = self.read() => packet.map(|packet| {
                     if let Packet::Publish(message) = packet {
-                        deliver(message, &token, &inbox);
+                        deliver(message, &filter, &token, &inbox);
                     }
                 }),
             };
@@ -168,10 +175,16 @@ impl Drop for Session {
     }
 }
 
-/// Another test's message is no evidence for this one.
-fn deliver(message: Publish, token: &str, inbox: &Inbox) {
+/// Another test's message is no evidence for this one. Nor is its own, unless it awaits that very topic.
+fn deliver(message: Publish, filter: &str, token: &str, inbox: &Inbox) {
     let properties = message.properties.map(|all| all.user_properties).unwrap_or_default();
     if properties.iter().any(|(name, value)| name == TAG && value != token) {
+        return;
+    }
+    let is_own = |(name, value): &(String, String)| {
+        name == FINGERPRINT && *value == fingerprint(&message.topic, &message.payload)
+    };
+    if message.topic != filter.as_bytes() && properties.iter().any(is_own) {
         return;
     }
     let mut headers = HeaderMap::new();
