@@ -2,6 +2,7 @@
 
 mod commands;
 mod connect;
+mod credentials;
 mod exit;
 mod follow;
 mod json_logs;

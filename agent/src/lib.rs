@@ -2,6 +2,7 @@
 
 mod gates;
 mod measure;
+mod membership;
 mod session;
 mod trial;
 mod watch;
@@ -17,6 +18,7 @@ use insitu_proto::{
 };
 use insitu_state::{FileStore, Home};
 use insitu_supervisor::Usage;
+pub use membership::Membership;
 use parking_lot::Mutex;
 use tokio::{
     sync::{mpsc, watch::Sender},

@@ -20,12 +20,39 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const WELCOME_LIMIT: Duration = Duration::from_secs(10);
 
-/// Returns only if the coordinator turns the agent away from the start, which waiting would not mend.
+/// Longer and longer pauses, and each complaint once.
+#[derive(Default)]
+pub(crate) struct Retries {
+    last_pause: Duration,
+    last_complaint: String,
+}
+
+impl Retries {
+    /// Whether the coordinator has turned the agent away, which waiting would not mend.
+    pub fn is_final(status: &Status) -> bool {
+        matches!(
+            status.code(),
+            Code::Unauthenticated | Code::PermissionDenied | Code::InvalidArgument
+        )
+    }
+
+    pub async fn pause(&mut self, trouble: &str, status: &Status) {
+        if self.last_complaint != status.message() {
+            self.last_complaint = status.message().into();
+            tracing::warn!("{trouble}, and trying again: {}", status.message());
+        }
+        self.last_pause = (self.last_pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        // Uneven pauses keep a fleet from dialling all at once.
+        sleep(self.last_pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+    }
+}
+
+/// Returns only if the coordinator turns the agent away from the start.
 pub(crate) async fn keep_attending(
     agent: &Arc<Agent>,
     dial: impl Fn() -> Result<Link, String>,
 ) -> Error {
-    let (mut pause, mut was_ever_welcome, mut last_complaint) = (FIRST_PAUSE, false, String::new());
+    let (mut retries, mut was_ever_welcome) = (Retries::default(), false);
     loop {
         let ended = match dial() {
             Ok(link) => attend(agent, link).await,
@@ -34,22 +61,13 @@ pub(crate) async fn keep_attending(
         let status =
             ended.err().unwrap_or_else(|| Status::unavailable("the coordinator closed the stream"));
         if agent.connection.send_replace(None).is_some() {
-            (pause, was_ever_welcome) = (FIRST_PAUSE, true);
-            last_complaint.clear();
+            (retries, was_ever_welcome) = (Retries::default(), true);
             agent.trials.lock().values().for_each(|trial| trial.coordinator_lost());
         }
-        if !was_ever_welcome
-            && matches!(status.code(), Code::Unauthenticated | Code::InvalidArgument)
-        {
+        if !was_ever_welcome && Retries::is_final(&status) {
             return Error::Rejected(status.message().into());
         }
-        if last_complaint != status.message() {
-            last_complaint = status.message().into();
-            tracing::warn!("not connected to the coordinator, and trying again: {last_complaint}");
-        }
-        // Uneven pauses keep a fleet from dialling all at once.
-        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        retries.pause("not connected to the coordinator", &status).await;
     }
 }
 

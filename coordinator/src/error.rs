@@ -11,6 +11,8 @@ pub enum Error {
     /// The request is sound, but not in the present state.
     #[error("{0}")]
     Conflict(String),
+    #[error("{0}")]
+    Forbidden(String),
     #[error(transparent)]
     Plan(#[from] insitu_planner::Error),
     #[error("there is no run {0}; `insitu runs` lists them")]
@@ -59,6 +61,7 @@ impl From<Error> for Status {
             Error::BadRequest(_) | Error::Plan(_) | Error::KeyReused(_) => {
                 Self::invalid_argument(message)
             }
+            Error::Forbidden(_) => Self::permission_denied(message),
             Error::Conflict(_) => Self::failed_precondition(message),
             Error::NotFound(_) | Error::NoSuchRun(_) | Error::NoSuchTrigger(_) => {
                 Self::not_found(message)

@@ -1,9 +1,9 @@
 //! The coordinator: it knows the nodes, plans and drives runs, and keeps their history.
 
+mod access;
 mod api;
 mod archive;
 mod console;
-mod credentials;
 mod error;
 mod ledger;
 mod nodes;
@@ -18,6 +18,7 @@ mod triggers;
 
 use std::{collections::HashMap, fs::File, sync::Arc};
 
+pub use access::{Policy, TlsOptions};
 pub use error::Error;
 use insitu_model::{Mark, MarkKind, NodeStatus, Plan, Run, RunId, System};
 use insitu_planner::Snapshot;
@@ -26,7 +27,7 @@ use insitu_state::{FileStore, Home};
 use parking_lot::Mutex;
 pub use server::Server;
 
-use crate::{nodes::Nodes, run::LiveRun, store::Store, submission::Submission};
+use crate::{access::Access, nodes::Nodes, run::LiveRun, store::Store, submission::Submission};
 
 /// The lock file of the one coordinator that serves from a home.
 const SERVER: &str = "coordinator";
@@ -46,6 +47,7 @@ pub struct Coordinator {
     _owner_lock: File,
     files: FileStore,
     store: Store,
+    access: Access,
     nodes: Nodes,
     node_history: nodes::History,
     definitions: systems::Definitions,
@@ -66,6 +68,7 @@ impl Coordinator {
             _owner_lock: recovery::claim(&home, &owner).await?,
             files: home.files()?,
             store: Store::open(&home).await?,
+            access: Access::default(),
             nodes: Nodes::new(mode),
             node_history: Default::default(),
             definitions: Default::default(),
@@ -92,7 +95,7 @@ impl Coordinator {
 
     /// A way in for clients and agents in this process. It needs no credentials.
     pub fn link(self: &Arc<Self>) -> Link {
-        Link::over(api::grpc(self))
+        Link::over(api::embedded(self))
     }
 
     /// Tidies up after an embedded coordinator whose runs have ended.

@@ -17,6 +17,12 @@ pub(crate) struct Submission {
 impl Submission {
     pub fn read(wire: &v1::Submission) -> Result<Self, Error> {
         let bad = |error: serde_json::Error| Error::BadRequest(error.to_string());
+        for file in
+            wire.test_files.values().chain(wire.copy_files.values()).flat_map(|list| &list.files)
+        {
+            insitu_state::stays_inside(file.path.as_ref())
+                .map_err(|error| Error::BadRequest(error.to_string()))?;
+        }
         Ok(Self {
             system: serde_json::from_slice(&wire.system_json).map_err(bad)?,
             selection: serde_json::from_slice(&wire.selection_json).map_err(bad)?,

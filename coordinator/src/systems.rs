@@ -10,7 +10,7 @@ use insitu_planner::Snapshot;
 use insitu_proto::v1;
 use parking_lot::Mutex;
 
-use crate::{Coordinator, Error, api::Caller, run, store};
+use crate::{Coordinator, Error, access::Caller, run, store};
 
 const MOST_CACHED: usize = 128;
 

@@ -22,13 +22,18 @@ const PIECE: usize = 64;
 const SHORTEST_PIECE: usize = 4;
 /// With more pieces than this, looking for each would take too long, so all text is masked.
 const MOST_PIECES: usize = 2000;
-/// Variables that hold insitu's own credentials start like this.
-const RESERVED: [&str; 2] = ["INSITU_TOKEN", "INSITU_DATABASE"];
+/// insitu's own variables, and so all that hold its credentials, start like this.
+const RESERVED: &str = "INSITU_";
+
+/// The names and files that this process gives out, unless it gives out any.
+static ALLOWED: OnceLock<Vec<String>> = OnceLock::new();
 
 #[derive(Debug, thiserror::Error)]
 pub enum SecretError {
     #[error("{0} is insitu's own, so no test or copy may read it")]
     Reserved(String),
+    #[error("{0} is not among the --allow-secrets of the agent or coordinator that would read it")]
+    NotAllowed(String),
     #[error(
         "the secret {0} is missing on this node; set {0} or {0}_FILE in its agent's environment"
     )]
@@ -46,14 +51,30 @@ pub struct Secrets {
 }
 
 impl Secrets {
+    /// From now on this process reads only these. A second call changes nothing.
+    pub fn allow_only(names: Vec<String>) {
+        ALLOWED.get_or_init(|| names);
+    }
+
+    /// Takes a secret's name, or the path of a key that is on this node.
+    pub fn permit(name: &str) -> Result<(), SecretError> {
+        match ALLOWED.get() {
+            Some(allowed) if !allowed.iter().any(|listed| listed == name) => {
+                Err(SecretError::NotAllowed(name.into()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The agent's variable `name`, or the content of the file that `name_FILE` names.
     pub fn get(&self, name: &str, environment: Environment<'_>) -> Result<String, SecretError> {
         if let Some(known) = lock(&self.named).get(name) {
             return Ok(known.clone());
         }
-        if RESERVED.iter().any(|prefix| name.starts_with(prefix)) {
+        if name.starts_with(RESERVED) {
             return Err(SecretError::Reserved(name.into()));
         }
+        Self::permit(name)?;
         let given = |name: &str| environment(name).filter(|value| !value.is_empty());
         let value = match (given(name), given(&format!("{name}_FILE"))) {
             (Some(value), _) => value,

@@ -15,8 +15,11 @@ pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors"
 /// The header or metadata in which a client names its user.
 pub const USER_HEADER: &str = "insitu-user";
 
+pub mod access;
 mod convert;
 mod link;
+mod trust;
 
 pub use convert::{from_json, to_json};
-pub use link::{CERTIFICATE_NAME, Credentials, LARGEST_MESSAGE, Link, LinkError, Transport};
+pub use link::{Credentials, LARGEST_MESSAGE, Link, LinkError, Transport};
+pub use trust::{AUTHORITY_NAME, CERTIFICATE_NAME, Pin, Trust, crypto_provider};

@@ -3,29 +3,28 @@
 use std::time::Duration;
 
 use futures_util::TryFutureExt;
-use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
+use http::{HeaderName, HeaderValue, Request, Response, header::AUTHORIZATION};
 use insitu_model::Address;
 use tonic::{
     body::Body,
-    transport::{Certificate, ClientTlsConfig, Endpoint},
+    transport::{ClientTlsConfig, Endpoint, Identity},
 };
 use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
 
 use crate::v1::{
-    agents_client::AgentsClient, control_client::ControlClient, operations_client::OperationsClient,
+    access_client::AccessClient, agents_client::AgentsClient, control_client::ControlClient,
+    operations_client::OperationsClient,
 };
+use crate::{Pin, Trust, USER_HEADER};
 
 pub const LARGEST_MESSAGE: usize = 256 << 20;
-/// A coordinator's own authority signs for that coordinator alone, under this name, so the
-/// certificate is good at whatever address it is reached.
-pub const CERTIFICATE_NAME: &str = "insitu-coordinator";
 
 pub type Transport = BoxCloneSyncService<Request<Body>, Response<Body>, tonic::Status>;
 
 #[derive(Clone)]
 pub struct Credentials {
     pub token: String,
-    /// The coordinator's certificate authority, in PEM.
+    /// In PEM. Without it, the token says which authority to trust.
     pub authority: Option<String>,
 }
 
@@ -39,13 +38,19 @@ pub enum LinkError {
         "{0} needs the coordinator's certificate authority; set INSITU_CA to a copy of its ca.pem"
     )]
     NoAuthority(Address),
-    #[error("the token holds characters that no token has; copy it again")]
+    #[error("{0} is not encrypted, and a certificate needs TLS; use https://")]
+    NeedsTls(Address),
+    #[error("the token is not whole, or holds characters that no token has; copy it again")]
     Token,
-    #[error("the coordinator's address or certificate authority is unusable: {0}")]
+    #[error("the coordinator's address or a certificate is unusable: {}", innermost(.0))]
     Endpoint(#[from] tonic::transport::Error),
 }
 
 impl LinkError {
+    pub fn check_tls(address: &Address) -> Result<(), Self> {
+        if address.is_tls() { Ok(()) } else { Err(Self::NeedsTls(address.clone())) }
+    }
+
     pub fn check_encrypted(address: &Address) -> Result<(), Self> {
         if address.is_tls() || address.is_loopback() {
             Ok(())
@@ -62,23 +67,42 @@ impl Link {
     /// Connects at the first call, and again after the connection is lost.
     pub fn remote(address: &Address, credentials: &Credentials) -> Result<Self, LinkError> {
         LinkError::check_encrypted(address)?;
-        let mut endpoint = Endpoint::from(address.uri().clone())
-            .connect_timeout(Duration::from_secs(5))
-            .http2_keep_alive_interval(Duration::from_secs(3))
-            .keep_alive_timeout(Duration::from_secs(5));
+        let mut endpoint = endpoint(address);
         if address.is_tls() {
-            let authority = credentials
-                .authority
-                .as_ref()
-                .ok_or_else(|| LinkError::NoAuthority(address.clone()))?;
-            let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority));
-            endpoint = endpoint.tls_config(tls.domain_name(CERTIFICATE_NAME))?;
+            let trust = credentials.authority.as_deref().map(Trust::in_pem);
+            let trust = trust.or_else(|| Pin::in_token(&credentials.token).map(Trust::Pinned));
+            let trust = trust.ok_or_else(|| LinkError::NoAuthority(address.clone()))?;
+            endpoint = trust.secure(endpoint, ClientTlsConfig::new())?;
         }
         let mut bearer = HeaderValue::try_from(format!("Bearer {}", credentials.token))
             .map_err(|_| LinkError::Token)?;
         bearer.set_sensitive(true);
-        Ok(Self::over(endpoint.connect_lazy().map_request(move |mut request: Request<Body>| {
-            request.headers_mut().insert(AUTHORIZATION, bearer.clone());
+        Ok(Self::over(endpoint.connect_lazy()).sending(AUTHORIZATION, bearer))
+    }
+
+    /// For a node that has a certificate and its key, in PEM.
+    pub fn certified(
+        address: &Address,
+        trust: &Trust,
+        certificate: &str,
+        key: &str,
+    ) -> Result<Self, LinkError> {
+        LinkError::check_tls(address)?;
+        let tls = ClientTlsConfig::new().identity(Identity::from_pem(certificate, key));
+        Ok(Self::over(trust.secure(endpoint(address), tls)?.connect_lazy()))
+    }
+
+    /// Names a person for the audit log. A name that no header can hold is left out.
+    pub fn for_user(self, user: &str) -> Self {
+        match HeaderValue::try_from(user) {
+            Ok(user) => self.sending(HeaderName::from_static(USER_HEADER), user),
+            Err(_) => self,
+        }
+    }
+
+    fn sending(self, name: HeaderName, value: HeaderValue) -> Self {
+        Self(Transport::new(self.0.map_request(move |mut request: Request<Body>| {
+            request.headers_mut().entry(&name).or_insert_with(|| value.clone());
             request
         })))
     }
@@ -91,7 +115,10 @@ impl Link {
         S::Future: Send,
     {
         Self(Transport::new(tower::service_fn(move |request| {
-            service.clone().oneshot(request).map_err(|error| unavailable(&*error.into()))
+            service
+                .clone()
+                .oneshot(request)
+                .map_err(|error| tonic::Status::unavailable(innermost(&*error.into())))
         })))
     }
 
@@ -103,14 +130,23 @@ impl Link {
         OperationsClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 
+    pub fn access(&self) -> AccessClient<Transport> {
+        AccessClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+    }
+
     pub fn agents(&self) -> AgentsClient<Transport> {
         AgentsClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 }
 
+fn endpoint(address: &Address) -> Endpoint {
+    Endpoint::from(address.uri().clone())
+        .connect_timeout(Duration::from_secs(5))
+        .http2_keep_alive_interval(Duration::from_secs(3))
+        .keep_alive_timeout(Duration::from_secs(5))
+}
+
 /// The innermost cause says the most: the outer ones say only "transport error".
-fn unavailable(error: &(dyn std::error::Error + 'static)) -> tonic::Status {
-    let innermost =
-        std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    tonic::Status::unavailable(innermost.to_string())
+fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -6,9 +6,12 @@ use insitu_proto::LinkError;
 use insitu_state::Home;
 use tracing::level_filters::LevelFilter;
 
-use super::Global;
+use super::{
+    Global,
+    security::{Allowance, TeamCertificate},
+};
 use crate::{
-    connect,
+    credentials::OfAgent,
     exit::{Exit, Failure},
     process::{self, Finished, Interrupts},
 };
@@ -24,9 +27,23 @@ pub struct Args {
     /// Where to read the battery
     #[arg(long, value_name = "FOLDER", default_value = Settings::POWER_SUPPLY)]
     power_supply: PathBuf,
+    /// From `insitu token join`. Needed once. INSITU_JOIN_TOKEN_FILE keeps it out of the process list
+    #[arg(
+        long,
+        value_name = "TOKEN",
+        env = "INSITU_JOIN_TOKEN",
+        hide_env_values = true,
+        help_heading = "Security"
+    )]
+    join: Option<String>,
+    #[command(flatten)]
+    certificate: TeamCertificate,
+    #[command(flatten)]
+    allowance: Allowance,
 }
 
-pub async fn execute(Args { name, capacity, power_supply }: Args, global: &Global) -> Finished {
+pub async fn execute(args: Args, global: &Global) -> Finished {
+    let Args { name, capacity, power_supply, join, certificate, allowance } = args;
     let address = global
         .coordinator()?
         .ok_or_else(|| Failure::input("an agent needs --coordinator URL or INSITU_COORDINATOR"))?;
@@ -34,6 +51,11 @@ pub async fn execute(Args { name, capacity, power_supply }: Args, global: &Globa
     process::start_logs(LevelFilter::INFO);
     let mut interrupts = Interrupts::catch()?;
     let home = Home::from_environment()?;
+    allowance.impose()?;
+    let credentials = tokio::select! {
+        found = OfAgent::find(&home, &name, &address, join, certificate.files()) => found?,
+        () = interrupts.next() => return Ok(Exit::Pass),
+    };
     let settings = Settings {
         name,
         capacity: capacity.unwrap_or_default().0,
@@ -41,6 +63,9 @@ pub async fn execute(Args { name, capacity, power_supply }: Args, global: &Globa
         watch_gates: true,
     };
     let agent = Agent::open(home.clone(), settings).await?;
-    agent.serve(|| connect::dial(&home, &address), interrupts.next()).await?;
+    tokio::select! {
+        served = agent.serve(|| credentials.dial(&home, &address), interrupts.next()) => served?,
+        never = credentials.keep_renewing() => match never {},
+    }
     Ok(Exit::Pass)
 }

@@ -3,7 +3,7 @@ use insitu_proto::v1::{DecideRequest, RunName};
 
 use super::Global;
 use crate::{
-    connect::{Connection, as_user},
+    connect::Connection,
     exit::Exit,
     follow::until_ended,
     process::Finished,
@@ -44,7 +44,7 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
         return Ok(Exit::Pass);
     }
     let request = DecideRequest { run: id, approve: !reject, revision, comment };
-    let run: Run = operations.decide(as_user(request)).await?.get_ref().read()?;
+    let run: Run = operations.decide(request).await?.get_ref().read()?;
     if !wait {
         report::print(global, &run, || report::run::review(&run))?;
         return Ok(Exit::Pass);

@@ -3,18 +3,13 @@ use std::io::Write;
 use insitu_proto::v1::{Empty, SignInLink};
 
 use super::Global;
-use crate::{
-    connect::{Connection, as_user},
-    exit::Exit,
-    process::Finished,
-    report,
-};
+use crate::{connect::Connection, exit::Exit, process::Finished, report};
 
 pub async fn execute(global: &Global) -> Finished {
     let address = global.running_coordinator()?;
     let mut operations = Connection::open(global).await?.link.operations();
     let SignInLink { path, valid_seconds } =
-        operations.make_sign_in_link(as_user(Empty {})).await?.into_inner();
+        operations.make_sign_in_link(Empty {}).await?.into_inner();
     let url = format!("{}://{}{path}", address.scheme(), address.authority());
     let link = serde_json::json!({ "url": url, "valid_seconds": valid_seconds });
     report::print(global, &link, || {

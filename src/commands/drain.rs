@@ -2,12 +2,7 @@ use insitu_model::NodeStatus;
 use insitu_proto::v1::DrainRequest;
 
 use super::Global;
-use crate::{
-    connect::{Connection, as_user},
-    exit::Exit,
-    process::Finished,
-    report,
-};
+use crate::{connect::Connection, exit::Exit, process::Finished, report};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +16,7 @@ pub struct Args {
 pub async fn execute(Args { node, undo }: Args, global: &Global) -> Finished {
     global.running_coordinator()?;
     let mut operations = Connection::open(global).await?.link.operations();
-    let request = as_user(DrainRequest { node, drained: !undo });
+    let request = DrainRequest { node, drained: !undo };
     let node: NodeStatus = operations.drain(request).await?.get_ref().read()?;
     let now =
         if undo { "takes tests again" } else { "is drained: its tests end, and it gets no more" };

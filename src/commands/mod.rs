@@ -3,6 +3,7 @@
 mod agent;
 mod apply;
 mod approve;
+mod audit;
 mod check;
 mod clear;
 mod completions;
@@ -14,10 +15,13 @@ mod init;
 mod nodes;
 mod place;
 mod plan;
+mod revoke;
 mod run;
 mod runs;
 mod schema;
+mod security;
 mod stop;
+mod token;
 
 use std::path::PathBuf;
 
@@ -125,6 +129,15 @@ pub enum Command {
     Console,
     /// Print a script of completions for a shell
     Completions(completions::Args),
+    /// Make, list and revoke tokens
+    #[command(subcommand)]
+    Token(token::Action),
+    /// List the nodes that have joined or were revoked
+    Members,
+    /// Turn a node's agent away, now and from now on
+    Revoke(revoke::Args),
+    /// Show who did what, newest first
+    Audit(audit::Args),
     /// Solve a placement problem from a file
     Place(place::Args),
     /// Serve agents and clients
@@ -152,6 +165,10 @@ impl Command {
             Self::Drain(args) => on_one_thread(drain::execute(args, global)),
             Self::Console => on_one_thread(console::execute(global)),
             Self::Completions(args) => completions::execute(args, global),
+            Self::Token(action) => on_one_thread(token::execute(action, global)),
+            Self::Members => on_one_thread(revoke::list_members(global)),
+            Self::Revoke(args) => on_one_thread(revoke::execute(args, global)),
+            Self::Audit(args) => on_one_thread(audit::execute(args, global)),
             Self::Place(args) => place::execute(args, global),
             Self::Coordinator(args) => on_all_cores(coordinator::execute(args)),
             Self::Agent(args) => on_one_thread(agent::execute(args, global)),

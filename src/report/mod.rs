@@ -1,5 +1,6 @@
 //! What people and programs read: results on standard output, all else on standard error.
 
+pub mod access;
 pub mod bars;
 pub mod file;
 pub mod junit;

@@ -19,12 +19,14 @@ use crate::Error;
 const MOST_FILES: usize = 20_000;
 const MOST_BYTES: u64 = 1 << 30;
 const TOO_MUCH: &str = "more than 20,000 files or 1 GiB would travel; name less under `files`";
+const LINK_OUT: &str = "a link leads out of the folder, and files that travel must lie within it";
 const KEPT_UNUSED: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 #[derive(Clone, Debug)]
 pub struct FileStore(PathBuf);
 
-fn stays_inside(path: &Path) -> Result<&Path, Error> {
+/// Refuses a path that could lead out of the folder that it starts from.
+pub fn stays_inside(path: &Path) -> Result<&Path, Error> {
     if path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
         return Ok(path);
     }
@@ -54,12 +56,18 @@ impl FileStore {
     /// Stores these files and folders, which are relative to `folder`, and lists them.
     pub fn pack(&self, folder: &Path, paths: &[&Path]) -> Result<Vec<File>, Error> {
         let (mut files, mut bytes) = (Vec::new(), 0u64);
+        let here = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+        let is_within = |path: &Path| Ok(path.canonicalize()?.starts_with(here.canonicalize()?));
         for path in paths {
             let root = folder.join(stays_inside(path)?);
             for entry in walkdir::WalkDir::new(&root).follow_links(true).sort_by_file_name() {
                 let entry = entry.map_err(|error| Error::at(&root)(walk_error(error)))?;
                 let source = entry.path();
                 let metadata = fs::metadata(source).map_err(Error::at(source))?;
+                let may_lead_out = entry.depth() == 0 || entry.path_is_symlink();
+                if may_lead_out && !is_within(source).map_err(Error::at(source))? {
+                    return Err(Error::Unfit { path: source.into(), cause: LINK_OUT });
+                }
                 if !metadata.is_file() || source.starts_with(&self.0) {
                     continue;
                 }
@@ -103,11 +111,25 @@ impl FileStore {
         Ok(hash)
     }
 
+    /// Refuses a list that leaves its folder or passes a limit. Content that is not here counts as empty.
+    pub fn check(&self, files: &[File]) -> Result<(), Error> {
+        let mut bytes = 0u64;
+        for (count, file) in files.iter().enumerate() {
+            let path = stays_inside(Path::new(&file.path))?;
+            let size = fs::metadata(self.path(&file.hash)?).map_or(0, |found| found.len());
+            bytes = bytes.saturating_add(size);
+            if count == MOST_FILES || bytes > MOST_BYTES {
+                return Err(Error::Unfit { path: path.into(), cause: TOO_MUCH });
+            }
+        }
+        Ok(())
+    }
+
     /// Writes the listed files into an empty folder.
     pub fn unpack(&self, files: &[File], folder: &Path) -> Result<(), Error> {
+        self.check(files)?;
         for file in files {
-            let (source, target) =
-                (self.path(&file.hash)?, folder.join(stays_inside(Path::new(&file.path))?));
+            let (source, target) = (self.path(&file.hash)?, folder.join(&file.path));
             let write = || {
                 fs::create_dir_all(target.parent().unwrap_or(folder))?;
                 fs::copy(source, &target)?;

@@ -18,7 +18,7 @@ use nix::{
 };
 use rlimit::Resource;
 
-use crate::{Error, Spec, label::Label};
+use crate::{Error, Spec, allow, label::Label};
 
 /// Beside one busy process this gets a tenth of a core, which is what a busy node offers to tests.
 /// Any lower, and starved tests would fail on their timing and keep holds open.
@@ -27,7 +27,9 @@ pub(crate) const NICE_TEXT: &str = "10";
 
 pub(crate) fn launch(spec: &Spec, label: Label) -> Result<tokio::process::Child, Error> {
     let (program, arguments) = spec.command.split_first().ok_or(Error::EmptyCommand)?;
-    let mut command = Command::new(program);
+    allow::check_environment(spec)?;
+    let mut command =
+        Command::new(allow::permit(program, spec.folder.as_deref().unwrap_or(".".as_ref()))?);
     command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     if !spec.inherit_env {
         command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));

@@ -3,6 +3,7 @@
 //! A [`Child`] stands for a whole process tree. The tree ends when its first process exits, when
 //! the `Child` is dropped, and when the owning process dies, even by `kill -9`.
 
+mod allow;
 mod child;
 mod label;
 mod launch;
@@ -14,6 +15,7 @@ mod will;
 
 use std::{fmt, io, path::PathBuf};
 
+pub use allow::{allow_only, permit, permit_image};
 pub use child::Child;
 pub use label::Owner;
 pub use meter::{Gauge, Meter, Usage};
@@ -85,6 +87,14 @@ pub enum Error {
     NoFolder { program: String, folder: PathBuf },
     #[error("cannot start /bin/sh, which cleans up if this process is killed: {0}")]
     NoWatchdog(#[source] io::Error),
+    #[error(
+        "`{0}` is not among the --allow-programs of the agent or coordinator that would start it"
+    )]
+    NotAllowed(String),
+    #[error("{0} cannot be set under --allow-programs, as it would let other code run")]
+    Steered(String),
+    #[error("--allow-programs names `{0}`, and there is no such program here")]
+    NoSuchProgram(String),
     #[error("lost track of a child process")]
     Lost,
 }

@@ -19,6 +19,7 @@ mod outages;
 mod place;
 mod review;
 mod schema;
+mod security;
 mod steps;
 mod techniques;
 mod triggers;

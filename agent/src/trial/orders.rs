@@ -199,14 +199,22 @@ async fn register(trial: &Trial, order: Register) -> Result<bool, Refusal> {
 
 async fn hold(trial: &Trial, order: Hold) -> Result<(), Refusal> {
     let component: Component = from_json(&order.component_json)?;
-    let block = component
-        .block
-        .as_ref()
-        .ok_or_else(|| Refusal::error("the component declares no block"))?;
+    let mut block =
+        component.block.clone().ok_or_else(|| Refusal::error("the component declares no block"))?;
+    // The gate runs these on this agent's word.
+    let commands = [&mut block.snapshot, &mut block.restore]
+        .into_iter()
+        .chain(&mut block.hold)
+        .chain(&mut block.release);
+    for program in commands.filter_map(|command| command.first_mut()) {
+        let permitted =
+            insitu_supervisor::permit(program, &component.folder).map_err(Refusal::error)?;
+        *program = permitted.to_string_lossy().into();
+    }
     let (address, siblings) = (address(&order.address)?, component.instances().count() > 1);
     trial
         .isolation
-        .hold(&order.component, &address, block, &component.folder, siblings)
+        .hold(&order.component, &address, &block, &component.folder, siblings)
         .await
         .map_err(refusal)
 }
@@ -223,7 +231,10 @@ pub(super) async fn lay_out(
     for file in &files {
         if !agent.files.has(&file.hash) {
             let link = agent.link().ok_or_else(|| unfetched(&"the coordinator is out of reach"))?;
-            let download = link.agents().download(FileHash { hash: file.hash.clone() }).await;
+            let download = link
+                .agents()
+                .download(FileHash { hash: file.hash.clone(), token: trial.token.clone() })
+                .await;
             let chunks = download.map_err(|status| unfetched(&status.message()))?.into_inner();
             let content = chunks.map_ok(|chunk| chunk.data.into()).map_err(io::Error::other);
             agent.files.receive(&file.hash, content).await.map_err(|error| unfetched(&error))?;

@@ -88,6 +88,9 @@ impl Trial {
             return Err(Refusal::inconc(reason));
         }
         let test: Arc<insitu_model::Test> = from_json(&order.test_json)?;
+        for path in test.files() {
+            insitu_state::stays_inside(path).map_err(Refusal::error)?;
+        }
         let mut folder = None;
         if !test.files().is_empty() {
             folder = self

@@ -10,7 +10,14 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Answers, io_status, tunnel::Tunnels};
-use crate::{Coordinator, Error, triggers::Attendance};
+use crate::{
+    Coordinator, Error,
+    access::{Caller, Rate},
+    triggers::Attendance,
+};
+
+/// Past this an agent's stream is read more slowly, which holds up nobody else.
+const MESSAGES_PER_SECOND: u32 = 10_000;
 
 pub(super) struct Service {
     coordinator: Arc<Coordinator>,
@@ -30,17 +37,23 @@ impl Agents for Service {
     type DownloadStream = Answers<FileChunk>;
 
     async fn attend(&self, request: Request<Streaming<FromAgent>>) -> Answer<Self::AttendStream> {
+        let caller = Caller::of(&request)?;
         let mut incoming = request.into_inner();
         let Some(FromAgent { message: Some(Message::Hello(hello)) }) = incoming.message().await?
         else {
             return Err(Status::invalid_argument("an agent's first message must be a Hello"));
         };
+        let revoked = self.coordinator.admit(&caller, &hello.node)?;
         let nodes = self.coordinator.nodes.clone();
         let node = hello.node.clone();
         let (session, outgoing) = nodes.attach(hello)?;
         let attendance = Attendance::begin(self.coordinator.clone(), node);
         tokio::spawn(async move {
-            while let Ok(Some(FromAgent { message })) = incoming.message().await {
+            let rate = Rate::default();
+            while let Some(Ok(Some(FromAgent { message }))) =
+                revoked.run_until_cancelled(incoming.message()).await
+            {
+                rate.pace(MESSAGES_PER_SECOND).await;
                 if let Some(Message::Observation(observation)) = &message {
                     attendance.hear(observation);
                 }
@@ -48,18 +61,29 @@ impl Agents for Service {
                     break;
                 }
             }
+            if revoked.is_cancelled() {
+                nodes.expel(&session);
+            }
             nodes.detach(&session);
         });
         Ok(Response::new(UnboundedReceiverStream::new(outgoing).map(Ok).boxed()))
     }
 
     async fn tunnel(&self, request: Request<Streaming<TunnelData>>) -> Answer<Self::TunnelStream> {
-        self.tunnels.join(&self.coordinator.nodes, request.into_inner()).await.map(Response::new)
+        let caller = Caller::of(&request)?;
+        self.tunnels
+            .join(&self.coordinator.nodes, caller.node(), request.into_inner())
+            .await
+            .map(Response::new)
     }
 
     async fn download(&self, request: Request<FileHash>) -> Answer<Self::DownloadStream> {
-        let content =
-            self.coordinator.files.read(&request.get_ref().hash).await.map_err(Error::from)?;
+        let (caller, FileHash { hash, token }) = (Caller::of(&request)?, request.get_ref());
+        if caller.node().is_some_and(|node| !self.coordinator.nodes.was_sent_for(token, node, hash))
+        {
+            return Err(Status::permission_denied("no order of this node names that file"));
+        }
+        let content = self.coordinator.files.read(hash).await.map_err(Error::from)?;
         let chunks = content.map_ok(|data| FileChunk { hash: String::new(), data: data.into() });
         Ok(Response::new(chunks.map_err(io_status).boxed()))
     }

@@ -9,14 +9,10 @@ use insitu_proto::v1::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Answers};
-use crate::{Coordinator, Error, run, submission::Submission, triggers};
+use super::{Answer, Answers, json};
+use crate::{Coordinator, Error, access::Caller, run, submission::Submission, triggers};
 
 pub(super) struct Service(pub Arc<Coordinator>);
-
-pub(super) fn json(value: &impl serde::Serialize) -> Answer<Json> {
-    Json::of(value).map(Response::new)
-}
 
 #[tonic::async_trait]
 impl Control for Service {
@@ -28,14 +24,18 @@ impl Control for Service {
     }
 
     async fn start(&self, request: Request<v1::Submission>) -> Answer<RunName> {
+        let caller = Caller::of(&request)?;
         // In a task of its own, so that a client that hangs up cannot leave a run half made.
         let starting = tokio::spawn(run::start(self.0.clone(), request.into_inner()));
-        Ok(Response::new(RunName { id: starting.await.map_err(Error::from)?? }))
+        let id = starting.await.map_err(Error::from)??;
+        caller.concerns(format_args!("run {id}"));
+        Ok(Response::new(RunName { id }))
     }
 
     async fn apply(&self, request: Request<v1::Application>) -> Answer<Json> {
+        let caller = Caller::of(&request)?;
         let v1::Application { submission, by } = request.into_inner();
-        let applying = triggers::apply(self.0.clone(), submission.unwrap_or_default(), by);
+        let applying = triggers::apply(self.0.clone(), submission.unwrap_or_default(), by, caller);
         json(&tokio::spawn(applying).await.map_err(Error::from)??)
     }
 
@@ -49,6 +49,7 @@ impl Control for Service {
     }
 
     async fn stop(&self, request: Request<RunName>) -> Answer<Empty> {
+        Caller::of(&request)?.concerns(format_args!("run {}", request.get_ref().id));
         self.0.stop_run(&request.get_ref().id).await?;
         Ok(Response::new(Empty {}))
     }
@@ -66,6 +67,7 @@ impl Control for Service {
     }
 
     async fn clear(&self, request: Request<ClearRequest>) -> Answer<Json> {
+        Caller::of(&request)?.concerns(&request.get_ref().component);
         json(&self.0.clear(&request.get_ref().component).await?)
     }
 

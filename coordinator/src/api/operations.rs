@@ -7,16 +7,18 @@ use insitu_proto::v1::{
 };
 use tonic::{Request, Response};
 
-use super::{Answer, Caller, control::json};
-use crate::{Coordinator, console, run::review::Action};
+use super::{Answer, json};
+use crate::{Coordinator, access::Caller, console, run::review::Action};
 
 pub(super) struct Service(pub Arc<Coordinator>);
 
 #[tonic::async_trait]
 impl Operations for Service {
     async fn decide(&self, request: Request<DecideRequest>) -> Answer<Json> {
-        let caller = Caller::of(&request);
+        let caller = Caller::of(&request)?;
         let DecideRequest { run, approve, revision, comment } = request.into_inner();
+        caller
+            .concerns(format_args!("run {run}, {}", if approve { "approved" } else { "rejected" }));
         let action = Action::Decide { approved: approve, comment };
         json(&self.0.review(&run, action, revision, caller).await?)
     }
@@ -27,10 +29,10 @@ impl Operations for Service {
 
     async fn drain(&self, request: Request<DrainRequest>) -> Answer<Json> {
         let DrainRequest { node, drained } = request.get_ref();
-        json(&self.0.drain(node, *drained, &Caller::of(&request)).await?)
+        json(&self.0.drain(node, *drained, &Caller::of(&request)?).await?)
     }
 
     async fn make_sign_in_link(&self, request: Request<Empty>) -> Answer<SignInLink> {
-        Ok(Response::new(console::sign_in_link(&self.0, &Caller::of(&request)).await?))
+        Ok(Response::new(console::sign_in_link(&self.0, &Caller::of(&request)?).await?))
     }
 }

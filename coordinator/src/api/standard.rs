@@ -8,7 +8,8 @@ use tonic_reflection::server::Builder;
 
 use crate::Error;
 
-const SERVICES: [&str; 3] = ["insitu.v1.Control", "insitu.v1.Operations", "insitu.v1.Agents"];
+const SERVICES: [&str; 4] =
+    ["insitu.v1.Access", "insitu.v1.Control", "insitu.v1.Operations", "insitu.v1.Agents"];
 
 fn path<S: NamedService>(_: &S) -> String {
     format!("/{}/{{method}}", S::NAME)

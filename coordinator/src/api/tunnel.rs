@@ -2,7 +2,7 @@
 //! another without any agent opening a port to the network.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, hash_map::Entry},
     sync::atomic::{AtomicU64, Ordering},
     time::Duration,
 };
@@ -18,8 +18,13 @@ use crate::nodes::Nodes;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 
-/// What the dialling end sends, and where to hand it what the answering end sends.
-type Waiting = (Streaming<TunnelData>, oneshot::Sender<Streaming<TunnelData>>);
+struct Waiting {
+    /// The one node that may answer.
+    to: String,
+    dialler: Streaming<TunnelData>,
+    /// Gives the dialling end what the answering end sends.
+    hand_over: oneshot::Sender<Streaming<TunnelData>>,
+}
 
 #[derive(Default)]
 pub(super) struct Tunnels {
@@ -28,29 +33,44 @@ pub(super) struct Tunnels {
 }
 
 impl Tunnels {
-    /// Takes one end's stream, and returns the other end's.
+    /// Takes one end's stream, and returns the other end's. `speaker` is the caller's node, if it is
+    /// bound to one.
     pub async fn join(
         &self,
         nodes: &Nodes,
+        speaker: Option<&str>,
         mut own: Streaming<TunnelData>,
     ) -> Result<Answers<TunnelData>, Status> {
         let unanswered = || Status::unavailable("the other end of the tunnel is gone");
         let start = own.message().await?.and_then(|first| first.start).ok_or_else(unanswered)?;
         if let Some(number) = start.answering {
-            let (dialler, hand_over) =
-                self.waiting.lock().remove(&number).ok_or_else(unanswered)?;
+            let Waiting { dialler, hand_over, .. } = match self.waiting.lock().entry(number) {
+                Entry::Occupied(found) if speaker.is_none_or(|node| node == found.get().to) => {
+                    found.remove()
+                }
+                _ => return Err(unanswered()),
+            };
             hand_over.send(own).map_err(|_| unanswered())?;
             return Ok(dialler.boxed());
+        }
+        let node = start.to.as_ref().map(|to| to.node.clone()).unwrap_or_default();
+        if !speaker
+            .into_iter()
+            .chain([node.as_str()])
+            .all(|end| nodes.is_in_trial(&start.token, end))
+        {
+            return Err(Status::permission_denied(
+                "a tunnel joins only two nodes of one running test",
+            ));
         }
         let number = self.next.fetch_add(1, Ordering::Relaxed);
         let (hand_over, answer) = oneshot::channel();
         {
             // A dialler that hung up while it waited has left its entry behind.
             let mut waiting = self.waiting.lock();
-            waiting.retain(|_, (_, hand_over)| !hand_over.is_closed());
-            waiting.insert(number, (own, hand_over));
+            waiting.retain(|_, waiting| !waiting.hand_over.is_closed());
+            waiting.insert(number, Waiting { to: node.clone(), dialler: own, hand_over });
         }
-        let node = start.to.as_ref().map(|to| to.node.clone()).unwrap_or_default();
         nodes.tell(&node, Message::AnswerTunnel(TunnelStart { answering: Some(number), ..start }));
         let answerer = timeout(ANSWER_LIMIT, answer).await.ok().and_then(Result::ok);
         answerer.map(StreamExt::boxed).ok_or_else(unanswered)

@@ -10,11 +10,7 @@ use insitu_views::{Choice, Edit, links};
 use serde::Deserialize;
 
 use super::{Shared, Trouble};
-use crate::{
-    Error,
-    api::{Caller, read_fields},
-    run::review::Action,
-};
+use crate::{Error, access::Caller, api::read_fields, run::review::Action};
 
 type Answer = Result<Redirect, Trouble>;
 type Asker = Extension<Caller>;
@@ -64,8 +60,8 @@ pub(super) async fn clear(
         component: String,
     }
     let Form { system, component } = read_fields(&form)?;
+    caller.concerns(&component);
     coordinator.clear(&component).await?;
-    tracing::info!(component, by = caller.name, "marks were lifted");
     Ok(Redirect::to(&links::system(&system)))
 }
 
@@ -95,6 +91,7 @@ pub(super) async fn decide(
         comment: Option<String>,
     }
     let Form { approve, revision, comment } = read_fields(&form)?;
+    caller.concerns(format_args!("run {id}, {}", if approve { "approved" } else { "rejected" }));
     let action = Action::Decide { approved: approve, comment };
     let run = coordinator.review(&id, action, Some(revision), caller).await?;
     Ok(Redirect::to(&links::run(&run.id)))

@@ -15,7 +15,7 @@ use axum::{
     routing::{get, post},
 };
 use insitu_views::{Page, SCRIPT, STYLE, links::ROOT, notice};
-pub(crate) use session::sign_in_link;
+pub(crate) use session::{refusal, sign_in_link, visitor};
 
 use crate::{Coordinator, Error};
 
@@ -32,8 +32,7 @@ const GUARDS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-pub(crate) fn routes(coordinator: &Arc<Coordinator>, token: &str, over_tls: bool) -> Router {
-    let door = session::Door { coordinator: coordinator.clone(), token: token.into(), over_tls };
+pub(crate) fn routes(coordinator: &Arc<Coordinator>) -> Router {
     let asset = |media_type, content| get(([(header::CONTENT_TYPE, media_type)], content));
     let console = Router::new()
         .route("/system", get(pages::system))
@@ -52,30 +51,30 @@ pub(crate) fn routes(coordinator: &Arc<Coordinator>, token: &str, over_tls: bool
         .route("/runs/{id}/rerun", post(actions::rerun))
         .route("/runs/{id}/decide", post(actions::decide))
         .route("/runs/{id}/revise", post(actions::revise))
-        .route("/sign-out", post(session::sign_out).with_state(door.clone()))
+        .route("/sign-out", post(session::sign_out))
         .route(
             "/{*unknown}",
             get(async || Trouble(Error::NotFound("there is no such page".into()))),
         )
+        .route_layer(middleware::from_fn_with_state(coordinator.clone(), session::frame))
+        .route("/sign-in", get(session::sign_in))
         .with_state(coordinator.clone())
-        .route_layer(middleware::from_fn_with_state(door.clone(), session::admit))
-        .route("/sign-in", get(session::sign_in).with_state(door))
         .route("/console.css", asset("text/css; charset=utf-8", STYLE))
         .route("/console.js", asset("text/javascript; charset=utf-8", SCRIPT));
     let home = || get(async || Redirect::to(&insitu_views::links::system("")));
     let homes = ["/", ROOT, "/console/"].into_iter();
     (homes.fold(Router::new(), |router, path| router.route(path, home())))
         .nest(ROOT, console)
-        .layer(middleware::map_response(add_guards))
+        .layer(middleware::map_response(async |response: Response| add_guards(response)))
 }
 
-async fn add_guards(mut response: Response) -> Response {
+fn add_guards(mut response: Response) -> Response {
     let guards = GUARDS.map(|(name, value)| (name, HeaderValue::from_static(value)));
     response.headers_mut().extend(guards);
     response
 }
 
-/// A page that `session::admit` has yet to frame, as only it knows the visitor.
+/// A page that `session::frame` has yet to frame, as only it knows the visitor.
 struct Shown(Page);
 
 impl IntoResponse for Shown {

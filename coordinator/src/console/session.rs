@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
+    Extension,
     extract::{Request, State},
     http::{HeaderMap, StatusCode, header},
     middleware::Next,
@@ -12,11 +13,13 @@ use cookie::{Cookie, SameSite};
 use insitu_proto::v1::SignInLink;
 use insitu_views::{Page, Visitor, links, notice};
 use serde::Deserialize;
+use tonic::{Code, Status};
 
+use super::Shared;
 use crate::{
     Coordinator, Error,
-    api::{self, Caller},
-    credentials,
+    access::{Caller, Delegation, Peer},
+    api,
     run::now_ms,
 };
 
@@ -25,27 +28,18 @@ const SESSION_SECONDS: u32 = 12 * 60 * 60;
 const LINK: &str = "link";
 const SESSION: &str = "session";
 
-#[derive(Clone)]
-pub(super) struct Door {
-    pub coordinator: Arc<Coordinator>,
-    pub token: Arc<str>,
-    pub over_tls: bool,
-}
-
-/// The token is part of it, so a new token ends every session.
-fn hash(token: &str, kind: &str, secret: &str) -> String {
-    insitu_state::content_hash(format!("{token} {kind} {secret}").as_bytes())
+fn hash(kind: &str, secret: &str) -> String {
+    insitu_state::content_hash(format!("{kind} {secret}").as_bytes())
 }
 
 /// Returns the pass's secret.
 async fn issue(
     coordinator: &Coordinator,
-    token: &str,
     (kind, seconds): (&str, u32),
     holder: &str,
 ) -> Result<String, Error> {
     let (secret, life_ms) = (insitu_state::random_token()?, u64::from(seconds) * 1000);
-    coordinator.store.add_pass(&hash(token, kind, &secret), holder, now_ms(), life_ms).await?;
+    coordinator.store.add_pass(&hash(kind, &secret), holder, now_ms(), life_ms).await?;
     Ok(secret)
 }
 
@@ -53,8 +47,8 @@ pub(crate) async fn sign_in_link(
     coordinator: &Coordinator,
     caller: &Caller,
 ) -> Result<SignInLink, Error> {
-    let token = credentials::token(&coordinator.home)?;
-    let code = issue(coordinator, &token, (LINK, LINK_SECONDS), &caller.name).await?;
+    let holder = serde_json::to_string(&coordinator.delegate(caller)?)?;
+    let code = issue(coordinator, (LINK, LINK_SECONDS), &holder).await?;
     let path = format!("{}/sign-in?code={code}", links::ROOT);
     Ok(SignInLink { path, valid_seconds: LINK_SECONDS })
 }
@@ -88,53 +82,60 @@ fn ask_to_sign_in(title: &str) -> Response {
     ([(header::WWW_AUTHENTICATE, "Bearer")], page).into_response()
 }
 
-impl Door {
-    fn session_hash(&self, request: &Request) -> Option<String> {
-        let name = cookie_name(request);
-        let lines = request.headers().get_all(header::COOKIE).iter();
-        let lines = lines.map(|line| String::from_utf8_lossy(line.as_bytes()));
-        let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
-        Some(hash(&self.token, SESSION, cookies.find(|cookie| cookie.name() == name)?.value()))
-    }
+fn session_hash(request: &Request) -> Option<String> {
+    let name = cookie_name(request);
+    let lines = request.headers().get_all(header::COOKIE).iter();
+    let lines = lines.map(|line| String::from_utf8_lossy(line.as_bytes()));
+    let mut cookies = lines.flat_map(Cookie::split_parse).flatten();
+    Some(hash(SESSION, cookies.find(|cookie| cookie.name() == name)?.value()))
+}
 
-    fn go_home_with_cookie(&self, name: String, secret: String, seconds: u32) -> Response {
-        let cookie = Cookie::build((name, secret))
-            .path(links::ROOT)
-            .http_only(true)
-            .secure(self.over_tls)
-            .same_site(SameSite::Lax)
-            .max_age(cookie::time::Duration::seconds(seconds.into()));
-        ([(header::SET_COOKIE, cookie.to_string())], Redirect::to(&links::system("")))
-            .into_response()
+fn go_home_with_cookie(request: &Request, secret: String, seconds: u32) -> Response {
+    let cookie = Cookie::build((cookie_name(request), secret))
+        .path(links::ROOT)
+        .http_only(true)
+        .secure(Peer::is_tls(request))
+        .same_site(SameSite::Lax)
+        .max_age(cookie::time::Duration::seconds(seconds.into()));
+    ([(header::SET_COOKIE, cookie.to_string())], Redirect::to(&links::system(""))).into_response()
+}
+
+/// The token that this request's session stands for.
+pub(crate) fn visitor<'a>(
+    coordinator: &'a Coordinator,
+    request: &Request,
+) -> impl Future<Output = Result<Delegation, Status>> + use<'a> {
+    let session = session_hash(request);
+    let is_foreign = !request.method().is_safe() && !is_from_the_console(request);
+    async move {
+        let session = session.ok_or_else(|| Status::unauthenticated("Sign in"))?;
+        let holder = coordinator.store.pass_holder(&session, now_ms()).await?;
+        let holder = holder.ok_or_else(|| Status::unauthenticated("Your session has ended"))?;
+        if is_foreign {
+            let cause = "This request did not come from the console's own pages.";
+            return Err(Status::permission_denied(cause));
+        }
+        Ok(serde_json::from_str(&holder).map_err(Error::from)?)
     }
 }
 
-pub(super) async fn admit(
-    State(door): State<Door>,
-    mut request: Request,
+pub(crate) fn refusal(code: StatusCode, status: &Status) -> Response {
+    super::add_guards(match status.code() {
+        Code::Unauthenticated => ask_to_sign_in(status.message()),
+        _ => turn_away(code, "Nothing was done", status.message(), ""),
+    })
+}
+
+pub(super) async fn frame(
+    State(coordinator): Shared,
+    Extension(caller): Extension<Caller>,
+    request: Request,
     next: Next,
-) -> Result<Response, Error> {
-    let caller = if api::bears(&door.token, request.headers()) {
-        Caller::named_in(request.headers())
-    } else {
-        let Some(session) = door.session_hash(&request) else {
-            return Ok(ask_to_sign_in("Sign in"));
-        };
-        let Some(name) = door.coordinator.store.pass_holder(&session, now_ms()).await? else {
-            return Ok(ask_to_sign_in("Your session has ended"));
-        };
-        if !request.method().is_safe() && !is_from_the_console(&request) {
-            let text = "This request did not come from the console's own pages.";
-            return Ok(turn_away(StatusCode::FORBIDDEN, "Nothing was done", text, ""));
-        }
-        Caller { name }
-    };
-    request.extensions_mut().insert(caller.clone());
+) -> Response {
     let response = next.run(request).await;
-    let Some(page) = response.extensions().get::<Arc<Page>>() else { return Ok(response) };
-    let visitor =
-        Visitor { name: &caller.name, awaiting_review: door.coordinator.awaiting_review() };
-    Ok((response.status(), Html(page.html(Some(visitor)))).into_response())
+    let Some(page) = response.extensions().get::<Arc<Page>>() else { return response };
+    let visitor = Visitor { name: &caller.name, awaiting_review: coordinator.awaiting_review() };
+    (response.status(), Html(page.html(Some(visitor)))).into_response()
 }
 
 #[derive(Deserialize)]
@@ -143,22 +144,23 @@ struct Link {
     code: String,
 }
 
-pub(super) async fn sign_in(State(door): State<Door>, request: Request) -> Result<Response, Error> {
+pub(super) async fn sign_in(
+    State(coordinator): Shared,
+    request: Request,
+) -> Result<Response, Error> {
     let Link { code } = api::read_fields(request.uri().query().unwrap_or_default().as_bytes())?;
-    let (name, link) = (cookie_name(&request), hash(&door.token, LINK, &code));
-    let Some(holder) = door.coordinator.store.take_pass(&link, now_ms()).await? else {
+    let Some(holder) = coordinator.store.take_pass(&hash(LINK, &code), now_ms()).await? else {
         return Ok(ask_to_sign_in("This link has been used, or is too old"));
     };
-    let secret = issue(&door.coordinator, &door.token, (SESSION, SESSION_SECONDS), &holder).await?;
-    tracing::info!(user = holder, "somebody signed in to the console");
-    Ok(door.go_home_with_cookie(name, secret, SESSION_SECONDS))
+    let secret = issue(&coordinator, (SESSION, SESSION_SECONDS), &holder).await?;
+    Ok(go_home_with_cookie(&request, secret, SESSION_SECONDS))
 }
 
 pub(super) async fn sign_out(
-    State(door): State<Door>,
+    State(coordinator): Shared,
     request: Request,
 ) -> Result<Response, Error> {
-    let (name, session) = (cookie_name(&request), door.session_hash(&request));
-    door.coordinator.store.take_pass(&session.unwrap_or_default(), now_ms()).await?;
-    Ok(door.go_home_with_cookie(name, String::new(), 0))
+    let session = session_hash(&request).unwrap_or_default();
+    coordinator.store.take_pass(&session, now_ms()).await?;
+    Ok(go_home_with_cookie(&request, String::new(), 0))
 }

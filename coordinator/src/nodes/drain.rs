@@ -3,7 +3,7 @@
 use insitu_model::{NodeStatus, Part};
 
 use super::Nodes;
-use crate::{Coordinator, Error, api::Caller};
+use crate::{Coordinator, Error, access::Caller};
 
 impl Nodes {
     pub fn set_drained(&self, name: &str, drained: bool) {
@@ -41,7 +41,7 @@ impl Coordinator {
         self.node(name)?;
         self.store.set_drained(name, drained).await?;
         self.nodes.set_drained(name, drained);
-        tracing::info!(node = name, drained, by = caller.name, "a node's drain was set");
+        caller.concerns(format_args!("{name}{}", if drained { "" } else { ", undone" }));
         self.node(name)
     }
 }

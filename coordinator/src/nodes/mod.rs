@@ -1,5 +1,6 @@
 //! The registry of agents, and the delivery of orders to them.
 
+mod audience;
 mod drain;
 mod history;
 mod node;
@@ -26,8 +27,8 @@ use tokio::{
 };
 use tonic::Status;
 
-use self::node::Node;
-use crate::{Mode, ledger::Locks};
+use self::{audience::Audience, node::Node};
+use crate::{Error, Mode, ledger::Locks};
 
 #[derive(Clone)]
 pub(crate) struct Nodes(Arc<Shared>);
@@ -53,12 +54,6 @@ struct State {
     serial: u64,
 }
 
-/// Who hears from the testers of one trial.
-struct Audience {
-    nodes: Vec<String>,
-    progress: Box<dyn Fn(String) + Send>,
-}
-
 /// One connection of one agent.
 pub(crate) struct Session {
     node: String,
@@ -71,12 +66,21 @@ impl State {
         self.serial
     }
 
-    fn relay(&self, mail: &Mail) {
-        let nodes = self.trials.get(&mail.token).into_iter().flat_map(|audience| &audience.nodes);
-        nodes
+    /// A node may write only as a part that runs on it.
+    fn relay(&self, from: &str, mail: &Mail) {
+        let audience =
+            self.trials.get(&mail.token).filter(|audience| audience.runs_on(mail.from_part, from));
+        (audience.into_iter().flat_map(|audience| &audience.nodes))
             .filter_map(|name| self.nodes.get(name))
             .for_each(|node| node.send(Message::Mail(mail.clone())));
     }
+}
+
+pub(crate) fn check_name(node: &str) -> Result<(), Error> {
+    if node.trim().is_empty() || node.len() > 200 || node.contains(char::is_control) {
+        return Err(Error::BadRequest("a node's name is 1 to 200 printable characters".into()));
+    }
+    Ok(())
 }
 
 impl Nodes {
@@ -100,12 +104,6 @@ impl Nodes {
         &self,
         hello: Hello,
     ) -> Result<(Session, mpsc::UnboundedReceiver<ToAgent>), Status> {
-        if hello.node.trim().is_empty()
-            || hello.node.len() > 200
-            || hello.node.contains(char::is_control)
-        {
-            return Err(Status::invalid_argument("a node's name is 1 to 200 printable characters"));
-        }
         let mut state = self.0.state.lock();
         let session = Session { node: hello.node.clone(), serial: state.next_serial() };
         let stale: Vec<_> = hello
@@ -143,6 +141,17 @@ impl Nodes {
         }
     }
 
+    /// Gives the node's tests up at once, as if it had been silent for long.
+    pub fn expel(&self, session: &Session) {
+        let mut state = self.0.state.lock();
+        if let Some(node) =
+            state.nodes.get_mut(&session.node).filter(|node| node.is_in(session.serial))
+        {
+            tracing::warn!(node = session.node, "an agent was revoked or replaced");
+            node.lose();
+        }
+    }
+
     /// Returns whether the session is still the node's current one.
     pub fn receive(&self, session: &Session, message: Option<from_agent::Message>) -> bool {
         let mut state = self.0.state.lock();
@@ -156,9 +165,11 @@ impl Nodes {
             Some(from_agent::Message::Reading(reading)) => node.reading = reading,
             Some(from_agent::Message::Gates(gates)) => node.set_gates(gates),
             Some(from_agent::Message::Reply(reply)) => node.settle(reply),
-            Some(from_agent::Message::Mail(mail)) => state.relay(&mail),
+            Some(from_agent::Message::Mail(mail)) => state.relay(&session.node, &mail),
             Some(from_agent::Message::Progress(progress)) => {
-                if let Some(audience) = state.trials.get(&progress.token) {
+                if let Some(audience) =
+                    state.trials.get(&progress.token).filter(|audience| audience.has(&session.node))
+                {
                     (audience.progress)(progress.doing);
                 }
             }
@@ -176,6 +187,9 @@ impl Nodes {
         kind: Kind,
     ) -> impl Future<Output = Result<Answer, Refusal>> + use<> {
         let mut state = self.0.state.lock();
+        if let Some(audience) = state.trials.get_mut(token) {
+            audience.note_order(name, &kind);
+        }
         let order = Order {
             call: state.next_serial(),
             token: token.into(),
@@ -208,13 +222,13 @@ impl Nodes {
         &self,
         token: &str,
         nodes: Vec<String>,
+        parts: Vec<String>,
         progress: impl Fn(String) + Send + 'static,
     ) {
-        self.0
-            .state
-            .lock()
-            .trials
-            .insert(token.into(), Audience { nodes, progress: Box::new(progress) });
+        self.0.state.lock().trials.insert(
+            token.into(),
+            Audience { nodes, parts, progress: Box::new(progress), files: HashMap::new() },
+        );
     }
 
     /// Lets agents forget a trial whose result is stored.

@@ -119,8 +119,13 @@ impl Node {
     pub fn pass_a_second(&mut self) {
         self.silent_seconds = self.silent_seconds.saturating_add(1);
         if self.silent_seconds >= LOST_AFTER {
-            self.disconnect();
-            self.unanswered.clear();
+            self.lose();
         }
+    }
+
+    pub fn lose(&mut self) {
+        self.silent_seconds = self.silent_seconds.max(LOST_AFTER);
+        self.disconnect();
+        self.unanswered.clear();
     }
 }

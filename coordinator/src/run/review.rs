@@ -6,7 +6,7 @@ use insitu_model::{Decision, Plan, Review, Run, RunEvent, Selection, Source};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Context, blank_run, now_ms};
-use crate::{Coordinator, Error, Mode, api::Caller, store::Inputs, submission::Submission};
+use crate::{Coordinator, Error, Mode, access::Caller, store::Inputs, submission::Submission};
 
 const LONGEST_COMMENT: usize = 500;
 const LOOK_AROUND_EVERY: Duration = Duration::from_millis(500);

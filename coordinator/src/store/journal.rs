@@ -29,6 +29,7 @@ pub(crate) enum Entry {
         test: String,
         learned: Learned,
     },
+    Audit(insitu_proto::access::AuditEntry),
     Ended(Box<Run>),
     Trigger {
         owner: String,
@@ -79,6 +80,9 @@ async fn write(store: &mut SqliteConnection, entry: &Entry) -> Result<(), Error>
         .bind(*position as i64)
         .bind(token)
         .bind(serde_json::to_string(event)?),
+        Entry::Audit(entry) => sqlx::query("INSERT INTO audit (recorded_at, entry) VALUES ($1, $2)")
+            .bind(super::access::audit_time(Default::default()))
+            .bind(serde_json::to_string(entry)?),
         Entry::Mark { system, mark } => sqlx::query(
             "INSERT INTO marks (system, component, hop_end, mark) VALUES ($1, $2, $3, $4)
              ON CONFLICT (system, component, hop_end) DO UPDATE SET mark = excluded.mark",

@@ -1,5 +1,6 @@
 //! History, marks and learned needs, in SQLite. Several processes may share one store.
 
+mod access;
 mod index;
 mod journal;
 mod nodes;
@@ -10,6 +11,7 @@ mod triggers;
 
 use std::{collections::HashMap, time::Duration};
 
+pub(crate) use access::Record;
 use insitu_model::Mark;
 use insitu_planner::Learned;
 use insitu_state::Home;
@@ -32,6 +34,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("history", include_str!("../../migrations/0001_history.sql")),
     ("triggers", include_str!("../../migrations/0002_triggers.sql")),
     ("console", include_str!("../../migrations/0003_console.sql")),
+    ("access", include_str!("../../migrations/0004_access.sql")),
 ];
 
 pub(crate) struct Store {

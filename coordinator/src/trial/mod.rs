@@ -38,7 +38,8 @@ impl Trial {
             part_nodes.chain(test.gates.iter().map(|gate| &gate.node)).cloned().collect();
         let live = context.live.clone();
         let progress = move |doing| live.publish(RunEvent::Progress { test: position, doing });
-        context.coordinator.nodes.enrol(&token, nodes.iter().cloned().collect(), progress);
+        let parts = test.parts.iter().map(|part| part.node.clone()).collect();
+        context.coordinator.nodes.enrol(&token, nodes.iter().cloned().collect(), parts, progress);
         Self { context, test, token, nodes }
     }
 

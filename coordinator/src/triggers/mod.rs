@@ -112,9 +112,12 @@ pub(crate) async fn apply(
     coordinator: Arc<Coordinator>,
     wire: v1::Submission,
     by: Option<String>,
+    caller: crate::access::Caller,
 ) -> Result<TriggerRecord, Error> {
     let applied = Arc::new(tokio::task::spawn_blocking(|| Applied::read(wire)).await??);
     let name = applied.system.name.clone();
+    caller.concerns(&name);
+    caller.check_may_apply(&applied.system)?;
     let _turn = coordinator.triggers.applying.lock().await;
     let standing = coordinator.store.standing(&name).await?;
     let serves = coordinator.mode == Mode::Server;

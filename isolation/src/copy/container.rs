@@ -38,6 +38,9 @@ impl ContainerCopy {
         deadline: Deadline,
     ) -> Result<Self, Error> {
         let cannot = |cause: String| order.cannot_start(cause);
+        for name in docker.image.iter().chain(&docker.container) {
+            insitu_supervisor::permit_image(name).map_err(|error| order.cannot_start(error))?;
+        }
         let image = Image::find(docker).await.map_err(cannot)?;
         let network = site.network().await.map_err(cannot)?;
         let port = docker.port.map(u16::from).or(image.only_port);

@@ -131,5 +131,9 @@ fn pem(key: &str, source: &Template, context: &Context) -> Result<Vec<u8>, Troub
     let has_travelled = context.job.test.files().contains(&std::path::Path::new(&*text));
     let file =
         if has_travelled { context.file(&*text) } else { context.job.test.folder.join(&*text) };
+    if key == "key" && !has_travelled {
+        insitu_model::Secrets::permit(&file.to_string_lossy())
+            .map_err(|error| unusable(key, error))?;
+    }
     std::fs::read(&file).map_err(|error| unusable(key, format_args!("{}: {error}", file.display())))
 }

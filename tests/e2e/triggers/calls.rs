@@ -87,7 +87,7 @@ fn a_trigger_that_matches_nothing_is_told_logged_and_listed() {
 }
 
 #[test]
-fn the_trigger_token_opens_nothing_else() {
+fn the_trigger_token_reads_and_cannot_apply() {
     let site = Site::start();
     let status = |path: &str, token: &str| {
         let request = http().get(format!("{}/api/v1/{path}", site.coordinator.url));
@@ -96,7 +96,7 @@ fn the_trigger_token_opens_nothing_else() {
     let token = site.trigger_token();
     assert_eq!(
         [status("triggers", &token), status("runs", &token), status("triggers", "x")],
-        [200, 401, 401]
+        [200, 200, 401]
     );
     let mut apply = site.world.command("apply");
     site.write(&shop(""));

@@ -5,7 +5,7 @@ mod nodes;
 mod operation;
 mod runs;
 mod systems;
-pub(super) mod triggers;
+mod triggers;
 
 use std::sync::Arc;
 

@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Operation, Query, Reply, Shared};
-use crate::api::Caller;
+use crate::access::Caller;
 
 pub(super) fn operations() -> Vec<Operation> {
     vec![

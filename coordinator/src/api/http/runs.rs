@@ -18,7 +18,7 @@ use serde::Deserialize;
 use super::{Body, Operation, Query, Reply, Shared};
 use crate::{
     Error,
-    api::Caller,
+    access::Caller,
     run::{self, review::Action},
 };
 

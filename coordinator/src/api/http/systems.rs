@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Body, Operation, Reply, Shared};
-use crate::{api::Caller, systems::standing_marks};
+use crate::{access::Caller, systems::standing_marks};
 
 pub(super) fn operations() -> Vec<Operation> {
     vec![

@@ -6,14 +6,12 @@ use axum::{
     Json,
     body::Bytes,
     extract::{Query, State},
-    http::{self, HeaderMap, StatusCode, header},
+    http::{HeaderMap, StatusCode},
 };
-use base64::{Engine, prelude::BASE64_STANDARD};
 use indexmap::IndexMap;
 use insitu_model::{Change, Fate, Source, System, TriggerRecord, Verdict, suggest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use subtle::ConstantTimeEq;
 
 use super::Operation;
 use crate::{
@@ -43,25 +41,6 @@ pub(super) fn operations() -> Vec<Operation> {
             .query::<ArgoCall>()
             .answers::<Receipt>(),
     ]
-}
-
-/// The trigger token opens these routes alone. Flagger sends no headers of the user's, but Go turns
-/// a password in the URL into basic authentication.
-pub(crate) fn admits<B>(trigger_token: &str, request: &http::Request<B>) -> bool {
-    let offered = || {
-        let authorization = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?;
-        let (scheme, value) = authorization.split_once(' ')?;
-        match scheme.to_ascii_lowercase().as_str() {
-            "bearer" => Some(value.trim().to_owned()),
-            "basic" => {
-                let pair = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
-                pair.split_once(':').map(|(_, password)| password.to_owned())
-            }
-            _ => None,
-        }
-    };
-    request.uri().path().starts_with(PATH)
-        && offered().is_some_and(|token| token.as_bytes().ct_eq(trigger_token.as_bytes()).into())
 }
 
 #[derive(Deserialize, JsonSchema)]

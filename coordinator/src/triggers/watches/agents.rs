@@ -34,6 +34,10 @@ impl Attendance {
 
     pub fn hear(&self, Observation { key, parts, unready }: &Observation) {
         let mut watches = self.coordinator.triggers.watches.lock();
+        let assigned = watches.agents.get(&self.node).map(|assignment| &assignment.sent.watches);
+        if !assigned.is_some_and(|assigned| assigned.iter().any(|watch| watch.key == *key)) {
+            return;
+        }
         let place = match watches.specs.get(key).map(|spec| spec.source) {
             Some(Source::Version) => ANYWHERE,
             Some(Source::Files | Source::Container) => &self.node,

@@ -1,0 +1,111 @@
+//! The certificate authority that the coordinators of one store share.
+
+use std::time::{Duration, SystemTime};
+
+use insitu_proto::{AUTHORITY_NAME, CERTIFICATE_NAME, Pin};
+use rcgen::{
+    BasicConstraints, Certificate, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
+};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use serde::{Deserialize, Serialize};
+
+use super::unusable;
+use crate::{
+    Error,
+    store::{Record, Store},
+};
+
+const DAY: u64 = 24 * 60 * 60;
+const OWN_LIFETIME: Duration = Duration::from_secs(30 * 365 * DAY);
+const SERVER_LIFETIME: Duration = Duration::from_secs(90 * DAY);
+/// Certificates start in the past, for clocks that are behind.
+const BACKDATING: Duration = Duration::from_secs(DAY);
+
+/// In PEM.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    certificate: String,
+    key: String,
+}
+
+impl Record for Stored {
+    const KIND: &str = "authority";
+}
+
+pub(super) struct Authority {
+    pem: String,
+    pub certificate: CertificateDer<'static>,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+fn valid_for(lifetime: Duration, name: &str, mut terms: CertificateParams) -> CertificateParams {
+    terms.not_before = (SystemTime::now() - BACKDATING).into();
+    terms.not_after = (SystemTime::now() + lifetime.min(OWN_LIFETIME)).into();
+    terms.distinguished_name.push(DnType::CommonName, name);
+    terms
+}
+
+fn create() -> Result<Stored, rcgen::Error> {
+    let mut terms = valid_for(OWN_LIFETIME, AUTHORITY_NAME, CertificateParams::default());
+    terms.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    terms.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let key = KeyPair::generate()?;
+    Ok(Stored { certificate: terms.self_signed(&key)?.pem(), key: key.serialize_pem() })
+}
+
+impl Authority {
+    /// The first process to ask makes it.
+    pub async fn load(store: &Store) -> Result<Self, Error> {
+        let or_create = |found: Option<Stored>| found.map_or_else(create, Ok).map_err(unusable);
+        let Stored { certificate: pem, key } = store.change_access("", or_create).await?;
+        let certificate = CertificateDer::from_pem_slice(pem.as_bytes()).map_err(unusable)?;
+        let issuer =
+            KeyPair::from_pem(&key).and_then(|key| Issuer::from_ca_cert_der(&certificate, key));
+        Ok(Self { issuer: issuer.map_err(unusable)?, certificate, pem })
+    }
+
+    pub fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    pub fn pin(&self) -> Pin {
+        Pin::of(&self.certificate)
+    }
+
+    /// A chain that ends with the authority, for clients that know only its pin, and the chain's key.
+    pub fn certify_server(
+        &self,
+        hosts: &[String],
+    ) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
+        let usual = [CERTIFICATE_NAME, "localhost", "127.0.0.1", "::1"].map(String::from);
+        let terms = CertificateParams::new([&usual, hosts].concat()).map_err(unusable)?;
+        let terms = valid_for(SERVER_LIFETIME, CERTIFICATE_NAME, terms);
+        let key = KeyPair::generate().map_err(unusable)?;
+        let own = self.sign(terms, ExtendedKeyUsagePurpose::ServerAuth, &key)?;
+        Ok((vec![own.into(), self.certificate.clone()], key.into()))
+    }
+
+    /// It names no host and is for clients only, so no node can pose as a coordinator.
+    pub fn certify_node(
+        &self,
+        node: &str,
+        key: &impl PublicKeyData,
+        lifetime: Duration,
+    ) -> Result<String, Error> {
+        let terms = valid_for(lifetime, node, CertificateParams::default());
+        Ok(self.sign(terms, ExtendedKeyUsagePurpose::ClientAuth, key)?.pem())
+    }
+
+    fn sign(
+        &self,
+        mut terms: CertificateParams,
+        purpose: ExtendedKeyUsagePurpose,
+        key: &impl PublicKeyData,
+    ) -> Result<Certificate, Error> {
+        terms.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        terms.extended_key_usages = vec![purpose];
+        terms.use_authority_key_identifier_extension = true;
+        terms.signed_by(key, &self.issuer).map_err(unusable)
+    }
+}

@@ -1,0 +1,191 @@
+//! Nodes that have joined, the keys that speak for them, and revocation.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use insitu_proto::{
+    access::{MemberStatus, Role},
+    v1::{Certificate, CertificateRequest},
+};
+use rcgen::{CertificateSigningRequestParams, PublicKeyData};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use super::{Caller, caller::Standing, tls::Presented};
+use crate::{Coordinator, Error, nodes::check_name, run::now_ms, store::Record};
+
+const MOST_MEMBERS: usize = 100_000;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Member {
+    status: MemberStatus,
+    /// Hashes of the newest key and of the one before, which the node keeps if an answer is lost.
+    keys: Vec<String>,
+}
+
+impl Record for Member {
+    const KIND: &str = "node";
+}
+
+/// It also holds an empty record for each node that has come with other credentials.
+#[derive(Default)]
+pub(super) struct Members(BTreeMap<String, (Member, Arc<Standing>)>);
+
+fn revoked(node: &str) -> String {
+    format!("the node {node} is revoked; an admin can run `insitu revoke --lift {node}`")
+}
+
+impl Members {
+    fn entry(&mut self, node: &str) -> &mut (Member, Arc<Standing>) {
+        let unknown = || (Member::default(), Standing::new(node, Role::Node));
+        self.0.entry(node.into()).or_insert_with(unknown)
+    }
+
+    pub fn put(&mut self, member: Member) {
+        let (known, standing) = self.entry(&member.status.node);
+        let is_replaced =
+            known.status.joined_at.is_some_and(|at| Some(at) != member.status.joined_at);
+        if is_replaced || member.status.revoked_at.is_some() {
+            std::mem::replace(standing, Standing::new(&member.status.node, Role::Node))
+                .ended
+                .cancel();
+        }
+        *known = member;
+    }
+
+    fn standing(&mut self, node: &str, key: Option<&String>) -> Result<Arc<Standing>, Status> {
+        match self.entry(node) {
+            (member, _) if member.status.revoked_at.is_some() => {
+                Err(Status::unauthenticated(revoked(node)))
+            }
+            (member, _) if key.is_some_and(|key| !member.keys.contains(key)) => {
+                Err(Status::unauthenticated(format!(
+                    "this certificate no longer speaks for {node}; start the agent with a new join token"
+                )))
+            }
+            (_, standing) => Ok(standing.clone()),
+        }
+    }
+
+    pub fn find(&mut self, certificate: &Presented) -> Result<Arc<Standing>, Status> {
+        self.standing(&certificate.node, certificate.own_key.as_ref())
+    }
+}
+
+impl Coordinator {
+    /// Lets the caller attend as this node. The answer fires when the node is revoked.
+    pub(crate) fn admit(&self, caller: &Caller, node: &str) -> Result<CancellationToken, Status> {
+        check_name(node)?;
+        if let Some(own) = caller.node().filter(|&own| own != node) {
+            return Err(Status::permission_denied(format!(
+                "this certificate is for the node {own}, and cannot speak for {node}"
+            )));
+        }
+        Ok(self.access.members.lock().standing(node, None)?.ended.clone())
+    }
+
+    pub(crate) async fn join(
+        &self,
+        caller: &Caller,
+        request: CertificateRequest,
+    ) -> Result<Certificate, Error> {
+        let (node, refuse) = (&request.node, |reason| Err(Error::BadRequest(reason)));
+        check_name(node)?;
+        let Some(token) = self.access.tokens.lock().terms(&caller.standing.name) else {
+            return refuse("the join token has just ended".into());
+        };
+        if let Some(only) = token.node.filter(|only| only != node) {
+            return refuse(format!("this join token is for the node {only}, not {node}"));
+        }
+        let is_full = self.access.members.lock().0.len() >= MOST_MEMBERS;
+        let join = |before: Option<Member>, key: String| {
+            let is_new = before.is_none();
+            let Member { status, keys } = before.unwrap_or_default();
+            let is_taken =
+                status.expires_at.is_some_and(|end| now_ms() < end) && !keys.contains(&key);
+            let refusal = if status.revoked_at.is_some() {
+                revoked(node)
+            } else if is_new && is_full {
+                format!("{MOST_MEMBERS} nodes have joined, and no more may")
+            } else if is_taken && !token.replaces {
+                format!(
+                    "the node {node} has joined already; give this agent another --name, or a token from `insitu token join --replace`"
+                )
+            } else {
+                let (joined_at, joined_with) = (Some(now_ms()), Some(token.name));
+                let status = MemberStatus { node: node.clone(), joined_at, joined_with, ..status };
+                return Ok(Member { status, keys: vec![key] });
+            };
+            Err(Error::BadRequest(refusal))
+        };
+        self.certify(node, &request.signing_request, join).await
+    }
+
+    pub(crate) async fn renew(
+        &self,
+        caller: &Caller,
+        request: CertificateRequest,
+    ) -> Result<Certificate, Error> {
+        let presented = caller.peer.as_ref().and_then(|peer| peer.certificate.as_ref());
+        let Some(Presented { node, own_key: Some(old) }) = presented else {
+            return Err(Error::BadRequest("only the certificate of a join is renewed here".into()));
+        };
+        let renew = |before: Option<Member>, key: String| {
+            let member = before.filter(|member| member.keys.contains(old));
+            let outdated = || Error::BadRequest("this certificate was replaced or revoked".into());
+            Ok(Member { keys: vec![key, old.clone()], ..member.ok_or_else(outdated)? })
+        };
+        self.certify(node, &request.signing_request, renew).await
+    }
+
+    /// Signs for the request's key, if `enrol` agrees and its record is stored.
+    async fn certify(
+        &self,
+        node: &str,
+        signing_request: &[u8],
+        enrol: impl FnOnce(Option<Member>, String) -> Result<Member, Error>,
+    ) -> Result<Certificate, Error> {
+        let key = CertificateSigningRequestParams::from_der(&signing_request.into())
+            .map_err(|cause| {
+                Error::BadRequest(format!("the signing request is unusable: {cause}"))
+            })?
+            .public_key;
+        let lifetime = self.access.policy().certificate_lifetime;
+        let lifetime_ms = lifetime.as_millis() as u64;
+        let pem = self.authority().await?.certify_node(node, &key, lifetime)?;
+        let change = |before| {
+            let mut member =
+                enrol(before, insitu_state::content_hash(&key.subject_public_key_info()))?;
+            member.status.expires_at = Some(now_ms().saturating_add(lifetime_ms));
+            Ok(member)
+        };
+        self.store.change_access(node, change).await?;
+        self.refresh_access().await?;
+        Ok(Certificate { pem, lifetime_ms })
+    }
+
+    /// The node's keys are forgotten, so they stay useless after the revocation is lifted.
+    pub(crate) async fn revoke_node(&self, node: &str, lift: bool) -> Result<(), Error> {
+        check_name(node)?;
+        let change = |before: Option<Member>| {
+            if lift && before.is_none_or(|member| member.status.revoked_at.is_none()) {
+                return Err(Error::BadRequest(format!("the node {node} is not revoked")));
+            }
+            let revoked_at = (!lift).then(now_ms);
+            let status = MemberStatus { node: node.into(), revoked_at, ..MemberStatus::default() };
+            Ok(Member { status, keys: Vec::new() })
+        };
+        self.store.change_access(node, change).await?;
+        self.refresh_access().await
+    }
+
+    pub(crate) async fn list_members(&self) -> Result<Vec<MemberStatus>, Error> {
+        self.refresh_access().await?;
+        let members = self.access.members.lock();
+        let statuses = members.0.values().map(|(member, _)| &member.status);
+        Ok(statuses
+            .filter(|status| status.joined_at.or(status.revoked_at).is_some())
+            .cloned()
+            .collect())
+    }
+}

@@ -1,0 +1,177 @@
+//! The coordinator's end of TLS: which certificate it shows, and what a client's certificate says.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use insitu_proto::{AUTHORITY_NAME, CERTIFICATE_NAME, crypto_provider};
+use parking_lot::Mutex;
+use rustls::{
+    RootCertStore, ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
+    sign::CertifiedKey,
+};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use x509_parser::{extensions::GeneralName, x509::X509Name};
+
+use super::unusable;
+use crate::{Coordinator, Error};
+
+const REISSUE_EVERY: Duration = Duration::from_secs(24 * 60 * 60);
+const REREAD_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, Default)]
+pub struct TlsOptions {
+    /// Further names and addresses for the coordinator's own certificate.
+    pub hosts: Vec<String>,
+    /// A team's certificate chain and its key, shown to clients that do not go by a pin.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// A team's authorities, whose certificates stand for nodes.
+    pub agent_authority: Option<PathBuf>,
+}
+
+/// What a verified client certificate says.
+pub(crate) struct Presented {
+    pub(super) node: String,
+    /// The hash of its key, if the coordinator's own authority signed it.
+    pub(super) own_key: Option<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Tls(TlsAcceptor);
+
+impl Tls {
+    pub async fn new(coordinator: &Coordinator, options: TlsOptions) -> Result<Self, Error> {
+        let authority = coordinator.authority().await?.clone();
+        let mut roots = RootCertStore::empty();
+        let of_team = options.agent_authority.as_deref().map(certificates).transpose()?;
+        for root in of_team.into_iter().flatten().chain([authority.certificate.clone()]) {
+            roots.add(root).map_err(unusable)?;
+        }
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider());
+        let own = Fresh::new(REISSUE_EVERY, move || {
+            let (chain, key) = authority.certify_server(&options.hosts)?;
+            CertifiedKey::from_der(chain, key, &crypto_provider()).map_err(unusable)
+        })?;
+        let team = options.identity.map(|files| Fresh::new(REREAD_EVERY, move || read(&files)));
+        let mut config = ServerConfig::builder_with_provider(crypto_provider())
+            .with_safe_default_protocol_versions()
+            .map_err(unusable)?
+            .with_client_cert_verifier(clients.allow_unauthenticated().build().map_err(unusable)?)
+            .with_cert_resolver(Arc::new(Certificates { own, team: team.transpose()? }));
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        // Agents never resume a session, and a fleet that reconnects should cost little.
+        config.send_tls13_tickets = 0;
+        Ok(Self(Arc::new(config).into()))
+    }
+
+    pub async fn accept(
+        &self,
+        stream: TcpStream,
+    ) -> std::io::Result<(TlsStream<TcpStream>, Option<Presented>)> {
+        let stream = self.0.accept(stream).await?;
+        let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let presented = presented.and_then(|certificate| Presented::read(certificate));
+        Ok((stream, presented))
+    }
+}
+
+impl Presented {
+    /// The node is the common name, or else the first DNS name.
+    fn read(certificate: &[u8]) -> Option<Self> {
+        fn common_name<'a>(name: &'a X509Name<'a>) -> Option<&'a str> {
+            name.iter_common_name().next()?.as_str().ok()
+        }
+        let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
+        let dns_name = || {
+            let names = &certificate.subject_alternative_name().ok()??.value.general_names;
+            names.iter().find_map(|name| match name {
+                GeneralName::DNSName(name) => Some(*name),
+                _ => None,
+            })
+        };
+        let is_own = common_name(certificate.issuer()) == Some(AUTHORITY_NAME);
+        Some(Self {
+            node: common_name(certificate.subject()).or_else(dns_name)?.into(),
+            own_key: is_own.then(|| insitu_state::content_hash(certificate.public_key().raw)),
+        })
+    }
+}
+
+fn unreadable(file: &Path, cause: impl fmt::Display) -> Error {
+    Error::BadRequest(format!("cannot use {}: {cause}", file.display()))
+}
+
+fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+    let found = found.map_err(|cause| unreadable(file, cause))?;
+    if found.is_empty() {
+        Err(unreadable(file, "it holds no certificate in PEM"))
+    } else {
+        Ok(found)
+    }
+}
+
+fn read((chain_file, key_file): &(PathBuf, PathBuf)) -> Result<CertifiedKey, Error> {
+    let pem = std::fs::read(key_file).map_err(|cause| unreadable(key_file, cause))?;
+    // The parser's own message may quote the key.
+    let key = PrivateKeyDer::from_pem_slice(&pem)
+        .map_err(|_| unreadable(key_file, "it holds no private key in PEM"))?;
+    CertifiedKey::from_der(certificates(chain_file)?, key, &crypto_provider())
+        .map_err(|cause| unreadable(key_file, cause))
+}
+
+/// A certificate that is made anew when a client comes and it has grown old.
+struct Fresh {
+    every: Duration,
+    make: Box<dyn Fn() -> Result<CertifiedKey, Error> + Send + Sync>,
+    latest: Mutex<(Instant, Arc<CertifiedKey>)>,
+}
+
+impl Fresh {
+    fn new(
+        every: Duration,
+        make: impl Fn() -> Result<CertifiedKey, Error> + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            every,
+            latest: Mutex::new((Instant::now(), make()?.into())),
+            make: Box::new(make),
+        })
+    }
+
+    fn get(&self) -> Arc<CertifiedKey> {
+        let (made, certificate) = &mut *self.latest.lock();
+        if made.elapsed() >= self.every {
+            *made = Instant::now();
+            match (self.make)() {
+                Ok(new) => *certificate = new.into(),
+                Err(error) => tracing::warn!("the old certificate stays in use: {error}"),
+            }
+        }
+        certificate.clone()
+    }
+}
+
+struct Certificates {
+    own: Fresh,
+    team: Option<Fresh>,
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let team = self.team.as_ref().filter(|_| hello.server_name() != Some(CERTIFICATE_NAME));
+        Some(team.unwrap_or(&self.own).get())
+    }
+}
+
+impl fmt::Debug for Certificates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Certificates")
+    }
+}

@@ -1,0 +1,141 @@
+//! How a client knows that it has reached its coordinator.
+
+use std::{fmt, sync::Arc};
+
+use rustls::{
+    DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::{
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms},
+    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    server::ParsedCertificate,
+};
+use serde::{Deserialize, Serialize};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
+
+/// The common name of the authority that a coordinator makes for itself.
+pub const AUTHORITY_NAME: &str = "insitu authority";
+/// That authority signs for coordinators alone under this name, so their certificates are good at
+/// whatever address they are reached.
+pub const CERTIFICATE_NAME: &str = "insitu-coordinator";
+const TOKEN_PREFIX: &str = "insitu_";
+
+// ring has no post-quantum key exchange, but it builds with a C compiler alone.
+#[allow(deprecated)]
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
+}
+
+/// The SHA-256 fingerprint of an authority's certificate, in hexadecimal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin(String);
+
+impl Pin {
+    pub fn of(certificate: &[u8]) -> Self {
+        Self(hex::encode(ring::digest::digest(&ring::digest::SHA256, certificate)))
+    }
+
+    /// A token carries the pin, so that it is all that a client needs.
+    pub fn token(&self, secret: &str) -> String {
+        format!("{TOKEN_PREFIX}{secret}_{self}")
+    }
+
+    pub fn in_token(token: &str) -> Option<Self> {
+        let (_, pin) = token.strip_prefix(TOKEN_PREFIX)?.split_once('_')?;
+        hex::decode(pin).is_ok_and(|bytes| bytes.len() == 32).then(|| Self(pin.into()))
+    }
+}
+
+impl fmt::Display for Pin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Trust {
+    /// The coordinator's own authority, whose certificate it sends along with its own.
+    Pinned(Pin),
+    /// A team's authorities, in PEM. The certificate must name the host in the address.
+    Team(String),
+}
+
+impl Trust {
+    pub fn in_pem(pem: &str) -> Self {
+        let is_own = |certificate: &CertificateDer<'_>| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates([certificate.clone()]);
+            roots.roots.iter().any(|root| root.subject.ends_with(AUTHORITY_NAME.as_bytes()))
+        };
+        match CertificateDer::from_pem_slice(pem.as_bytes()) {
+            Ok(first) if is_own(&first) => Self::Pinned(Pin::of(&first)),
+            _ => Self::Team(pem.into()),
+        }
+    }
+
+    pub(crate) fn secure(
+        &self,
+        endpoint: Endpoint,
+        tls: ClientTlsConfig,
+    ) -> Result<Endpoint, tonic::transport::Error> {
+        match self {
+            Self::Team(pem) => endpoint.tls_config(tls.ca_certificate(Certificate::from_pem(pem))),
+            Self::Pinned(pin) => {
+                let algorithms = crypto_provider().signature_verification_algorithms;
+                let verifier = Arc::new(PinVerifier { pin: pin.clone(), algorithms });
+                endpoint.tls_config_with_verifier(tls.domain_name(CERTIFICATE_NAME), verifier)
+            }
+        }
+    }
+}
+
+/// The usual checks, with the one certificate of the chain that has the pin as their root.
+#[derive(Debug)]
+struct PinVerifier {
+    pin: Pin,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for PinVerifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        const STRANGER: &str = "it has another authority than the token or INSITU_CA names, \
+                                so it is another coordinator, or a proxy that ends TLS";
+        let authority = chain.iter().find(|certificate| Pin::of(certificate) == self.pin);
+        let mut roots = RootCertStore::empty();
+        roots.add(authority.ok_or_else(|| rustls::Error::General(STRANGER.into()))?.clone())?;
+        let own = ParsedCertificate::try_from(own)?;
+        verify_server_cert_signed_by_trust_anchor(&own, &roots, &[], now, self.algorithms.all)?;
+        verify_server_name(&own, name).map(|()| ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, own, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, own, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
