@@ -33,8 +33,6 @@ pub enum Error {
     Agent(String),
     #[error(transparent)]
     State(#[from] insitu_state::Error),
-    #[error("cannot lock a test's components in the state folder: {0}")]
-    Lock(#[source] io::Error),
     #[error("the history store failed: {0}")]
     Store(#[from] sqlx::Error),
     /// Shared by all the writes that were committed together.

@@ -177,6 +177,12 @@ impl<'a> Site<'a> {
         entries.into_iter().flatten().flatten().map(|entry| entry.path())
     }
 
+    /// Whether a run has locked the system, or made a folder for a copy.
+    pub fn has_dispatched(&self) -> bool {
+        self.entries("locks").any(|lock| lock.to_string_lossy().contains("/system-"))
+            || self.world.path("home/trials").exists()
+    }
+
     /// Those of the leases that are under way. Each names its commands, and so its component.
     pub fn journals(&self) -> Vec<String> {
         let journals =

@@ -156,10 +156,7 @@ impl Trial<'_> {
             probe.call().unwrap().status() == 403
         };
         match phase {
-            Phase::Dispatch => {
-                let signs = ["home/locks/writers", "home/trials"];
-                self.until(|site| signs.iter().any(|sign| site.world.path(sign).exists()))
-            }
+            Phase::Dispatch => self.until(|site| site.has_dispatched()),
             Phase::Drain => self.until(is_holding),
             _ if !self.until(|site| site.is_checkpoint_reached()) => false,
             Phase::TestDrain => self.until(is_token_refused) && is_holding(&self.site),

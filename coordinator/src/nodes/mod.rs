@@ -5,7 +5,6 @@ mod drain;
 mod history;
 mod node;
 mod room;
-mod turn;
 
 use std::{
     collections::{BTreeMap, HashMap},

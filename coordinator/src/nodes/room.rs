@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use insitu_model::{
     CPU, KeepFree, MEMORY, NodeStatus, PlannedTest, Resources, System, show_amount,
 };
-use insitu_state::Home;
 use tokio::sync::watch;
 
-use super::{Nodes, node::Node, turn::Turn};
-use crate::{Error, Mode, ledger::Claim};
+use super::{Nodes, node::Node};
+use crate::{Mode, ledger::Claim};
 
 /// Testers run at low priority, so even a busy node can spare this many millicores.
 const CPU_FLOOR: u64 = 100;
@@ -26,14 +25,12 @@ pub(crate) struct Reservation {
     nodes: Nodes,
     room: BTreeMap<String, Resources>,
     claim: Claim,
-    turn: Option<Turn>,
 }
 
 /// The components of a test that was given up with a lost node, where it may still be writing.
 pub(super) struct Orphan {
     nodes: Vec<String>,
     claim: Claim,
-    _turn: Option<Turn>,
 }
 
 impl Orphan {
@@ -194,7 +191,7 @@ impl Nodes {
         room.iter()
             .for_each(|(name, needs)| state.nodes.entry(name.clone()).or_default().reserve(needs));
         state.locks.take(&claim);
-        Reservation { nodes: self.clone(), room, claim, turn: None }
+        Reservation { nodes: self.clone(), room, claim }
     }
 }
 
@@ -202,18 +199,6 @@ fn room_by_node(test: &PlannedTest) -> BTreeMap<String, Resources> {
     let mut room = BTreeMap::<String, Resources>::new();
     test.parts.iter().for_each(|part| room.entry(part.node.clone()).or_default().add(&part.needs));
     room
-}
-
-impl Reservation {
-    /// Extends it to the other processes in this home, or names a component that one of them has.
-    pub fn take_turn<'t>(
-        &mut self,
-        home: &Home,
-        system: &System,
-        test: &'t PlannedTest,
-    ) -> Result<Result<(), &'t str>, Error> {
-        Ok(Turn::take(home, system, test)?.map(|turn| self.turn = Some(turn)))
-    }
 }
 
 impl Drop for Reservation {
@@ -225,7 +210,7 @@ impl Drop for Reservation {
             }
         }
         let nodes = std::mem::take(&mut self.room).into_keys().collect();
-        state.orphans.push(Orphan { nodes, claim: self.claim.clone(), _turn: self.turn.take() });
+        state.orphans.push(Orphan { nodes, claim: self.claim.clone() });
         state.release_orphans();
         self.nodes.0.released.send_replace(());
     }

@@ -16,8 +16,8 @@ use crate::{
 };
 
 pub(crate) const STOPPED: &str = "the run was stopped";
-/// For how long a test keeps asking for a gate or a component that another process's test has.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// For how long a test keeps asking for a gate that another coordinator's test holds.
+const GATE_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Waiting {
     /// Among the run's tests.
@@ -32,16 +32,6 @@ pub(super) struct Waiting {
 impl Waiting {
     pub fn new(position: usize, test: PlannedTest) -> Self {
         Self { position, test, avoid: None, has_moved: false, first_refused: None }
-    }
-
-    fn is_still_patient(&mut self) -> bool {
-        self.first_refused.get_or_insert_with(Instant::now).elapsed() < PATIENCE
-    }
-
-    async fn again_soon(self) -> Result<Next, Error> {
-        // Uneven pauses keep two tests that each hold what the other needs from meeting again.
-        sleep(Duration::from_millis(20 + super::now_ms() % 80)).await;
-        Ok(Next::Again(Box::new(self)))
     }
 }
 
@@ -60,19 +50,10 @@ pub(super) async fn skip(
 
 pub(super) async fn start(
     context: Arc<Context>,
-    mut waiting: Waiting,
-    mut reservation: Reservation,
+    waiting: Waiting,
+    reservation: Reservation,
 ) -> Result<Next, Error> {
     let Context { coordinator, live, .. } = &*context;
-    let system = &context.submission.system;
-    if let Err(busy) = reservation.take_turn(&coordinator.home, system, &waiting.test)? {
-        drop(reservation);
-        let reason = format!("another process's tests kept writing to {busy} for {PATIENCE:?}");
-        if waiting.is_still_patient() {
-            return waiting.again_soon().await;
-        }
-        return skip(context, waiting, Outcome::new(Verdict::Inconc, reason)).await;
-    }
     if let Some(mark) = mark_in_the_way(&context, &waiting.test).await? {
         return skip(context, waiting, Outcome::new(Verdict::Inconc, mark.to_string())).await;
     }
@@ -99,12 +80,9 @@ pub(super) async fn start(
 pub(super) fn take_up(
     context: Arc<Context>,
     waiting: Waiting,
-    mut reservation: Reservation,
+    reservation: Reservation,
     token: String,
 ) -> impl Future<Output = Result<Next, Error>> {
-    // The test is under way, so it goes on even if another process has taken its turn meanwhile.
-    let _ =
-        reservation.take_turn(&context.coordinator.home, &context.submission.system, &waiting.test);
     let trial = Trial::enrol(context.clone(), waiting.position, waiting.test.clone(), token);
     see_through(context, waiting, reservation, trial)
 }
@@ -116,9 +94,13 @@ async fn see_through(
     trial: Trial,
 ) -> Result<Next, Error> {
     let findings = trial.conduct().await;
-    if findings.gate_was_busy && waiting.is_still_patient() {
+    if findings.gate_was_busy
+        && waiting.first_refused.get_or_insert_with(Instant::now).elapsed() < GATE_PATIENCE
+    {
         drop((trial, reservation));
-        return waiting.again_soon().await;
+        // Uneven pauses keep two tests that each hold one of the other's gates from meeting again.
+        sleep(Duration::from_millis(20 + super::now_ms() % 80)).await;
+        return Ok(Next::Again(Box::new(waiting)));
     }
     if findings.yielded_on.is_some() && !waiting.has_moved && !writes(&context, &waiting.test) {
         return Ok(Next::Again(Box::new(Waiting {
