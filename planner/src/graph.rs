@@ -50,6 +50,11 @@ impl<'a> Graph<'a> {
         names.iter().filter_map(|name| self.index(name))
     }
 
+    /// Whether its duplicate is a stub.
+    pub fn is_stub(&self, index: usize) -> bool {
+        self.components[index].duplicate.as_ref().is_some_and(|duplicate| duplicate.stub.is_some())
+    }
+
     pub fn empty_set(&self) -> FixedBitSet {
         FixedBitSet::with_capacity(self.len())
     }

@@ -15,7 +15,7 @@ mod select;
 mod standing;
 mod waves;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use insitu_model::{Mark, NodeStatus, Plan, Resources, Role, Selection, Skipped, System};
 use serde::{Deserialize, Serialize};
@@ -42,6 +42,8 @@ pub struct Learned {
     pub peaks: Vec<(Role, Resources)>,
     /// The figures that its latency checks compare with.
     pub measures: BTreeMap<String, f64>,
+    /// The declared versions of the covered components when those were measured.
+    pub versions: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,8 +65,11 @@ pub fn plan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Resu
     let fleet = fleet::Fleet::new(system, snapshot)?;
     let mut isolator = reach::Isolator::new(&graph, &fleet, &snapshot.marks);
     let mut demands = Vec::with_capacity(selected.len());
+    let mut covered = HashSet::new();
     for choice in &selected {
-        let isolation = match isolator.isolate(choice) {
+        let isolated = isolator.isolate(choice);
+        covered.extend(select::covered(&graph, choice.test, isolated.as_ref().ok()));
+        let isolation = match isolated {
             Ok(isolation) => isolation,
             Err(reason) => {
                 plan.skipped.push(Skipped { name: choice.name.into(), instance: None, reason });
@@ -80,6 +85,8 @@ pub fn plan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Resu
             }
         }
     }
+    plan.untested.retain(|name| !covered.contains(name));
+    plan.must_be_tested.retain(|name| !covered.contains(name));
     waves::arrange(&graph, &fleet, demands, &mut plan)?;
     edits.check(&plan)?;
     Ok(plan)

@@ -163,7 +163,7 @@ impl<'g, 'a> Isolator<'g, 'a> {
             locks: Arc::new(
                 modes.iter().map(|&(index, mode)| Lock { component: name(index), mode }).collect(),
             ),
-            lock_set: Rc::new(LockSet::new(graph.len(), &modes)),
+            lock_set: Rc::new(LockSet::new(&modes)),
             copies: written
                 .iter()
                 .filter(|(_, chosen)| *chosen == Technique::Duplicate)
@@ -191,7 +191,7 @@ impl<'g, 'a> Isolator<'g, 'a> {
                 let technique = self.choose(index, compelled.get(&index))?;
                 written.push((index, technique));
                 if technique == Technique::Duplicate {
-                    if self.is_stub(index) {
+                    if self.graph.is_stub(index) {
                         continue;
                     }
                     let name = graph.names[index];
@@ -236,13 +236,6 @@ impl<'g, 'a> Isolator<'g, 'a> {
         }
     }
 
-    fn is_stub(&self, index: usize) -> bool {
-        self.graph.components[index]
-            .duplicate
-            .as_ref()
-            .is_some_and(|duplicate| duplicate.stub.is_some())
-    }
-
     /// A live component calls live addresses: it must pass the tag on, and a copy behind it needs a gate.
     fn check_hops(&self, written: &Written, technique: &[Option<Technique>]) -> Result<(), String> {
         let graph = self.graph;
@@ -280,7 +273,7 @@ impl<'g, 'a> Isolator<'g, 'a> {
         seen.extend(waiting.iter().copied());
         while let Some(index) = waiting.pop() {
             let is_copy = technique[index] == Some(Technique::Duplicate);
-            if is_copy && self.is_stub(index) {
+            if is_copy && self.graph.is_stub(index) {
                 continue;
             }
             for &dependency in &self.graph.dependencies[index] {

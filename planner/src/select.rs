@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use indexmap::IndexSet;
-use insitu_model::{Address, Plan, Selection, Test, suggest};
+use insitu_model::{Address, Plan, Selection, Technique, Test, suggest};
 
-use crate::{Error, edits::Edits, graph::Graph};
+use crate::{Error, edits::Edits, graph::Graph, reach::Isolation};
 
 /// A selected test.
 pub(crate) struct Choice<'a> {
@@ -18,7 +18,7 @@ pub(crate) struct Choice<'a> {
     pub only_at: Vec<Address>,
 }
 
-/// Returns a plan that lacks only its tests, and the tests to put in it.
+/// Returns a plan in which all that is affected is still untested, and the tests to put in it.
 pub(crate) fn select<'a>(
     graph: &Graph<'a>,
     selection: &Selection,
@@ -59,7 +59,6 @@ pub(crate) fn select<'a>(
     (plan.changed, plan.affected) = (names(&changed), names(&affected));
     plan.changed.extend_from_slice(&selection.removed);
 
-    let mut covered = graph.empty_set();
     let mut chosen = Vec::new();
     for (name, test) in system.all_tests() {
         let nearest =
@@ -84,8 +83,7 @@ pub(crate) fn select<'a>(
             plan.left_out.push(name.clone());
             continue;
         }
-        covered
-            .extend(graph.indices(&test.covers).filter(|&index| !is_stubbed(graph, test, index)));
+
         chosen.push(Choice {
             name,
             test,
@@ -94,7 +92,7 @@ pub(crate) fn select<'a>(
             urgent: nearest.is_some_and(|rank| rank < changed.len()),
         });
     }
-    for &index in affected.iter().filter(|&&index| !covered.contains(index)) {
+    for &index in &affected {
         plan.untested.push(graph.names[index].into());
         if selection.strict || changed.contains(&index) || scaled.contains(&index) {
             plan.must_be_tested.push(graph.names[index].into());
@@ -103,13 +101,19 @@ pub(crate) fn select<'a>(
     Ok((plan, chosen))
 }
 
-/// A test that meets only a stub says nothing about the real component.
-fn is_stubbed(graph: &Graph, test: &Test, index: usize) -> bool {
-    let component = graph.components[index];
-    component.duplicate.as_ref().is_some_and(|duplicate| duplicate.stub.is_some())
-        && !component.test_aware
-        && component.block.is_none()
-        && test.writes()
+/// The components that a test vouches for. Meeting a stub says nothing about the real one.
+pub(crate) fn covered<'a>(
+    graph: &Graph,
+    test: &'a Test,
+    isolation: Option<&Isolation>,
+) -> Vec<&'a String> {
+    let is_copy = |name: &String| {
+        isolation.is_some_and(|it| it.techniques.get(name) == Some(&Technique::Duplicate))
+    };
+    let is_stubbed = |name: &String| {
+        is_copy(name) && graph.index(name).is_some_and(|index| graph.is_stub(index))
+    };
+    test.covers.iter().filter(|name| !is_stubbed(name)).collect()
 }
 
 fn named_tests<'s>(graph: &Graph, selection: &'s Selection) -> Result<HashSet<&'s str>, Error> {

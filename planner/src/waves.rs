@@ -22,23 +22,31 @@ const PATIENCE: usize = 32;
 /// How much harder the solver tries for a test that is otherwise given up.
 const LAST_TRY: usize = 100;
 
-/// Bit `component * 3 + mode`.
+/// A test's locks, as bits `component * 3 + mode` of a wave's set.
 pub(crate) struct LockSet {
-    held: FixedBitSet,
-    excluded: FixedBitSet,
+    held: Vec<usize>,
+    excluded: Vec<usize>,
 }
 
 impl LockSet {
-    pub fn new(components: usize, locks: &[(usize, LockMode)]) -> Self {
-        let empty = FixedBitSet::with_capacity(if locks.is_empty() { 0 } else { components * 3 });
-        let mut set = Self { held: empty.clone(), excluded: empty };
+    pub fn new(locks: &[(usize, LockMode)]) -> Self {
+        let mut set = Self { held: Vec::new(), excluded: Vec::new() };
         for &(component, mode) in locks {
-            set.held.insert(component * 3 + mode as usize);
+            set.held.push(component * 3 + mode as usize);
             let others = LockMode::ALL.into_iter().filter(|&other| mode.excludes(other));
             set.excluded.extend(others.map(|other| component * 3 + other as usize));
         }
         set
     }
+}
+
+/// A test without a wave yet. Every wave looks at all of them, so what it needs for that is at hand.
+#[derive(Clone, Copy)]
+struct Pending {
+    /// In `demands`.
+    position: usize,
+    /// The bit that kept it out of the last wave. It is the likeliest to do so again.
+    obstacle: Option<usize>,
 }
 
 struct Packer<'f> {
@@ -52,8 +60,10 @@ struct Packer<'f> {
     empty_total: Vec<u64>,
     held: FixedBitSet,
     demands: Vec<Option<Demand>>,
-    /// Positions in `demands`, in the order in which they should start.
-    pending: Vec<usize>,
+    /// In the order in which they should start.
+    pending: Vec<Pending>,
+    /// Which of `demands` have left `pending`, or are about to.
+    settled: FixedBitSet,
     wave: u32,
 }
 
@@ -79,7 +89,8 @@ pub(crate) fn arrange(
         total: Vec::new(),
         empty_total: Vec::new(),
         held: FixedBitSet::with_capacity(graph.len() * 3),
-        pending: (0..demands.len()).collect(),
+        pending: (0..demands.len()).map(|position| Pending { position, obstacle: None }).collect(),
+        settled: FixedBitSet::with_capacity(demands.len()),
         demands: demands.into_iter().map(Some).collect(),
         wave: 1,
     };
@@ -90,10 +101,11 @@ pub(crate) fn arrange(
         packer.wave += 1;
     }
     packer.use_room(fleet.room(|node| &node.offered));
-    while let Some(&first) = packer.pending.first() {
+    while let Some(&Pending { position: first, .. }) = packer.pending.first() {
         if packer.fill_wave(plan)? || packer.place(&[first], LAST_TRY, plan)? {
             packer.wave += 1;
         } else {
+            packer.settled.insert(first);
             plan.skipped.extend(packer.demands[first].take().map(too_large));
         }
         packer.empty();
@@ -128,7 +140,7 @@ impl Packer<'_> {
         }
         self.total.clone_from(&self.empty_total);
         self.held.clear();
-        self.pending.retain(|&index| self.demands[index].is_some());
+        self.pending.retain(|pending| !self.settled.contains(pending.position));
     }
 
     /// Whether it placed any test.
@@ -145,16 +157,23 @@ impl Packer<'_> {
     }
 
     /// The next tests of one urgency that can run together and that the room left might hold.
-    fn next_batch(&self, cursor: &mut usize) -> Vec<usize> {
+    fn next_batch(&mut self, cursor: &mut usize) -> Vec<usize> {
         let (mut held, mut left) = (self.held.clone(), self.total.clone());
         let (mut batch, mut urgency, mut passed_over) = (Vec::new(), None, 0);
-        while let Some(&index) = self.pending.get(*cursor).filter(|_| passed_over < PATIENCE) {
+        while let Some(pending) = self.pending.get_mut(*cursor).filter(|_| passed_over < PATIENCE) {
+            if pending.obstacle.is_some_and(|bit| held.contains(bit)) {
+                *cursor += 1;
+                continue;
+            }
+            let index = pending.position;
             let Some(demand) = &self.demands[index] else { break };
             if urgency.is_some_and(|urgent| urgent != demand.urgent) {
                 break;
             }
             *cursor += 1;
-            if !demand.locks.excluded.is_disjoint(&held) {
+            pending.obstacle =
+                demand.locks.excluded.iter().copied().find(|&bit| held.contains(bit));
+            if pending.obstacle.is_some() {
                 continue;
             }
             if demand.total.iter().zip(&left).any(|(needed, left)| needed > left) {
@@ -162,7 +181,7 @@ impl Packer<'_> {
                 continue;
             }
             left.iter_mut().zip(&demand.total).for_each(|(left, needed)| *left -= needed);
-            held.union_with(&demand.locks.held);
+            held.extend(demand.locks.held.iter().copied());
             urgency = Some(demand.urgent);
             batch.push(index);
         }
@@ -187,6 +206,7 @@ impl Packer<'_> {
             let parts = self.demands[index].as_ref().map_or(0, |demand| demand.items.len());
             let nodes: Vec<usize> = answers.by_ref().take(parts).flatten().collect();
             if let Some(demand) = self.demands[index].take_if(|_| nodes.len() == parts) {
+                self.settled.insert(index);
                 self.admit(demand, &nodes, plan);
             }
         }
@@ -213,7 +233,7 @@ impl Packer<'_> {
             .iter_mut()
             .zip(total)
             .for_each(|(left, needed)| *left = left.saturating_sub(needed));
-        self.held.union_with(&locks.held);
+        self.held.extend(locks.held.iter().copied());
         test.node = test.parts.first().map(|part| part.node.clone()).unwrap_or_default();
         test.wave = self.wave;
         plan.tests.push(test);

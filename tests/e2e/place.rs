@@ -117,3 +117,19 @@ fn bad_input_exits_2_and_names_the_place() {
     );
     assert_mentions(world.insitu("place missing").exits(2).stderr, &["missing: "]);
 }
+
+#[test]
+fn a_misspelt_resource_is_refused_rather_than_unlimited() {
+    let world = World::new();
+    for slip in ["Memory", "memroy"] {
+        let nodes = "max_profit: 1\nnodes: [{ name: N, capacity: { memory: 0 } }]";
+        world.write(
+            "problem.yaml",
+            format!("{nodes}\ntesters: [{{ name: T, needs: {{ {slip}: 1 }} }}]"),
+        );
+        assert_mentions(
+            world.insitu("place problem.yaml").exits(2).stderr,
+            &["did you mean \"memory\"?"],
+        );
+    }
+}

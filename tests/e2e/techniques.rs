@@ -66,6 +66,20 @@ fn a_duplicate_takes_the_test_and_is_gone_afterwards() {
 }
 
 #[test]
+fn a_copys_script_is_found_beside_the_file_and_its_data_is_not() {
+    let world = World::new();
+    let web = world.notes("web", "");
+    world.write("start.sh", r#"exec "$@""#);
+    let copy = COPY.replace("[$NOTES", "[sh, start.sh, $NOTES, --state, web.txt");
+    world.system(
+        format!("components: {{ web: {{ address: '{}', {copy} }} }}", web.url)
+            + &writing_test("web", "copy"),
+    );
+    world.insitu("run").exits(0);
+    assert_eq!(notes_at(&web.url), Vec::<String>::new());
+}
+
+#[test]
 fn block_restores_the_state_and_loses_no_business_request() {
     let world = World::new();
     let web = world.notes("web", "");

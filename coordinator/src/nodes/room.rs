@@ -131,8 +131,13 @@ impl Nodes {
     pub fn limits(&self, system: &System, name: &str) -> Limits {
         let (state, unknown) = (self.0.state.lock(), Node::default());
         let node = state.nodes.get(name).unwrap_or(&unknown);
-        let keep_free = self.keep_free(system, name, node);
-        Limits { offered_memory: offered(node, &keep_free).get(MEMORY), keep_free }
+        let mut keep_free = self.keep_free(system, name, node);
+        let offered_memory = offered(node, &keep_free).get(MEMORY);
+        // A test that is let in on the floor of a node that is already this busy has nothing to give way to.
+        if node.reading.free().get(CPU) < keep_free.get(CPU) {
+            keep_free.set(CPU, 0);
+        }
+        Limits { offered_memory, keep_free }
     }
 
     pub fn releases(&self) -> watch::Receiver<()> {

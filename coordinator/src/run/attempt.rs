@@ -23,8 +23,8 @@ pub(super) struct Waiting {
     /// Among the run's tests.
     position: usize,
     pub test: PlannedTest,
-    /// A node on which it had to yield.
-    pub avoid: Option<String>,
+    /// A node on which it had to yield, and why.
+    pub avoid: Option<(String, String)>,
     has_moved: bool,
     first_refused: Option<Instant>,
 }
@@ -104,7 +104,7 @@ async fn see_through(
     }
     if findings.yielded_on.is_some() && !waiting.has_moved && !writes(&context, &waiting.test) {
         return Ok(Next::Again(Box::new(Waiting {
-            avoid: findings.yielded_on,
+            avoid: findings.yielded_on.zip(findings.outcome.reason),
             has_moved: true,
             ..waiting
         })));
@@ -151,11 +151,20 @@ async fn end(context: &Context, waiting: &Waiting, findings: Findings) -> Result
         findings.marks.into_iter().map(|mark| Entry::Mark { system: system(), mark }).collect();
     // A test that ended early shows too little of what it needs.
     if result.outcome.verdict == Verdict::Pass {
-        let learned = Learned {
+        let version = |name| submission.system.components.get(name)?.version.clone();
+        let mut learned = Learned {
             duration_ms: result.duration_ms.ceil() as u64,
             peaks: findings.peaks,
             measures: result.outcome.measures.clone(),
+            versions: result.covers.iter().filter_map(version).collect(),
         };
+        // A version keeps its first figures, or latency could creep up from run to run.
+        let before = context.learned.get(&waiting.test.name);
+        if let Some(before) = before
+            .filter(|before| !before.versions.is_empty() && before.versions == learned.versions)
+        {
+            learned.measures.extend(before.measures.clone());
+        }
         entries.push(Entry::Learned { system: system(), test: waiting.test.name.clone(), learned });
     }
     let event = RunEvent::TestEnded { test: waiting.position, result: Box::new(result) };

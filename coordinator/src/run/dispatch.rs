@@ -95,9 +95,7 @@ impl Dispatcher {
         let mut passed_over = 0;
         while let Some(next) = self.waiting.get(passed_over).filter(|_| passed_over < LOOKAHEAD) {
             let reserved = match &next.avoid {
-                Some(node) => Err(NotNow::Unavailable(format!(
-                    "the node {node} ran short of its `keep_free`"
-                ))),
+                Some((_, why)) => Err(NotNow::Unavailable(why.clone())),
                 None => context.coordinator.nodes.reserve(&context.submission.system, &next.test),
             };
             match reserved {
@@ -125,7 +123,8 @@ impl Dispatcher {
         let tests = || stuck.iter().filter_map(|(index, _)| self.waiting.get(*index));
         let mut snapshot = self.context.coordinator.snapshot(system).await?;
         for node in &mut snapshot.nodes {
-            node.online &= !tests().any(|test| test.avoid.as_ref() == Some(&node.name));
+            node.online &= !tests()
+                .any(|test| test.avoid.as_ref().is_some_and(|(name, _)| *name == node.name));
         }
         let selection = Selection {
             tests: tests().map(|test| test.test.name.clone()).collect(),

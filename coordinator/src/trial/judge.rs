@@ -63,17 +63,18 @@ pub(super) fn judge(
         *longest = longest.max(hold.held_us as f64 / 1000.0);
     }
 
-    if let Some(witnesses) = witnesses {
-        if let Some(broken) = all().flat_map(|evidence| &evidence.broken).next() {
-            // A lost gate or copy took its sightings with it.
-            distrust(&mut findings.outcome, broken.clone());
-        } else {
-            if let Some(reason) = doubt(system, test, evidence, &seen) {
-                distrust(&mut findings.outcome, reason);
-            }
-            // Also after a doubt: a write that lost its tag waits at a holding gate until the hold expires.
-            require_witnesses(system, test, witnesses, &seen, &mut findings);
+    let broken = all().flat_map(|evidence| &evidence.broken).next();
+    if let Some(broken) = broken {
+        // A lost gate or copy took its sightings with it.
+        distrust(&mut findings.outcome, broken.clone());
+    } else if let Some(witnesses) = witnesses {
+        if let Some(reason) = doubt(system, test, evidence, &seen) {
+            distrust(&mut findings.outcome, reason);
         }
+        // Also after a doubt: a write that lost its tag waits at a holding gate until the hold expires.
+        let expired = all().flat_map(|evidence| &evidence.holds).filter(|hold| hold.expired);
+        let expired: Vec<_> = expired.map(|hold| &hold.component).collect();
+        require_witnesses(system, test, witnesses, &expired, &seen, &mut findings);
     }
     for (component, reason) in all().flat_map(|evidence| &evidence.dirty) {
         let mark =
@@ -106,11 +107,13 @@ fn doubt(
     Some(format!("its traffic got to {reached}, whose gate refused it because of `never_reaches`"))
 }
 
-/// Every covered gate and copy must have seen the token of a writing test.
+/// Every covered gate and copy must have seen the token of a writing test, and so must a gate whose
+/// hold the test outlasted: it may have been waiting there, untagged.
 fn require_witnesses(
     system: &System,
     planned: &PlannedTest,
     witnesses: &HashSet<&str>,
+    expired_holds: &[&String],
     seen: &IndexMap<&str, Sighting>,
     findings: &mut Findings,
 ) {
@@ -122,7 +125,9 @@ fn require_witnesses(
     };
     let sighting = |name: &str| seen.get(name).cloned().unwrap_or_default();
     let missed = |name: &&String| witnesses.contains(name.as_str()) && sighting(name).tagged == 0;
-    let Some(unseen) = test.covers.iter().find(missed) else { return };
+    let Some(unseen) = test.covers.iter().chain(expired_holds.iter().copied()).find(missed) else {
+        return;
+    };
 
     let passed = findings.outcome.verdict == Verdict::Pass;
     let calls_unseen = |name: &&String| {

@@ -136,6 +136,12 @@ pub(super) fn describe(order: &CopyOrder, event: String, output: &Output) -> Str
     order.with_output(event, &[&output.stdout, &output.stderr])
 }
 
+fn is_script(word: &str) -> bool {
+    const ENDINGS: [&str; 11] =
+        ["py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "sh", "jar"];
+    Path::new(word).extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending == *known))
+}
+
 /// Starts a copy or its seed in the copy's folder.
 pub(super) fn spawn(
     order: &CopyOrder,
@@ -149,6 +155,13 @@ pub(super) fn spawn(
             Path::new(program).components().any(|part| part == Component::ParentDir);
         if leaves_folder || !order.folder.join(&program).exists() {
             *program = order.source_folder.join(&program).to_string_lossy().into_owned();
+        }
+    }
+    // Any other argument may name live data, so only a script is looked for beside the system file.
+    for script in command.iter_mut().skip(1).filter(|word| is_script(word)) {
+        let beside = order.source_folder.join(&script);
+        if !order.folder.join(&script).exists() && beside.is_file() {
+            *script = beside.to_string_lossy().into_owned();
         }
     }
     // Left unset, these would lead a program to the places where the live one keeps its files.

@@ -115,17 +115,37 @@ impl NamedProblem {
         Ok((self.node(a)?, self.node(b)?, link.length.unwrap_or(1)))
     }
 
+    /// A resource that no node lists is unlimited, so a slip in its name would lift its limit.
+    fn check_spelling(&self, resource: &str) -> Result<(), String> {
+        if self.resources.index(resource).is_some() {
+            return Ok(());
+        }
+        let is_meant = |listed: &&str| {
+            listed.eq_ignore_ascii_case(resource)
+                || listed.len() > 4
+                    && listed.chars().all(char::is_alphabetic)
+                    && strsim::damerau_levenshtein(listed, resource) == 1
+        };
+        match (0..self.resources.len()).map(|index| self.resources.name(index)).find(is_meant) {
+            Some(meant) => Err(format!("no node lists {resource:?}; did you mean {meant:?}?")),
+            None => Ok(()),
+        }
+    }
+
     fn tester(&self, tester: &syntax::Tester) -> Result<Tester, String> {
         let syntax::Tester { name, needs, targets, forbidden, options } = tester;
         let amounts = |needs: &Entries<Amount>| {
-            self.resources.arrange(needs.0.iter().map(|(name, need)| (name, need.0)))
+            needs.0.iter().try_for_each(|(name, _)| self.check_spelling(name))?;
+            Ok::<_, String>(
+                self.resources.arrange(needs.0.iter().map(|(name, need)| (name, need.0))),
+            )
         };
         let nodes = |names: &[String]| {
             names.iter().map(|name| self.node(name)).collect::<Result<Vec<_>, _>>()
         };
         let Some(options) = options else {
             return Ok(Tester::Near {
-                needs: amounts(needs),
+                needs: amounts(needs)?,
                 targets: nodes(targets)?,
                 forbidden: nodes(forbidden)?,
             });
@@ -139,7 +159,7 @@ impl NamedProblem {
             Ok(Choice {
                 node: self.node(node)?,
                 profit: option.profit,
-                needs: amounts(&option.needs),
+                needs: amounts(&option.needs)?,
             })
         };
         options.0.iter().map(choice).collect::<Result<_, _>>().map(Tester::Options)

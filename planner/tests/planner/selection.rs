@@ -32,10 +32,18 @@ fn a_change_does_not_affect_what_it_calls() {
 
 #[test]
 fn a_stub_does_not_vouch_for_the_changed_component_it_stands_in_for() {
-    let system = system(
-        "components: { pager: { address: p, duplicate: { stub: { path: / } } } }\ntests: { page: { covers: pager, POST } }",
-    );
-    assert_eq!(plan(&system, &["pager"], vec![node("n", "cpu=1", &[])]).must_be_tested, ["pager"]);
+    let must_be_tested = |more: &str| {
+        let pager =
+            format!("pager: {{ address: p, duplicate: {{ stub: {{ path: / }} }}, {more} }}");
+        let system = system(&format!(
+            "components: {{ {pager} }}\ntests: {{ page: {{ covers: pager, POST }} }}"
+        ));
+        plan(&system, &["pager"], vec![node("n", "cpu=1", &[])]).must_be_tested
+    };
+    for falls_to_the_stub in ["", "BLOCK", "test_aware: true, isolation: duplicate"] {
+        assert_eq!(must_be_tested(falls_to_the_stub), ["pager"], "{falls_to_the_stub}");
+    }
+    assert!(must_be_tested("test_aware: true").is_empty());
 }
 
 #[test]

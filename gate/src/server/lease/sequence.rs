@@ -150,7 +150,7 @@ impl<'a> Sequence<'a> {
             let unanswered = self.admission.close(self.timetable.test_drain_deadline()).await;
             if unanswered > 0 {
                 let reason = format!(
-                    "{unanswered} test requests had no complete answer before the restore, \
+                    "{unanswered} of the test's requests had no complete answer before the restore, \
                      and may have written after it"
                 );
                 self.spoil(&reason);
