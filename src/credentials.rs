@@ -99,7 +99,7 @@ impl OfAgent {
                 let authority = named_authority()?.or_else(|| read(home.authority_file()).ok());
                 let (certificate, key) = (read(certificate)?, read(key)?);
                 let trust = authority.as_deref().map(Trust::in_pem);
-                let trust = trust.ok_or_else(|| LinkError::NoAuthority(address.clone()));
+                let trust = trust.ok_or_else(|| LinkError::NoAuthority(address.clone().into()));
                 let link =
                     trust.and_then(|trust| Link::certified(address, &trust, &certificate, &key));
                 link.map_err(|error| error.to_string())

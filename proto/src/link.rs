@@ -33,13 +33,13 @@ pub enum LinkError {
     #[error(
         "{0} is not encrypted and not on this machine, so the token would travel in clear; use https://"
     )]
-    Unencrypted(Address),
+    Unencrypted(Box<Address>),
     #[error(
         "{0} needs the coordinator's certificate authority; set INSITU_CA to a copy of its ca.pem"
     )]
-    NoAuthority(Address),
+    NoAuthority(Box<Address>),
     #[error("{0} is not encrypted, and a certificate needs TLS; use https://")]
-    NeedsTls(Address),
+    NeedsTls(Box<Address>),
     #[error("the token is not whole, or holds characters that no token has; copy it again")]
     Token,
     #[error("the coordinator's address or a certificate is unusable: {}", innermost(.0))]
@@ -48,14 +48,14 @@ pub enum LinkError {
 
 impl LinkError {
     pub fn check_tls(address: &Address) -> Result<(), Self> {
-        if address.is_tls() { Ok(()) } else { Err(Self::NeedsTls(address.clone())) }
+        if address.is_tls() { Ok(()) } else { Err(Self::NeedsTls(address.clone().into())) }
     }
 
     pub fn check_encrypted(address: &Address) -> Result<(), Self> {
         if address.is_tls() || address.is_loopback() {
             Ok(())
         } else {
-            Err(Self::Unencrypted(address.clone()))
+            Err(Self::Unencrypted(address.clone().into()))
         }
     }
 }
@@ -71,7 +71,7 @@ impl Link {
         if address.is_tls() {
             let trust = credentials.authority.as_deref().map(Trust::in_pem);
             let trust = trust.or_else(|| Pin::in_token(&credentials.token).map(Trust::Pinned));
-            let trust = trust.ok_or_else(|| LinkError::NoAuthority(address.clone()))?;
+            let trust = trust.ok_or_else(|| LinkError::NoAuthority(address.clone().into()))?;
             endpoint = trust.secure(endpoint, ClientTlsConfig::new())?;
         }
         let mut bearer = HeaderValue::try_from(format!("Bearer {}", credentials.token))
