@@ -37,8 +37,10 @@ fn stopwatch_server(runtime: &Runtime) -> (String, mpsc::Receiver<Instant>) {
     let (arrived, arrivals) = mpsc::channel();
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let router = axum::Router::new()
-        .fallback(move || std::future::ready(arrived.send(Instant::now()).unwrap()));
+    let router = axum::Router::new().fallback(move || {
+        arrived.send(Instant::now()).unwrap();
+        std::future::ready(())
+    });
     runtime.spawn(axum::serve(listener, router).into_future());
     (address, arrivals)
 }

@@ -238,7 +238,8 @@ impl<'a> Ledger<'a> {
         let verdicts: Vec<_> = facts.verdicts().collect();
         match mishap {
             Nothing | TwoRuns | SlowRequest | SlowRestore => {
-                if !all_are(if scenario.expects_wrongly { "fail" } else { "pass" }) {
+                let deserved = if scenario.expects_wrongly { "fail" } else { "pass" };
+                if !all_are(deserved) {
                     self.audit.doubts.push(format!(
                         "nothing stood in the test's way, yet it ended {verdicts:?}"
                     ));

@@ -21,7 +21,7 @@ pub(super) struct Spec {
 pub(super) enum Watcher {
     Agent(Target),
     /// With the declared address, whose scheme and path the instances share.
-    Cluster(insitu_kubernetes::Target, Option<Address>),
+    Cluster(insitu_kubernetes::Target, Option<Box<Address>>),
 }
 
 impl Spec {
@@ -91,7 +91,8 @@ pub(super) fn all(system: &System) -> BTreeMap<String, Spec> {
                 target.kind,
                 target.name
             );
-            let watcher = Watcher::Cluster(target, component.first_address().cloned());
+            let watcher =
+                Watcher::Cluster(target, component.first_address().cloned().map(Box::new));
             add(Source::Kubernetes, what, None, watcher);
         } else if let Some(endpoint) = &watch.version {
             // Not in Kubernetes, where a Service would answer with old and new versions in turn.
