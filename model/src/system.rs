@@ -96,6 +96,15 @@ impl System {
         self.tests.get(name).or_else(|| self.built_in_tests.get(name))
     }
 
+    /// The declared versions that a `watch.version` can confirm, by component.
+    pub fn watched_versions(&self) -> IndexMap<String, String> {
+        let watched =
+            self.components.iter().filter(|(_, component)| component.watch.version.is_some());
+        watched
+            .filter_map(|(name, component)| Some((name.clone(), component.version.clone()?)))
+            .collect()
+    }
+
     pub fn is_built_in(&self, test: &str) -> bool {
         self.built_in_tests.contains_key(test)
     }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,20 @@ pub struct Trigger {
     /// The number of the last of them.
     pub last: u64,
     pub notifications: Vec<Notification>,
+    /// By component, the version that the run was for. Of merged triggers, the last one decides.
+    pub versions: IndexMap<String, String>,
+}
+
+impl Trigger {
+    /// Why the run's verdict is not about these versions, if it is not.
+    pub fn supersedes(&self, wanted: &IndexMap<String, String>) -> Option<String> {
+        wanted.iter().find_map(|(name, wanted)| {
+            let tested = self.versions.get(name).filter(|tested| *tested != wanted)?;
+            Some(format!(
+                "version {wanted} of {name} was not tested: a later trigger asked for {tested}"
+            ))
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

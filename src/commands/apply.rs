@@ -25,8 +25,8 @@ pub struct Args {
     /// Who made the change
     #[arg(long, env = "USER", value_name = "NAME", hide_env_values = true)]
     by: Option<String>,
-    /// Also write the results as JUnit XML
-    #[arg(long, value_name = "FILE", requires = "wait")]
+    /// Wait, and write the results as JUnit XML
+    #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
 }
 
@@ -37,12 +37,13 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
     let selection = Selection { strict: args.strict, ..Selection::default() };
     let mut submission = submit::submission(&loaded, &selection)?;
     submit::attach_files(&mut submission, &loaded, &mut connection).await?;
+    let versions = loaded.system.watched_versions();
     drop(loaded);
 
     let mut interrupts = Interrupts::catch()?;
     let application = Application { submission: Some(submission), by: args.by };
     let trigger: TriggerRecord = connection.control.apply(application).await?.get_ref().read()?;
-    if !args.wait && connection.agent.is_none() {
+    if !args.wait && junit.is_none() && connection.agent.is_none() {
         report::print(global, &trigger, || describe(&trigger))?;
         return Ok(Exit::Pass);
     }
@@ -62,6 +63,10 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
         finished = finish(&mut connection, run.clone()) => finished?,
         () = interrupts.next() => run,
     };
+    let merged = run.as_ref().and_then(|run| run.trigger.as_ref());
+    if let Some(message) = merged.and_then(|merged| merged.supersedes(&versions)) {
+        return Err(Failure { exit: Exit::Inconclusive, message });
+    }
     match &run {
         Some(run) => report::print(global, run, || report::run::describe(run))?,
         None => {

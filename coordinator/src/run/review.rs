@@ -110,6 +110,8 @@ impl Held {
                 .await?;
         } else if self.is_superseded().await? {
             withdraw("a newer file was applied, and gets a plan of its own").await?;
+        } else if self.has_changed_version().await? {
+            withdraw("a changed component now reports another version").await?;
         }
         Ok(())
     }
@@ -125,6 +127,18 @@ impl Held {
         let waiting = coordinator.store.waiting_triggers(&coordinator.owner).await?;
         let mut records = waiting.iter().map(|request| &request.record);
         Ok(records.any(|record| record.source == Source::Apply && record.system == system.name))
+    }
+
+    /// Readiness was checked before the plan was held, so a pass would go to a version that has gone.
+    async fn has_changed_version(&self) -> Result<bool, Error> {
+        let coordinator = &self.context.coordinator;
+        let waiting = coordinator.store.waiting_triggers(&coordinator.owner).await?;
+        let is_seen_here = |request: &&crate::triggers::Request| {
+            request.record.source == Source::Version && request.record.system == self.plan.system
+        };
+        let mut changed =
+            waiting.iter().filter(is_seen_here).flat_map(|request| &request.selection.changed);
+        Ok(changed.any(|name| self.plan.changed.contains(name)))
     }
 
     fn revision(&self) -> u32 {

@@ -140,6 +140,7 @@ pub(crate) async fn apply(
         watches::update(&coordinator, &applied.system);
     }
     let mut request = Request::new(&name, Source::Apply, by);
+    request.versions = applied.system.watched_versions();
     request.record.changes = applied.outline.since(standing.passed.as_ref()).changes;
     request.record.changes.extend(standing.debts(&applied.system).changes);
     coordinator.enqueue(request).await

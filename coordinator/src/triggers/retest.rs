@@ -86,7 +86,13 @@ impl Retest {
         }
         let by: IndexSet<_> =
             batch.iter().filter_map(|request| request.record.by.clone()).collect();
+        let mut meant = IndexMap::new();
+        if sources.contains(&Source::Apply) {
+            meant = applied.system.watched_versions();
+        }
+        meant.extend(versions.clone());
         let trigger = Trigger {
+            versions: meant,
             sources: sources.into_iter().collect(),
             by: by.into_iter().take(MOST_RECORDED).collect(),
             changes: changes.into_iter().take(MOST_RECORDED).collect(),

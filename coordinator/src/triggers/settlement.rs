@@ -72,7 +72,8 @@ impl Standing {
 
     fn update(&mut self, terms: &Terms, run: &Run) {
         let Some(tested) = &terms.tested else { return };
-        if run.verdict != Some(Verdict::Pass) {
+        // What a reviewer left out has not passed.
+        if run.verdict != Some(Verdict::Pass) || !run.left_out.is_empty() {
             let Selection { changed, new_instances, everything, .. } = &terms.reported;
             self.owed.extend(changed.iter().chain(new_instances.keys()).cloned());
             self.owes_everything |= everything;
@@ -83,7 +84,8 @@ impl Standing {
             !changed.contains(name) && (!tested.everything || run.untested.contains(name))
         });
         self.owes_everything &= !tested.everything;
-        self.rolled_back = false;
+        // A pass elsewhere must not arm `on_fail` against its own rollback.
+        self.rolled_back &= !self.owed.is_empty();
         self.passed = terms.outline.clone().or(self.passed.take());
     }
 }

@@ -58,6 +58,15 @@ impl Worker {
         };
         let terms = retest.terms();
         if retest.is_empty() {
+            // "No difference" is true of the newest file, and must not reassure whoever applied another.
+            let batch = queue.batch();
+            let mut gathered = batch.iter().rev().filter(|request| request.record.id <= terms.last);
+            let overtaken = gathered.find_map(|request| {
+                Some((request.record.id, retest.trigger.supersedes(&request.versions)?))
+            });
+            if let Some((last, why)) = overtaken {
+                return self.dismiss(system, last, Fate::Failed, why).await;
+            }
             if terms.outline.is_some() && terms.outline != standing.passed {
                 standing.passed = terms.outline;
                 let (system, standing) = (system.clone(), Box::new(standing));

@@ -148,3 +148,29 @@ fn argo_rollouts_gets_a_2xx_only_for_a_pass() {
     assert_eq!([measure("b"), measure("b")], [(412, "inconc".into()), (412, "inconc".into())]);
     site.assert_rests_after(3);
 }
+
+#[test]
+fn a_caller_gets_no_pass_for_a_version_that_was_never_tested() {
+    let site = Site::start();
+    site.puppet.set("/stock/version", 200, "1");
+    let at = |version: u32| shop(&format!("version: {version}, watch: {{ version: /version }}"));
+    site.apply(&at(1), 0);
+    let asking =
+        |name: &str, version: &str| json!({ "changed": [name], "versions": { name: version } });
+    assert_eq!(site.call("?wait=true", "", asking("mail", "7")).0, 422);
+
+    std::thread::scope(|threads| {
+        let overtaken = threads.spawn(|| site.call("?wait=true", "", asking("stock", "7")));
+        site.wait_for_note("reports version 1, not 7");
+        assert_eq!(site.call("?wait=true", "", asking("stock", "1")).0, 200);
+        let (status, answer) = overtaken.join().unwrap();
+        assert_eq!(status, 412);
+        assert_mentions(answer, &["version 7 of stock was not tested"]);
+    });
+
+    site.world.system(at(2).replace("$URL", &site.puppet.url));
+    let overtaken = site.world.start("apply --wait");
+    site.wait_for_note("reports version 1, not 2");
+    site.apply(&at(1), 0);
+    assert_mentions(overtaken.finish().exits(4).stderr, &["version 2 of stock was not tested"]);
+}

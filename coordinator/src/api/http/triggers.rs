@@ -68,6 +68,7 @@ struct Report {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 struct Waiting {
     /// Answer with the verdict: 200 for a pass, 412 for any other.
     #[serde(default)]
@@ -157,6 +158,7 @@ impl Call {
     async fn answer(self, coordinator: Arc<Coordinator>, report: Report) -> Answer {
         let (wait, is_canary) = (self.wait, self.source != Source::Http);
         let request = self.request(&coordinator, report)?;
+        let wanted = request.versions.clone();
         let life = if is_canary { CANARY_KEY_LIFE } else { KEY_LIFE };
         // In a task of its own, so that a caller who hangs up cannot free the key too early.
         let queueing = coordinator.clone();
@@ -165,10 +167,14 @@ impl Call {
         while wait && trigger.fate == Fate::Waiting {
             trigger = coordinator.await_fate(trigger.id, KEY_LIFE).await?;
         }
-        let verdict = match trigger.run.as_ref().filter(|_| wait) {
-            Some(run) => coordinator.await_verdict(run).await?.verdict,
-            None => None,
-        };
+        let mut verdict = None;
+        if let Some(run) = trigger.run.as_ref().filter(|_| wait) {
+            let run = coordinator.await_verdict(run).await?;
+            verdict = run.verdict;
+            if let Some(why) = run.trigger.and_then(|merged| merged.supersedes(&wanted)) {
+                (verdict, trigger.note) = (Some(Verdict::Inconc), Some(why));
+            }
+        }
         let status = match verdict {
             _ if trigger.fate == Fate::Unmatched => StatusCode::UNPROCESSABLE_ENTITY,
             _ if !wait => StatusCode::ACCEPTED,
@@ -207,7 +213,11 @@ impl Call {
             .record
             .changes
             .extend(changed.is_empty().then(|| Change::new("everything", "asked for")));
-        match applied.and_then(|applied| check_components(&applied.system, &changed, is_canary)) {
+        let check = |applied: Arc<Applied>| {
+            check_components(&applied.system, &changed, is_canary)?;
+            check_versions(&applied.system, &versions)
+        };
+        match applied.and_then(check) {
             // The key stays unused, so that the same call succeeds once the file is mended.
             Err(note) => (request.record.fate, request.record.note) = (Fate::Unmatched, Some(note)),
             Ok(()) => {
@@ -246,4 +256,16 @@ fn check_components(system: &System, names: &[String], is_canary: bool) -> Resul
         )),
         Some(_) => Ok(()),
     })
+}
+
+fn check_versions(system: &System, versions: &IndexMap<String, String>) -> Result<(), String> {
+    let tells_none = |name: &&String| {
+        system.components.get(*name).is_some_and(|component| component.watch.version.is_none())
+    };
+    match versions.keys().find(tells_none) {
+        Some(name) => {
+            Err(format!("{name} has no `watch.version`, so its version cannot be awaited"))
+        }
+        None => Ok(()),
+    }
 }
