@@ -129,7 +129,11 @@ impl Agent {
             by_tests.cpu_millicores += usage.cpu_millicores;
             by_tests.memory_bytes += usage.memory_bytes;
         }
-        let reading = self.instruments.lock().read(by_tests);
+        let is_testing = !self.trials.lock().is_empty();
+        let mut instruments = self.instruments.lock();
+        let reading = instruments.read(by_tests);
+        instruments.has_seen_tests = is_testing;
+        drop(instruments);
         self.reading.lock().clone_from(&reading);
         self.send(Message::Reading(reading.clone()));
         reading

@@ -2,6 +2,7 @@
 
 mod battery;
 mod cpu;
+mod niced;
 
 use std::{
     fs,
@@ -16,6 +17,9 @@ use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 pub(crate) struct Instruments {
     system: System,
     processors: cpu::Processors,
+    niced: niced::Niced,
+    /// Whether a test has been here since the last reading.
+    pub has_seen_tests: bool,
     /// Whether a cgroup allows the agent less memory than the machine has.
     is_confined: bool,
     disk: PathBuf,
@@ -33,6 +37,8 @@ impl Instruments {
         let mut instruments = Self {
             system,
             processors: cpu::Processors::of_this_process(),
+            niced: niced::Niced::default(),
+            has_seen_tests: false,
             is_confined: true,
             disk: disk.into(),
             power_supply: power_supply.into(),
@@ -52,7 +58,8 @@ impl Instruments {
             reading.free.insert(name.into(), free.min(total));
         };
         let cpu = self.processors.read(self.system.cpus());
-        note(CPU, cpu.total, cpu.free.saturating_add(by_tests.cpu_millicores));
+        let niced = self.niced.read().filter(|_| self.has_seen_tests).unwrap_or(0);
+        note(CPU, cpu.total, cpu.free.saturating_add(by_tests.cpu_millicores.max(niced)));
         let (total, free) = self.memory();
         note(MEMORY, total, free.saturating_add(by_tests.memory_bytes));
         if let Ok(disk) = rustix::fs::statvfs(&self.disk) {

@@ -65,6 +65,7 @@ fn accept(agent: &Arc<Agent>, token: String, number: u32, kind: Option<Kind>) ->
         Some(kind) => kind,
     };
     if let Kind::Open(open) = &kind {
+        agent.instruments.lock().has_seen_tests = true;
         let open = || Arc::new(Trial::new(token.clone(), agent.isolator.trial(&token), open));
         trials.entry(token.clone()).or_insert_with(open);
     }
