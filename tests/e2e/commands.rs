@@ -35,7 +35,7 @@ fn a_failure_exits_1_and_shows_expected_beside_actual() {
     one_test(
         &world,
         &web.url,
-        "{ http: { method: post, path: /notes, body: '<&]]>' }, expect: { json: { $.note: other } } }",
+        "{ http: { method: post, path: /notes, body: \"<&]]>\\uFFFF\" }, expect: { json: { $.note: other } } }",
     );
     let ran = world.insitu("run --junit out/report.xml").exits(1);
     assert_mentions(
@@ -43,6 +43,7 @@ fn a_failure_exits_1_and_shows_expected_beside_actual() {
         &["step 1", "POST", "/notes", "$.note", "expected:", "other", "actual:", "point to: web"],
     );
     assert_mentions(world.read("out/report.xml"), &["failures=\"1\"", "&lt;&amp;]]&gt;"]);
+    assert!(!world.read("out/report.xml").contains('\u{ffff}'), "XML has no such character");
     assert_eq!(world.insitu("runs 1").exits(0).stdout, ran.stdout);
 }
 

@@ -5,10 +5,10 @@ use insitu_model::{
     Decision, Part, Plan, PlannedTest, Role, Run, System, Technique, Verdict, show_amount,
 };
 
-/// Text from a tested system or a file, which must not steer a terminal.
+/// Text from a tested system or a file, which must not steer a terminal or break XML.
 pub fn plain(text: &str) -> String {
-    console::strip_ansi_codes(text)
-        .replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "")
+    let is_unfit = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    console::strip_ansi_codes(text).replace(|c| is_unfit(c) && !matches!(c, '\n' | '\t'), "")
 }
 
 pub fn counted(count: usize, noun: &str) -> String {
