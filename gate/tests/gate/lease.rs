@@ -21,6 +21,10 @@ async fn business_writes_wait_and_test_writes_vanish() {
     assert_eq!(rig.post("/write/early", Some(TOKEN)).await, 403);
     assert!(lease.snapshot().await.unwrap() < rig.terms().max_hold);
     let on_old_connection = tokio::spawn(kept_alive.send_request(write("b")));
+    // Streams arrive in order, so once this one is refused the gate has seen the write before it.
+    let mut behind_it = write("never");
+    behind_it.headers_mut().insert("x-insitu-test", "unknown".parse().unwrap());
+    assert_eq!(kept_alive.send_request(behind_it).await.unwrap().status(), 403);
     let passing = rig.begin_post("/write/c", Some("reader")).await;
     drop(rig.begin_post("/write/d", None).await);
     assert_eq!(rig.post("/write/test", Some(TOKEN)).await, 200);
