@@ -124,11 +124,7 @@ impl Agent {
 
     /// Takes a reading and sends it. CPU use is the average since the one before.
     pub fn report_reading(&self) -> Reading {
-        let mut by_tests = Usage::default();
-        for usage in self.trials.lock().values().map(|trial| trial.usage()) {
-            by_tests.cpu_millicores += usage.cpu_millicores;
-            by_tests.memory_bytes += usage.memory_bytes;
-        }
+        let by_tests = self.trials.lock().values().map(|trial| trial.usage()).sum();
         let is_testing = !self.trials.lock().is_empty();
         let mut instruments = self.instruments.lock();
         let reading = instruments.read(by_tests);

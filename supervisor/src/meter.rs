@@ -8,6 +8,15 @@ pub struct Usage {
     pub memory_bytes: u64,
 }
 
+impl std::iter::Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            cpu_millicores: sum.cpu_millicores + part.cpu_millicores,
+            memory_bytes: sum.memory_bytes + part.memory_bytes,
+        })
+    }
+}
+
 /// The summed usage of everything attached to it. Clones share their readings.
 ///
 /// Trees are sampled, so one that lives for less than about 10 ms counts as nothing.

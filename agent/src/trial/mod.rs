@@ -65,12 +65,7 @@ impl Trial {
     }
 
     pub fn usage(&self) -> Usage {
-        let mut sum = Usage::default();
-        for usage in self.state.lock().meters.values().map(Meter::current) {
-            sum.cpu_millicores += usage.cpu_millicores;
-            sum.memory_bytes += usage.memory_bytes;
-        }
-        sum
+        self.state.lock().meters.values().map(Meter::current).sum()
     }
 
     fn meter(&self, part: u32) -> Meter {
