@@ -5,9 +5,9 @@
 
 use std::{fmt::Write, fs::File, io::Read, path::Path, sync::Arc};
 
+use insitu_console::words;
 use insitu_model::{AgreedTest, CoverageGoal, Definition, Plan, Selection, System, yaml::Document};
 use insitu_proto::{to_json, v1::Submission};
-use insitu_views::words;
 use serde::{Deserialize, Serialize};
 
 use crate::exit::Failure;

@@ -13,12 +13,12 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use insitu_isolation::Isolator;
 use insitu_model::Resources;
+use insitu_process::Usage;
 use insitu_proto::{
     Link,
     v1::{FromAgent, Reading, from_agent::Message},
 };
 use insitu_state::{FileStore, Home};
-use insitu_supervisor::Usage;
 pub use membership::Membership;
 use parking_lot::Mutex;
 pub use session::Retries;

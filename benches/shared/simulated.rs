@@ -4,12 +4,12 @@ use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 use futures_util::{StreamExt, stream};
+use insitu_console::Span;
 use insitu_model::{CPU, DISK, MEMORY};
 use insitu_proto::{
     Link,
     v1::{FromAgent, Hello, Reading, from_agent::Message},
 };
-use insitu_views::Span;
 use sqlx::SqliteConnection;
 use tonic::Status;
 

@@ -6,11 +6,11 @@ use std::{
     time::Duration,
 };
 
-use insitu_model::Run;
-use insitu_views::{
+use insitu_console::{
     Flaky, RunSummary,
     history::{self, Filter},
 };
+use insitu_model::Run;
 
 use crate::{Coordinator, Error};
 

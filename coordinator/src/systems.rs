@@ -112,7 +112,7 @@ impl Coordinator {
     pub(crate) async fn rerun(self: &Arc<Self>, id: &str, caller: &Caller) -> Result<RunId, Error> {
         let run = self.get_run(id).await?;
         let known = self.system(&run.system).await?;
-        let names = insitu_views::run::unpassed(&run).map(|test| test.name.clone());
+        let names = insitu_console::run::unpassed(&run).map(|test| test.name.clone());
         let tests: BTreeSet<_> = names.filter(|name| known.system.test(name).is_some()).collect();
         if run.verdict.is_none() || tests.is_empty() {
             return Err(Error::Conflict(format!(

@@ -13,7 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use insitu_supervisor::Owner;
+use insitu_process::Owner;
 
 use crate::docker;
 

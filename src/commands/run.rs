@@ -55,7 +55,7 @@ async fn run(args: Args, global: &Global, junit: &mut Option<OutputFile>) -> Fin
         report::junit::write(file, &run)?;
     }
     if let Some(file) = page {
-        file.write(&insitu_views::report(&run))?;
+        file.write(&insitu_console::report(&run))?;
     }
     Ok(run.verdict.unwrap_or_default().into())
 }

@@ -49,7 +49,7 @@ impl Allowance {
             Secrets::allow_only(entries(secrets));
         }
         let Some(programs) = self.allow_programs else { return Ok(()) };
-        insitu_supervisor::allow_only(&entries(programs)).map_err(Failure::input)
+        insitu_process::allow_only(&entries(programs)).map_err(Failure::input)
     }
 }
 

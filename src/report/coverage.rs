@@ -1,7 +1,7 @@
 //! The call paths of a plan or a run.
 
+use insitu_console::coverage::{cells, headings, listed, summary};
 use insitu_model::Coverage;
-use insitu_views::coverage::{cells, headings, listed, summary};
 
 use super::Table;
 

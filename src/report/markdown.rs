@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
+use insitu_console::{coverage, words};
 use insitu_model::{Coverage, Plan, Run, System, TestResult, label};
-use insitu_views::{coverage, words};
 
 use super::{plain, some_of};
 

@@ -17,8 +17,8 @@ mod trigger;
 use std::io::{self, Write};
 
 use console::{StyledObject, style};
+pub use insitu_console::words::{counted, duration, plain, some_of};
 use insitu_model::Verdict;
-pub use insitu_views::words::{counted, duration, plain, some_of};
 use serde::Serialize;
 pub use table::Table;
 

@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
 use console::style;
+use insitu_console::MEASURED;
 use insitu_model::{NodeState, NodeStatus, Resources, show_amount};
-use insitu_views::MEASURED;
 
 use super::{Table, plain, some_of};
 

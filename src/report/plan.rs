@@ -1,8 +1,8 @@
 use std::fmt::Write;
 
 use console::style;
+use insitu_console::words::{self, isolation, needs};
 use insitu_model::{Plan, PlannedTest, Role, System, label};
-use insitu_views::words::{self, isolation, needs};
 
 use super::{Table, indented, plain, some_of};
 

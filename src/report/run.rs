@@ -4,8 +4,8 @@ use std::{
 };
 
 use console::style;
+use insitu_console::words::{self, isolation, tally};
 use insitu_model::{Failure, Run, TestResult, Verdict};
-use insitu_views::words::{self, isolation, tally};
 
 use super::{Table, coloured, duration, indented, plain, some_of};
 

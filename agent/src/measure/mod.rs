@@ -10,8 +10,8 @@ use std::{
 };
 
 use insitu_model::{BATTERY, CPU, DISK, MEMORY};
+use insitu_process::Usage;
 use insitu_proto::v1::Reading;
-use insitu_supervisor::Usage;
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 
 pub(crate) struct Instruments {

@@ -12,10 +12,10 @@ use std::{
 
 use futures_util::{FutureExt, future::join_all};
 use insitu_model::{Resources, show_amount};
+use insitu_process::{Meter, Usage};
 use insitu_proto::v1::{
     self, Evidence, HoldReport, KeptTrial, Open, Reading, Reply, Sighting, reply::Answer,
 };
-use insitu_supervisor::{Meter, Usage};
 pub(crate) use orders::obey;
 use parking_lot::Mutex;
 pub(crate) use shelf::Shelf;

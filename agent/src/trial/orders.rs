@@ -256,7 +256,7 @@ async fn hold(trial: &Trial, order: Hold) -> Result<(), Refusal> {
         .chain(&mut block.release);
     for program in commands.filter_map(|command| command.first_mut()) {
         let permitted =
-            insitu_supervisor::permit(program, &component.folder).map_err(Refusal::error)?;
+            insitu_process::permit(program, &component.folder).map_err(Refusal::error)?;
         *program = permitted.to_string_lossy().into();
     }
     let (address, siblings) = (address(&order.address)?, component.instances().count() > 1);

@@ -6,7 +6,7 @@ use axum::{
     extract::{Path, State},
     response::Redirect,
 };
-use insitu_views::{Choice, Edit, links};
+use insitu_console::{Choice, Edit, links};
 use serde::Deserialize;
 
 use super::{Shared, Trouble};

@@ -14,7 +14,7 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
     routing::{get, post},
 };
-use insitu_views::{Page, SCRIPT, STYLE, links::ROOT, notice};
+use insitu_console::{Page, SCRIPT, STYLE, links::ROOT, notice};
 pub(crate) use session::{refusal, sign_in_link, visitor};
 
 use crate::{Coordinator, Error};
@@ -61,7 +61,7 @@ pub(crate) fn routes(coordinator: &Arc<Coordinator>) -> Router {
         .with_state(coordinator.clone())
         .route("/console.css", asset("text/css; charset=utf-8", STYLE))
         .route("/console.js", asset("text/javascript; charset=utf-8", SCRIPT));
-    let home = || get(async || Redirect::to(&insitu_views::links::system("")));
+    let home = || get(async || Redirect::to(&insitu_console::links::system("")));
     let homes = ["/", ROOT, "/console/"].into_iter();
     (homes.fold(Router::new(), |router, path| router.route(path, home())))
         .nest(ROOT, console)

@@ -4,9 +4,9 @@ use axum::{
     extract::{Path, RawQuery, State},
     response::{IntoResponse, Redirect, Response},
 };
+use insitu_console::{self as views, Choice, Edit, Span, history::Filter};
 use insitu_model::{PlannedTest, System};
 use insitu_planner::Fit;
-use insitu_views::{self as views, Choice, Edit, Span, history::Filter};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{Shared, Shown, Trouble};

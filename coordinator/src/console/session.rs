@@ -10,8 +10,8 @@ use axum::{
     response::{Html, IntoResponse, Redirect, Response},
 };
 use cookie::{Cookie, SameSite};
+use insitu_console::{Page, Visitor, links, notice};
 use insitu_proto::v1::SignInLink;
-use insitu_views::{Page, Visitor, links, notice};
 use serde::Deserialize;
 use tonic::{Code, Status};
 

@@ -4,8 +4,8 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use insitu_console::{Sample, Span};
 use insitu_model::{NodeState, NodeStatus, suggest};
-use insitu_views::{Sample, Span};
 use parking_lot::Mutex;
 use tokio::time::MissedTickBehavior;
 

@@ -255,7 +255,7 @@ fn judge(run: &Run, plan: &Plan, stopped: bool) -> Outcome {
     let coverage = run.coverage.as_deref().filter(|_| overall.verdict < Verdict::Fail);
     let doubt = if stopped {
         review::rejection(run).unwrap_or_else(|| "the run was stopped".into())
-    } else if let Some(lack) = insitu_views::words::lack(plan, coverage) {
+    } else if let Some(lack) = insitu_console::words::lack(plan, coverage) {
         lack
     } else if overall.verdict == Verdict::None {
         return Outcome::new(Verdict::None, "no test checked anything");

@@ -41,7 +41,9 @@ impl Coordinator {
             return answer;
         }
         let decided = match decision_on(&self.get_run(id).await?) {
-            Some(decision) => format!(": its plan was {}", insitu_views::words::decision(decision)),
+            Some(decision) => {
+                format!(": its plan was {}", insitu_console::words::decision(decision))
+            }
             None => String::new(),
         };
         Err(Error::Conflict(format!("run {id} does not wait for review{decided}")))
@@ -59,7 +61,7 @@ fn decision_on(run: &Run) -> Option<&Decision> {
 /// Why the run must start no test, if its plan was rejected.
 pub(super) fn rejection(run: &Run) -> Option<String> {
     let decision = decision_on(run).filter(|decision| !decision.approved)?;
-    Some(format!("its plan was {}", insitu_views::words::decision(decision)))
+    Some(format!("its plan was {}", insitu_console::words::decision(decision)))
 }
 
 /// Opens the desk at once. The future ends with the plan that was decided on, or at a stop.

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use insitu_console::{RunSummary, Scoreboard, history::Filter};
 use insitu_model::{Run, Verdict};
-use insitu_views::{RunSummary, Scoreboard, history::Filter};
 use sqlx::{Any, QueryBuilder};
 
 use super::{

@@ -1,6 +1,6 @@
 //! Drained nodes, and the log of node samples.
 
-use insitu_views::{Levels, Span};
+use insitu_console::{Levels, Span};
 
 use super::Store;
 use crate::Error;

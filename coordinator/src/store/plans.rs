@@ -1,8 +1,8 @@
 //! What runs were made from.
 
+use insitu_console::plan::nodes_used;
 use insitu_model::{NodeStatus, Plan, Run, Selection};
 use insitu_proto::v1;
-use insitu_views::plan::nodes_used;
 use prost::Message;
 use sqlx::AnyConnection;
 

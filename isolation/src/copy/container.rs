@@ -39,7 +39,7 @@ impl ContainerCopy {
     ) -> Result<Self, Error> {
         let cannot = |cause: String| order.cannot_start(cause);
         for name in docker.image.iter().chain(&docker.container) {
-            insitu_supervisor::permit_image(name).map_err(|error| order.cannot_start(error))?;
+            insitu_process::permit_image(name).map_err(|error| order.cannot_start(error))?;
         }
         let image = Image::find(docker).await.map_err(cannot)?;
         let network = site.network().await.map_err(cannot)?;

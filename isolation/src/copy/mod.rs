@@ -12,7 +12,7 @@ mod stub;
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use insitu_model::{Address, Duplicate};
-use insitu_supervisor::Meter;
+use insitu_process::Meter;
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 

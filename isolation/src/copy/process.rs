@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use insitu_supervisor::{Child, Ending, Exit, Output, Spec};
+use insitu_process::{Child, Ending, Exit, Output, Spec};
 
 use super::{
     CopyOrder, Deadline, Peer,

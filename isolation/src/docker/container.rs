@@ -11,7 +11,7 @@ use bollard::{
     query_parameters::{LogsOptions, StatsOptions},
 };
 use futures_util::StreamExt;
-use insitu_supervisor::{Ending, Gauge, Meter, Usage};
+use insitu_process::{Ending, Gauge, Meter, Usage};
 use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, io, net::IpAddr, sync::Mutex};
 
 use bollard::{Docker, models::NetworkCreateRequest};
 use insitu_model::Address;
-use insitu_supervisor::Will;
+use insitu_process::Will;
 use ipnet::IpNet;
 use tokio::net::TcpStream;
 use tokio_util::task::TaskTracker;

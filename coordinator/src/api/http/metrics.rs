@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use axum::{extract::State, http::header, response::IntoResponse};
+use insitu_console::{Scoreboard, Usage};
 use insitu_model::{BATTERY, CPU, DISK, MEMORY, NodeState, NodeStatus, Verdict};
-use insitu_views::{Scoreboard, Usage};
 
 use super::{Operation, Shared, exposition::Exposition};
 use crate::Error;

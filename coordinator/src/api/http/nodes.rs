@@ -6,8 +6,8 @@ use axum::{
     Extension, Json,
     extract::{Path, State},
 };
+use insitu_console::{Level, MEASURED, Sample, Span};
 use insitu_model::NodeStatus;
-use insitu_views::{Level, MEASURED, Sample, Span};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

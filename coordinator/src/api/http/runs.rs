@@ -10,8 +10,8 @@ use axum::{
 };
 use futures_util::StreamExt;
 use indexmap::IndexMap;
+use insitu_console::{Flaky, history::Filter};
 use insitu_model::{Plan, Run, RunEvent, Selection};
-use insitu_views::{Flaky, history::Filter};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -1,7 +1,7 @@
 //! Runs `on_fail`, with the coordinator's environment and priority.
 
 use insitu_model::{OnFail, Run};
-use insitu_supervisor::{Child, Spec, can_enter};
+use insitu_process::{Child, Spec, can_enter};
 
 use super::Outcome;
 

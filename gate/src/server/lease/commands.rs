@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use insitu_supervisor::{Child, Spec, can_enter};
+use insitu_process::{Child, Spec, can_enter};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 

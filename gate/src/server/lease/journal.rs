@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use insitu_supervisor::Owner;
+use insitu_process::Owner;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 

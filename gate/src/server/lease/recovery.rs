@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use insitu_supervisor::Owner;
+use insitu_process::Owner;
 use tokio::time::{Instant, sleep_until};
 
 use super::{

@@ -5,7 +5,7 @@
 
 use std::{fs, path::PathBuf};
 
-use insitu_supervisor::Will;
+use insitu_process::Will;
 use tokio::time::Instant;
 
 use super::{commands::Commands, journal::uptime, timetable::Timetable};

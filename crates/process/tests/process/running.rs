@@ -1,4 +1,4 @@
-use insitu_supervisor::{Child, Ending, Error, OUTPUT_LIMIT, Spec};
+use insitu_process::{Child, Ending, Error, OUTPUT_LIMIT, Spec};
 
 use crate::{run, shell, text};
 

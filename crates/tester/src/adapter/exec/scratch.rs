@@ -2,7 +2,7 @@
 
 use std::{fs::Permissions, os::unix::fs::PermissionsExt};
 
-use insitu_supervisor::Will;
+use insitu_process::Will;
 use tempfile::TempDir;
 
 use crate::trouble::Trouble;

@@ -1,6 +1,6 @@
 //! Runs a test's programs: at low priority, within its memory, and without the agent's secrets.
 
-use insitu_supervisor::{Child, Ending, Output, Spec};
+use insitu_process::{Child, Ending, Output, Spec};
 use tokio::time::sleep_until;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 

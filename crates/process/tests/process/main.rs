@@ -7,7 +7,7 @@ mod trees;
 
 use std::time::Duration;
 
-use insitu_supervisor::{Child, Exit, Spec};
+use insitu_process::{Child, Exit, Spec};
 
 fn shell(script: &str) -> Spec {
     Spec::new(["sh", "-c", script])

@@ -9,7 +9,7 @@ pub mod ttcn3;
 use std::{collections::HashMap, sync::Mutex};
 
 use insitu_model::{Address, Mismatch, Template, Verdict, step::Exec};
-use insitu_supervisor::Output;
+use insitu_process::Output;
 use tokio::time::Instant;
 
 use self::{

@@ -1,4 +1,4 @@
-use insitu_supervisor::{Child, Ending, Meter, Spec, Usage};
+use insitu_process::{Child, Ending, Meter, Spec, Usage};
 use procfs::process::Process;
 
 use crate::{run, shell, text, until};

@@ -9,7 +9,7 @@ use std::{
 };
 
 use insitu_model::step::Ttcn3;
-use insitu_supervisor::{Child, Output, Spec};
+use insitu_process::{Child, Output, Spec};
 
 use crate::{adapter::exec::programs::transcript, trouble::Trouble};
 

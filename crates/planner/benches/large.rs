@@ -1,6 +1,6 @@
 //! Times the planner alone: `cargo bench -p insitu-planner`.
 
-#[path = "../../benches/latency/systems.rs"]
+#[path = "../../../benches/latency/systems.rs"]
 mod systems;
 
 use std::time::Instant;

@@ -43,7 +43,7 @@ impl Context {
     /// Where programs run. The test's own folder exists only on some nodes.
     pub fn folder(&self) -> Option<&Path> {
         let own = self.job.test.folder.as_path();
-        self.job.folder.as_deref().or_else(|| insitu_supervisor::can_enter(own).then_some(own))
+        self.job.folder.as_deref().or_else(|| insitu_process::can_enter(own).then_some(own))
     }
 
     /// Finds one of the test's files.

@@ -1,5 +1,5 @@
 use insitu_model::Verdict;
-use insitu_supervisor::Child;
+use insitu_process::Child;
 
 use crate::{rig::*, servers::*};
 

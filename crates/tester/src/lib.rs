@@ -21,7 +21,7 @@ use std::{
 
 pub use futures_util::future::BoxFuture;
 use insitu_model::{Address, Outcome, Test};
-use insitu_supervisor::Meter;
+use insitu_process::Meter;
 use tokio_util::sync::CancellationToken;
 
 /// One test component to run.

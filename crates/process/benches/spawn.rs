@@ -1,8 +1,8 @@
-//! What supervision costs: `cargo bench -p insitu-supervisor`.
+//! What supervision costs: `cargo bench -p insitu-process`.
 
 use std::{error::Error, process::Command, time::Instant};
 
-use insitu_supervisor::{Child, Spec};
+use insitu_process::{Child, Spec};
 
 const ROUNDS: usize = 200;
 

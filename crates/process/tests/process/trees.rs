@@ -3,7 +3,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use insitu_supervisor::{Child, Ending, Owner, Will};
+use insitu_process::{Child, Ending, Owner, Will};
 use procfs::process::Process;
 
 use crate::{run, shell, text, until};
