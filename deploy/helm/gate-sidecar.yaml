@@ -26,7 +26,7 @@ spec:
       initContainers:
         # So that the workload can start on a node where no agent has run yet.
         - name: own-folder
-          image: insitu:0.1.0
+          image: insitu:0.2.0
           command: [chown, "65532:65532", /gates]
           securityContext:
             runAsNonRoot: false
@@ -39,13 +39,13 @@ spec:
       containers:
         # It listens on loopback, so nothing gets past the gate.
         - name: archive
-          image: insitu-telemedicine:0.1.0
+          image: insitu-telemedicine:0.2.0
           command: [sh, -c, "touch archive.records && exec telemedicine serve archive --port 9000"]
           workingDir: /data
           volumeMounts:
             - { name: data, mountPath: /data }
         - name: gate
-          image: insitu:0.1.0
+          image: insitu:0.2.0
           args: [gate, archive, --listen, "0.0.0.0:8000", --upstream, "http://127.0.0.1:9000"]
           ports:
             - { name: gate, containerPort: 8000 }
