@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use insitu_model::{LoadError, Verdict};
+use insitu_config::LoadError;
+use insitu_model::Verdict;
 use tonic::{Code, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,8 @@
 //! Adds the tests of a system's models, and tells the user what they leave out.
 
-use insitu_authoring::generate::{self, Completed};
-use insitu_model::{Checker, LoadError, Problem, Sources, System};
+use insitu_config::{LoadError, Sources};
+use insitu_generate::Completed;
+use insitu_model::{Checker, Problem, System};
 
 use crate::report;
 
@@ -15,8 +16,8 @@ pub fn complete(system: System, sources: &Sources) -> Result<(System, bool), Loa
 
 /// Leaves it to the caller to report the transitions and purposes that have no test.
 pub fn with_gaps(system: System, sources: &Sources) -> Result<(System, Vec<Problem>), LoadError> {
-    let Completed { system, gaps, outdated } = generate::complete(system)
-        .map_err(|problems| LoadError { faults: sources.place(problems) })?;
+    let Completed { system, gaps, outdated } =
+        insitu_generate::complete(system).map_err(|problems| sources.error(problems))?;
     warn(outdated, sources);
     Ok((system, gaps))
 }
@@ -24,7 +25,7 @@ pub fn with_gaps(system: System, sources: &Sources) -> Result<(System, Vec<Probl
 pub fn warn(mut problems: Vec<Problem>, sources: &Sources) {
     let more = problems.len().saturating_sub(Checker::MOST_SHOWN);
     problems.truncate(Checker::MOST_SHOWN);
-    sources.place(problems).iter().for_each(|fault| report::warn(&format!("{fault}\n")));
+    sources.locate(problems).iter().for_each(|fault| report::warn(&format!("{fault}\n")));
     if more > 0 {
         report::warn(&format!("and {more} more, which `insitu generate COMPONENT --json` lists"));
     }

@@ -3,16 +3,16 @@
 //! It holds only what a reviewer may change and what they agree to. The coordinator plans again and
 //! compares, so nothing in the file is taken on trust.
 
-use std::{fmt::Write, fs::File, io::Read, path::Path, sync::Arc};
+use std::{fmt::Write, path::Path, sync::Arc};
 
+use insitu_config::{Diagnostic, yaml};
 use insitu_console::words;
-use insitu_model::{AgreedTest, CoverageGoal, Definition, Plan, Selection, System, yaml::Document};
+use insitu_model::{AgreedTest, CoverageGoal, Definition, Plan, Selection, System};
 use insitu_proto::{to_json, v1::Submission};
 use serde::{Deserialize, Serialize};
 
 use crate::exit::Failure;
 
-const LARGEST_FILE: u64 = 32 << 20;
 const PREFACE: &str = "\
 # A plan of insitu's. Run it with `insitu run --plan FILE`.
 # To leave a test out, delete its entry. To move its tester, change `node`; delete `node` to let insitu choose.
@@ -54,11 +54,7 @@ fn fingerprint(system: &System, files: &Submission, asked: &Selection) -> Result
 }
 
 fn comment(text: &str) -> String {
-    // YAML also ends a line at these, which are no control characters.
-    format!(
-        "# {}\n",
-        text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ")
-    )
+    format!("# {}\n", yaml::one_line(text))
 }
 
 impl PlanFile {
@@ -114,23 +110,12 @@ impl PlanFile {
 
     /// JSON is YAML too.
     pub fn read(path: &Path) -> Result<Self, Failure> {
-        let (file, mut text) = (path.display(), String::new());
-        let length = File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text))
-            .map_err(|error| {
-                Failure::input(format!("cannot read the plan file {file}: {error}"))
-            })?;
-        if length as u64 > LARGEST_FILE {
-            return Err(Failure::input(format!("the plan file {file} is larger than 32 MiB")));
-        }
-        Document::parse(&text).and_then(|document| document.read(&|_| None)).map_err(|error| {
-            let place = error.position.map(|at| format!(":{}:{}", at.line, at.column));
-            let remedy = error.remedy.unwrap_or("write one with `insitu plan -o FILE`".into());
-            Failure::input(format!(
-                "{file}{}: {}\n help: {remedy}",
-                place.unwrap_or_default(),
-                error.cause
-            ))
+        let text = insitu_config::read_text(path).map_err(|error| {
+            Failure::input(format!("cannot read the plan file {}: {error}", path.display()))
+        })?;
+        yaml::from_str(&text).map_err(|mut error| {
+            error.remedy.get_or_insert("write one with `insitu plan -o FILE`".into());
+            Failure::input(Diagnostic::new(path, &text, error))
         })
     }
 

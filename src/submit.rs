@@ -6,7 +6,8 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use insitu_model::{LoadError, Loaded, Problem, Selection};
+use insitu_config::Loaded;
+use insitu_model::{Problem, Selection};
 use insitu_proto::{
     to_json,
     v1::{FileChunk, FileHashes, Files, Submission},
@@ -33,14 +34,7 @@ pub fn list_files(
     let store = home.files()?;
     let pack = |folder: &Path, paths: &[&Path], place: &[&str]| {
         store.pack(folder, paths).map(|files| Files { files }).map_err(|error| {
-            let path = place.iter().map(|&key| key.into()).collect();
-            let problem = Problem {
-                path,
-                cause: error.to_string(),
-                remedy: "correct `files`".into(),
-                rule: None,
-            };
-            LoadError { faults: loaded.sources.place(vec![problem]) }
+            loaded.sources.error(vec![Problem::new(place, error.to_string(), "correct `files`")])
         })
     };
     for (name, test) in &loaded.system.tests {

@@ -1,10 +1,8 @@
 use std::collections::HashSet;
 
-use insitu_authoring::{
-    advise,
-    review::{Reviewed, Severity, review, review_with_gaps},
-};
-use insitu_model::{Definition, LoadError, Sources, System};
+use insitu_config::{LoadError, Sources};
+use insitu_lint::{Reviewed, Severity, advise, review, review_with_gaps};
+use insitu_model::{Definition, System};
 use serde_json::json;
 
 use super::Global;
@@ -16,7 +14,7 @@ use crate::{
 };
 
 pub fn execute(global: &Global) -> Finished {
-    let read = insitu_model::read_definition(&global.file, &|name| std::env::var(name).ok());
+    let read = insitu_config::read_definition(&global.file, &|name| std::env::var(name).ok());
     let reviewed = read.and_then(|(definition, sources)| review_with_models(&definition, &sources));
     let Reviewed { system, findings } = reviewed.or_else(|error| refuse(global, error))?;
     let advice = system.as_ref().map(advise).transpose().map_err(Failure::error)?;
@@ -72,7 +70,7 @@ fn review_with_models(definition: &Definition, sources: &Sources) -> Result<Revi
 
 /// A program that reads the JSON learns of a broken file in the same form as of a broken test.
 fn refuse<T>(global: &Global, error: LoadError) -> Result<T, Failure> {
-    let findings = error.faults.iter().map(|fault| {
+    let findings = error.diagnostics.iter().map(|fault| {
         json!({
             "rule": fault.rule.map_or("invalid-file".into(), |rule| rule.to_string()),
             "severity": Severity::Error, "test": fault.test, "file": fault.file.to_string_lossy(),

@@ -15,7 +15,7 @@ pub async fn execute(Args { component }: Args, global: &Global) -> Finished {
     let request = ClearRequest { component: component.clone() };
     // The coordinator does not know a system that has neither run nor been applied.
     let is_in_file = || {
-        insitu_model::load(&global.file)
+        insitu_config::load(&global.file)
             .is_ok_and(|file| file.system.components.contains_key(&component))
     };
     let lifted: Vec<Mark> = match Connection::open(global).await?.control.clear(request).await {

@@ -4,8 +4,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use insitu_authoring::generate::{Suite, generate, install, is_as_generated};
-use insitu_model::{LoadError, Loaded, Model, System, suggest};
+use insitu_config::{LoadError, Loaded};
+use insitu_generate::{Suite, generate, install, is_as_generated};
+use insitu_model::{Model, System, suggest};
 use serde_json::{Value, json};
 
 use super::Global;
@@ -36,7 +37,7 @@ pub fn execute(Args { component, output, random }: Args, global: &Global) -> Fin
     let model = model_of(&system, &component)?;
     let suite = generate(&system, &component, model, random)
         .and_then(|suite| install(&system, std::slice::from_ref(&suite)).map(|_| suite))
-        .map_err(|problems| LoadError { faults: sources.place(problems) })?;
+        .map_err(|problems| sources.error(problems))?;
 
     let home = output.as_ref().unwrap_or(&global.file);
     let folder = folder_of(home).map_err(|error| cannot_write(home, &error))?;
@@ -66,7 +67,7 @@ pub fn execute(Args { component, output, random }: Args, global: &Global) -> Fin
 /// The system file may already include the file that is about to be written.
 fn load(file: &Path, output: Option<&Path>) -> Result<Loaded, LoadError> {
     let stand_in = output.filter(|output| *output != file && File::create_new(output).is_ok());
-    let loaded = insitu_model::load(file);
+    let loaded = insitu_config::load(file);
     stand_in.iter().for_each(|empty| _ = fs::remove_file(empty));
     loaded
 }

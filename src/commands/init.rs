@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use insitu_authoring::import::{GateSettings, Imported, Request, import};
+use insitu_import::{GateSettings, Imported, Request, import};
 use insitu_model::Address;
 use insitu_state::Home;
 use serde_json::json;
@@ -47,7 +47,7 @@ fn start(address: &Address, global: &Global) -> Finished {
     let path = global.file.display();
     let absolute = std::path::absolute(&global.file).unwrap_or_default();
     let folder = absolute.parent().and_then(|folder| folder.file_name()?.to_str());
-    let text = insitu_authoring::starter(folder.unwrap_or("default"), address);
+    let text = insitu_import::starter(folder.unwrap_or("default"), address);
     create(&global.file, &text, "name another with -f FILE")?;
     let summary = || {
         format!(

@@ -28,7 +28,8 @@ mod token;
 use std::path::PathBuf;
 
 use clap::Subcommand;
-use insitu_model::{CoverageGoal, Loaded, PathLength, Percent, Selection};
+use insitu_config::Loaded;
+use insitu_model::{CoverageGoal, PathLength, Percent, Selection};
 use insitu_proto::Coordinators;
 
 use crate::{
@@ -81,14 +82,14 @@ impl Global {
 
     /// With the tests of its models. If `strict`, these must cover all that the models have.
     pub fn load(&self, strict: bool) -> Result<Loaded, Failure> {
-        let Loaded { system, sources } = insitu_model::load(&self.file)?;
+        let Loaded { system, sources } = insitu_config::load(&self.file)?;
         let (system, is_covered) = models::complete(system, &sources)?;
         if strict && !is_covered {
             let message = "a part of a model has no test, which --strict does not allow".into();
             return Err(Failure { exit: Exit::Inconclusive, message });
         }
         let loaded = Loaded { system, sources };
-        insitu_authoring::review::refuse_unsafe(&loaded)?;
+        insitu_lint::refuse_unsafe(&loaded)?;
         Ok(loaded)
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     report::{self, Table},
 };
 
-const LARGEST_FILE: u64 = 256 << 20;
+const MAX_MEBIBYTES: u64 = 256;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -104,13 +104,7 @@ pub fn execute(args: Args, global: &Global) -> Finished {
 fn read(path: &Path) -> io::Result<String> {
     let input: Box<dyn Read> =
         if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut input = input.take(LARGEST_FILE + 1);
-    let text = io::read_to_string(&mut input);
-    if input.limit() == 0 {
-        Err(io::Error::other("a problem may be at most 256 MiB"))
-    } else {
-        text
-    }
+    insitu_config::read_limited(input, MAX_MEBIBYTES)
 }
 
 fn describe(answer: &Answer) -> String {

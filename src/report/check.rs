@@ -1,10 +1,7 @@
 //! What `insitu check` prints: findings, and apart from them, advice.
 
 use console::style;
-use insitu_authoring::{
-    Advice,
-    review::{Finding, Severity},
-};
+use insitu_lint::{Advice, Finding, Severity};
 
 use super::{Table, indented, plain};
 

@@ -151,9 +151,8 @@ fn the_starter_the_examples_and_the_manual_have_no_findings() {
                 continue;
             }
             let file = if is_yaml { path.clone() } else { world.write("insitu.yaml", yaml) };
-            let read = insitu_model::read_definition(&file, &|_| Some("localhost:1".into()));
-            let reviewed =
-                read.and_then(|(all, sources)| insitu_authoring::review::review(&all, &sources));
+            let read = insitu_config::read_definition(&file, &|_| Some("localhost:1".into()));
+            let reviewed = read.and_then(|(all, sources)| insitu_lint::review(&all, &sources));
             let reviewed = reviewed.unwrap_or_else(|error| panic!("{}: {error}", path.display()));
             assert_eq!(reviewed.findings, [], "{}", path.display());
             checked += 1;

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use boon::{Compiler, Schemas};
-use insitu_model::yaml::Document;
+use insitu_config::yaml;
 use serde_json::{Value, json};
 use walkdir::WalkDir;
 
@@ -15,7 +15,7 @@ fn validator(world: &World) -> impl Fn(&str) -> Result<(), String> + use<> {
     compiler.add_resource("insitu.json", world.insitu("schema").exits(0).json()).unwrap();
     let schema = compiler.compile("insitu.json", &mut schemas).unwrap();
     move |yaml| {
-        let file: Value = Document::parse(yaml).unwrap().read(&|_| Some("1".into())).unwrap();
+        let file: Value = yaml::from_str_with(yaml, &|_| Some("1".into())).unwrap();
         schemas.validate(&file, schema).map_err(|error| format!("{error:#}\n{yaml}"))
     }
 }

@@ -74,7 +74,7 @@ impl World {
 
     /// All of `insitu.yaml`, as gRPC takes it.
     pub fn submission(&self) -> Submission {
-        let system = insitu_model::load(&self.path("insitu.yaml")).unwrap().system;
+        let system = insitu_config::load(&self.path("insitu.yaml")).unwrap().system;
         Submission {
             system_json: to_json(&system).unwrap(),
             selection_json: to_json(&insitu_model::Selection::default()).unwrap(),

@@ -1,4 +1,4 @@
-//! What a system, a test, a plan and a verdict are, and how a system file is read.
+//! What a system, a test, a plan and a verdict are.
 //!
 //! Nothing here is async or touches the network.
 
@@ -7,8 +7,6 @@ mod behaviour;
 mod component;
 mod coverage;
 mod duplicate;
-mod fault;
-mod load;
 mod mark;
 mod node;
 mod outcome;
@@ -20,7 +18,6 @@ mod resources;
 mod review;
 mod rule;
 mod run;
-mod schema;
 mod secrets;
 pub mod step;
 mod system;
@@ -31,15 +28,12 @@ mod trigger;
 mod validate;
 mod verdict;
 mod watch;
-pub mod yaml;
 
 pub use address::Address;
 pub use behaviour::{Event, Expressions, Model, Transition};
 pub use component::{Block, BuiltInTest, Component, Instance, Technique};
 pub use coverage::{CallPath, Coverage, CoverageGoal, PathEvidence, PathLength, Percent};
 pub use duplicate::*;
-pub use fault::{Fault, LoadError, Sources};
-pub use load::{Loaded, load, load_with, read_definition};
 pub use mark::{Mark, MarkKind};
 pub use node::{GateStatus, NodeState, NodeStatus};
 pub use outcome::*;
@@ -53,10 +47,9 @@ pub use resources::{BATTERY, CPU, DISK, KeepFree, MEMORY, Needs, Resources, show
 pub use review::{AgreedTest, Decision, Review, ReviewPolicy};
 pub use rule::Rule;
 pub use run::{Run, RunEvent, RunId, TestResult, label};
-pub use schema::schema;
-pub use secrets::{SecretError, Secrets};
+pub use secrets::{Environment, SecretError, Secrets};
 pub use system::{Definition, Link, NodeSettings, System};
-pub use template::{Piece, Template};
+pub use template::{Piece, TEMPLATE, Template};
 pub use test::*;
 pub use trigger::*;
 pub use verdict::Verdict;

@@ -16,6 +16,11 @@ pub struct Problem {
 }
 
 impl Problem {
+    pub fn new(path: &[&str], cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        let path = path.iter().map(|&key| key.into()).collect();
+        Self { path, cause: cause.into(), remedy: remedy.into(), rule: None }
+    }
+
     /// The test that it lies in.
     pub fn test(&self) -> Option<&str> {
         match self.path.as_slice() {

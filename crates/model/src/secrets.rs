@@ -12,7 +12,8 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use regex::{Regex, RegexBuilder, escape};
 
-use crate::yaml::Environment;
+/// Looks up an environment variable.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 const MASK: &str = "***";
 const LARGEST: u64 = 64 << 10;

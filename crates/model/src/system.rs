@@ -65,7 +65,7 @@ fn one() -> u32 {
 
 impl Definition {
     /// Makes the folders that relative paths resolve against absolute.
-    pub(crate) fn anchor_at(&mut self, folder: &Path) {
+    pub fn anchor_at(&mut self, folder: &Path) {
         let anchor = |own: &mut PathBuf| *own = folder.join(&*own).components().collect();
         self.components.values_mut().for_each(|component| anchor(&mut component.folder));
         self.on_fail.iter_mut().for_each(|on_fail| anchor(&mut on_fail.folder));

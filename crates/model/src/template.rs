@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// The newtype name by which the YAML reader knows to keep `{{ env.X }}` values apart as data.
-pub(crate) const TEMPLATE: &str = "Template";
+pub const TEMPLATE: &str = "Template";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Piece {

@@ -1,9 +1,9 @@
 /// Why a problem has no answer. Running out of room is not among the causes: those testers stay unplaced.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// The text is not JSON or YAML of the right shape. The message holds the line.
-    #[error("{0}")]
-    Syntax(String),
+    /// The text is not JSON or YAML of the right shape.
+    #[error("{}", located(.0))]
+    Syntax(insitu_config::yaml::Error),
     /// The problem contradicts itself or passes a limit.
     #[error("{place}: {cause}")]
     Invalid { place: String, cause: String },
@@ -13,6 +13,11 @@ pub enum Error {
     /// An assignment failed the independent check. From [`crate::solve`], this is a bug in the solver.
     #[error("the placement failed its check: {0}")]
     Rejected(String),
+}
+
+fn located(error: &insitu_config::yaml::Error) -> String {
+    let place = error.position.map(|at| format!("line {}, column {}: ", at.line, at.column));
+    format!("{}{error}", place.unwrap_or_default())
 }
 
 impl Error {

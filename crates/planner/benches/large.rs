@@ -5,7 +5,7 @@ mod systems;
 
 use std::time::Instant;
 
-use insitu_model::{NodeStatus, Resources, Selection, System, yaml::Document};
+use insitu_model::{NodeStatus, Resources, Selection, System};
 use insitu_planner::{Snapshot, plan};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -30,7 +30,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let mut results = Vec::new();
         for seed in 1..=5 {
             let yaml = systems::layered(components, tests, writing, seed);
-            let system = System::new(Document::parse(&yaml)?.read(&|_| None)?)
+            let system = System::new(insitu_config::yaml::from_str(&yaml)?)
                 .map_err(|problems| format!("{problems:?}"))?;
             let began = Instant::now();
             let plan = plan(&system, &Selection::default(), &snapshot)?;

@@ -32,7 +32,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         let (mut spawns, mut runs) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
             let began = Instant::now();
-            let mut child = Child::spawn(Spec { low_priority, ..Spec::new(["/bin/true"]) })?;
+            let mut child = Child::spawn(Spec { low_priority, ..Spec::new(["/bin/true"]) }).await?;
             spawns.push(millis_since(began));
             child.wait().await?;
             runs.push(millis_since(began));

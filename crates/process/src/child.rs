@@ -1,15 +1,18 @@
 //! The handle on a running tree, and the task that watches it.
 
-use std::{io, os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
+use std::{os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
 
-use nix::unistd::Pid;
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
 use procfs::process::{Process, Stat, StatFlags};
-use tokio::{runtime::Handle, sync::watch, task::JoinSet, time::timeout};
+use tokio::{sync::watch, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Ending, Error, Exit, Output, Spec, label::Label, launch::launch, output::Recording, sampler,
-    tree::Tree, will,
+    tree::Tree, unblock, watchdog,
 };
 
 /// A process outside the tree can keep a pipe open, if it was handed the descriptor.
@@ -26,13 +29,14 @@ pub struct Child {
 }
 
 impl Child {
-    /// Starts the program, with nothing on its standard input. Needs a tokio runtime.
-    pub fn spawn(spec: Spec) -> Result<Self, Error> {
-        let runtime = Handle::try_current().map_err(|error| Error::CannotStart {
-            program: spec.command.first().cloned().unwrap_or_default(),
-            source: io::Error::other(error),
-        })?;
-        will::ensure_watchdog()?;
+    /// Starts the program, with nothing on its standard input.
+    pub async fn spawn(spec: Spec) -> Result<Self, Error> {
+        // If the caller stops waiting, the new child is dropped, which kills it.
+        unblock(move || Self::spawn_blocking(spec)).await
+    }
+
+    fn spawn_blocking(spec: Spec) -> Result<Self, Error> {
+        watchdog::ensure_watchdog()?;
         let label = Label::next();
         let mut process = launch(&spec, label)?;
         let id = process.id().ok_or(Error::Lost)?;
@@ -46,8 +50,10 @@ impl Child {
         let stop = CancellationToken::new();
         let stopped = stop.clone();
         let (report, ending) = watch::channel(None);
-        runtime.spawn(async move {
+        let guard = KillOnShutdown(Some(tree));
+        tokio::spawn(async move {
             let ending = supervise(process, tree, &spec, &stopped).await;
+            guard.disarm();
             let _ = timeout(LAST_OUTPUT, recorders.join_all()).await;
             report.send_replace(ending);
         });
@@ -99,18 +105,34 @@ impl Child {
     }
 
     /// The ids of the processes in the tree now.
-    pub fn processes(&self) -> Vec<u32> {
-        self.tree.members().map(|pid| pid.as_raw().cast_unsigned()).collect()
+    pub async fn processes(&self) -> Vec<u32> {
+        let tree = self.tree;
+        unblock(move || tree.members().map(|pid| pid.as_raw().cast_unsigned()).collect()).await
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // The watching task may never run again if the runtime is shutting down.
+        // The process group dies at once. The supervising task finds descendants that left it.
         if self.ending().is_none() {
-            self.tree.kill();
+            let _ = killpg(Pid::from_raw(self.id.cast_signed()), Signal::SIGKILL);
             self.stop.cancel();
         }
+    }
+}
+
+/// Kills the tree if the runtime shuts down and drops the supervising task.
+struct KillOnShutdown(Option<Tree>);
+
+impl KillOnShutdown {
+    fn disarm(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for KillOnShutdown {
+    fn drop(&mut self) {
+        self.0.map(Tree::kill);
     }
 }
 

@@ -11,7 +11,7 @@ mod meter;
 mod output;
 mod sampler;
 mod tree;
-mod will;
+mod watchdog;
 
 use std::{fmt, io, path::PathBuf};
 
@@ -21,7 +21,18 @@ pub use label::Owner;
 pub use launch::can_enter;
 pub use meter::{Gauge, Meter, Usage};
 pub use output::{OUTPUT_LIMIT, Output};
-pub use will::Will;
+pub use watchdog::DeathWatchdog;
+
+/// Runs blocking work, such as file access, off the async threads. The work is not cancelled if the
+/// caller stops waiting.
+pub async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
 
 /// What to run, and under which limits.
 #[derive(Clone, Default)]

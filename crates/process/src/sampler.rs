@@ -5,7 +5,7 @@ use std::{fs, future::pending, time::Duration};
 use procfs::process::Process;
 use tokio::time::{Instant, sleep};
 
-use crate::{Spec, Usage, launch::NICE_TEXT, tree::Tree};
+use crate::{Spec, Usage, launch::NICE_TEXT, tree::Tree, unblock};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
@@ -23,24 +23,31 @@ pub(crate) async fn until_over_memory(tree: Tree, spec: &Spec) -> u64 {
     loop {
         sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
-        let members = || tree.members().filter_map(|pid| Process::new(pid.as_raw()).ok());
-        let (mut ticks, mut memory_bytes) = (0, 0);
-        for process in members() {
-            ticks += cpu_ticks(&process).unwrap_or(0);
-            memory_bytes += resident_bytes(&process).unwrap_or(0);
-            if spec.low_priority {
-                lower_session(&process);
-            }
-        }
-        if spec.memory_limit.is_some_and(|limit| memory_bytes > limit) {
-            let exact = |process| proportional_bytes(&process).or_else(|| resident_bytes(&process));
-            memory_bytes = members().filter_map(exact).sum();
-        }
+        let (limit, low_priority) = (spec.memory_limit, spec.low_priority);
+        let (ticks, memory_bytes) = unblock(move || sample(tree, limit, low_priority)).await;
         gauge.set(Usage { cpu_millicores: cpu.millicores(ticks), memory_bytes });
         if let Some(limit) = spec.memory_limit.filter(|&limit| memory_bytes > limit) {
             return limit;
         }
     }
+}
+
+/// The tree's CPU ticks and memory. Also lowers the priority of sessions that it has started.
+fn sample(tree: Tree, memory_limit: Option<u64>, low_priority: bool) -> (u64, u64) {
+    let members = || tree.members().filter_map(|pid| Process::new(pid.as_raw()).ok());
+    let (mut ticks, mut memory_bytes) = (0, 0);
+    for process in members() {
+        ticks += cpu_ticks(&process).unwrap_or(0);
+        memory_bytes += resident_bytes(&process).unwrap_or(0);
+        if low_priority {
+            lower_session(&process);
+        }
+    }
+    if memory_limit.is_some_and(|limit| memory_bytes > limit) {
+        let exact = |process| proportional_bytes(&process).or_else(|| resident_bytes(&process));
+        memory_bytes = members().filter_map(exact).sum();
+    }
+    (ticks, memory_bytes)
 }
 
 struct CpuRate {

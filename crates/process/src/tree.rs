@@ -1,18 +1,25 @@
 //! Finds and ends the processes of a tree.
 
-use std::{collections::HashSet, fs, time::Duration};
+use std::{
+    collections::HashSet,
+    fs,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
 use nix::{
     sys::signal::{Signal, kill},
     unistd::{Pid, getsid},
 };
 use procfs::process::Process;
-use tokio::time::{Instant, sleep};
 
-use crate::label::{Label, Owner};
+use crate::{
+    label::{Label, Owner},
+    unblock,
+};
 
 /// A process stuck in the kernel, on a dead network disk for instance, cannot be waited for.
-const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_EXIT_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Tree {
@@ -25,6 +32,7 @@ pub(crate) enum Tree {
 }
 
 impl Tree {
+    /// Scans `/proc`, so it blocks.
     pub fn members(self) -> impl Iterator<Item = Pid> {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         entries
@@ -55,6 +63,10 @@ impl Tree {
 
     /// Kills every member, and waits until they have let go of their files and ports.
     pub async fn end(self) {
+        unblock(move || self.end_blocking()).await;
+    }
+
+    fn end_blocking(self) {
         let mut dying = self.kill();
         let began = Instant::now();
         loop {
@@ -62,10 +74,10 @@ impl Tree {
             if dying.is_empty() {
                 return;
             }
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > MAX_EXIT_WAIT {
                 return tracing::warn!(?dying, "killed processes have not ended yet");
             }
-            sleep(began.elapsed() / 8).await;
+            sleep(Duration::from_micros(200).max(began.elapsed() / 8));
         }
     }
 }

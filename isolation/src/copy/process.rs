@@ -48,7 +48,8 @@ impl ProcessCopy {
             let own = SocketAddr::new(LOOPBACK, ports.main);
             let scope = Scope { order, own, ports: &ports.named, peers, folder, gateway: None };
             let command = scope.arguments("command", &order.duplicate.command)?;
-            let mut child = spawn(order, site, command, scope.environment()?, order.memory_limit)?;
+            let mut child =
+                spawn(order, site, command, scope.environment()?, order.memory_limit).await?;
 
             let failure = tokio::select! {
                 () = child.gone() => Failure::Ended,
@@ -108,7 +109,7 @@ async fn until_serving(
         let socket = ready::listening(&sockets, deadline).await.map_err(Failure::Late)?;
         // Looking twice allows for a copy that tries its port, closes it and then listens for good.
         let listeners = ports::listeners_on(port);
-        let own = ports::sockets_of(&child.processes());
+        let own = ports::sockets_of(&child.processes().await);
         if !listeners.is_empty() && listeners.is_subset(&own) {
             break socket;
         }
@@ -143,7 +144,7 @@ fn is_script(word: &str) -> bool {
 }
 
 /// Starts a copy or its seed in the copy's folder.
-pub(super) fn spawn(
+pub(super) async fn spawn(
     order: &CopyOrder,
     site: &Site,
     mut command: Vec<String>,
@@ -175,7 +176,13 @@ pub(super) fn spawn(
         meter: Some(order.meter.clone()),
         ..Spec::new(command)
     };
-    let child = Child::spawn(spec).map_err(|error| order.cannot_start(error))?;
-    site.aftermath.spawn(child.gone());
-    Ok(child)
+    // Tracked from the start, as the trial may be undone while the program starts.
+    let cleanup = site.aftermath.clone();
+    let started = site.aftermath.spawn(async move {
+        Child::spawn(spec).await.inspect(|child| drop(cleanup.spawn(child.gone())))
+    });
+    started
+        .await
+        .map_err(|error| order.cannot_start(error))?
+        .map_err(|error| order.cannot_start(error))
 }

@@ -30,7 +30,7 @@ pub(super) async fn run(
 
     // The seed is another program than the one whose memory was declared.
     let limit = order.memory_limit.map(|limit| limit.max(LEAST_MEMORY));
-    let mut seed = spawn(order, site, command, environment, limit)?;
+    let mut seed = spawn(order, site, command, environment, limit).await?;
     let event = match deadline.meet("done", seed.wait()).await {
         Ok(Ok(exit)) if exit.ending.is_success() => return Ok(()),
         Ok(Ok(exit)) => exit.ending.to_string(),

@@ -5,7 +5,7 @@ use std::{collections::HashMap, io, net::IpAddr, sync::Mutex};
 
 use bollard::{Docker, models::NetworkCreateRequest};
 use insitu_model::Address;
-use insitu_process::Will;
+use insitu_process::DeathWatchdog;
 use ipnet::IpNet;
 use tokio::net::TcpStream;
 use tokio_util::task::TaskTracker;
@@ -29,14 +29,15 @@ pub(crate) struct Network {
     pub(super) labels: HashMap<String, String>,
     pub gateway: IpAddr,
     subnet: IpNet,
-    will: Mutex<Option<Will>>,
+    watchdog: Mutex<Option<DeathWatchdog>>,
 }
 
 impl Network {
     pub async fn create(trial: String, aftermath: &TaskTracker) -> Result<Self, String> {
         let docker = engine()?;
         // Without a shell or the docker command, the sweep at the next start does this work.
-        let will = Will::new(REMOVE_LABELLED, &[&format!("label={TRIAL_LABEL}={trial}")]).ok();
+        let watchdog =
+            DeathWatchdog::new(REMOVE_LABELLED, &[&format!("label={TRIAL_LABEL}={trial}")]).ok();
         let name = format!("insitu-{trial}");
         let labels = HashMap::from([(TRIAL_LABEL.to_owned(), trial)]);
         let request = NetworkCreateRequest {
@@ -57,7 +58,7 @@ impl Network {
             Some((subnet, gateway.or(subnet.hosts().next())?))
         });
         let (subnet, gateway) = range.ok_or("Docker gave its network no IPv4 addresses")?;
-        Ok(Self { docker, name, labels, gateway, subnet, will: will.into() })
+        Ok(Self { docker, name, labels, gateway, subnet, watchdog: watchdog.into() })
     }
 
     /// A relay to `target` for this network's containers alone.
@@ -78,15 +79,15 @@ impl Network {
 
     /// For when the containers and the network have been removed.
     pub fn cancel_will(&self) {
-        lock(&self.will).take();
+        lock(&self.watchdog).take();
     }
 }
 
 /// A runtime that shuts down takes the undoing with it.
 impl Drop for Network {
     fn drop(&mut self) {
-        if let Some(will) = lock(&self.will).take() {
-            will.execute();
+        if let Some(watchdog) = lock(&self.watchdog).take() {
+            watchdog.trigger();
         }
     }
 }

@@ -20,7 +20,7 @@ pub(super) async fn execute(on_fail: &OnFail, run: &Run) -> Outcome {
         inherit_env: true,
         ..Spec::new(&on_fail.command)
     };
-    let mut child = match Child::spawn(spec) {
+    let mut child = match Child::spawn(spec).await {
         Ok(child) => child,
         Err(error) => return Outcome::TryAgain(error.to_string()),
     };

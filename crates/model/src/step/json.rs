@@ -29,7 +29,7 @@ pub enum Json {
 pub struct Text(Json);
 
 /// The newtype name by which the YAML reader knows that a value may be used as text or as a number.
-pub(crate) const CELL: &str = "Cell";
+pub const CELL: &str = "Cell";
 
 /// A value in a parameter table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -124,38 +124,5 @@ pub(super) fn read(text: &str) -> Result<File, Error> {
     if let Ok(file) = serde_json::from_str(text) {
         return Ok(file);
     }
-    refuse_deep_brackets(text)?;
-    read_yaml(text).map_err(|error| Error::Syntax(error.to_string()))
-}
-
-fn read_yaml(text: &str) -> Result<File, serde_yaml::Error> {
-    // Merge keys need the detour through a tree, which forgets line numbers.
-    if !text.contains("<<:") {
-        return serde_yaml::from_str(text);
-    }
-    let mut tree: serde_yaml::Value = serde_yaml::from_str(text)?;
-    tree.apply_merge()?;
-    serde_yaml::from_value(tree)
-}
-
-/// The YAML reader takes time quadratic in the depth of brackets before it applies its own limit.
-fn refuse_deep_brackets(text: &str) -> Result<(), Error> {
-    const DEEPEST: usize = 64;
-    let mut depth = 0_usize;
-    for (index, line) in text.lines().enumerate() {
-        for byte in line.bytes() {
-            match byte {
-                b'[' | b'{' => depth += 1,
-                b']' | b'}' => depth = depth.saturating_sub(1),
-                _ => {}
-            }
-            if depth > DEEPEST {
-                return Err(Error::Syntax(format!(
-                    "more than {DEEPEST} brackets are open at line {}",
-                    index + 1
-                )));
-            }
-        }
-    }
-    Ok(())
+    insitu_config::yaml::from_str(text).map_err(Error::Syntax)
 }

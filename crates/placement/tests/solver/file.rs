@@ -63,7 +63,7 @@ fn bad_input_is_refused_with_its_place_and_cause() {
     let many = (0..33).map(|index| format!("r{index}: 1")).collect::<Vec<_>>().join(", ");
     let far = format!("{{name: t, targets: [{}]}}", ["a"; 300].join(", "));
     for (text, message) in [
-        (with(node, &"[".repeat(1_000_000)), "more than 64 brackets are open at line 3"),
+        (with(node, &"[".repeat(1_000_000)), "nested more than 64"),
         (with("{name: a}, {name: a}", ""), "nodes[1]: nodes[0] already has the name \"a\""),
         (with(node, "{name: t}, {name: t}"), "testers[1]: testers[0] already has the name \"t\""),
         (with(node, "{name: t, targets: [b]}"), "testers[0]: \"b\" is not listed under `nodes`"),
@@ -71,14 +71,14 @@ fn bad_input_is_refused_with_its_place_and_cause() {
         (with(node, "") + "links: [{between: [a, b]}]", "links[0]: \"b\" is not listed"),
         (with(node, "") + "weights: {ram: 1}", "weights: no node has a capacity for \"ram\""),
         (with(node, "{name: t, targets: [a], options: {}}"), "take the place of"),
-        (with(node, "{name: t, needs: {cpu: -1}}"), "expected a whole number, 0 or more at line 3"),
+        (with(node, "{name: t, needs: {cpu: -1}}"), "a whole number, 0 or more"),
+        (with(node, "{name: t, needs: {cpu: 0.5}}"), "a whole number, 0 or more"),
         (
-            with(node, "{name: t, needs: {cpu: 0.5}}"),
-            "expected a whole number, 0 or more at line 3",
+            with(node, "{name: t, needs: {cpu: 18446744073709551616}}"),
+            "line 3, column 34: this number",
         ),
-        (with(node, "{name: t, needs: {cpu: 18446744073709551616}}"), "testers[0].needs.cpu"),
-        (with(node, "{name: t, needs: {cpu: 1, cpu: 2}}"), "the key \"cpu\" appears twice"),
-        (with(node, "{name: t, target: [a]}"), "unknown field `target`"),
+        (with(node, "{name: t, needs: {cpu: 1, cpu: 2}}"), "the key `cpu` is given twice"),
+        (with(node, "{name: t, target: [a]}"), "unknown key `target`"),
         (
             with(node, "{name: t, options: {a: {profit: -9223372036854775808}}}"),
             "testers[0]: the profit",

@@ -7,7 +7,7 @@ mod random;
 mod selection;
 mod waves;
 
-use insitu_model::{GateStatus, Needs, NodeStatus, Plan, Selection, System, yaml::Document};
+use insitu_model::{GateStatus, Needs, NodeStatus, Plan, Selection, System};
 use insitu_planner::Snapshot;
 
 /// `GET` and `POST` stand for a test's steps, `COPY` and `BLOCK` for those declarations.
@@ -17,7 +17,7 @@ fn system(yaml: &str) -> System {
         .replace("POST", "steps: { http: { method: post, path: / } }")
         .replace("COPY", "duplicate: { command: [copy, '{{ port }}'] }")
         .replace("BLOCK", "block: { sole_writer: true, snapshot: save, restore: load }");
-    System::new(Document::parse(&yaml).unwrap().read(&|_| None).unwrap()).unwrap()
+    System::new(insitu_config::yaml::from_str(&yaml).unwrap()).unwrap()
 }
 
 fn node(name: &str, room: &str, gates: &[&str]) -> NodeStatus {

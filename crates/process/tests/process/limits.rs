@@ -16,12 +16,13 @@ async fn the_memory_limit_covers_the_whole_tree() {
 #[tokio::test]
 async fn a_meter_sums_its_trees_and_keeps_the_peak() {
     let meter = Meter::default();
-    let start = |script| {
+    let start = async |script| {
         let spec =
             Spec { meter: Some(meter.clone()), memory_limit: Some(30 << 20), ..shell(script) };
-        Child::spawn(spec).unwrap()
+        Child::spawn(spec).await.unwrap()
     };
-    let mut children = [HOLD_20_MI, HOLD_20_MI, "while :; do :; done"].map(start);
+    let mut children =
+        [start(HOLD_20_MI).await, start(HOLD_20_MI).await, start("while :; do :; done").await];
     until(|| meter.current().memory_bytes >= 40 << 20 && meter.peak().cpu_millicores > 0).await;
     for child in &mut children {
         assert_eq!(child.ending(), None);
@@ -34,7 +35,7 @@ async fn a_meter_sums_its_trees_and_keeps_the_peak() {
 #[tokio::test]
 async fn low_priority_reaches_descendants_in_new_sessions() {
     let script = "setsid sh -c 'echo $$; exec sleep 600' & wait";
-    let child = Child::spawn(Spec { low_priority: true, ..shell(script) }).unwrap();
+    let child = Child::spawn(Spec { low_priority: true, ..shell(script) }).await.unwrap();
     until(|| child.output().stdout.ends_with(b"\n")).await;
     let process = Process::new(text(&child.output().stdout).trim().parse().unwrap()).unwrap();
     let stat = process.stat().unwrap();

@@ -14,7 +14,7 @@ fn shell(script: &str) -> Spec {
 }
 
 async fn run(spec: Spec) -> Exit {
-    Child::spawn(spec).unwrap().wait().await.unwrap()
+    Child::spawn(spec).await.unwrap().wait().await.unwrap()
 }
 
 fn text(bytes: &[u8]) -> String {

@@ -29,12 +29,12 @@ async fn passes_only_path_unless_asked() {
 
 #[tokio::test]
 async fn a_program_that_cannot_start_is_a_typed_error() {
-    let error = |spec| Child::spawn(spec).err().unwrap();
-    assert!(matches!(error(Spec::default()), Error::EmptyCommand));
-    assert!(matches!(error(Spec::new(["no-such-program"])), Error::CannotStart { .. }));
-    assert!(matches!(error(Spec::new(["sh", "a\0b"])), Error::CannotStart { .. }));
+    let error = async |spec| Child::spawn(spec).await.err().unwrap();
+    assert!(matches!(error(Spec::default()).await, Error::EmptyCommand));
+    assert!(matches!(error(Spec::new(["no-such-program"])).await, Error::CannotStart { .. }));
+    assert!(matches!(error(Spec::new(["sh", "a\0b"])).await, Error::CannotStart { .. }));
     let lost = Spec { folder: Some("/no/such/folder".into()), ..shell("true") };
-    assert!(matches!(error(lost), Error::NoFolder { .. }));
+    assert!(matches!(error(lost).await, Error::NoFolder { .. }));
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use insitu_process::{Child, Ending, Owner, Will};
+use insitu_process::{Child, DeathWatchdog, Ending, Owner};
 use procfs::process::Process;
 
 use crate::{run, shell, text, until};
@@ -16,7 +16,7 @@ fn is_gone(pid: i32) -> bool {
 }
 
 async fn with_daemon() -> (Child, i32) {
-    let child = Child::spawn(shell(&format!("{DAEMON}; sleep 600"))).unwrap();
+    let child = Child::spawn(shell(&format!("{DAEMON}; sleep 600"))).await.unwrap();
     until(|| child.output().stdout.ends_with(b"\n")).await;
     let daemon = text(&child.output().stdout).trim().parse().unwrap();
     assert!(!is_gone(daemon));
@@ -46,17 +46,17 @@ async fn dropping_the_child_ends_the_tree() {
 
 #[tokio::test]
 async fn the_child_is_out_of_reach_of_the_terminal() {
-    let child = Child::spawn(shell("sleep 600")).unwrap();
+    let child = Child::spawn(shell("sleep 600")).await.unwrap();
     let stat = Process::new(child.id().cast_signed()).unwrap().stat().unwrap();
     assert_eq!((stat.session, stat.tty_nr), (stat.pid, 0));
 }
 
-/// Runs the named test again in a process of its own, where it owns a daemon and two wills.
+/// Runs the named test again in a process of its own, where it owns a daemon and two watchdogs.
 async fn owner_in_another_process(test: &str, folder: &str) -> (std::process::Child, i32, Owner) {
     if let Ok(folder) = std::env::var("BE_OWNER_IN") {
         let (_child, daemon) = with_daemon().await;
-        drop(Will::new("touch \"$1/cancelled\"", &[&folder]).unwrap());
-        let _will = Will::new("touch \"$1/executed\"", &[&folder]).unwrap();
+        drop(DeathWatchdog::new("touch \"$1/cancelled\"", &[&folder]).unwrap());
+        let _watchdog = DeathWatchdog::new("touch \"$1/executed\"", &[&folder]).unwrap();
         eprintln!("{daemon} {}", Owner::this_process());
         let _ = std::io::stdin().read_line(&mut String::new());
         std::process::exit(1);

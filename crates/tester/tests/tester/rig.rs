@@ -7,7 +7,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use insitu_model::{Address, LoadError, Outcome, Test, Verdict};
+use insitu_config::LoadError;
+use insitu_model::{Address, Outcome, Test, Verdict};
 use insitu_tester::{BoxFuture, Host, Job};
 use tempfile::TempDir;
 use tokio::{net::TcpListener, sync::mpsc};
@@ -67,7 +68,7 @@ impl Rig {
             format!("components:\n  it: {{ address: '{address}' }}\ntests:\n  t:\n    covers: it\n{steps}{keys}"),
         );
         let environment = |name: &str| self.variables.get(name).cloned();
-        let loaded = insitu_model::load_with(&self.path().join("insitu.yaml"), &environment)?;
+        let loaded = insitu_config::load_with(&self.path().join("insitu.yaml"), &environment)?;
         let test = loaded.system.test("t").unwrap();
         // A test reaches its agent as JSON.
         let travelled: Arc<Test> =

@@ -155,7 +155,7 @@ impl Port {
     pub async fn serve(&self, rig: &Rig, command: &str) -> Child {
         let mut spec = Spec::new(command.replace("PORT", &self.number.to_string()).split(' '));
         spec.folder = Some(rig.path().into());
-        let child = Child::spawn(spec).unwrap();
+        let child = Child::spawn(spec).await.unwrap();
         while TcpStream::connect(("127.0.0.1", self.number)).await.is_err() {
             assert!(
                 child.ending().is_none(),

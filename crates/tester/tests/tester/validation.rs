@@ -58,7 +58,7 @@ fn a_step_that_could_mislead_is_refused_at_its_line() {
     for (step, message) in REFUSED.lines().filter_map(|line| line.trim().split_once(" => ")) {
         let error = rig.load(&format!("- {step}")).expect_err(step);
         assert!(error.to_string().contains(message), "{step}\n{error}");
-        assert!(matches!(error.faults[0].position.unwrap().line, 6 | 7), "{error}");
+        assert!(matches!(error.diagnostics[0].position.unwrap().line, 6 | 7), "{error}");
     }
 }
 

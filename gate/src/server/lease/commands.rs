@@ -106,6 +106,7 @@ impl Commands<'_> {
             inherit_env: true,
             ..Spec::new(command)
         })
+        .await
         .map_err(failed)?;
         let Some(exit) = before(deadline, stop.run_until_cancelled(child.wait())).await.flatten()
         else {

@@ -5,7 +5,7 @@
 
 use std::{fs, path::PathBuf};
 
-use insitu_process::Will;
+use insitu_process::DeathWatchdog;
 use tokio::time::Instant;
 
 use super::{commands::Commands, journal::uptime, timetable::Timetable};
@@ -21,7 +21,7 @@ done"#;
 
 pub struct Standby {
     claim: PathBuf,
-    _will: Will,
+    _watchdog: DeathWatchdog,
 }
 
 impl Standby {
@@ -44,9 +44,10 @@ impl Standby {
         let environment = commands.environment().into_iter();
         arguments.extend(environment.map(|(name, value)| format!("{name}={value}")));
         arguments.extend(release.iter().cloned());
-        let will = Will::new(SCRIPT, &arguments.iter().map(String::as_str).collect::<Vec<_>>())
-            .map_err(|cause| Error::System(cause.to_string()))?;
-        Ok(Some(Self { claim, _will: will }))
+        let watchdog =
+            DeathWatchdog::new(SCRIPT, &arguments.iter().map(String::as_str).collect::<Vec<_>>())
+                .map_err(|cause| Error::System(cause.to_string()))?;
+        Ok(Some(Self { claim, _watchdog: watchdog }))
     }
 
     /// True if a dead gate's standby has not released, and now never will.

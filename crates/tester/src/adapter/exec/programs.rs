@@ -1,5 +1,7 @@
 //! Runs a test's programs: at low priority, within its memory, and without the agent's secrets.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use insitu_process::{Child, Ending, Output, Spec};
 use tokio::time::sleep_until;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -63,14 +65,19 @@ impl Programs {
             meter: Some(context.job.meter.clone()),
             ..Spec::new(command)
         };
-        let child = Child::spawn(spec).map_err(|error| Trouble::error(error.to_string()))?;
+        // Noted first, as the step may be dropped while the program starts.
+        let wrote_before = context.wrote.load(Relaxed);
         call.sending();
 
-        // A task of its own sees the tree out, also if this step is dropped.
+        // A separate task waits for the tree to end, also if this step is dropped.
         let abandoned = CancellationToken::new();
         let _abandon_on_drop = abandoned.clone().drop_guard();
-        let watched = self.0.spawn(watch(child, call.deadline, abandoned)).await;
-        let (ending, output) = watched.map_err(|error| Trouble::error(error.to_string()))?;
+        let watched = self.0.spawn(watch(spec, call.deadline, abandoned)).await;
+        let (ending, output) =
+            watched.map_err(|error| Trouble::error(error.to_string()))?.map_err(|error| {
+                context.wrote.store(wrote_before, Relaxed);
+                Trouble::error(error.to_string())
+            })?;
         let trouble = match ending {
             Some(Ending::Code(code)) => return Ok((code, output)),
             Some(Ending::Signal(signal)) if !ENDED_FROM_OUTSIDE.contains(&signal) => {
@@ -96,18 +103,19 @@ impl Programs {
 }
 
 async fn watch(
-    mut child: Child,
+    spec: Spec,
     deadline: tokio::time::Instant,
     abandoned: CancellationToken,
-) -> (Option<Ending>, Output) {
+) -> Result<(Option<Ending>, Output), insitu_process::Error> {
+    let mut child = Child::spawn(spec).await?;
     tokio::select! {
         biased;
-        Ok(exit) = child.wait() => return (Some(exit.ending), exit.output),
+        Ok(exit) = child.wait() => return Ok((Some(exit.ending), exit.output)),
         () = sleep_until(deadline) => {}
         () = abandoned.cancelled() => {}
     }
     child.kill().await;
-    (None, child.output())
+    Ok((None, child.output()))
 }
 
 pub fn transcript(output: &Output) -> String {

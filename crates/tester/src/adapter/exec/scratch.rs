@@ -2,7 +2,7 @@
 
 use std::{fs::Permissions, os::unix::fs::PermissionsExt};
 
-use insitu_process::Will;
+use insitu_process::DeathWatchdog;
 use tempfile::TempDir;
 
 use crate::trouble::Trouble;
@@ -11,7 +11,7 @@ use crate::trouble::Trouble;
 pub struct Scratch {
     pub path: String,
     _folder: TempDir,
-    _will: Option<Will>,
+    _watchdog: Option<DeathWatchdog>,
 }
 
 impl Scratch {
@@ -22,7 +22,7 @@ impl Scratch {
             .map_err(|error| Trouble::error(format!("cannot make a scratch folder: {error}")))?;
         let path = folder.path().to_str().map(String::from);
         let path = path.ok_or_else(|| Trouble::error("the name of TMPDIR is not UTF-8"))?;
-        let will = Will::new(r#"rm -rf -- "$1""#, &[&path]).ok();
-        Ok(Self { path, _folder: folder, _will: will })
+        let watchdog = DeathWatchdog::new(r#"rm -rf -- "$1""#, &[&path]).ok();
+        Ok(Self { path, _folder: folder, _watchdog: watchdog })
     }
 }

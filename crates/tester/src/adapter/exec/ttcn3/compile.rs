@@ -102,7 +102,7 @@ impl Workshop<'_> {
             memory_limit: self.memory_limit,
             ..Spec::new(command)
         };
-        let exit = async { Child::spawn(spec)?.wait().await }
+        let exit = async { Child::spawn(spec).await?.wait().await }
             .await
             .map_err(|error| Trouble::error(error.to_string()))?;
         if exit.ending.is_success() {

@@ -1,0 +1,150 @@
+//! The value of an expression at one transition of a walk.
+
+use std::rc::Rc;
+
+use super::{Expression, Operator, Table, Time, Value};
+use crate::value::Constants;
+
+#[derive(Clone, Copy)]
+pub struct Moment<'a> {
+    pub before: &'a [Value],
+    pub after: &'a [Value],
+    /// Stands for a value of each input.
+    pub choice: usize,
+    /// How many captures the walk has made before this transition.
+    pub captures: usize,
+}
+
+#[derive(Debug)]
+pub enum Trouble {
+    /// A number passes 64 bits. That ends a search's way, and is no fault of the model.
+    Overflow,
+    /// `cause; remedy`.
+    Wrong(String),
+    NoKey(Rc<Table>, Value),
+}
+
+impl Trouble {
+    /// `cause; remedy`, or `None` for an overflow.
+    pub fn into_message(self, constants: &Constants) -> Option<String> {
+        match self {
+            Self::Overflow => None,
+            Self::Wrong(message) => Some(message),
+            Self::NoKey(table, key) => {
+                let key = match key {
+                    Value::Captured(_) => "for a captured value".into(),
+                    known => format!("`{}`", constants.show(known)),
+                };
+                let (name, keys) = (&table.name, table.labels.join(", "));
+                Some(format!("`{name}` has no key {key}; use one of: {keys}"))
+            }
+        }
+    }
+}
+
+impl Moment<'_> {
+    fn at(&self, time: Time) -> &[Value] {
+        if time == Time::Before { self.before } else { self.after }
+    }
+}
+
+fn unfit(found: Value, wanted: &str) -> Trouble {
+    let remedy = match found {
+        Value::Captured(_) => "only compare it with null or another captured value, by == or !=",
+        Value::Null => "rule that out first, as in `x != null and x > 0`",
+        _ => "correct the expression",
+    };
+    Trouble::Wrong(format!("found {} where {wanted} should be; {remedy}", found.kind()))
+}
+
+fn equal(left: Value, right: Value) -> Result<bool, Trouble> {
+    match (left, right) {
+        (Value::Captured(_), other) | (other, Value::Captured(_))
+            if !matches!(other, Value::Null | Value::Captured(_)) =>
+        {
+            Err(unfit(Value::Captured(0), "a known value"))
+        }
+        _ => Ok(left == right),
+    }
+}
+
+impl Expression {
+    pub fn value(&self, moment: &Moment<'_>) -> Result<Value, Trouble> {
+        Ok(match self {
+            Self::Value(value) => *value,
+            Self::Slot(time, _) | Self::Element(time, ..) => moment.at(*time)[self.slot(moment)?],
+            Self::Input { values, stride } => values[moment.choice / stride % values.len()],
+            Self::Capture(index) => Value::Captured(moment.captures + index),
+            Self::Apply(operator, operands) => operator.apply(operands, moment)?,
+        })
+    }
+
+    /// The one of [`Self::slots`] that it stands for now.
+    pub fn slot(&self, moment: &Moment<'_>) -> Result<usize, Trouble> {
+        let Self::Element(_, table, key) = self else { return Ok(self.slots().start) };
+        let key = match key.value(moment)? {
+            Value::Number(number) => Value::Digits(number),
+            other => other,
+        };
+        let place = table.keys.iter().position(|own| *own == key);
+        let place = place.ok_or_else(|| Trouble::NoKey(table.clone(), key))?;
+        Ok(table.slots.start + place)
+    }
+
+    pub fn holds(&self, moment: &Moment<'_>) -> Result<bool, Trouble> {
+        match self.value(moment)? {
+            Value::Bool(holds) => Ok(holds),
+            other => Err(unfit(other, "true or false")),
+        }
+    }
+
+    fn number(&self, moment: &Moment<'_>) -> Result<i64, Trouble> {
+        match self.value(moment)? {
+            Value::Number(number) => Ok(number),
+            other => Err(unfit(other, "a whole number")),
+        }
+    }
+}
+
+impl Operator {
+    /// The parser gives each operator as many operands as it takes.
+    fn apply(self, operands: &[Expression], moment: &Moment<'_>) -> Result<Value, Trouble> {
+        let value = |index: usize| operands[index].value(moment);
+        let holds = |index: usize| operands[index].holds(moment);
+        let number = |index: usize| operands[index].number(moment);
+        let fold = |join: fn(i64, i64) -> Option<i64>| {
+            let joined = (1..operands.len()).try_fold(number(0)?, |so_far, index| {
+                join(so_far, number(index)?).ok_or(Trouble::Overflow)
+            });
+            joined.map(Value::Number)
+        };
+        let divide = |divide: fn(i64, i64) -> Option<i64>| match (number(0)?, number(1)?) {
+            (_, 0) => Err(Trouble::Wrong("this divides by 0; rule that out in `when`".into())),
+            (left, right) => divide(left, right).map(Value::Number).ok_or(Trouble::Overflow),
+        };
+        Ok(match self {
+            Self::Or => Value::Bool(holds(0)? || holds(1)?),
+            Self::And => Value::Bool(holds(0)? && holds(1)?),
+            Self::Not => Value::Bool(!holds(0)?),
+            Self::Equal => Value::Bool(equal(value(0)?, value(1)?)?),
+            Self::Unequal => Value::Bool(!equal(value(0)?, value(1)?)?),
+            Self::Less => Value::Bool(number(0)? < number(1)?),
+            Self::AtMost => Value::Bool(number(0)? <= number(1)?),
+            Self::Add | Self::Sum => fold(i64::checked_add)?,
+            Self::Subtract => fold(i64::checked_sub)?,
+            Self::Multiply => fold(i64::checked_mul)?,
+            Self::Divide => divide(i64::checked_div)?,
+            Self::Remainder => divide(i64::checked_rem)?,
+            Self::Min => fold(|left, right| Some(left.min(right)))?,
+            Self::Max => fold(|left, right| Some(left.max(right)))?,
+            Self::If => value(if holds(0)? { 1 } else { 2 })?,
+            Self::Text => Value::Digits(number(0)?),
+            Self::Count => {
+                let wanted = value(0)?;
+                Value::Number((1..operands.len()).try_fold(0, |count, index| {
+                    Ok(count + i64::from(equal(value(index)?, wanted)?))
+                })?)
+            }
+        })
+    }
+}

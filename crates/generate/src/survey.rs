@@ -1,0 +1,99 @@
+//! Finds a way from the start to each goal, or why there is none.
+
+use std::{collections::BTreeSet, ops::ControlFlow};
+
+use crate::{
+    flaw::Flaw,
+    goals::{Goal, Goals, Kind},
+    machine::{Machine, Move, STATE},
+    search::{Edge, End, Search, Ways},
+};
+
+pub struct Survey {
+    searches: Vec<Ways>,
+    /// By goal, the search that met it and the edge.
+    found: Vec<Option<(usize, Edge)>>,
+    pub connected_states: Vec<bool>,
+    /// By goal, whether it is known that no way leads there.
+    pub hopeless: Vec<bool>,
+    /// Of the last search.
+    pub end: End,
+}
+
+impl Survey {
+    /// The first search is after all goals, with a part of the bound. If a required one is left, a
+    /// second tells fewer situations apart, and so gets further or to a proof.
+    pub fn make(machine: &Machine<'_>, goals: &Goals) -> Result<Self, Flaw> {
+        let mut survey = Self {
+            searches: Vec::new(),
+            found: vec![None; goals.list.len()],
+            connected_states: machine.connected_states(),
+            hopeless: Vec::new(),
+            end: End::Stopped,
+        };
+        let is_cut_off = |state: &usize| !survey.connected_states[*state];
+        let hopeless = goals.list.iter().map(|goal| match &goal.kind {
+            Kind::From(state) => state.as_ref().is_some_and(is_cut_off),
+            _ => {
+                let from = &machine.transitions[goal.transition].from;
+                !from.is_empty() && from.iter().all(is_cut_off)
+            }
+        });
+        survey.hopeless = hopeless.collect();
+        let bound = machine.model.bound;
+        survey.search(machine, goals, |_| true, goals.reads(), bound / 4)?;
+        match survey.end {
+            End::Stopped => {}
+            End::Exhausted(_) => {
+                survey.hopeless = survey.found.iter().map(Option::is_none).collect()
+            }
+            End::Bound | End::Limit(_) => {
+                survey.search(machine, goals, Goal::is_required, BTreeSet::new(), bound)?;
+            }
+        }
+        Ok(survey)
+    }
+
+    fn search(
+        &mut self,
+        machine: &Machine<'_>,
+        goals: &Goals,
+        is_wanted: fn(&Goal) -> bool,
+        reads: BTreeSet<usize>,
+        bound: u64,
+    ) -> Result<(), Flaw> {
+        let is_closed = |(index, goal): (usize, &Goal)| {
+            self.hopeless[index] || self.found[index].is_some() || !is_wanted(goal)
+        };
+        let mut closed: Vec<bool> = goals.list.iter().enumerate().map(is_closed).collect();
+        let mut open = closed.iter().filter(|closed| !**closed).count();
+        if open == 0 {
+            return Ok(());
+        }
+        let slots = machine.relevant(reads);
+        let search = Search { machine, slots: &slots, context: [STATE; 2], bound };
+        let (ways, end) = search.run(&[], machine.start.clone(), |edge, before, after| {
+            for goal in goals.met_by(machine, &closed, before, edge.by) {
+                (closed[goal], self.found[goal]) = (true, Some((self.searches.len(), edge)));
+                open -= 1;
+            }
+            Ok(if open == 0 {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue([Some(after), None])
+            })
+        })?;
+        self.searches.push(ways);
+        self.end = end;
+        Ok(())
+    }
+
+    /// The length of the way to a goal, if one was found.
+    pub fn distance(&self, goal: usize) -> Option<usize> {
+        self.found[goal].map(|(_, edge)| edge.length)
+    }
+
+    pub fn way_to(&self, goal: usize) -> Vec<Move> {
+        self.found[goal].map_or(Vec::new(), |(search, edge)| self.searches[search].through(edge))
+    }
+}

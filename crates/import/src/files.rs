@@ -1,0 +1,67 @@
+//! What one import has read, how much it may still expand, and what it has to warn of.
+
+use std::{
+    cell::{Cell, RefCell},
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use indexmap::{IndexMap, IndexSet};
+use insitu_config::{MAX_FILES, read_text};
+
+use crate::{Place, Result};
+
+/// Aliases, variables, `extends` and `envFrom` all repeat text, and can be nested.
+const MOST_EXPANDED: usize = 256 << 20;
+
+#[derive(Default)]
+pub struct Files {
+    /// Kept because a pipe can be read only once.
+    texts: RefCell<IndexMap<PathBuf, Rc<str>>>,
+    spent: Cell<usize>,
+    warnings: RefCell<IndexSet<String>>,
+}
+
+impl Files {
+    pub fn read(&self, path: &Path) -> Result<Rc<str>> {
+        let place = Place::of(path);
+        let mut texts = self.texts.borrow_mut();
+        if texts.len() >= MAX_FILES {
+            return Err(place.error(format!("more than {MAX_FILES} files would be read")));
+        }
+        let text = match texts.get(path) {
+            Some(text) => text.clone(),
+            None => read_text(path)
+                .map_err(|error| place.error(format!("cannot read it: {error}")))?
+                .into(),
+        };
+        texts.insert(path.into(), text.clone());
+        self.spend(text.len(), &place).map(|()| text)
+    }
+
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.texts
+            .borrow()
+            .keys()
+            .map(|path| path.strip_prefix(".").unwrap_or(path).into())
+            .collect()
+    }
+
+    pub fn spend(&self, bytes: usize, place: &Place) -> Result<()> {
+        self.spent.set(self.spent.get().saturating_add(bytes));
+        if self.spent.get() > MOST_EXPANDED {
+            return Err(
+                place.error("with aliases and variables expanded, the input passes 256 MiB")
+            );
+        }
+        Ok(())
+    }
+
+    pub fn warn(&self, place: &Place, message: impl AsRef<str>) {
+        self.warnings.borrow_mut().insert(format!("{place}: {}", message.as_ref()));
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.warnings.borrow().iter().cloned().collect()
+    }
+}
