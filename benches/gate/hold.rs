@@ -3,6 +3,7 @@
 use std::{
     convert::Infallible,
     net::SocketAddr,
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -11,9 +12,9 @@ use std::{
 };
 
 use futures_util::future::try_join_all;
-use hyper::{Response, server::conn::http1, service::service_fn};
+use hyper::{Request, Response, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use insitu_gate::{Control, Terms, discover};
+use insitu_gate::{Control, State, Terms, discover};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -22,7 +23,7 @@ use tokio::{
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
-const HOLDS: usize = 300;
+const HOLDS: usize = 100;
 const QUEUE: usize = 10_000;
 const BUSINESS: &[u8] = b"POST / HTTP/1.1\r\nhost: bench\r\n\r\n";
 const TEST: &[u8] = b"POST / HTTP/1.1\r\nhost: bench\r\nx-insitu-test: bench\r\n\r\n";
@@ -34,8 +35,9 @@ async fn main() -> Outcome<()> {
         return Ok(());
     };
     rlimit::increase_nofile_limit(2 * QUEUE as u64)?;
-    let (upstream, served) = start_upstream().await?;
     let home = tempfile::tempdir()?;
+    std::fs::write(home.path().join("state"), "business")?;
+    let (upstream, served) = start_upstream(home.path().join("state")).await?;
     let mut process = Command::new(binary)
         .args(["gate", "bench", "--listen", "127.0.0.1:0", "--upstream"])
         .arg(format!("http://{upstream}"))
@@ -52,13 +54,12 @@ async fn main() -> Outcome<()> {
         tokio::time::sleep(Duration::from_millis(20)).await;
     };
     let terms = Terms {
-        snapshot: vec!["true".into()],
-        restore: vec!["true".into()],
-        hold: None,
-        release: None,
+        snapshot: ["cp", "state", "saved"].map(Into::into).into(),
+        restore: ["cp", "saved", "state"].map(Into::into).into(),
+        state: State { files: vec!["state".into()], ..State::default() },
         folder: home.path().into(),
         max_hold: Duration::from_secs(60),
-        siblings: false,
+        ..Terms::default()
     };
     cost_of_a_hold(&gate, &terms, upstream).await?;
     long_queue(&gate, &terms, &served).await?;
@@ -72,11 +73,15 @@ async fn cost_of_a_hold(gate: &Control, terms: &Terms, upstream: SocketAddr) -> 
     let mut direct = TcpStream::connect(upstream).await?;
     let mut gated = TcpStream::connect(gate.info().listen).await?;
     let (mut bare, mut held, mut added) = (Vec::new(), Vec::new(), Vec::new());
-    for _ in 0..HOLDS {
+    let run = |command: &[String]| {
+        Command::new(&command[0]).args(&command[1..]).current_dir(&terms.folder).status()
+    };
+    // The first hold is longer, as the gate has not seen the state change yet.
+    for round in 0..=HOLDS {
         let began = Instant::now();
-        Command::new("true").status().await?;
+        run(&terms.snapshot).await?;
         exchange(&mut direct, TEST).await?;
-        Command::new("true").status().await?;
+        run(&terms.restore).await?;
         let alone = began.elapsed();
 
         let mut lease = gate.hold("bench", terms.clone()).await?;
@@ -85,6 +90,9 @@ async fn cost_of_a_hold(gate: &Control, terms: &Terms, upstream: SocketAddr) -> 
         lease.revoke().await?;
         lease.restore().await?;
         let report = lease.release().await?;
+        if round == 0 {
+            continue;
+        }
         bare.push(alone);
         held.push(report.held);
         added.push(report.held.saturating_sub(alone));
@@ -140,14 +148,17 @@ async fn answer(stream: &mut TcpStream) -> Outcome<()> {
     Err(format!("unexpected answer {:?}", String::from_utf8_lossy(&head)).into())
 }
 
-async fn start_upstream() -> Outcome<(SocketAddr, Arc<AtomicUsize>)> {
+async fn start_upstream(state: PathBuf) -> Outcome<(SocketAddr, Arc<AtomicUsize>)> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let (address, served) = (listener.local_addr()?, Arc::new(AtomicUsize::new(0)));
     let counter = served.clone();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let counter = counter.clone();
-            let service = service_fn(move |_| {
+            let (counter, state) = (counter.clone(), state.clone());
+            let service = service_fn(move |request: Request<_>| {
+                if request.headers().contains_key("x-insitu-test") {
+                    std::fs::write(&state, "test").ok();
+                }
                 counter.fetch_add(1, Relaxed);
                 async { Ok::<_, Infallible>(Response::new(String::new())) }
             });

@@ -18,6 +18,9 @@ pub enum Error {
     /// `max_hold` leaves no time for what was asked.
     #[error("the hold ran out of time: {0}")]
     Expired(String),
+    /// What the gate has seen of the component makes a hold unsafe.
+    #[error("{0}")]
+    Refused(String),
     /// A snapshot, restore, hold or release command failed or was too slow.
     #[error("{0}")]
     Command(String),
@@ -58,6 +61,7 @@ impl From<Error> for Failure {
             Error::NotDrained(detail) => (Kind::NotDrained, detail),
             Error::Dirty(detail) => (Kind::Dirty, detail),
             Error::Expired(detail) => (Kind::Expired, detail),
+            Error::Refused(detail) => (Kind::Refused, detail),
             Error::Command(detail) => (Kind::Command, detail),
             Error::Invalid(detail) => (Kind::Invalid, detail),
             Error::Unreachable(detail) | Error::System(detail) => (Kind::Other, detail),
@@ -73,6 +77,7 @@ impl From<Failure> for Error {
             Kind::NotDrained => Self::NotDrained,
             Kind::Dirty => Self::Dirty,
             Kind::Expired => Self::Expired,
+            Kind::Refused => Self::Refused,
             Kind::Command => Self::Command,
             Kind::Invalid => Self::Invalid,
             Kind::Other => Self::System,

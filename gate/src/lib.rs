@@ -22,7 +22,7 @@ pub use config::{Config, Identity, Protocol};
 pub use entrance::entrance;
 pub use error::Error;
 pub use server::Gate;
-pub use terms::{Report, Route, Terms, Witness};
+pub use terms::{Report, Route, State, Terms, Witness};
 
 /// A panic in one request must not stop all later ones.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

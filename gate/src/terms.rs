@@ -28,18 +28,35 @@ pub struct Witness {
     pub refused: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Stored in the journal. Version 0.1.0 wrote only some of the fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Terms {
     pub snapshot: Vec<String>,
     pub restore: Vec<String>,
+    pub state: State,
+    /// How long the component is declared to go on writing after its last answer.
+    pub settle: Duration,
     /// Makes another proxy hold its traffic; returns once that has drained.
     pub hold: Option<Vec<String>>,
     pub release: Option<Vec<String>>,
     /// The commands' working folder, if it exists where the gate runs.
     pub folder: PathBuf,
+    /// What the gate learned about one version does not count for the next.
+    pub version: Option<String>,
     pub max_hold: Duration,
     /// Other instances, behind other gates, may share the state.
     pub siblings: bool,
+    /// Some of those gates have another gates folder.
+    pub remote_siblings: bool,
+}
+
+/// How the gate sees the component's state. One of the two is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    pub files: Vec<PathBuf>,
+    /// Prints a digest.
+    pub command: Vec<String>,
 }
 
 /// How a lease went.
@@ -51,6 +68,8 @@ pub struct Report {
     pub expired: bool,
     /// Why test data may remain.
     pub dirty: Option<String>,
+    /// Why the gate could not tell whether the restore worked.
+    pub unverified: Option<String>,
 }
 
 pub(crate) fn micros(duration: Duration) -> u64 {
@@ -58,31 +77,50 @@ pub(crate) fn micros(duration: Duration) -> u64 {
 }
 
 impl Terms {
+    /// Whether every request that can change the state passes this gate.
+    pub(crate) fn sees_all_requests(&self) -> bool {
+        !self.siblings && self.hold.is_none()
+    }
+
     pub(crate) fn into_wire(self, token: &str) -> wire::Terms {
+        let bytes = |path: PathBuf| path.into_os_string().into_vec();
         wire::Terms {
             token: token.to_owned(),
             snapshot: self.snapshot,
             restore: self.restore,
             hold: self.hold.unwrap_or_default(),
             release: self.release.unwrap_or_default(),
-            folder: self.folder.into_os_string().into_vec(),
+            folder: bytes(self.folder),
             max_hold_micros: micros(self.max_hold),
             siblings: self.siblings,
+            remote_siblings: self.remote_siblings,
+            state_files: self.state.files.into_iter().map(bytes).collect(),
+            state_command: self.state.command,
+            settle_micros: micros(self.settle),
+            version: self.version,
         }
     }
 }
 
 impl From<wire::Terms> for Terms {
     fn from(terms: wire::Terms) -> Self {
+        let path = |bytes| PathBuf::from(OsString::from_vec(bytes));
         let optional = |command: Vec<String>| (!command.is_empty()).then_some(command);
         Self {
             snapshot: terms.snapshot,
             restore: terms.restore,
             hold: optional(terms.hold),
             release: optional(terms.release),
-            folder: OsString::from_vec(terms.folder).into(),
+            folder: path(terms.folder),
             max_hold: Duration::from_micros(terms.max_hold_micros),
             siblings: terms.siblings,
+            remote_siblings: terms.remote_siblings,
+            state: State {
+                files: terms.state_files.into_iter().map(path).collect(),
+                command: terms.state_command,
+            },
+            settle: Duration::from_micros(terms.settle_micros),
+            version: terms.version,
         }
     }
 }
@@ -95,6 +133,7 @@ impl From<Report> for wire::Reply {
             held_micros: micros(report.held),
             expired: report.expired,
             dirty: report.dirty,
+            unverified: report.unverified,
             ..Self::default()
         }
     }
@@ -108,6 +147,7 @@ impl From<wire::Reply> for Report {
             held: Duration::from_micros(reply.held_micros),
             expired: reply.expired,
             dirty: reply.dirty,
+            unverified: reply.unverified,
         }
     }
 }

@@ -29,10 +29,11 @@ pub enum Error {
 impl Error {
     /// `inconc` when the test could not be isolated, `error` when the means of isolation broke.
     pub fn verdict(&self) -> Verdict {
-        use insitu_gate::Error::{Busy, Dirty, Expired, NotDrained, Unreachable};
+        use insitu_gate::Error::{Busy, Dirty, Expired, NotDrained, Refused, Unreachable};
         match self {
             Self::Gate {
-                source: Busy(_) | NotDrained(_) | Dirty(_) | Expired(_) | Unreachable(_),
+                source:
+                    Busy(_) | NotDrained(_) | Dirty(_) | Expired(_) | Refused(_) | Unreachable(_),
                 ..
             }
             | Self::NoGate { .. }

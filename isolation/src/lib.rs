@@ -23,6 +23,7 @@ pub use docker::docker_available;
 pub use error::Error;
 pub use evidence::{Evidence, HoldReport, Sighting};
 use gates::Directory;
+pub use gates::HoldOrder;
 pub use trial::Trial;
 
 #[derive(Clone)]

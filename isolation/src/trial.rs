@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     io,
     net::SocketAddr,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{
         Arc, Mutex, OnceLock,
         atomic::{AtomicBool, Ordering},
@@ -13,8 +13,8 @@ use std::{
 };
 
 use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
-use insitu_gate::{Route, Terms};
-use insitu_model::{Address, Block};
+use insitu_gate::Route;
+use insitu_model::Address;
 use tokio::{
     sync::{Mutex as AsyncMutex, OnceCell},
     time::timeout,
@@ -22,7 +22,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    CopyOrder, Error, Evidence,
+    CopyOrder, Error, Evidence, HoldOrder,
     copy::{self, Running},
     docker::Network,
     door::Door,
@@ -137,24 +137,24 @@ impl Trial {
         .await
     }
 
-    /// Holds and drains business traffic. `siblings`: other instances are held for this test too.
+    /// Waits until the gate has rested and is likely to drain. Nothing is held meanwhile.
+    pub async fn prepare(&self, order: HoldOrder) -> Result<(), Error> {
+        self.step(async move |site| order.prepare(&site.gates).await).await
+    }
+
+    /// Holds and drains business traffic. `alert` is told if that later waits past `max_hold`.
     pub async fn hold(
         &self,
-        component: &str,
-        address: &Address,
-        block: &Block,
-        folder: &Path,
-        siblings: bool,
+        order: HoldOrder,
+        alert: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<(), Error> {
-        let (component, address) = (component.to_owned(), address.clone());
-        let Block { snapshot, restore, hold, release, max_hold, .. } = block.clone();
-        let (folder, max_hold) = (folder.to_owned(), *max_hold);
-        let terms = Terms { snapshot, restore, hold, release, folder, max_hold, siblings };
-        self.step(async move |site| {
-            let gate = site.gates.at(&component, &address).await?;
-            site.holds.take(&gate, address, &site.token, terms).await
-        })
-        .await
+        self.step(async move |site| site.holds.take(&site.gates, order, alert).await).await
+    }
+
+    /// Waits until the state is still. Every gate of the test must hold by now.
+    pub async fn settle(&self, address: &Address) -> Result<(), Error> {
+        let address = address.clone();
+        self.step(async move |site| site.holds.settle(address).await).await
     }
 
     /// Saves the state and admits the token. Returns the time left for the test.

@@ -34,6 +34,9 @@ impl Progress {
         if run.awaits_review() {
             self.note(super::run::review(run).trim_end());
         }
+        if let RunEvent::Alert { text } = event {
+            self.note(&format!("alert: {text}"));
+        }
         if bar.is_hidden() {
             return;
         }
@@ -58,6 +61,7 @@ impl Progress {
                     ));
                 }
             }
+            RunEvent::Alert { .. } => {}
             RunEvent::Ended { .. } => bar.finish_and_clear(),
         }
     }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# hook.sh POINT [COMMAND...]: runs the command, unless the trial fails or parks it at this point.
+# hook.sh POINT [COMMAND...]: runs the command, unless the trial fails, skips or parks it at this point.
 here=${0%/*}
 point=$here/$1
 shift
@@ -11,5 +11,13 @@ fi
 if [ -e "$point.fails" ]; then
   : >"$here/reached"
   exit 1
+fi
+if rm "$point.fails-once" 2>/dev/null; then
+  : >"$here/reached"
+  exit 1
+fi
+if [ -e "$point.skips" ]; then
+  : >"$here/reached"
+  exit 0
 fi
 exec "$@"

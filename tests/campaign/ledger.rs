@@ -19,8 +19,12 @@ pub struct Facts {
     pub fault_occurred: bool,
     pub outage: Option<Outage>,
     pub requests: Vec<Request>,
-    /// The one that the service itself kept waiting.
-    pub slow_request: Option<Request>,
+    /// Those that the service itself kept waiting.
+    pub slow_requests: Vec<Request>,
+    /// When a restore that had outlasted `max_hold` was let go on.
+    pub restore_resumed: Option<Instant>,
+    /// When an operator had mended damaged state and cleared its mark.
+    pub repaired: Option<Instant>,
     pub stream: Option<String>,
     /// By stage, the notes in the live state.
     pub states: Vec<Vec<String>>,
@@ -70,6 +74,7 @@ pub struct Audit {
     pub doubts: Vec<String>,
     pub acknowledged: usize,
     pub failed_in_killed_gates: usize,
+    pub refused_over_damage: usize,
     /// A test write was left for a cause that the rules name, and insitu reported it.
     pub dirty_as_reported: bool,
     /// As a share of what `max_hold` allows, with nothing deducted for the machine.
@@ -116,13 +121,18 @@ impl<'a> Ledger<'a> {
 
     fn check_business(&mut self) {
         let facts = self.facts;
-        for request in facts.requests.iter().chain(&facts.slow_request) {
+        for request in facts.requests.iter().chain(&facts.slow_requests) {
             let note = &request.note;
             if let Some(failure) = &request.failure {
                 let met_a_dead_gate =
                     self.outage_in_the_way(request).is_some_and(|outage| outage.blow == Blow::Kill);
-                self.require(met_a_dead_gate, || format!("{note:?} failed: {failure}"));
-                self.audit.failed_in_killed_gates += 1;
+                let met_damage = failure.contains("insitu clear")
+                    && facts.repaired.is_some_and(|repaired| request.sent < repaired);
+                self.require(met_a_dead_gate || met_damage, || {
+                    format!("{note:?} failed: {failure}")
+                });
+                self.audit.failed_in_killed_gates += usize::from(!met_damage);
+                self.audit.refused_over_damage += usize::from(met_damage);
             } else {
                 self.audit.acknowledged += 1;
             }
@@ -136,6 +146,12 @@ impl<'a> Ledger<'a> {
                 });
             }
         }
+        // A gate that was away too long may not try again.
+        let may_damage = self.scenario.has(Mishap::RestoreDamages)
+            || self.scenario.has(Mishap::RestoreFailsOnce) && facts.outage.is_some();
+        self.require(may_damage || facts.repaired.is_none(), || {
+            "a gate closed without a cause".into()
+        });
         let is_whole = facts.stream.as_ref().is_none_or(|text| text == "first\nlast\n");
         self.require(is_whole, || format!("a stream was cut: {:?}", facts.stream));
     }
@@ -146,6 +162,8 @@ impl<'a> Ledger<'a> {
         let allowed = max_hold * holds.max(1) as u32;
         // A gate that is dead or paused can release nothing.
         let since = self.outage_in_the_way(request).map_or(request.sent, |outage| outage.ended);
+        // Nor may one whose restore is running.
+        let since = self.facts.restore_resumed.map_or(since, |resumed| since.max(resumed));
         let waited = request.ended.saturating_duration_since(since);
         self.audit.longest_wait = self.audit.longest_wait.max(waited.div_duration_f64(allowed));
         if waited > allowed {
@@ -166,7 +184,12 @@ impl<'a> Ledger<'a> {
         let is_named_by_the_rules = facts.outage.is_some()
             || matches!(
                 scenario.mishap(),
-                Some(Mishap::RestoreFails | Mishap::RestoreHangs | Mishap::WriteOutlastsRun)
+                Some(
+                    Mishap::RestoreFails
+                        | Mishap::RestoreDoesNothing
+                        | Mishap::WriteOutlastsRun
+                        | Mishap::HangUpThenWrite
+                )
             );
         for name in facts.soiled().map(|stage| scenario.shape.stages[stage].name) {
             let is_reported = facts.dirty.iter().any(|dirty| dirty == name);
@@ -237,7 +260,11 @@ impl<'a> Ledger<'a> {
         };
         let verdicts: Vec<_> = facts.verdicts().collect();
         match mishap {
-            Nothing | TwoRuns | SlowRequest | SlowRestore => {
+            Nothing | TwoRuns | SlowRequest | SlowRestore | RestoreFailsOnce | RestoreOverruns
+            | WriteBehind => {
+                self.require(mishap != RestoreOverruns || facts.logs.contains("alert: "), || {
+                    "the restore outlasted max_hold, and the run showed no alert".into()
+                });
                 let deserved = if scenario.expects_wrongly { "fail" } else { "pass" };
                 if !all_are(deserved) {
                     self.audit.doubts.push(format!(
@@ -245,12 +272,21 @@ impl<'a> Ledger<'a> {
                     ));
                 }
             }
-            SnapshotFails | SnapshotHangs | StuckRequest | OpenStream => {
+            SnapshotFails | SnapshotHangs | StuckRequest | OpenStream | StalledUpload
+            | OtherWriter => {
+                self.require(
+                    !matches!(mishap, OpenStream | StalledUpload)
+                        || facts.logs.contains("no hold was begun"),
+                    || "business was held for a drain that could not end".into(),
+                );
                 self.require(facts.test_writes().next().is_none(), || {
                     "the test ran without a drain and a snapshot".into()
                 });
             }
-            RestoreFails | RestoreHangs | WriteOutlastsRun if is_blocked => {
+            RestoreFails | RestoreDamages | RestoreDoesNothing | WriteOutlastsRun
+            | HangUpThenWrite
+                if is_blocked =>
+            {
                 self.require(all_are("error"), || {
                     format!("the state may be unclean, yet the run ended {verdicts:?}")
                 });

@@ -1,4 +1,4 @@
-//! The fault campaign: real processes under business traffic, one fault a trial, and a ledger that
+//! The fault campaign: real processes under business traffic, one or two faults a trial, and a ledger that
 //! does not take insitu's word for the outcome. See docs/safety.md.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
@@ -23,7 +23,7 @@ use support::assert_mentions;
 
 #[test]
 fn faults_break_no_safety_rule() {
-    series::run(shape::OF_PROCESSES, 24);
+    series::run(shape::OF_PROCESSES, 36);
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn the_ledger_finds_a_test_write_in_a_service_that_is_not_test_aware() {
 
 #[test]
 fn the_ledger_finds_business_writes_lost_beside_a_gate() {
-    let objections = objections_to(Lie::SoleWriter, shape::BLOCK, Mishap::SlowRestore);
+    let objections = objections_to(Lie::State, shape::BLOCK, Mishap::OtherWriter);
     assert_mentions(objections, &["was acknowledged, and web holds it 0 times"]);
 }
 

@@ -60,13 +60,29 @@ pub enum Mishap {
     SnapshotFails,
     SnapshotHangs,
     SlowRestore,
+    /// Each attempt fails before it has changed anything.
     RestoreFails,
-    RestoreHangs,
+    /// The first attempt fails with the state half written.
+    RestoreFailsOnce,
+    /// Each attempt does. An operator then restores the snapshot and clears the mark.
+    RestoreDamages,
+    RestoreDoesNothing,
+    /// It stands still, with the state half written, until well past `max_hold`.
+    RestoreOverruns,
+    /// The service answers, and stores 50 ms later.
+    WriteBehind,
+    /// Something writes to the service all the time, past its gate.
+    OtherWriter,
+    /// Business goes straight to the service while its gate is dead.
+    ServedBesideGate,
+    /// The service hangs up on a test write, and stores it after the run.
+    HangUpThenWrite,
     /// A business request that ends while the gate waits for it.
     SlowRequest,
     /// One that outlasts the run.
     StuckRequest,
     OpenStream,
+    StalledUpload,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -79,13 +95,16 @@ pub enum Fault {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lie {
     TestAware,
-    SoleWriter,
+    /// Beside another writer, `state` names a file that is not the state.
+    State,
 }
 
 #[derive(Clone, Copy)]
 pub struct Scenario {
     pub shape: Shape,
     pub fault: Fault,
+    /// A second fault, beside a strike.
+    pub also: Option<Mishap>,
     /// The stage at which the phase is awaited or the mishap occurs.
     pub target: usize,
     pub embedded: bool,
@@ -100,6 +119,7 @@ impl Scenario {
         Self {
             shape,
             fault: Fault::Mishap(mishap),
+            also: None,
             target: shape.stages.len() - 1,
             embedded: true,
             runs: if mishap == Mishap::TwoRuns { 2 } else { 1 },
@@ -116,27 +136,42 @@ impl Scenario {
         if let Fault::Mishap(mishap) = self.fault { Some(mishap) } else { None }
     }
 
+    pub fn has(&self, mishap: Mishap) -> bool {
+        [self.mishap(), self.also].contains(&Some(mishap))
+    }
+
     /// The phase in which the trial steps in.
     pub fn phase(&self) -> Option<Phase> {
         match self.fault {
             Fault::Strike(strike) => Some(strike.phase),
             Fault::Mishap(mishap) => match mishap {
-                Mishap::Nothing => None,
-                Mishap::TwoRuns | Mishap::WriteOutlastsRun => Some(Phase::WriteInside),
+                Mishap::Nothing
+                | Mishap::WriteBehind
+                | Mishap::OtherWriter
+                | Mishap::ServedBesideGate
+                | Mishap::OpenStream
+                | Mishap::StalledUpload => None,
+                Mishap::TwoRuns | Mishap::WriteOutlastsRun | Mishap::HangUpThenWrite => {
+                    Some(Phase::WriteInside)
+                }
                 Mishap::WriteEndsInDrain => Some(Phase::TestDrain),
                 Mishap::SnapshotFails | Mishap::SnapshotHangs => Some(Phase::Snapshot),
-                Mishap::SlowRestore | Mishap::RestoreFails | Mishap::RestoreHangs => {
-                    Some(Phase::Restore)
-                }
-                Mishap::SlowRequest | Mishap::StuckRequest | Mishap::OpenStream => {
-                    Some(Phase::Drain)
-                }
+                Mishap::SlowRestore
+                | Mishap::RestoreFails
+                | Mishap::RestoreFailsOnce
+                | Mishap::RestoreDamages
+                | Mishap::RestoreDoesNothing
+                | Mishap::RestoreOverruns => Some(Phase::Restore),
+                Mishap::SlowRequest | Mishap::StuckRequest => Some(Phase::Drain),
             },
         }
     }
 
     /// The fault without its time and place.
     pub fn kind(&self) -> String {
+        if let Some(also) = self.also {
+            return format!("a strike and {also:?}");
+        }
         match self.fault {
             Fault::Mishap(mishap) => format!("{mishap:?}"),
             Fault::Strike(Strike { blow, victim, .. }) => {
@@ -185,6 +220,9 @@ impl fmt::Display for Scenario {
             self.shape.stages[self.target].name,
             if self.embedded { "embedded" } else { "served" },
         );
+        if let Some(also) = self.also {
+            write!(f, " and {also:?}")?;
+        }
         write!(f, " at {target}, {} {mode}", self.runs)?;
         f.write_str(if self.expects_wrongly { ", must not pass" } else { "" })
     }
@@ -222,9 +260,31 @@ fn mishaps(shape: Shape) -> Vec<Mishap> {
     let mut mishaps = vec![Nothing, TwoRuns, WriteOutlastsRun];
     if shape.has(Technique::Block) {
         mishaps.extend([WriteEndsInDrain, SnapshotFails, SnapshotHangs, SlowRestore, RestoreFails]);
-        mishaps.extend([RestoreHangs, SlowRequest, StuckRequest, OpenStream]);
+        mishaps.extend([RestoreFailsOnce, RestoreDamages, RestoreDoesNothing, RestoreOverruns]);
+        mishaps.extend([SlowRequest, StuckRequest, OpenStream, StalledUpload]);
+        mishaps.extend([WriteBehind, OtherWriter]);
     }
     mishaps
+}
+
+/// The faults that are paired with this strike.
+fn second_faults(shape: Shape, Strike { blow, victim, phase, .. }: Strike) -> Vec<Mishap> {
+    use Mishap::*;
+    let mut faults = match phase {
+        _ if !shape.has(Technique::Block) || matches!(victim, Victim::Tester | Victim::Copy) => {
+            return Vec::new();
+        }
+        Phase::Restore => vec![RestoreOverruns, RestoreFailsOnce, RestoreDamages],
+        Phase::Snapshot | Phase::AfterWrite => vec![WriteBehind],
+        _ => Vec::new(),
+    };
+    // A live sibling would restore over writes that it cannot tell from the test's.
+    let is_lone_gate = matches!(victim, Victim::Gate((stage, _)) if shape.is_blocked(stage) && shape.stages.len() == 1);
+    if is_lone_gate && blow == Blow::Kill && matches!(phase, Phase::AfterWrite | Phase::WriteInside)
+    {
+        faults.push(ServedBesideGate);
+    }
+    faults
 }
 
 /// Every fault that can occur in these shapes, once. Each kind comes before any comes again.
@@ -239,8 +299,11 @@ pub fn round(shapes: &[Shape], rng: &mut Rng) -> Vec<Scenario> {
                         Victim::Agent(_) | Victim::Coordinator => false,
                         _ => shape.agents == 1 && rng.bool(),
                     };
-                    let fault = Fault::Strike(Strike { blow, victim, phase, long: false });
-                    all.push(Scenario::drawn(shape, fault, embedded, rng));
+                    let strike = Strike { blow, victim, phase, long: false };
+                    let mut draw = || Scenario::drawn(shape, Fault::Strike(strike), embedded, rng);
+                    all.push(draw());
+                    let pairs = second_faults(shape, strike).into_iter();
+                    all.extend(pairs.map(|also| Scenario { also: Some(also), runs: 1, ..draw() }));
                 }
             }
         }

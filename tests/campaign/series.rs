@@ -133,6 +133,7 @@ replayed                           {}
 left dirty, and reported so        {}
 business writes acknowledged       {}
 requests failed at a killed gate   {}
+requests refused over damage       {}
 late, as the machine was starved   {}
 longest wait, of what is allowed   {:.1}%
 verdicts                           {verdicts:?}",
@@ -142,6 +143,7 @@ verdicts                           {verdicts:?}",
         sum(|settled| usize::from(settled.audit.dirty_as_reported)),
         sum(|settled| settled.audit.acknowledged),
         sum(|settled| settled.audit.failed_in_killed_gates),
+        sum(|settled| settled.audit.refused_over_damage),
         sum(|settled| settled.audit.excused_waits.len()),
         done.iter().map(|settled| settled.audit.longest_wait * 100.0).fold(0.0, f64::max),
     )

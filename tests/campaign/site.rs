@@ -17,7 +17,7 @@ use tokio::net::TcpSocket;
 use crate::{
     business::Carriers,
     containers::Image,
-    scenario::{Blow, Lie, Scenario, Victim},
+    scenario::{Blow, Lie, Mishap, Scenario, Victim},
     shape::{Place, Technique},
     support::{Daemon, Signal, World},
     system::{AGENTS, Layout, SMALL_CAPACITY},
@@ -73,6 +73,9 @@ impl<'a> Site<'a> {
             Technique::Tag if self.scenario.lie != Some(Lie::TestAware) => options += " --aware",
             Technique::Block => options += " --forwards-tag",
             _ => {}
+        }
+        if self.scenario.has(Mishap::WriteBehind) && place.0 == self.scenario.target {
+            options += " --behind-ms 50";
         }
         if place.0 + 1 < stages.len() {
             options += &format!(" --calls {}", self.address((place.0 + 1, 0)));
@@ -196,14 +199,33 @@ impl<'a> Site<'a> {
         let sockets = self.entries("gates/state").flat_map(|gate| self.entries(gate));
         let relays = sockets.filter(|path| path.to_string_lossy().contains("/relay-"));
         left.extend(self.entries("trials").chain(relays).map(|path| path.display().to_string()));
-        left.extend(self.journals().iter().map(|journal| format!("the lease {journal}")));
+        // The journal of a damaged state is meant to stay.
+        left.extend(
+            self.journals()
+                .iter()
+                .filter(|journal| !is_damaged(journal))
+                .map(|journal| format!("the lease {journal}")),
+        );
         left.extend(self.image.iter().flat_map(Image::leftovers));
         left
+    }
+
+    /// The stages whose gates have closed over damaged state.
+    pub fn damaged(&self) -> Vec<&'static str> {
+        let (stages, journals) = (self.scenario.shape.stages, self.journals());
+        let has_closed = |name: &&str| {
+            journals.iter().any(|it| is_damaged(it) && it.contains(&format!("{name}-snapshot")))
+        };
+        stages.iter().map(|stage| stage.name).filter(has_closed).collect()
     }
 
     pub fn logs(&self) -> String {
         self.daemons.iter().map(|(who, daemon)| format!("--- {who:?}\n{}", daemon.log())).collect()
     }
+}
+
+fn is_damaged(journal: &str) -> bool {
+    journal.contains("{\"damaged\"")
 }
 
 impl Blow {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     containers,
-    scenario::{Blow, Mishap, Phase, Scenario, Strike, Victim},
+    scenario::{Blow, Lie, Mishap, Phase, Scenario, Strike, Victim},
     shape::{Place, Technique},
 };
 
@@ -29,7 +29,7 @@ pub fn hook_point(scenario: &Scenario) -> Option<String> {
         Phase::Seed => "seed".into(),
         Phase::BeforeWrite | Phase::AfterWrite => "tester".into(),
         Phase::Snapshot => format!("{target}-snapshot"),
-        Phase::Restore => format!("{target}-restore"),
+        Phase::Restore => format!("{target}-restoring"),
         Phase::Restored | Phase::Released => format!("{target}-restored"),
         _ => return None,
     })
@@ -90,12 +90,18 @@ impl Layout<'_> {
     }
 
     fn block(&self, name: &str) -> Value {
-        // The state is replaced in one step, so a restore that is killed excuses no loss.
+        // The state is emptied first, so a restore that is cut short or overlapped loses data.
         let restore = format!(
-            "cp {name}.saved {name}.$$ && mv {name}.$$ {name}.txt && exec sh $HERE/hook.sh {name}-restored"
+            ": >{name}.txt && sh $HERE/hook.sh {name}-restoring cp {name}.saved {name}.txt && exec sh $HERE/hook.sh {name}-restored"
         );
+        let state = if self.scenario.lie == Some(Lie::State) {
+            "hook.sh".into()
+        } else {
+            format!("{name}.txt")
+        };
         json!({
             "sole_writer": true,
+            "state": { "files": [state] },
             "max_hold": period(self.max_hold),
             "snapshot": self.hooked(&format!("{name}-snapshot"), &["cp", &format!("{name}.txt"), &format!("{name}.saved")]),
             "restore": self.hooked(&format!("{name}-restore"), &["sh", "-c", &restore]),
@@ -134,7 +140,9 @@ impl Layout<'_> {
             })
         };
         let waits_inside = matches!(phase, Some(Phase::WriteInside | Phase::TestDrain));
-        let first = if waits_inside {
+        let first = if scenario.has(Mishap::HangUpThenWrite) {
+            format!("first @{}!", chain[scenario.target])
+        } else if waits_inside {
             format!("first @{}", chain[scenario.target])
         } else {
             "first".into()

@@ -1,7 +1,10 @@
 //! Plays one scenario, and collects the facts for the ledger.
 
 use std::{
-    io::Read,
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    path::Path,
     thread::{self, JoinHandle, sleep},
     time::{Duration, Instant},
 };
@@ -11,7 +14,7 @@ use serde_json::Value;
 use crate::{
     business::{Request, Sender},
     ledger::{Facts, Outage},
-    scenario::{Blow, Lie, Mishap, Phase, Scenario, Strike, Victim},
+    scenario::{Blow, Mishap, Phase, Scenario, Strike, Victim},
     site::Site,
     support::{Signal, Started, http, wait_for, wait_until},
     system::hook_point,
@@ -39,8 +42,8 @@ pub fn play(scenario: &Scenario, max_hold: Duration) -> Facts {
     trial.start_business();
     trial.set_the_hook();
     let stream = (scenario.mishap() == Some(Mishap::OpenStream)).then(|| trial.open_stream());
-    let slow = (scenario.phase() == Some(Phase::Drain) && stream.is_none())
-        .then(|| trial.send_slow_request());
+    let upload = scenario.has(Mishap::StalledUpload).then(|| trial.stall_an_upload());
+    let slow = (scenario.phase() == Some(Phase::Drain)).then(|| trial.send_slow_requests());
 
     trial.runs = (0..scenario.runs).map(|_| trial.site.world.start("run")).collect();
     facts.fault_occurred = scenario.phase().is_none_or(|phase| trial.reach(phase));
@@ -59,9 +62,18 @@ pub fn play(scenario: &Scenario, max_hold: Duration) -> Facts {
     let must_be_clean = must_be_clean && !facts.logs.contains("its agent fell silent");
     facts.leftovers = if must_be_clean { trial.site.leftovers() } else { Vec::new() };
     trial.site.open_checkpoint();
+    trial.site.world.write("holding", "");
+    drop(upload);
     facts.stream = stream.map(|reader| reader.join().unwrap());
-    facts.slow_request = slow.map(|sender| sender.join().unwrap());
+    facts.slow_requests = slow.map(|sender| sender.join().unwrap()).unwrap_or_default();
     trial.conclude(facts)
+}
+
+/// Opens the checkpoint once `max_hold` is well over, and tells when.
+fn overrun(go: &Path, max_hold: Duration) -> Instant {
+    sleep(max_hold * 3 / 2);
+    fs::write(go, [b'\n'; 64]).unwrap();
+    Instant::now()
 }
 
 /// Asks until the answer is empty or the time for the aftermath is over.
@@ -81,7 +93,8 @@ impl Trial<'_> {
     fn start_business(&mut self) {
         let (shape, site) = (self.scenario.shape, &self.site);
         for entry in shape.places().filter(|&(stage, _)| stage == 0 || shape.is_blocked(stage)) {
-            let bypasses = self.scenario.lie == Some(Lie::SoleWriter);
+            let bypasses =
+                self.scenario.has(Mishap::OtherWriter) && entry == (self.scenario.target, 0);
             let url =
                 if bypasses { site.services[&entry].url.clone() } else { site.address(entry) };
             self.senders.push(Sender::start(url, entry, site.carriers.clone()));
@@ -95,12 +108,22 @@ impl Trial<'_> {
     }
 
     fn set_the_hook(&self) {
-        let fails =
-            matches!(self.scenario.mishap(), Some(Mishap::SnapshotFails | Mishap::RestoreFails));
-        if let Some(point) = hook_point(self.scenario) {
-            self.site
-                .world
-                .write(&format!("{point}.{}", if fails { "fails" } else { "parks" }), "");
+        let (scenario, name) = (self.scenario, self.target().0);
+        let faults = [
+            (Mishap::SnapshotFails, "snapshot.fails"),
+            (Mishap::RestoreFails, "restore.fails"),
+            (Mishap::RestoreDoesNothing, "restore.skips"),
+            (Mishap::RestoreFailsOnce, "restoring.fails-once"),
+            (Mishap::RestoreDamages, "restoring.fails"),
+        ];
+        let fault = faults.iter().find(|(mishap, _)| scenario.has(*mishap));
+        if let Some((_, file)) = fault {
+            self.site.world.write(&format!("{name}-{file}"), "");
+        }
+        if let Some(point) =
+            hook_point(scenario).filter(|_| fault.is_none() || scenario.also.is_some())
+        {
+            self.site.world.write(&format!("{point}.parks"), "");
         }
     }
 
@@ -119,13 +142,25 @@ impl Trial<'_> {
         })
     }
 
-    fn send_slow_request(&self) -> JoinHandle<Request> {
+    fn stall_an_upload(&self) -> TcpStream {
+        let mut stream = TcpStream::connect(self.target().1.trim_start_matches("http://")).unwrap();
+        stream
+            .write_all(b"POST /notes HTTP/1.1\r\nhost: a\r\ncontent-length: 99\r\n\r\nhalf")
+            .unwrap();
+        stream
+    }
+
+    /// Each is short enough for a hold to begin. The one that is open then stops at the checkpoint.
+    fn send_slow_requests(&self) -> JoinHandle<Vec<Request>> {
         let ((name, url), entry) = (self.target(), (self.scenario.target, 0));
-        let sender = thread::spawn(move || {
-            Request::send(&http(), &url, entry, format!("business slow @{name}"))
-        });
-        self.site.world.wait_for_file("reached");
-        sender
+        let holding = self.site.world.path("holding");
+        thread::spawn(move || {
+            let client = http();
+            let send = |number| {
+                Request::send(&client, &url, entry, format!("business slow {number} @{name}?"))
+            };
+            (0..).take_while(|_| !holding.exists()).map(send).collect()
+        })
     }
 
     /// False if the runs ended first.
@@ -157,7 +192,12 @@ impl Trial<'_> {
         };
         match phase {
             Phase::Dispatch => self.until(|site| site.has_dispatched()),
-            Phase::Drain => self.until(is_holding),
+            Phase::Drain => {
+                self.until(is_holding) && {
+                    self.site.world.write("holding", "");
+                    self.until(|site| site.is_checkpoint_reached())
+                }
+            }
             _ if !self.until(|site| site.is_checkpoint_reached()) => false,
             Phase::TestDrain => self.until(is_token_refused) && is_holding(&self.site),
             Phase::Released => {
@@ -178,10 +218,10 @@ impl Trial<'_> {
                 wait_until("both runs", || self.ask("runs --json").len() == 2);
                 self.open_checkpoint_late();
             }
+            (_, Some(Mishap::RestoreOverruns)) => {
+                facts.restore_resumed = Some(overrun(&self.site.world.path("go"), self.max_hold))
+            }
             (_, Some(Mishap::SlowRestore)) => {
-                if self.scenario.lie == Some(Lie::SoleWriter) {
-                    self.await_business();
-                }
                 sleep(self.max_hold / 4);
                 self.site.open_checkpoint();
             }
@@ -196,7 +236,7 @@ impl Trial<'_> {
         self.site.open_checkpoint();
     }
 
-    fn deliver(&mut self, Strike { blow, victim, long, .. }: Strike, facts: &mut Facts) {
+    fn deliver(&mut self, Strike { blow, victim, long, phase }: Strike, facts: &mut Facts) {
         let began = Instant::now();
         facts.fault_occurred = match victim {
             Victim::EmbeddedRun if self.runs[0].has_ended() => false,
@@ -206,7 +246,34 @@ impl Trial<'_> {
             }
             _ => self.site.strike(victim, blow),
         };
-        self.open_checkpoint_late();
+        let overruns = self.scenario.has(Mishap::RestoreOverruns);
+        if !overruns {
+            self.open_checkpoint_late();
+        }
+        if self.scenario.has(Mishap::ServedBesideGate) {
+            let (entry, note) = ((self.scenario.target, 0), "business beside the gate".into());
+            facts.requests.push(Request::send(
+                &http(),
+                &self.site.services[&entry].url,
+                entry,
+                note,
+            ));
+        }
+        thread::scope(|scope| {
+            // A gate that comes back waits for the restore, so that must not wait for the gate.
+            let (go, max_hold) = (self.site.world.path("go"), self.max_hold);
+            let overrun = overruns.then(|| scope.spawn(move || overrun(&go, max_hold)));
+            self.revive(Strike { blow, victim, long, phase }, began, facts);
+            facts.restore_resumed = overrun.map(|resumed| resumed.join().unwrap());
+        });
+    }
+
+    fn revive(
+        &mut self,
+        Strike { blow, victim, long, .. }: Strike,
+        began: Instant,
+        facts: &mut Facts,
+    ) {
         let is_gone = (victim, blow) == (Victim::EmbeddedRun, Blow::Kill);
         if is_gone || !facts.fault_occurred || matches!(victim, Victim::Tester | Victim::Copy) {
             return;
@@ -229,6 +296,20 @@ impl Trial<'_> {
         ran.json().as_array().unwrap().clone()
     }
 
+    /// What the operator does about damaged state, as its mark says.
+    fn repair(&self, facts: &mut Facts) {
+        for name in self.site.damaged() {
+            let world = &self.site.world;
+            fs::copy(world.path(&format!("{name}.saved")), world.path(&format!("{name}.txt")))
+                .unwrap();
+            wait_until("the gates to reopen", || {
+                world.insitu(&format!("clear {name}"));
+                self.site.damaged().is_empty()
+            });
+            facts.repaired = Some(Instant::now());
+        }
+    }
+
     fn conclude(mut self, mut facts: Facts) -> Facts {
         let stages = self.scenario.shape.stages;
         // In embedded mode this is also the next start, which sweeps up after a killed run.
@@ -238,7 +319,9 @@ impl Trial<'_> {
         });
         facts.leftovers.extend(until_none(|| self.site.leftovers()));
         let target = self.scenario.target;
-        if self.scenario.mishap() == Some(Mishap::WriteOutlastsRun)
+        self.repair(&mut facts);
+        if (self.scenario.has(Mishap::WriteOutlastsRun)
+            || self.scenario.has(Mishap::HangUpThenWrite))
             && facts.fault_occurred
             && self.scenario.shape.is_blocked(target)
         {
@@ -246,8 +329,24 @@ impl Trial<'_> {
             wait_until("the late write", || self.site.read(&state).contains("test "));
         }
         self.await_business();
-        facts.requests =
-            std::mem::take(&mut self.senders).into_iter().flat_map(Sender::finish).collect();
+        facts
+            .requests
+            .extend(std::mem::take(&mut self.senders).into_iter().flat_map(Sender::finish));
+        if self.scenario.has(Mishap::WriteBehind) {
+            let state = format!("{}.txt", stages[target].name);
+            let last = facts
+                .requests
+                .iter()
+                .filter(|request| request.failure.is_none() && request.entry.0 <= target);
+            let notes: Vec<_> = last.map(|request| &request.note).collect();
+            until_none(|| {
+                let stored = self.site.read(&state);
+                notes
+                    .iter()
+                    .filter(|note| !stored.lines().any(|line| line == note.as_str()))
+                    .collect()
+            });
+        }
         let lines = |name: &str| self.site.read(name).lines().map(String::from).collect::<Vec<_>>();
         facts.states = stages.iter().map(|stage| lines(&format!("{}.txt", stage.name))).collect();
         facts.arrivals = lines("arrivals");

@@ -19,7 +19,7 @@ components:
     address: http://archive.shop.svc:8000
     folder: /data
     watch: { kubernetes: { namespace: shop, deployment: archive, service: archive } }
-    block: { sole_writer: true, snapshot: [cp, archive.records, saved], restore: [cp, saved, archive.records], max_hold: 10s }
+    block: { sole_writer: true, snapshot: [cp, archive.records, saved], restore: [cp, saved, archive.records], state: { files: [archive.records] }, max_hold: 10s }
   settings: { watch: { kubernetes: { namespace: shop, statefulset: absent } } }
   logs: { watch: { kubernetes: { namespace: shop, daemonset: absent } } }
 tests:

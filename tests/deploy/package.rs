@@ -33,7 +33,7 @@ components:
   archive:
     address: http://127.0.0.1:80
     folder: /srv/archive
-    block: { sole_writer: true, snapshot: [cp, archive.records, saved], restore: [cp, saved, archive.records], max_hold: 60s }
+    block: { sole_writer: true, snapshot: [cp, archive.records, saved], restore: [cp, saved, archive.records], state: { files: [archive.records] }, max_hold: 60s }
   copied:
     address: http://127.0.0.1:9004
     ready: /records

@@ -21,6 +21,7 @@ components:
       sole_writer: true
       snapshot: [cp, /data/notes, /data/saved]
       restore: [cp, /data/saved, /data/notes]
+      state: { files: [/data/notes] }
       max_hold: 10m
 tests:
   reads: { covers: web, steps: { http: /health } }

@@ -2,7 +2,8 @@
 
 use std::{fs, time::Duration};
 
-use insitu_gate::{Control, Lease, Terms, discover};
+use insitu_gate::{Control, Lease, State, Terms, discover};
+use rustix::process::{Pid, kill_process_group};
 
 use crate::support::{Daemon, Signal, World, assert_mentions, http, notes_at, post, wait_until};
 
@@ -42,11 +43,10 @@ impl Scene {
         Terms {
             snapshot: shell("cp archive.txt saved"),
             restore: shell("cp saved archive.txt"),
-            hold: None,
-            release: None,
+            state: State { files: vec!["archive.txt".into()], ..State::default() },
             folder: self.world.path(""),
             max_hold: Duration::from_secs(120),
-            siblings: false,
+            ..Terms::default()
         }
     }
 
@@ -68,9 +68,15 @@ impl Scene {
     }
 
     async fn mid_test(&self, terms: Terms) -> Lease {
+        let siblings = terms.siblings;
         let mut lease = self.control().await.hold("t", terms).await.unwrap();
         lease.snapshot().await.unwrap();
         self.test_write();
+        wait_until("the gate to see the write", || {
+            let journal = fs::read_to_string(self.journal()).unwrap();
+            let after_the_write = journal.split("test_outside").nth(1);
+            siblings || after_the_write.is_some_and(|rest| rest.contains("seen"))
+        });
         lease
     }
 
@@ -82,8 +88,8 @@ impl Scene {
     }
 
     fn journal(&self) -> std::path::PathBuf {
-        let mut gates = fs::read_dir(self.world.path("home/gates/state")).unwrap();
-        gates.next().unwrap().unwrap().path().join("journal")
+        let entries = fs::read_dir(self.world.path("home/gates/state")).unwrap().flatten();
+        entries.map(|entry| entry.path()).find(|gate| gate.is_dir()).unwrap().join("journal")
     }
 }
 
@@ -114,16 +120,83 @@ async fn a_gate_killed_in_its_snapshot_does_not_restore_half_of_one() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_restore_of_a_killed_gate_is_ended_and_done_again() {
+async fn a_restore_outlives_its_gate_and_the_next_gate_waits_for_it() {
+    let slow = ": > archive.txt; echo >> begun; until [ -e go ]; do echo waiting >&2; sleep 0.02; done; \
+                cp saved archive.txt";
+    for signal in [Signal::KILL, Signal::TERM] {
+        let mut scene = Scene::new();
+        drop(scene.mid_test(Terms { restore: shell(slow), ..scene.terms() }).await);
+        scene.world.wait_for_file("begun");
+        scene.gate.signal(signal);
+        let go = scene.world.path("go");
+        std::thread::spawn(move || {
+            // Leaves time for a wrong move: a kill, a second restore, or serving.
+            std::thread::sleep(Duration::from_millis(500));
+            fs::write(go, "").unwrap();
+        });
+        scene.gate.wait();
+        assert_eq!(scene.restart().await, None);
+        scene.business("after");
+        assert_eq!(scene.stored(), ["before", "after"]);
+        assert_eq!(scene.world.read("begun"), "\n");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_restore_that_dies_with_its_gate_is_done_again_in_time_and_else_closes_the_gate() {
+    let dies_once = "mkdir first && { echo half > archive.txt; echo $PPID > p; mv p group; sleep 600; }; \
+                     cp saved archive.txt";
+    let played = async |max_hold, away| {
+        let mut scene = Scene::new();
+        drop(scene.mid_test(Terms { restore: shell(dies_once), max_hold, ..scene.terms() }).await);
+        scene.world.wait_for_file("group");
+        scene.gate.kill();
+        let group = Pid::from_raw(scene.world.read("group").trim().parse().unwrap()).unwrap();
+        kill_process_group(group, Signal::KILL).unwrap();
+        tokio::time::sleep(away).await;
+        scene.restart().await;
+        (post(&format!("{}/notes", scene.gate.url), "after").0, scene.stored().join(" "))
+    };
+    let (late, in_time) =
+        tokio::join!(played(SHORT_HOLD, SHORT_HOLD), played(SHORT_HOLD * 10, Duration::ZERO));
+    assert_eq!((in_time, late), ((200, "before after".into()), (503, "half".into())));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gate_that_comes_back_restores_nothing_over_newer_writes() {
     let mut scene = Scene::new();
-    let marker = scene.world.marker();
-    let hangs_once = format!("mkdir first && sleep 600; cp saved archive.txt # {marker}");
-    let lease = scene.mid_test(Terms { restore: shell(&hangs_once), ..scene.terms() }).await;
-    drop(lease);
-    scene.world.wait_for_file("first");
-    assert_eq!(scene.restart().await, None);
-    assert_eq!(scene.world.processes_naming(&marker), Vec::<String>::new());
-    assert_eq!(scene.stored(), ["before"]);
+    let _lease = scene.mid_test(scene.terms()).await;
+    scene.gate.kill();
+    assert_eq!(post(&format!("{}/notes", scene.notes.url), "beside").0, 200);
+    assert_mentions(scene.restart().await.unwrap(), &["has changed"]);
+    assert_eq!(scene.stored(), ["before", "test", "beside"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_journal_and_mark_of_version_0_1_still_open() {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    let begun = r#"{"begun":{"terms":{"snapshot":["cp","archive.txt","saved"],"restore":["touch","restored"],"hold":null,"release":null,"folder":"FOLDER","max_hold":{"secs":120,"nanos":0},"siblings":false},"boot":"BOOT\n","owner":"412345678901"}}
+{"holding":{"uptime":{"secs":1,"nanos":0}}}
+"#;
+    let tested = "\"snapshotted\"\n\"test_inside\"\n\"test_outside\"\n";
+    let finished = format!("{tested}\"restored\"\n\"releasing\"\n");
+    let mut scene = Scene::new();
+    let begun = begun.replace("BOOT", boot.trim());
+    let begun = begun.replace("FOLDER", scene.world.path("").to_str().unwrap());
+    for (rest, mark) in [("", None), (&finished, None), (tested, Some("no `state`"))] {
+        scene.gate.kill();
+        fs::write(scene.journal(), format!("{begun}{rest}")).unwrap();
+        match (scene.restart().await, mark) {
+            (Some(found), Some(mark)) => assert_mentions(found, &[mark]),
+            (found, mark) => assert_eq!(found.as_deref(), mark),
+        }
+        assert!(!scene.world.path("restored").exists());
+        scene.business("served");
+    }
+    let id = scene.control().await.info().id.clone();
+    scene.world.write(&format!("home/gates/{id}.dirty"), "the restore command was killed");
+    assert_eq!(scene.restart().await.unwrap(), "the restore command was killed");
+    scene.business("served");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -151,15 +224,14 @@ async fn a_test_request_that_outlives_its_gate_marks_the_component() {
         fs::read_to_string(scene.journal()).unwrap().matches("test_inside").count() == 2
     });
     assert_mentions(scene.restart().await.unwrap(), &["test request"]);
-    assert_eq!(scene.stored(), ["before"]);
+    assert_eq!(scene.stored(), ["before", "test"]);
     assert!(scene.restart().await.is_some());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_journal_that_cannot_be_trusted_leads_to_a_mark_and_no_restore() {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
-    for (from, to) in [(boot.trim(), "an earlier boot"), ("\"snapshotted\"", "\"snap"), ("{", "\0")]
-    {
+    for (from, to) in [(boot.trim(), "an earlier boot"), ("\"saved\":", "\"sav"), ("{", "\0")] {
         let mut scene = Scene::new();
         let _lease = scene.mid_test(scene.terms()).await;
         scene.gate.kill();
@@ -194,7 +266,7 @@ async fn the_teams_proxy_is_released_even_if_the_gate_stays_dead() {
 async fn a_gate_paused_past_max_hold_restores_only_if_it_has_no_siblings() {
     let paused = async |siblings| {
         let scene = Scene::new();
-        let max_hold = SHORT_HOLD * 2;
+        let max_hold = SHORT_HOLD;
         let lease = scene.mid_test(Terms { max_hold, siblings, ..scene.terms() }).await;
         scene.gate.signal(Signal::STOP);
         tokio::time::sleep(max_hold).await;
@@ -210,14 +282,18 @@ async fn a_gate_paused_past_max_hold_restores_only_if_it_has_no_siblings() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_gate_back_after_its_siblings_released_does_not_restore() {
-    let mut scene = Scene::new();
-    let _lease =
-        scene.mid_test(Terms { max_hold: SHORT_HOLD, siblings: true, ..scene.terms() }).await;
-    scene.gate.kill();
-    tokio::time::sleep(SHORT_HOLD).await;
-    assert_mentions(scene.restart().await.unwrap(), &["other instances"]);
-    assert_eq!(scene.stored(), ["before", "test"]);
+async fn a_gate_back_after_the_leases_time_restores_nothing() {
+    let late = async |siblings| {
+        let mut scene = Scene::new();
+        let _lease =
+            scene.mid_test(Terms { max_hold: SHORT_HOLD, siblings, ..scene.terms() }).await;
+        scene.gate.kill();
+        tokio::time::sleep(SHORT_HOLD).await;
+        assert_mentions(scene.restart().await.unwrap(), &["time was over"]);
+        scene.business("after");
+        assert_eq!(scene.stored(), ["before", "test", "after"]);
+    };
+    tokio::join!(late(false), late(true));
 }
 
 #[tokio::test(flavor = "multi_thread")]

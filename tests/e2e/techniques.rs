@@ -9,7 +9,7 @@ pub const COPY: &str = r#"duplicate: { command: [$NOTES, --name, copy, --port, "
 pub fn block(name: &str) -> String {
     format!(
         "block: {{ sole_writer: true, max_hold: 60s, snapshot: [cp, {name}.txt, {name}.saved], \
-         restore: [cp, {name}.saved, {name}.txt] }}"
+         restore: [cp, {name}.saved, {name}.txt], state: {{ files: [{name}.txt] }} }}"
     )
 }
 
@@ -166,6 +166,7 @@ fn each_instance_is_tested_and_all_are_held_together() {
       max_hold: 60s
       snapshot: [sh, -c, 'cp one.txt one.saved; cp two.txt two.saved']
       restore: [sh, -c, 'cp one.saved one.txt; cp two.saved two.txt']
+      state: {{ files: [one.txt, two.txt] }}
 tests:
   write: {{ covers: web, steps: {{ http: {{ method: POST, path: /notes, body: test }}, expect: {{ json: {{ '$.chain[0]': one }} }} }} }}",
         gates[0].url, gates[1].url

@@ -67,8 +67,13 @@ struct Options {
     unwell: Option<PathBuf>,
     /// Lists each note that arrives in `arrivals` there. One that ends in `@NAME` waits at the
     /// checkpoint: the service of that name makes the file `reached`, and reads the pipe `go`.
+    /// One that ends in `@NAME?` is slow, and waits there only if the file `holding` appears. For one
+    /// in `@NAME!` the service hangs up, and then waits.
     #[arg(long)]
     watched_in: Option<PathBuf>,
+    /// Answers at once, and stores the note this much later.
+    #[arg(long)]
+    behind_ms: Option<u64>,
     #[arg(skip)]
     test_notes: Mutex<Vec<(String, String)>>,
 }
@@ -152,19 +157,35 @@ async fn add(
     headers: HeaderMap,
     note: String,
 ) -> Result<Json<Value>, (StatusCode, String)> {
+    let hangs_up = note.ends_with(&format!("@{}!", options.name));
     // On a thread of its own, so that the write goes on when the caller hangs up, as in most servers.
     let work = move || {
         if let Some(folder) = &options.watched_in {
             append(&folder.join("arrivals"), &format!("{} {note}", options.name));
-            if note.ends_with(&format!("@{}", options.name)) {
-                wait_at_checkpoint(folder);
+            let is_holding = |_| {
+                std::thread::sleep(Duration::from_millis(10));
+                folder.join("holding").exists()
+            };
+            match note.rsplit_once(&format!("@{}", options.name)) {
+                Some((_, "" | "!")) => wait_at_checkpoint(folder),
+                Some((_, "?")) if (0..30).any(is_holding) => wait_at_checkpoint(folder),
+                _ => {}
             }
         }
         std::thread::sleep(Duration::from_millis(delay.delay_ms.unwrap_or(0)));
         let tag = tag(&headers);
         match tag.clone().filter(|_| options.aware) {
             Some(tag) => options.test_notes.lock().unwrap().push((tag, note.clone())),
-            None => append(&options.state, &note),
+            None => match options.behind_ms {
+                None => append(&options.state, &note),
+                Some(lag) => {
+                    let (state, note) = (options.state.clone(), note.clone());
+                    std::thread::spawn(move || {
+                        std::thread::sleep(Duration::from_millis(lag));
+                        append(&state, &note);
+                    });
+                }
+            },
         }
         let passed_on =
             tag.filter(|_| (options.aware || options.forwards_tag) && !options.drops_tag);
@@ -188,8 +209,10 @@ async fn add(
         }
         Ok(Json(json!({ "note": note, "chain": chain })))
     };
-    tokio::task::spawn_blocking(work)
-        .await
-        .unwrap()
-        .map_err(|cause| (StatusCode::BAD_GATEWAY, cause))
+    let working = tokio::task::spawn_blocking(work);
+    if hangs_up {
+        // Ends the connection's task, and so the connection.
+        std::panic::resume_unwind(Box::new(()));
+    }
+    working.await.unwrap().map_err(|cause| (StatusCode::BAD_GATEWAY, cause))
 }

@@ -6,12 +6,12 @@ use futures_util::{
     FutureExt, TryStreamExt,
     future::{BoxFuture, Shared},
 };
-use insitu_isolation::{CopyOrder, Peer};
+use insitu_isolation::{CopyOrder, HoldOrder, Peer};
 use insitu_model::{Address, Component, Verdict};
 use insitu_proto::{
     from_json,
     v1::{
-        Empty, File, FileHash, Hold, Named, Order, Refusal, Register, Reply, StartCopy,
+        Empty, File, FileHash, Hold, Named, Order, Progress, Refusal, Register, Reply, StartCopy,
         from_agent::Message, order::Kind, register::Route, reply::Answer,
     },
 };
@@ -35,7 +35,9 @@ impl Key {
             Kind::StartCopy(_) => "start_copy",
             Kind::Register(_) => "register",
             Kind::ForgetSightings(_) => "forget_sightings",
+            Kind::Prepare(_) => "prepare",
             Kind::Hold(_) => "hold",
+            Kind::Settle(_) => "settle",
             Kind::Snapshot(_) => "snapshot",
             Kind::Revoke(_) => "revoke",
             Kind::Restore(_) => "restore",
@@ -179,7 +181,16 @@ async fn carry_out(
         Kind::StartCopy(order) => start_copy(agent, trial, number, order).await?,
         Kind::Register(order) => return register(trial, order).await.map(Answer::Proven),
         Kind::ForgetSightings(_) => isolation.forget_sightings().await.map_err(refusal)?,
-        Kind::Hold(order) => hold(trial, order).await?,
+        Kind::Prepare(order) => isolation.prepare(hold_order(order)?).await.map_err(refusal)?,
+        Kind::Hold(order) => {
+            let (agent, token) = (Arc::downgrade(agent), trial.token.clone());
+            let alert = move |doing| {
+                let progress = Progress { token: token.clone(), doing, alert: true };
+                agent.upgrade().inspect(|agent| agent.send(Message::Progress(progress)));
+            };
+            isolation.hold(hold_order(order)?, alert).await.map_err(refusal)?
+        }
+        Kind::Settle(at) => isolation.settle(&address(&at)?).await.map_err(refusal)?,
         Kind::Snapshot(at) => {
             let left = isolation.snapshot(&address(&at)?).await.map_err(refusal)?;
             return Ok(Answer::TimeLeftUs(left.as_micros() as u64));
@@ -245,26 +256,24 @@ async fn register(trial: &Trial, order: Register) -> Result<bool, Refusal> {
         .map_err(refusal)
 }
 
-async fn hold(trial: &Trial, order: Hold) -> Result<(), Refusal> {
+fn hold_order(order: Hold) -> Result<HoldOrder, Refusal> {
     let component: Component = from_json(&order.component_json)?;
     let mut block =
         component.block.clone().ok_or_else(|| Refusal::error("the component declares no block"))?;
     // The gate runs these on this agent's word.
-    let commands = [&mut block.snapshot, &mut block.restore]
-        .into_iter()
-        .chain(&mut block.hold)
-        .chain(&mut block.release);
-    for program in commands.filter_map(|command| command.first_mut()) {
+    for program in block.commands_mut().filter_map(|command| command.first_mut()) {
         let permitted =
             insitu_process::permit(program, &component.folder).map_err(Refusal::error)?;
         *program = permitted.to_string_lossy().into();
     }
-    let (address, siblings) = (address(&order.address)?, component.instances().count() > 1);
-    trial
-        .isolation
-        .hold(&order.component, &address, &block, &component.folder, siblings)
-        .await
-        .map_err(refusal)
+    Ok(HoldOrder {
+        address: address(&order.address)?,
+        component: order.component,
+        block,
+        instances: component.instances().count(),
+        folder: component.folder,
+        version: component.version,
+    })
 }
 
 /// A new folder of the trial's with these files in it, fetched first if this node lacks them.

@@ -146,7 +146,11 @@ impl insitu_tester::Host for Host {
         if last.is_none_or(|last| last.elapsed() >= PROGRESS_EVERY) {
             *last = Some(Instant::now());
             let doing = format!("step {}: {}", step + 1, describe());
-            self.agent.send(Message::Progress(Progress { token: self.trial.token.clone(), doing }));
+            self.agent.send(Message::Progress(Progress {
+                token: self.trial.token.clone(),
+                doing,
+                alert: false,
+            }));
         }
     }
 

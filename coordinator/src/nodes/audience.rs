@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use insitu_proto::v1::order::Kind;
+use insitu_proto::v1::{Progress, order::Kind};
 
 use super::Nodes;
 
@@ -10,7 +10,7 @@ pub(super) struct Audience {
     pub nodes: Vec<String>,
     /// The node of each of the test's parts.
     pub parts: Vec<String>,
-    pub progress: Box<dyn Fn(String) + Send>,
+    pub progress: Box<dyn Fn(Progress) + Send>,
     /// By node, the hashes of the files in its orders.
     pub files: HashMap<String, HashSet<String>>,
 }
@@ -55,8 +55,7 @@ mod tests {
 
     use futures_util::FutureExt;
     use insitu_proto::v1::{
-        Empty, File, Hello, Mail, Progress, Reply, RunTester, from_agent::Message, reply::Answer,
-        to_agent,
+        Empty, File, Hello, Mail, Reply, RunTester, from_agent::Message, reply::Answer, to_agent,
     };
 
     use super::*;
@@ -78,7 +77,9 @@ mod tests {
         let reply =
             || Message::Reply(Reply { call: order.call, answer: Some(Answer::Done(Empty {})) });
         let mail = || Message::Mail(Mail { token: "trial".into(), from_part: 0, body: Vec::new() });
-        let progress = || Message::Progress(Progress { token: "trial".into(), doing: "x".into() });
+        let progress = || {
+            Message::Progress(Progress { token: "trial".into(), doing: "x".into(), alert: false })
+        };
         for (session, message) in
             [(&partner, reply()), (&partner, mail()), (&outsider, mail()), (&outsider, progress())]
         {

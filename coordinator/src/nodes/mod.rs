@@ -169,7 +169,7 @@ impl Nodes {
                 if let Some(audience) =
                     state.trials.get(&progress.token).filter(|audience| audience.has(&session.node))
                 {
-                    (audience.progress)(progress.doing);
+                    (audience.progress)(progress);
                 }
             }
             Some(from_agent::Message::Hello(_) | from_agent::Message::Observation(_)) | None => {}
@@ -232,7 +232,7 @@ impl Nodes {
         token: &str,
         nodes: Vec<String>,
         parts: Vec<String>,
-        progress: impl Fn(String) + Send + 'static,
+        progress: impl Fn(insitu_proto::v1::Progress) + Send + 'static,
     ) {
         self.0.state.lock().trials.insert(
             token.into(),

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use indexmap::IndexMap;
 use insitu_model::{LockMode, Mark, Outcome, PlannedTest, RunEvent, TestResult, Verdict};
 use insitu_planner::Learned;
 use tokio::time::{Instant, sleep};
@@ -28,6 +29,8 @@ pub(super) struct Waiting {
     /// It began under an earlier coordinator, so its duration includes the time without one.
     is_taken_up: bool,
     first_refused: Option<Instant>,
+    /// What attempts that met a busy gate have held so far.
+    held_ms: IndexMap<String, f64>,
 }
 
 impl Waiting {
@@ -39,6 +42,7 @@ impl Waiting {
             has_moved: false,
             is_taken_up: false,
             first_refused: None,
+            held_ms: IndexMap::new(),
         }
     }
 }
@@ -103,7 +107,11 @@ async fn see_through(
     reservation: Reservation,
     trial: Trial,
 ) -> Result<Next, Error> {
-    let findings = trial.conduct().await;
+    let mut findings = trial.conduct().await;
+    for (component, earlier) in waiting.held_ms.drain(..) {
+        *findings.held_ms.entry(component).or_default() += earlier;
+    }
+    waiting.held_ms = findings.held_ms.clone();
     if findings.gate_was_busy
         && waiting.first_refused.get_or_insert_with(Instant::now).elapsed() < GATE_PATIENCE
     {

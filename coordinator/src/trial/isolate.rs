@@ -218,17 +218,28 @@ impl Trial {
         Ok(targets)
     }
 
-    /// No snapshot is taken until every gate has drained.
+    /// No gate holds until all are ready to, and no snapshot is taken until all have drained.
     async fn hold(&self) -> Result<Option<Instant>, Refusal> {
-        for (number, gate) in self.holds() {
-            let component_json = to_json(self.component(&gate.component)?)?;
+        let send = async |(number, gate): (usize, &GateUse), kind: fn(Hold) -> Kind| {
             let hold = Hold {
                 component: gate.component.clone(),
                 address: gate.address.to_string(),
-                component_json,
+                component_json: to_json(self.component(&gate.component)?)?,
             };
-            self.order(&gate.node, number, Kind::Hold(hold)).await?;
+            self.order(&gate.node, number, kind(hold)).await
+        };
+        let prepared: Vec<_> = self.holds().map(|gate| send(gate, Kind::Prepare)).collect();
+        try_join_all(prepared).await?;
+        for gate in self.holds() {
+            send(gate, Kind::Hold).await?;
         }
+        let settled: Vec<_> = self
+            .holds()
+            .map(|(number, gate)| {
+                self.order(&gate.node, number, Kind::Settle(gate.address.to_string()))
+            })
+            .collect();
+        try_join_all(settled).await?;
         let mut deadlines = Vec::new();
         for (number, gate) in self.holds() {
             match self.order(&gate.node, number, Kind::Snapshot(gate.address.to_string())).await? {

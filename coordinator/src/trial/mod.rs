@@ -14,7 +14,7 @@ use indexmap::{IndexMap, IndexSet};
 use insitu_model::{
     GateRole, GateUse, MEMORY, Needs, Outcome, PlannedTest, RunEvent, System, Verdict,
 };
-use insitu_proto::v1::{Evidence, Open, Refusal, Undo, order::Kind, reply::Answer};
+use insitu_proto::v1::{Evidence, Open, Progress, Refusal, Undo, order::Kind, reply::Answer};
 pub(crate) use judge::Findings;
 
 use crate::run::{Context, attempt::STOPPED};
@@ -36,8 +36,15 @@ impl Trial {
         let part_nodes = test.parts.iter().map(|part| &part.node);
         let nodes: IndexSet<_> =
             part_nodes.chain(test.gates.iter().map(|gate| &gate.node)).cloned().collect();
-        let live = context.live.clone();
-        let progress = move |doing| live.publish(RunEvent::Progress { test: position, doing });
+        let (live, webhooks) = (context.live.clone(), context.submission.system.notify.clone());
+        let progress = move |Progress { doing, alert, .. }| {
+            if alert {
+                crate::triggers::alert(webhooks.iter().map(|webhook| &**webhook), &live.id, &doing);
+                live.publish(RunEvent::Alert { text: doing });
+            } else {
+                live.publish(RunEvent::Progress { test: position, doing });
+            }
+        };
         let parts = test.parts.iter().map(|part| part.node.clone()).collect();
         context.coordinator.nodes.enrol(&token, nodes.iter().cloned().collect(), parts, progress);
         Self { context, test, token, nodes }

@@ -21,7 +21,7 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use delivery::Delivery;
+pub(crate) use delivery::{Delivery, alert};
 use futures_util::StreamExt;
 use insitu_model::{Fate, Run, Source, System, TriggerRecord};
 use insitu_proto::v1;

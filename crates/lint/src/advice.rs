@@ -2,7 +2,7 @@
 //!
 //! The rules are the planner's. YAML is offered for `block` only if the planner accepts the result.
 
-use insitu_model::{Block, Component, Definition, Period, System, Technique};
+use insitu_model::{Block, BlockState, Component, Definition, Period, System, Technique};
 use insitu_planner::{Error, Standing, standings};
 use serde::Serialize;
 
@@ -29,7 +29,7 @@ pub struct Mend {
 }
 
 pub fn advise(system: &System) -> Result<Vec<Advice>, Error> {
-    let with_blocks = match System::new(with_block_everywhere(system)) {
+    let with_blocks = match System::from_stored(with_block_everywhere(system)) {
         Ok(trial) => standings(&trial)?,
         Err(_) => Vec::new(),
     };
@@ -75,6 +75,8 @@ fn with_block_everywhere(system: &Definition) -> Definition {
             sole_writer: true,
             snapshot: vec!["SAVE".into()],
             restore: vec!["LOAD".into()],
+            state: Some(BlockState { files: vec!["PATH".into()], command: Vec::new() }),
+            settle: None,
             hold: None,
             release: None,
             max_hold: Period::from_millis(2000),
@@ -96,9 +98,14 @@ fn mend(component: &Component, technique: Technique) -> Mend {
 
 fn block(component: &Component) -> (&'static str, String) {
     let block = match &component.block {
-        None => "block: { sole_writer: true, snapshot: [SAVE], restore: [LOAD] }\n",
+        None => {
+            "block: { sole_writer: true, snapshot: [SAVE], restore: [LOAD], state: { files: [PATH] } }\n"
+        }
         Some(block) if !block.sole_writer => {
             "block: { sole_writer: true } # beside its other keys\n"
+        }
+        Some(block) if block.state.is_none() => {
+            "block: { state: { files: [PATH] } } # beside its other keys\n"
         }
         Some(_) => "",
     };

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Address, Duplicate, Model, Needs, Period, Template, Test, Watch};
+use crate::{Address, Block, Duplicate, Model, Needs, Period, Template, Test, Watch};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -102,34 +102,6 @@ impl fmt::Display for Technique {
             Self::Duplicate => "duplicate",
         })
     }
-}
-
-/// Holds business traffic at the gate while a test runs, and puts the state back afterwards.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Block {
-    /// Confirms that nothing but requests through the gate changes the component's state.
-    #[serde(default)]
-    pub sole_writer: bool,
-    /// Saves the state. The gate runs it.
-    #[serde(deserialize_with = "crate::step::command")]
-    pub snapshot: Vec<String>,
-    /// Puts the saved state back. The gate runs it.
-    #[serde(deserialize_with = "crate::step::command")]
-    pub restore: Vec<String>,
-    /// Makes your own proxy hold and drain business traffic.
-    #[serde(default)]
-    pub hold: Option<Vec<String>>,
-    /// Makes your own proxy let business traffic through again.
-    #[serde(default)]
-    pub release: Option<Vec<String>>,
-    /// The longest that a business request waits, drain and restore included.
-    #[serde(default = "default_max_hold")]
-    pub max_hold: Period,
-}
-
-fn default_max_hold() -> Period {
-    Period::from_millis(2000)
 }
 
 /// A check that the component runs on itself.

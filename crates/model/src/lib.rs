@@ -4,6 +4,7 @@
 
 mod address;
 mod behaviour;
+mod block;
 mod component;
 mod coverage;
 mod duplicate;
@@ -31,7 +32,8 @@ mod watch;
 
 pub use address::Address;
 pub use behaviour::{Event, Expressions, Model, Transition};
-pub use component::{Block, BuiltInTest, Component, Instance, Technique};
+pub use block::{Block, BlockState};
+pub use component::{BuiltInTest, Component, Instance, Technique};
 pub use coverage::{CallPath, Coverage, CoverageGoal, PathEvidence, PathLength, Percent};
 pub use duplicate::*;
 pub use mark::{Mark, MarkKind};

@@ -102,6 +102,10 @@ pub enum RunEvent {
         test: usize,
         doing: String,
     },
+    /// Something needs an operator now, such as a restore that keeps business waiting.
+    Alert {
+        text: String,
+    },
     TestEnded {
         test: usize,
         result: Box<TestResult>,
@@ -130,7 +134,7 @@ impl Run {
                     result.started_ms = Some(*started_ms);
                 }
             }
-            RunEvent::Progress { .. } => {}
+            RunEvent::Progress { .. } | RunEvent::Alert { .. } => {}
             RunEvent::TestEnded { test, result } => {
                 if let Some(slot) = self.tests.get_mut(*test) {
                     slot.clone_from(result);

@@ -89,11 +89,20 @@ impl System {
     }
 
     /// As [`System::new`], but gives all the problems that a [`Checker`] collects.
-    pub fn with_all_problems(mut definition: Definition) -> Result<Self, Vec<Problem>> {
+    pub fn with_all_problems(definition: Definition) -> Result<Self, Vec<Problem>> {
+        Self::checked(definition, false)
+    }
+
+    /// Leaves out the rules that a system stored by an earlier version may break.
+    pub fn from_stored(definition: Definition) -> Result<Self, Vec<Problem>> {
+        Self::checked(definition, true)
+    }
+
+    fn checked(mut definition: Definition, is_stored: bool) -> Result<Self, Vec<Problem>> {
         if definition.name.is_empty() {
             definition.name = "default".into();
         }
-        let built_in_tests = validate::check(&definition)?;
+        let built_in_tests = validate::check(&definition, is_stored)?;
         Ok(Self { definition, built_in_tests })
     }
 
@@ -136,8 +145,15 @@ impl Serialize for System {
 
 impl<'de> Deserialize<'de> for System {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Self::new(Definition::deserialize(from)?).map_err(|problems| {
-            D::Error::custom(problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+        Self::from_stored(Definition::deserialize(from)?).map_err(|problems| {
+            D::Error::custom(
+                problems
+                    .iter()
+                    .take(Checker::MOST_SHOWN)
+                    .map(Problem::to_string)
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            )
         })
     }
 }

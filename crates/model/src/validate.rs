@@ -4,10 +4,13 @@ use std::{collections::HashSet, sync::Arc};
 
 use indexmap::IndexMap;
 
-use crate::{Block, Checker, Component, Definition, Problem, Technique, Test, suggest};
+use crate::{Checker, Component, Definition, Problem, Technique, Test, suggest};
 
 /// Checks the whole definition, and returns the tests that its `built_in_test` keys stand for.
-pub(crate) fn check(system: &Definition) -> Result<IndexMap<String, Arc<Test>>, Vec<Problem>> {
+pub(crate) fn check(
+    system: &Definition,
+    is_stored: bool,
+) -> Result<IndexMap<String, Arc<Test>>, Vec<Problem>> {
     let mut checker = Checker::default();
     let mut built_in_tests = IndexMap::new();
     checker.within("name", |checker| check_label(&system.name, checker));
@@ -25,6 +28,9 @@ pub(crate) fn check(system: &Definition) -> Result<IndexMap<String, Arc<Test>>, 
         for (name, component) in &system.components {
             checker.within(name, |checker| {
                 check_component(name, component, system, checker);
+                if let Some(block) = component.block.as_ref().filter(|_| !is_stored) {
+                    checker.within("block", |checker| block.validate_new(name, system, checker));
+                }
                 built_in_tests.extend(built_in_test(name, component, system, checker));
             });
         }
@@ -98,35 +104,7 @@ fn check_component(name: &str, component: &Component, system: &Definition, check
         checker.within("duplicate", |checker| duplicate.validate(component, checker));
     }
     if let Some(block) = &component.block {
-        checker.within("block", |checker| check_block(block, checker));
-    }
-}
-
-fn check_block(block: &Block, checker: &mut Checker) {
-    let commands = [
-        ("snapshot", Some(&block.snapshot)),
-        ("restore", Some(&block.restore)),
-        ("hold", block.hold.as_ref()),
-        ("release", block.release.as_ref()),
-    ];
-    for (key, command) in commands {
-        let Some(command) = command else { continue };
-        if command.is_empty() {
-            checker.report_at(
-                key,
-                format!("`{key}` names no program"),
-                "write it as [program, argument, …]",
-            );
-        } else if command.iter().any(|word| word.contains("{{") && word.contains("secret.")) {
-            let cause = "the gate writes this command to its journal, so it cannot hold a secret";
-            checker.report_at(key, cause, "have the program read it from the gate's environment");
-        }
-    }
-    if block.hold.is_some() != block.release.is_some() {
-        checker.report("`hold` and `release` go together", "give both or neither");
-    }
-    if block.max_hold.is_zero() {
-        checker.report_at("max_hold", "no test fits in a hold of no time", "write one like 2s");
+        checker.within("block", |checker| block.validate(checker));
     }
 }
 

@@ -79,7 +79,7 @@ impl<'g, 'a> Policy<'g, 'a> {
         let (component, name) = (graph.components[index], graph.names[index]);
         let Some(block) = &component.block else {
             return Some(
-                "needs `block: { sole_writer: true, snapshot: [...], restore: [...] }` and a gate"
+                "needs `block: { sole_writer: true, snapshot: [...], restore: [...], state: { files: [...] } }` and a gate"
                     .into(),
             );
         };
@@ -95,6 +95,12 @@ impl<'g, 'a> Policy<'g, 'a> {
             } else if !block.sole_writer {
                 "needs `sole_writer: true`, if only requests through the gate change its state"
                     .into()
+            } else if block.state.is_none() {
+                "needs `state: { files: [PATH] }` or `state: { command: [PROGRAM] }` under `block`, by which the gate checks the restore".into()
+            } else if block.holds_too_long() {
+                "needs a `max_hold` of 10m or less".into()
+            } else if let Some((store, alias)) = graph.system.store_alias(name) {
+                format!("would restore {store}, which others use too as {alias}")
             } else if let Some((store, user)) = shared_store {
                 format!(
                     "would restore {}, which {} uses too",

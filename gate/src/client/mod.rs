@@ -26,6 +26,8 @@ use crate::{
 
 /// How long a gate may take over what it does at once. Past this it is paused or stuck.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// Clearing may read the state and run the `release` command.
+const CLEAR_PATIENCE: Duration = Duration::from_secs(60);
 const DISCOVERY_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,16 +108,28 @@ impl Control {
         within(PATIENCE, Registration::open(self, token, route)).await
     }
 
-    /// Takes the gate's one lease, holds business traffic and waits until the upstream has drained.
-    /// After an error nothing is held.
-    pub async fn hold(&self, token: &str, terms: Terms) -> Result<Lease, Error> {
+    /// Waits, with nothing held, until the gate has rested and a hold on these terms is likely to
+    /// drain and to fit.
+    pub async fn prepare(&self, terms: Terms) -> Result<(), Error> {
+        self.lease("", terms).await?.prepare().await
+    }
+
+    /// A lease that holds nothing until [`Lease::hold`].
+    pub async fn lease(&self, token: &str, terms: Terms) -> Result<Lease, Error> {
         Lease::open(self.client.clone(), token, terms).await
     }
 
-    /// Lifts the dirty mark.
+    /// Opens a lease and holds.
+    pub async fn hold(&self, token: &str, terms: Terms) -> Result<Lease, Error> {
+        let mut lease = self.lease(token, terms).await?;
+        lease.hold().await?;
+        Ok(lease)
+    }
+
+    /// Lifts the dirty mark, and reopens a gate that answers 503.
     pub async fn clear(&self) -> Result<(), Error> {
         let reply = async { Ok(self.client.clone().clear(wire::Empty {}).await?.into_inner()) };
-        succeeded(within(PATIENCE, reply).await?).map(drop)
+        succeeded(within(CLEAR_PATIENCE, reply).await?).map(drop)
     }
 }
 

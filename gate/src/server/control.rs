@@ -93,11 +93,11 @@ impl Gate for Service {
     }
 
     async fn hold(&self, requests: Request<Streaming<wire::LeaseRequest>>) -> Answer<Replies> {
-        self.converse(|gate, replies| lease::conduct(gate, requests.into_inner(), replies))
+        self.converse(|gate, replies| lease::serve(gate, requests.into_inner(), replies))
     }
 
     async fn clear(&self, _: Request<wire::Empty>) -> Answer<wire::Reply> {
-        Ok(Response::new(reply(self.0.home.clear().map(|()| wire::Reply::default()))))
+        Ok(Response::new(reply(lease::clear(&self.0).await.map(|()| wire::Reply::default()))))
     }
 }
 

@@ -6,7 +6,7 @@ mod lease;
 mod routing;
 mod traffic;
 
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc};
 
 use tokio::{
     net::{TcpListener, TcpSocket, UnixListener},
@@ -40,8 +40,8 @@ struct Shared {
     home: Home,
     traffic: Arc<Traffic>,
     signer: Signer,
-    /// Locked by the one lease. Holds how long the last successful restore took.
-    lease: Arc<Mutex<Duration>>,
+    /// Locked by the one lease.
+    lease: Arc<Mutex<()>>,
     /// Shutdown has begun: the lease ends, and no other starts.
     stopping: CancellationToken,
     stopped: CancellationToken,
@@ -61,7 +61,8 @@ impl Gate {
         let (socket, address) = reserve(config.listen).map_err(cannot_listen())?;
         let signer = Signer::new()?;
         let home = Home::claim(&config)?;
-        lease::recover(&config, &home).await?;
+        let traffic = Traffic::new();
+        lease::recover(&config, &home, &traffic).await?;
         let control = home.open_control_socket()?;
         let port = socket.listen(BACKLOG).map_err(cannot_listen())?;
 
@@ -69,7 +70,7 @@ impl Gate {
             config,
             address,
             home,
-            traffic: Traffic::new(),
+            traffic,
             signer,
             lease: Arc::default(),
             stopping: CancellationToken::new(),

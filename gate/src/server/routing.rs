@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use super::{
     Shared,
-    lease::{LONGEST_HOLD, Visit},
+    lease::{LONGEST_HOLD, TestRequest},
     traffic::{Decision, InFlight},
 };
 use crate::{
@@ -28,6 +28,8 @@ const RESTART_PATIENCE: Duration = Duration::from_secs(5);
 /// Lets a handler that has sent its headers finish, yet soon ends a stream that nobody reads.
 const BUSINESS_LINGER: Duration = Duration::from_secs(1);
 
+const CLOSED: &str = "the gate is closed until `insitu clear`, as the state may be damaged";
+
 pub struct Router {
     pub(super) gate: Arc<Shared>,
     pub upstream: Arc<Upstream>,
@@ -35,7 +37,7 @@ pub struct Router {
 
 pub enum Pass {
     Business { _counted: InFlight, was_held: bool },
-    Test(Visit),
+    Test(TestRequest),
     Diverted,
 }
 
@@ -58,7 +60,12 @@ impl Handler for Router {
             Decision::Forward(_counted) => {
                 (&self.upstream, Pass::Business { _counted, was_held: false })
             }
-            Decision::Admit(visit) => (&self.upstream, Pass::Test(visit)),
+            Decision::Admit(test) => {
+                let writes = test.watch_for_write(request.method());
+                let response = forward(&self.upstream, request, Pass::Test(test), peer).await;
+                writes(response.status());
+                return response;
+            }
             Decision::Divert(upstream) => {
                 copy = upstream;
                 (&copy, Pass::Diverted)
@@ -78,7 +85,7 @@ impl Router {
         peer: Arc<Peer>,
     ) -> Response<Body<Pass>> {
         let Ok(_counted) = turn.await else {
-            return own_response(StatusCode::SERVICE_UNAVAILABLE, tag::FAILED, "the gate stopped");
+            return own_response(StatusCode::SERVICE_UNAVAILABLE, tag::FAILED, CLOSED);
         };
         let place = self.gate.traffic.ramp.acquire().await;
         let pass = Pass::Business { _counted, was_held: true };
@@ -93,14 +100,14 @@ impl Router {
 
 impl Ticket for Pass {
     fn answered(self) {
-        if let Self::Test(visit) = self {
-            visit.answered();
+        if let Self::Test(test) = self {
+            test.answered();
         }
     }
 
     fn poll_cut(&mut self, context: &mut Context<'_>) -> Poll<()> {
         match self {
-            Self::Test(visit) => visit.poll_cut(context),
+            Self::Test(test) => test.poll_cut(context),
             _ => Poll::Pending,
         }
     }

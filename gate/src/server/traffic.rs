@@ -5,9 +5,12 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::{
+    sync::{Notify, Semaphore, oneshot},
+    time::Instant,
+};
 
-use super::lease::{Admission, Visit};
+use super::lease::{Admission, TestRequest};
 use crate::{Error, Witness, lock, proxy::Upstream, tag::Tag};
 
 /// How many released requests go to the upstream side by side.
@@ -16,6 +19,7 @@ const RAMP_WIDTH: usize = 32;
 pub struct Traffic {
     state: Mutex<State>,
     drained: Notify,
+    started: Instant,
     /// Keeps a long queue from hitting the upstream all in one instant.
     pub ramp: Semaphore,
 }
@@ -24,7 +28,15 @@ pub struct Traffic {
 struct State {
     /// The queue, while there is a hold.
     held: Option<Vec<oneshot::Sender<InFlight>>>,
+    /// The state is damaged, so no request goes to the upstream.
+    closed: bool,
     in_flight: usize,
+    /// When `in_flight` last fell to zero.
+    last_answer: Option<Instant>,
+    /// Each request carries the epoch in which it began, so old ones are counted at no cost.
+    epoch: u64,
+    old_in_flight: usize,
+    epoch_began: Option<Instant>,
     untagged: u64,
     tokens: HashMap<String, Entry>,
 }
@@ -44,16 +56,17 @@ pub enum Rule {
 
 pub enum Decision {
     Forward(InFlight),
+    /// The sender is dropped if the request may not pass at all.
     Wait(oneshot::Receiver<InFlight>),
     Divert(Arc<Upstream>),
-    Admit(Visit),
+    Admit(TestRequest),
     Refuse(&'static str),
 }
 
 impl Traffic {
     pub fn new() -> Arc<Self> {
         let (state, drained) = Default::default();
-        Arc::new(Self { state, drained, ramp: Semaphore::new(RAMP_WIDTH) })
+        Arc::new(Self { state, drained, started: Instant::now(), ramp: Semaphore::new(RAMP_WIDTH) })
     }
 
     pub fn decide(self: &Arc<Self>, tag: Tag<'_>) -> Decision {
@@ -67,13 +80,16 @@ impl Traffic {
                 Some(None) => {}
             },
         }
+        if state.closed {
+            return Decision::Wait(oneshot::channel().1);
+        }
         if let Some(queue) = &mut state.held {
             let (release, wait) = oneshot::channel();
             queue.push(release);
             return Decision::Wait(wait);
         }
         state.in_flight += 1;
-        Decision::Forward(InFlight(self.clone()))
+        Decision::Forward(InFlight(self.clone(), state.epoch))
     }
 
     pub fn register(self: &Arc<Self>, token: String, rule: Rule) -> Result<Registered, Error> {
@@ -97,6 +113,40 @@ impl Traffic {
         lock(&self.state).in_flight
     }
 
+    /// Since when nothing has been in flight.
+    pub fn idle_since(&self) -> Option<Instant> {
+        let state = lock(&self.state);
+        (state.in_flight == 0).then(|| state.last_answer.unwrap_or(self.started))
+    }
+
+    pub fn has_answered(&self) -> bool {
+        lock(&self.state).last_answer.is_some()
+    }
+
+    /// Counts the requests in flight as old from now on, unless older ones are still open.
+    /// Returns a time by which all the old ones had begun.
+    pub fn mark_old(&self) -> Instant {
+        let mut state = lock(&self.state);
+        if state.old_in_flight == 0 {
+            (state.old_in_flight, state.epoch_began) = (state.in_flight, None);
+            state.epoch += 1;
+        }
+        *state.epoch_began.get_or_insert_with(Instant::now)
+    }
+
+    pub fn old_in_flight(&self) -> usize {
+        lock(&self.state).old_in_flight
+    }
+
+    /// While closed, the gate turns business requests away, the queued ones included.
+    pub fn set_closed(&self, closed: bool) {
+        lock(&self.state).closed = closed;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        lock(&self.state).closed
+    }
+
     /// Waits, during a hold, until nothing is in flight.
     pub async fn drained(&self) {
         while self.in_flight() > 0 {
@@ -105,14 +155,20 @@ impl Traffic {
     }
 
     /// The whole queue counts as in flight from now on, so the next hold cannot catch it again.
-    pub fn release(self: &Arc<Self>) {
+    /// Returns whether any request had waited.
+    pub fn release(self: &Arc<Self>) -> bool {
         let mut state = lock(&self.state);
-        let queue = state.held.take().unwrap_or_default();
+        let mut queue = state.held.take().unwrap_or_default();
+        let (had_waiters, epoch) = (!queue.is_empty(), state.epoch);
+        if state.closed {
+            queue.clear();
+        }
         state.in_flight += queue.len();
         drop(state);
         for request in queue {
-            request.send(InFlight(self.clone())).ok();
+            request.send(InFlight(self.clone(), epoch)).ok();
         }
+        had_waiters
     }
 }
 
@@ -135,15 +191,21 @@ impl Entry {
     }
 }
 
-/// A request that a hold has to wait for.
-pub struct InFlight(Arc<Traffic>);
+/// A request that a hold has to wait for, and the epoch in which it began.
+pub struct InFlight(Arc<Traffic>, u64);
 
 impl Drop for InFlight {
     fn drop(&mut self) {
         let mut state = lock(&self.0.state);
         state.in_flight -= 1;
-        if state.in_flight == 0 && state.held.is_some() {
-            self.0.drained.notify_one();
+        if self.1 < state.epoch {
+            state.old_in_flight -= 1;
+        }
+        if state.in_flight == 0 {
+            state.last_answer = Some(Instant::now());
+            if state.held.is_some() {
+                self.0.drained.notify_one();
+            }
         }
     }
 }

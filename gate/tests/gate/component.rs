@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `/write/X` | appends `X` |
 //! | `/slow/X` | appends `X` once allowed, even if the caller has left |
+//! | `/behind/X` | answers at once, and appends `X` 300 ms later |
 //! | `/stream/X` | answers at once, and ends the body as `/slow/X` does |
 //! | `/socket` | upgrades and echoes |
 //! | `/redirect` | redirects to itself by its full address |
@@ -70,7 +71,7 @@ impl Component {
         self.allowed.add_permits(1);
     }
 
-    fn write(&self, line: &str) {
+    pub fn write(&self, line: &str) {
         let mut file = std::fs::File::options().append(true).open(&self.file).unwrap();
         file.write_all(format!("{line}\n").as_bytes()).unwrap();
     }
@@ -93,6 +94,14 @@ impl Component {
             ("write", line) => {
                 self.write(line);
                 response.body(body("written"))
+            }
+            ("behind", line) => {
+                let line = line.to_owned();
+                tokio::spawn(async move {
+                    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+                    self.write(&line);
+                });
+                response.body(body("accepted"))
             }
             ("slow", line) => {
                 self.write_slowly(line.into()).await.unwrap();

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use futures_util::{StreamExt, stream};
-use insitu_gate::{Error, Terms};
+use insitu_gate::{Error, State, Terms};
 use tonic::{Request, Status, client::Grpc, transport::Channel};
 use tonic_prost::ProstCodec;
 
@@ -90,6 +90,12 @@ async fn a_test_write_is_undone_and_a_watch_is_never_cut() {
             r#"{curl}/range -d '{{"key":"YmVk"}}' | grep -o '"value":"[^"]*"' > saved"#
         )),
         restore: shell(&format!(r#"{curl}/put -d "{{\"key\":\"YmVk\",$(cat saved)}}""#)),
+        state: State {
+            command: shell(&format!(
+                r#"{curl}/range -d '{{"key":"YmVk"}}' | grep -o '"value":"[^"]*"'"#
+            )),
+            ..State::default()
+        },
         ..rig.terms()
     };
     let mut lease = rig.control.hold(TOKEN, terms.clone()).await.unwrap();
@@ -113,11 +119,11 @@ async fn a_test_write_is_undone_and_a_watch_is_never_cut() {
     let mut watch = watch.await.unwrap().into_inner();
     watch.message().await.unwrap();
     let brief = Terms { max_hold: SHORT_HOLD / 8, ..terms.clone() };
-    assert!(matches!(rig.control.hold(TOKEN, brief).await, Err(Error::NotDrained(_))));
+    assert!(matches!(rig.hold(brief).await, Err(Error::NotDrained(_))));
     call(&etcd, "Put", entry("bed", "taken"), None).await.unwrap();
     let events = watch.message().await.unwrap().unwrap().events;
     assert_eq!(events[0].entry.as_ref().unwrap().value, "taken");
 
     drop((watch, keep_open));
-    rig.control.hold(TOKEN, terms).await.unwrap();
+    rig.hold(terms).await.unwrap();
 }

@@ -30,7 +30,7 @@ async fn haproxy_holds_drains_and_releases_under_the_lease() {
 
     let slow = begin_post(front, "/slow/a", None).await;
     rig.component.slow_request_arrived().await;
-    let brief = Terms { max_hold: SHORT_HOLD / 2, ..terms.clone() };
+    let brief = Terms { max_hold: SHORT_HOLD / 4, ..terms.clone() };
     assert!(matches!(rig.control.hold(TOKEN, brief).await, Err(Error::NotDrained(_))));
     let mut kept_alive = begin(front, "POST /write/b HTTP/1.1\r\nhost: a\r\n\r\n").await;
     let mut response = Vec::new();
@@ -40,7 +40,7 @@ async fn haproxy_holds_drains_and_releases_under_the_lease() {
     rig.component.allow_slow_request();
     expect_ok(slow).await;
 
-    let mut lease = rig.control.hold(TOKEN, terms).await.unwrap();
+    let mut lease = rig.hold(terms).await.unwrap();
     lease.snapshot().await.unwrap();
     let held = b"POST /write/c HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n";
     kept_alive.write_all(held).await.unwrap();

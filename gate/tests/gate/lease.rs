@@ -1,5 +1,7 @@
 //! Hold, snapshot, test, restore and release at one gate.
 
+use std::{cell::Cell, time::Duration};
+
 use futures_util::future::join_all;
 use http::{Request, Version};
 use insitu_gate::{Error, Route, Terms, Witness};
@@ -48,22 +50,27 @@ async fn business_writes_wait_and_test_writes_vanish() {
 #[tokio::test]
 async fn no_write_is_lost_or_doubled_over_many_holds() {
     let rig = Rig::start().await;
-    let writers = join_all((0..8).map(async |writer| {
-        for write in 0..40 {
-            assert_eq!(rig.post(&format!("/write/{writer}-{write}"), None).await, 200);
+    let (written, is_over) = (Cell::new(0), Cell::new(false));
+    let writers = join_all((0..8).map(async |_| {
+        while !is_over.get() {
+            let number = written.replace(written.get() + 1);
+            assert_eq!(rig.post(&format!("/write/{number}"), None).await, 200);
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }));
     let tests = async {
-        for _ in 0..15 {
+        rig.control.prepare(rig.terms()).await.unwrap();
+        for _ in 0..4 {
             assert_eq!(rig.test_written(rig.terms()).await.release().await.unwrap().dirty, None);
         }
+        is_over.set(true);
     };
     tokio::join!(writers, tests);
     let mut lines = rig.component.lines();
-    assert_eq!(lines.len(), 320);
+    assert_eq!(lines.len(), written.get());
     lines.sort();
     lines.dedup();
-    assert!(lines.len() == 320 && !lines.contains(&"test".into()));
+    assert!(lines.len() == written.get() && !lines.contains(&"test".into()));
 }
 
 #[tokio::test]
@@ -88,7 +95,7 @@ async fn an_open_business_request_prevents_the_test_and_is_not_cut() {
         assert_eq!(rig.post("/write/b", None).await, 200);
 
         rig.component.allow_slow_request();
-        rig.test_written(rig.terms()).await.release().await.unwrap();
+        rig.hold(rig.terms()).await.unwrap().release().await.unwrap();
         assert_eq!(rig.component.lines(), ["b", "a"]);
         if let Some(open) = open {
             assert!(read_all(open).await.contains("written"));
@@ -187,21 +194,6 @@ async fn a_failed_or_hung_snapshot_releases_without_a_restore() {
 }
 
 #[tokio::test]
-async fn a_failed_or_hung_restore_is_gone_before_the_release_and_marks_the_component() {
-    for script in ["echo $$ > pid; exit 1", "sleep 600 & echo $! > pid; wait"] {
-        let rig = Rig::start().await;
-        let terms = Terms { restore: shell(script), max_hold: SHORT_HOLD, ..rig.terms() };
-        let mut lease = rig.test_written(terms).await;
-        assert!(matches!(lease.restore().await, Err(Error::Command(_))));
-        let pid = std::fs::read_to_string(rig.home.path().join("pid")).unwrap();
-        assert!(std::fs::read_link(format!("/proc/{}/exe", pid.trim())).is_err());
-        assert!(lease.release().await.unwrap().dirty.unwrap().contains("restore"));
-        assert_eq!(rig.post("/write/business", None).await, 200);
-        assert!(rig.dirty().await.is_some());
-    }
-}
-
-#[tokio::test]
 async fn release_runs_even_if_hold_fails() {
     let rig = Rig::start().await;
     let (hold, release) = (Some(shell("false")), Some(shell("echo $INSITU_COMPONENT > state")));
@@ -214,8 +206,9 @@ async fn release_runs_even_if_hold_fails() {
 async fn impossible_terms_hold_nothing() {
     let rig = Rig::start().await;
     let impossible = [
-        Terms { max_hold: std::time::Duration::MAX, ..rig.terms() },
-        Terms { max_hold: std::time::Duration::ZERO, ..rig.terms() },
+        Terms { max_hold: Duration::MAX, ..rig.terms() },
+        Terms { max_hold: Duration::ZERO, ..rig.terms() },
+        Terms { state: Default::default(), ..rig.terms() },
         Terms { restore: Vec::new(), ..rig.terms() },
         Terms { hold: Some(shell("true")), ..rig.terms() },
     ];

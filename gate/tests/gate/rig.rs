@@ -6,7 +6,7 @@ use http::{Request, Response, StatusCode, Uri, Version};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, client::conn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use insitu_gate::{Config, Control, Gate, Lease, Terms, discover, tag};
+use insitu_gate::{Config, Control, Error, Gate, Lease, State, Terms, discover, tag};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -49,7 +49,13 @@ impl Rig {
 
     /// Another gate with the same settings, before the same component.
     pub async fn twin(&self) -> Self {
-        Self::launch(self.home.clone(), self.component.clone(), self.config.clone()).await
+        self.twin_with(|_| ()).await
+    }
+
+    pub async fn twin_with(&self, adjust: impl FnOnce(&mut Config)) -> Self {
+        let mut config = self.config.clone();
+        adjust(&mut config);
+        Self::launch(self.home.clone(), self.component.clone(), config).await
     }
 
     pub async fn restart(self) -> Self {
@@ -75,20 +81,38 @@ impl Rig {
         Terms {
             snapshot: shell("cp state saved"),
             restore: shell("cp saved state"),
-            hold: None,
-            release: None,
+            state: State { files: vec!["state".into()], ..State::default() },
             folder: self.home.path().into(),
             max_hold: Duration::from_secs(120),
-            siblings: false,
+            ..Terms::default()
         }
+    }
+
+    /// Holds as soon as the gate has rested.
+    pub async fn hold(&self, terms: Terms) -> Result<Lease, Error> {
+        until(async || {
+            Some(self.control.hold(TOKEN, terms.clone()).await)
+                .filter(|held| !matches!(held, Err(Error::Busy(_))))
+        })
+        .await
     }
 
     /// A lease whose test has written a line.
     pub async fn test_written(&self, terms: Terms) -> Lease {
-        let mut lease = self.control.hold(TOKEN, terms).await.unwrap();
+        let mut lease = self.hold(terms).await.unwrap();
         lease.snapshot().await.unwrap();
         assert_eq!(self.post("/write/test", Some(TOKEN)).await, 200);
         lease
+    }
+
+    pub fn path(&self, name: &str) -> std::path::PathBuf {
+        self.home.path().join(name)
+    }
+
+    /// Takes the gate's mark off, and returns the one that it has then.
+    pub async fn clear(&self) -> Option<String> {
+        self.control.clear().await.unwrap();
+        self.dirty().await
     }
 
     pub async fn post(&self, path: &str, token: Option<&str>) -> StatusCode {

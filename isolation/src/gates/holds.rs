@@ -6,10 +6,11 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use insitu_gate::{Control, Lease, Report, Terms};
+use insitu_gate::{Lease, Report};
 use insitu_model::Address;
 use tokio::sync::Mutex as AsyncMutex;
 
+use super::{Gates, HoldOrder};
 use crate::{Error, Evidence, HoldReport, lock};
 
 #[derive(Default)]
@@ -24,20 +25,28 @@ struct Hold {
 impl Holds {
     pub async fn take(
         &self,
-        gate: &Control,
-        address: Address,
-        token: &str,
-        terms: Terms,
+        gates: &Gates,
+        order: HoldOrder,
+        alert: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<(), Error> {
-        let component = gate.info().component.clone();
-        let lease = gate.hold(token, terms).await.map_err(Error::gate(&component))?;
-        lock(&self.0).push(Arc::new(Hold { component, address, lease: lease.into() }));
-        Ok(())
+        let (gate, terms) = order.resolve(gates).await?;
+        let HoldOrder { component, address, .. } = order;
+        let mut lease = gate.lease(&gates.token, terms).await.map_err(Error::gate(&component))?;
+        lease.on_alert(alert);
+        // Listed before it holds, so that a hold which fails or is cancelled is reported too.
+        let hold = Arc::new(Hold { component, address, lease: lease.into() });
+        lock(&self.0).push(hold.clone());
+        hold.lease.lock().await.hold().await.map_err(Error::gate(&hold.component))
     }
 
     fn at(&self, address: Address) -> Result<Arc<Hold>, Error> {
         let hold = lock(&self.0).iter().find(|hold| hold.address == address).cloned();
         hold.ok_or(Error::NotHeld(address.into()))
+    }
+
+    pub async fn settle(&self, address: Address) -> Result<(), Error> {
+        let hold = self.at(address)?;
+        hold.lease.lock().await.settle().await.map_err(Error::gate(&hold.component))
     }
 
     pub async fn snapshot(&self, address: Address) -> Result<Duration, Error> {
@@ -66,10 +75,15 @@ impl Holds {
         });
         for (component, report) in join_all(endings).await {
             match report {
-                Ok(Report { witness, held, expired, dirty }) => {
+                Ok(Report { witness, held, expired, dirty, unverified }) => {
                     evidence.add_witness(&component, witness);
                     evidence.dirty.extend(dirty.map(|why| (component.clone(), why)));
-                    evidence.holds.push(HoldReport { component, held, expired });
+                    evidence
+                        .broken
+                        .extend(unverified.map(|why| format!("at `{component}`, {why}")));
+                    if !held.is_zero() {
+                        evidence.holds.push(HoldReport { component, held, expired });
+                    }
                 }
                 Err(error) => evidence.broken.push(super::lost(&component, &error)),
             }

@@ -1,6 +1,7 @@
 //! One token's registrations and leases at the gates of this node.
 
 mod directory;
+mod hold_order;
 mod holds;
 
 use std::{
@@ -10,6 +11,7 @@ use std::{
 
 pub(crate) use directory::Directory;
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+pub use hold_order::HoldOrder;
 pub(crate) use holds::Holds;
 use insitu_gate::{Control, Registration, Route};
 use insitu_model::Address;

@@ -40,6 +40,25 @@ enum Outcome {
     Hopeless(String),
 }
 
+/// Tells the log and every webhook at once, without waiting for the run to end.
+pub(crate) fn alert<'a>(webhooks: impl Iterator<Item = &'a Webhook>, run: &str, text: &str) {
+    tracing::error!(run, "{text}");
+    for webhook in webhooks {
+        let (webhook, body) = (webhook.clone(), webhook::alert_body(run, text));
+        tokio::spawn(async move {
+            for attempt in 0..FEW_ATTEMPTS {
+                match webhook::post(&webhook, &body).await {
+                    Outcome::Done(_) => return,
+                    Outcome::TryAgain(why) | Outcome::Hopeless(why) => {
+                        tracing::warn!("{} took no alert: {why}", webhook::origin(&webhook));
+                    }
+                }
+                tokio::time::sleep(FIRST_PAUSE * (1 << attempt)).await;
+            }
+        });
+    }
+}
+
 impl Delivery {
     pub(super) fn new(run: &str, position: usize, action: Action) -> Self {
         let target = match &action {
@@ -87,7 +106,7 @@ impl Delivery {
                 _ if cut_short.is_some() => Outcome::Hopeless(
                     "the coordinator ended while it ran, so it is not repeated".into(),
                 ),
-                Action::Post(webhook) => webhook::post(webhook, &run).await,
+                Action::Post(webhook) => webhook::post(webhook, &webhook::body(&run)).await,
                 Action::Execute(on_fail) => {
                     let mut started = self.clone();
                     started.notification.attempts.push(Attempt { at, result: RUNNING.into() });

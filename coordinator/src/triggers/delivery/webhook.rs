@@ -25,9 +25,9 @@ pub(super) fn origin(webhook: &Webhook) -> String {
     format!("{scheme}{separator}{}", host.unwrap_or_default())
 }
 
-pub(super) async fn post(webhook: &Webhook, run: &Run) -> Outcome {
+pub(super) async fn post(webhook: &Webhook, body: &Value) -> Outcome {
     let secrets = Secrets::default();
-    let request = match request(webhook, run, &secrets) {
+    let request = match request(webhook, body, &secrets) {
         Ok(request) => request,
         Err(cause) => return Outcome::Hopeless(cause),
     };
@@ -42,7 +42,7 @@ pub(super) async fn post(webhook: &Webhook, run: &Run) -> Outcome {
     }
 }
 
-fn request(webhook: &Webhook, run: &Run, secrets: &Secrets) -> Result<Request<Vec<u8>>, String> {
+fn request(webhook: &Webhook, body: &Value, secrets: &Secrets) -> Result<Request<Vec<u8>>, String> {
     let secret = |variable: &str| {
         let name = variable.strip_prefix("secret.").unwrap_or(variable);
         // It opens the store, which has the authority's key.
@@ -60,10 +60,14 @@ fn request(webhook: &Webhook, run: &Run, secrets: &Secrets) -> Result<Request<Ve
         request = request.header(name, fill(value)?);
     }
     let unusable = |error| format!("the URL or a header is unusable: {error}");
-    request.body(body(run).to_string().into()).map_err(unusable)
+    request.body(body.to_string().into()).map_err(unusable)
 }
 
-fn body(run: &Run) -> Value {
+pub(super) fn alert_body(run: &str, alert: &str) -> Value {
+    json!({ "text": without_markup(&format!("run {run}: {alert}")), "id": run, "alert": alert })
+}
+
+pub(super) fn body(run: &Run) -> Value {
     let troubled = || run.tests.iter().filter(|test| test.outcome.verdict != Verdict::Pass);
     let tests = troubled().map(|test| {
         json!({ "name": test.label(), "verdict": test.outcome.verdict, "reason": test.outcome.reason })
@@ -92,6 +96,10 @@ fn text<'a>(run: &Run, troubled: impl Iterator<Item = &'a TestResult>) -> String
     for line in lines {
         let _ = write!(text, "\n• {}", line.chars().take(LONGEST_LINE).collect::<String>());
     }
-    // Slack reads these three as markup, through which a tested system could mention or link.
+    without_markup(&text)
+}
+
+/// Slack reads these three as markup, through which a tested system could mention or link.
+fn without_markup(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -16,7 +16,10 @@ fn system(yaml: &str) -> System {
         .replace("GET", "steps: { http: { path: / } }")
         .replace("POST", "steps: { http: { method: post, path: / } }")
         .replace("COPY", "duplicate: { command: [copy, '{{ port }}'] }")
-        .replace("BLOCK", "block: { sole_writer: true, snapshot: save, restore: load }");
+        .replace(
+            "BLOCK",
+            "block: { sole_writer: true, snapshot: save, restore: load, state: { files: [data] } }",
+        );
     System::new(insitu_config::yaml::from_str(&yaml).unwrap()).unwrap()
 }
 

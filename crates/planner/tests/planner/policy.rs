@@ -56,6 +56,11 @@ fn a_missed_condition_is_named() {
             &[][..],
             "reach c",
         ),
+        (
+            "a: { block: { sole_writer: true, snapshot: s, restore: r } }",
+            &["a"],
+            "state: { files: [PATH] }",
+        ),
         ("a: { block: { snapshot: s, restore: r } }", &["a"], "sole_writer: true"),
         ("a: { BLOCK, time_critical: true }", &["a"], "time_critical"),
         (

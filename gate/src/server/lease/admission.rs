@@ -6,12 +6,13 @@ use std::{
     task::{Context, Poll},
 };
 
+use http::{Method, StatusCode};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
 use super::{
     journal::{Journal, Record},
-    timetable::before,
+    schedule::before,
 };
 use crate::lock;
 
@@ -27,6 +28,10 @@ struct State {
     /// Checked per request, since a gate that was paused may see requests before its timers.
     open_until: Option<Instant>,
     was_used: bool,
+    /// The upstream accepted a request whose method is meant to write.
+    wrote: bool,
+    /// When `unanswered` last fell to zero, or else when the test's turn began.
+    last_answer: Option<Instant>,
     inside: usize,
     /// Entered and not answered, whether or not the gate is still waiting for them.
     unanswered: usize,
@@ -39,10 +44,11 @@ impl Admission {
     }
 
     pub(super) fn open(&self, until: Instant) {
-        lock(&self.state).open_until = Some(until);
+        let mut state = lock(&self.state);
+        (state.open_until, state.last_answer) = (Some(until), Some(Instant::now()));
     }
 
-    pub fn enter(self: &Arc<Self>) -> Result<Visit, &'static str> {
+    pub fn enter(self: &Arc<Self>) -> Result<TestRequest, &'static str> {
         let mut state = lock(&self.state);
         if state.open_until.is_none_or(|until| Instant::now() >= until) {
             return Err("the test's turn at this gate has not begun or is over");
@@ -53,11 +59,24 @@ impl Admission {
         state.was_used = true;
         state.inside += 1;
         state.unanswered += 1;
-        Ok(Visit { admission: self.clone(), cut: Box::pin(self.cut.clone().cancelled_owned()) })
+        Ok(TestRequest {
+            admission: self.clone(),
+            cut: Box::pin(self.cut.clone().cancelled_owned()),
+        })
     }
 
     pub(super) fn was_used(&self) -> bool {
         lock(&self.state).was_used
+    }
+
+    pub(super) fn wrote(&self) -> bool {
+        lock(&self.state).wrote
+    }
+
+    /// Since when the upstream has had no request of the test.
+    pub(super) fn idle_since(&self) -> Option<Instant> {
+        let state = lock(&self.state);
+        state.last_answer.filter(|_| state.unanswered == 0)
     }
 
     /// Refuses new requests, waits for the open ones and cuts what is left at the deadline.
@@ -76,12 +95,18 @@ impl Admission {
 }
 
 /// One test request inside the upstream.
-pub struct Visit {
+pub struct TestRequest {
     admission: Arc<Admission>,
     cut: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
-impl Visit {
+impl TestRequest {
+    /// The result takes the status of the response.
+    pub fn watch_for_write(&self, method: &Method) -> impl FnOnce(StatusCode) + use<> {
+        let (admission, may_write) = (self.admission.clone(), !method.is_safe());
+        move |status| lock(&admission.state).wrote |= may_write && status.as_u16() < 400
+    }
+
     pub fn poll_cut(&mut self, context: &mut Context<'_>) -> Poll<()> {
         self.cut.as_mut().poll(context)
     }
@@ -92,13 +117,14 @@ impl Visit {
         if !self.admission.cut.is_cancelled() {
             state.unanswered -= 1;
             if state.unanswered == 0 {
+                state.last_answer = Some(Instant::now());
                 self.admission.journal.note(&Record::TestOutside);
             }
         }
     }
 }
 
-impl Drop for Visit {
+impl Drop for TestRequest {
     fn drop(&mut self) {
         let mut state = lock(&self.admission.state);
         state.inside -= 1;

@@ -1,12 +1,12 @@
-//! Runs the commands that a lease's terms name.
+//! Runs the commands that a lease's terms name, apart from the restore.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
-use insitu_process::{Child, Spec, can_enter};
+use insitu_process::{Child, Output, Spec, can_enter};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::timetable::{LONGEST_HOLD, Timetable, before};
+use super::schedule::{LONGEST_HOLD, before};
 use crate::{Config, Error, Terms};
 
 const QUOTED_OUTPUT_BYTES: usize = 400;
@@ -14,45 +14,58 @@ const QUOTED_OUTPUT_BYTES: usize = 400;
 const SHORTEST_RELEASE_LIMIT: Duration = Duration::from_secs(2);
 const RELEASE_ATTEMPTS: usize = 3;
 
-pub struct Commands<'a> {
-    pub config: &'a Config,
-    pub terms: &'a Terms,
+#[derive(Clone)]
+pub struct Commands {
+    pub terms: Arc<Terms>,
+    pub component: String,
+    upstream: String,
 }
 
-impl Commands<'_> {
-    pub fn validate(terms: &Terms) -> Result<(), Error> {
-        if terms.snapshot.is_empty() || terms.restore.is_empty() {
-            return Err(Error::Invalid("a lease needs a snapshot and a restore command".into()));
-        }
-        if terms.hold.is_some() != terms.release.is_some() {
-            return Err(Error::Invalid("hold and release commands go together".into()));
-        }
-        Ok(())
+impl Commands {
+    pub fn new(config: &Config, terms: Terms) -> Result<Self, Error> {
+        let why = if terms.max_hold.is_zero() || terms.max_hold > LONGEST_HOLD {
+            format!("max_hold must be above zero and at most {LONGEST_HOLD:?}")
+        } else if terms.settle > terms.max_hold {
+            "settle must be below max_hold".into()
+        } else if terms.snapshot.is_empty() || terms.restore.is_empty() {
+            "a lease needs a snapshot and a restore command".into()
+        } else if terms.state.files.is_empty() == terms.state.command.is_empty() {
+            "a lease needs a `state`, with either files or a command".into()
+        } else if terms.hold.is_some() != terms.release.is_some() {
+            "hold and release commands go together".into()
+        } else {
+            return Ok(Self::unchecked(config, terms));
+        };
+        Err(Error::Invalid(why))
+    }
+
+    /// For terms from the journal.
+    pub fn unchecked(config: &Config, terms: Terms) -> Self {
+        let upstream = config.upstream.to_string().trim_end_matches('/').to_owned();
+        Self { terms: terms.into(), component: config.component.clone(), upstream }
     }
 
     pub async fn hold(&self, deadline: Instant, stop: &CancellationToken) -> Result<(), Error> {
         let Some(command) = &self.terms.hold else { return Ok(()) };
-        self.run("hold", command, deadline, stop).await.map_err(|error| match error {
+        self.run("hold", command, deadline, stop).await.map(drop).map_err(|error| match error {
             Error::Expired(why) => Error::NotDrained(why),
             other => other,
         })
     }
 
     pub async fn snapshot(&self, deadline: Instant, stop: &CancellationToken) -> Result<(), Error> {
-        self.run("snapshot", &self.terms.snapshot, deadline, stop).await
+        self.run("snapshot", &self.terms.snapshot, deadline, stop).await.map(drop)
     }
 
-    pub async fn restore(&self, timetable: &Timetable) -> Result<(), Error> {
-        let too_late = |what| Error::Command(format!("{what} other instances may have released"));
-        let deadline = timetable.restore_deadline();
-        if Instant::now() >= deadline {
-            return Err(too_late("the restore was left out, since"));
+    /// What the `state` command prints. Dropping the future kills it.
+    pub async fn state(&self) -> Result<Vec<u8>, Error> {
+        let (by, stop) = (Instant::now() + LONGEST_HOLD, CancellationToken::new());
+        let output = self.run("state", &self.terms.state.command, by, &stop).await?;
+        if output.stdout_cut {
+            let why = "the state command prints over 1 MiB: pipe it through `sha256sum`";
+            return Err(Error::Command(why.into()));
         }
-        self.run_to_end("restore", &self.terms.restore, deadline).await?;
-        if timetable.siblings_may_have_released() {
-            return Err(too_late("the restore was not seen to end before"));
-        }
-        Ok(())
+        Ok(output.stdout)
     }
 
     pub async fn release(&self) -> Result<(), Error> {
@@ -60,7 +73,8 @@ impl Commands<'_> {
         let limit = self.terms.max_hold.clamp(SHORTEST_RELEASE_LIMIT, LONGEST_HOLD);
         let mut outcome = Ok(());
         for _ in 0..RELEASE_ATTEMPTS {
-            outcome = self.run_to_end("release", command, Instant::now() + limit).await;
+            let (by, stop) = (Instant::now() + limit, CancellationToken::new());
+            outcome = self.run("release", command, by, &stop).await.map(drop);
             if outcome.is_ok() {
                 break;
             }
@@ -74,20 +88,10 @@ impl Commands<'_> {
 
     /// Tells a script that serves several instances which one is meant.
     pub fn environment(&self) -> Vec<(String, String)> {
-        let upstream = self.config.upstream.to_string().trim_end_matches('/').to_owned();
         vec![
-            ("INSITU_COMPONENT".into(), self.config.component.clone()),
-            ("INSITU_UPSTREAM".into(), upstream),
+            ("INSITU_COMPONENT".into(), self.component.clone()),
+            ("INSITU_UPSTREAM".into(), self.upstream.clone()),
         ]
-    }
-
-    /// For undoing, where being too slow is a failure like any other.
-    async fn run_to_end(&self, role: &str, command: &[String], by: Instant) -> Result<(), Error> {
-        let outcome = self.run(role, command, by, &CancellationToken::new()).await;
-        outcome.map_err(|error| match error {
-            Error::Expired(why) => Error::Command(why),
-            other => other,
-        })
     }
 
     /// Returns only once the command's whole process tree is gone.
@@ -97,7 +101,7 @@ impl Commands<'_> {
         command: &[String],
         deadline: Instant,
         stop: &CancellationToken,
-    ) -> Result<(), Error> {
+    ) -> Result<Output, Error> {
         let began = Instant::now();
         let failed = |cause| Error::Command(format!("the {role} command failed: {cause}"));
         let mut child = Child::spawn(Spec {
@@ -117,12 +121,16 @@ impl Commands<'_> {
         };
         let exit = exit.map_err(failed)?;
         if exit.ending.is_success() {
-            return Ok(());
+            return Ok(exit.output);
         }
-        let mut message = format!("the {role} command {}", exit.ending);
-        if let Some(tail) = exit.output.stderr.trim_ascii().rchunks(QUOTED_OUTPUT_BYTES).next() {
-            message = format!("{message}: {}", String::from_utf8_lossy(tail));
-        }
-        Err(Error::Command(message))
+        Err(with_output(format!("the {role} command {}", exit.ending), &exit.output.stderr))
     }
+}
+
+/// A command's failure, with the end of what it printed.
+pub fn with_output(failure: String, stderr: &[u8]) -> Error {
+    Error::Command(match stderr.trim_ascii().rchunks(QUOTED_OUTPUT_BYTES).next() {
+        Some(tail) => format!("{failure}: {}", String::from_utf8_lossy(tail)),
+        None => failure,
+    })
 }

@@ -1,4 +1,4 @@
-//! The phases of a lease, in their only order. Each is done once, and does the earlier ones first.
+//! The phases of a lease up to the test. Each is done once, and does the earlier ones first.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,17 +7,22 @@ use tokio::{
     sync::OwnedMutexGuard,
     time::{Instant, sleep_until},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{
-    Admission,
+    Admission, Replies,
+    checkpoint::Checkpoint,
     commands::Commands,
     journal::{Beginning, Journal, Record},
-    standby::Standby,
-    timetable::{Timetable, before},
+    prepare::check_open,
+    profile::Profile,
+    release_watchdog::ReleaseWatchdog,
+    restore::RestoreLock,
+    schedule::{Schedule, before},
+    state::StateReader,
 };
 use crate::{
-    Error, Report, Terms,
+    Error, Report,
     server::{
         Shared,
         traffic::{Registered, Rule},
@@ -27,200 +32,183 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
     Held,
+    Settled,
     Testing,
     Revoked,
     Restored,
     Released,
 }
 
-pub struct Sequence<'a> {
+pub(super) struct Sequence<'a> {
     pub phase: Phase,
     pub report: Report,
-    gate: &'a Shared,
-    terms: Terms,
-    timetable: Timetable,
-    journal: Arc<Journal>,
-    admission: Arc<Admission>,
-    token: Registered,
-    standby: Option<Standby>,
-    /// The gate's one lease, which remembers how long the last restore took.
-    exclusive: Option<OwnedMutexGuard<Duration>>,
-    snapshotted: bool,
-    drain: Result<(), Error>,
-    restore: Result<(), Error>,
+    pub gate: &'a Shared,
+    pub commands: Commands,
+    pub schedule: Schedule,
+    pub profile: Profile,
+    pub journal: Arc<Journal>,
+    pub admission: Arc<Admission>,
+    pub token: Registered,
+    /// There from the moment when the state was still.
+    pub checkpoint: Option<Checkpoint>,
+    pub snapshotted: bool,
+    /// Cancelled when the client disconnects or the gate shuts down.
+    pub client_gone: &'a CancellationToken,
+    /// The gate no longer waits for its client to ask for the next phase.
+    pub unattended: bool,
+    pub restore_asked: bool,
+    /// The saved state was seen again after the test.
+    pub is_back: bool,
+    pub drain: Result<(), Error>,
+    pub damage: Option<String>,
+    /// The gate has marked itself while it waits for siblings, so that `insitu clear` reaches it.
+    pub awaits_operator: bool,
+    /// Dropped at the release.
+    pub guards: Option<Guards>,
+}
+
+pub(super) struct Guards {
+    release_watchdog: Option<ReleaseWatchdog>,
+    pub overdue_alert: Option<AbortOnDropHandle<()>>,
+    _exclusive: OwnedMutexGuard<()>,
 }
 
 impl<'a> Sequence<'a> {
-    /// Holds and drains. After an error nothing is held.
-    pub(super) async fn begin(
+    /// Takes the gate's one lease. Nothing is held yet.
+    pub async fn begin(
         gate: &'a Shared,
         mut terms: wire::Terms,
-        alone: &CancellationToken,
+        client_gone: &'a CancellationToken,
     ) -> Result<Self, Error> {
         let token = std::mem::take(&mut terms.token);
-        let terms = Terms::from(terms);
-        Timetable::validate(&terms)?;
-        Commands::validate(&terms)?;
+        let commands = Commands::new(&gate.config, terms.into())?;
         let busy = |why: &str| Error::Busy(why.into());
         let exclusive = gate.lease.clone().try_lock_owned();
-        let exclusive = exclusive.map_err(|_| busy("another test has the lease"))?;
-        if gate.stopping.is_cancelled() {
-            return Err(busy("it is shutting down"));
+        let _exclusive = exclusive.map_err(|_| busy("another test has the lease"))?;
+        check_open(gate)?;
+        let profile = Profile::load(&gate.home, &commands.terms);
+        if !profile.rest_left().is_zero() {
+            return Err(busy("it stays open for a while after its last hold"));
         }
-        if gate.home.predecessor_is_draining() {
-            return Err(busy("the gate that it replaces still has open requests"));
-        }
-        if let Some(reason) = gate.home.dirty() {
-            return Err(Error::Dirty(reason));
-        }
+        profile.check_fit(&commands.terms)?;
+        let restore = RestoreLock::try_take(&gate.home, &commands)?;
+        restore.ok_or_else(|| busy("an earlier restore is still running"))?.forget_damage();
 
         let journal = Journal::open(&gate.home)?;
         let admission = Admission::new(journal.clone());
         let token = gate.traffic.register(token, Rule::Admit(admission.clone()))?;
-        journal.begin(Beginning::now(&terms)).await?;
-        let timetable = Timetable::new(Instant::now(), &terms);
-        let mut sequence = Self {
+        journal.begin(Beginning::now(&commands.terms)).await?;
+        Ok(Self {
             phase: Phase::Held,
             report: Report::default(),
             gate,
-            terms,
-            timetable,
+            schedule: Schedule::new(Instant::now(), &commands.terms),
+            commands,
+            profile,
             journal,
             admission,
             token,
-            standby: None,
-            exclusive: Some(exclusive),
+            checkpoint: None,
             snapshotted: false,
+            client_gone,
+            unattended: false,
+            restore_asked: false,
+            is_back: false,
             drain: Ok(()),
-            restore: Ok(()),
-        };
-        let held = sequence.hold(alone).await;
-        sequence.release_on_error(held).await?;
-        Ok(sequence)
+            damage: None,
+            awaits_operator: false,
+            guards: Some(Guards { release_watchdog: None, overdue_alert: None, _exclusive }),
+        })
     }
 
-    async fn hold(&mut self, alone: &CancellationToken) -> Result<(), Error> {
+    /// Holds and drains. After an error in this or a later phase of this file, nothing is held.
+    pub async fn hold(&mut self, replies: Replies) -> Result<(), Error> {
+        let held = self.hold_and_drain(replies).await;
+        self.release_on_error(held).await
+    }
+
+    async fn hold_and_drain(&mut self, replies: Replies) -> Result<(), Error> {
         self.journal.append(&Record::holding_now())?;
-        self.standby = Standby::arm(&self.gate.home, &self.commands(), &self.timetable)?;
-        let deadline = self.timetable.snapshot_starts_by;
+        if let Some(guards) = &mut self.guards {
+            guards.release_watchdog =
+                ReleaseWatchdog::arm(&self.gate.home, &self.commands, &self.schedule)?;
+            let alert = alert_when_overdue(self.commands.clone(), self.schedule.ends_at, replies);
+            guards.overdue_alert = Some(AbortOnDropHandle::new(tokio::spawn(alert)));
+        }
+        let (deadline, stop) = (self.schedule.drained_by, self.client_gone);
         // Their proxy first: what it has already let through may have to pass this gate to drain.
-        self.commands().hold(deadline, alone).await?;
+        self.commands.hold(deadline, stop).await?;
         let traffic = &self.gate.traffic;
         traffic.hold();
-        if let Some(Some(())) = before(deadline, alone.run_until_cancelled(traffic.drained())).await
+        if let Some(Some(())) = before(deadline, stop.run_until_cancelled(traffic.drained())).await
         {
-            self.timetable.note_drained();
+            self.schedule.note_drained();
             return Ok(());
         }
         Err(Error::NotDrained(format!(
             "{} business requests or streams were still open after {:.0?}",
             traffic.in_flight(),
-            self.timetable.began.elapsed()
+            self.schedule.began.elapsed()
         )))
     }
 
-    /// Returns the time left for the test.
-    pub async fn snapshot(&mut self, alone: &CancellationToken) -> Result<Duration, Error> {
+    pub async fn settle(&mut self) -> Result<(), Error> {
         match self.phase {
             Phase::Held => {}
-            Phase::Testing => return Ok(self.timetable.test_time_left()),
+            Phase::Settled | Phase::Testing => return Ok(()),
             _ => return Err(Error::Expired("the lease ended before its snapshot".into())),
         }
-        let taken = self.take_snapshot(alone).await;
-        self.release_on_error(taken).await
+        let settled = self.await_stillness().await;
+        self.checkpoint = Some(self.release_on_error(settled).await?);
+        self.phase = Phase::Settled;
+        Ok(())
     }
 
-    async fn take_snapshot(&mut self, alone: &CancellationToken) -> Result<Duration, Error> {
-        let began = Instant::now();
-        if began > self.timetable.snapshot_starts_by {
+    async fn await_stillness(&mut self) -> Result<Checkpoint, Error> {
+        let (now, terms) = (Instant::now(), &self.commands.terms);
+        if now > self.schedule.drained_by {
             return Err(Error::Expired("the snapshot was asked for too late in the hold".into()));
         }
-        self.commands().snapshot(self.timetable.snapshot_deadline(), alone).await?;
-        let last_restore = self.exclusive.as_deref().copied().unwrap_or_default();
-        self.timetable.plan_test(began.elapsed(), last_restore)?;
-        self.journal.append(&Record::Snapshotted)?;
+        let idle_since = self.gate.traffic.idle_since().filter(|_| terms.sees_all_requests());
+        let (reader, deadline) = (StateReader::new(&self.commands), self.schedule.test_ends);
+        reader.check_paths()?;
+        let settling = Checkpoint::settle(
+            reader,
+            idle_since.unwrap_or(now),
+            terms,
+            &mut self.profile,
+            deadline,
+        );
+        let abandoned = || Error::Expired("the lease ended before its snapshot".into());
+        self.client_gone.run_until_cancelled(settling).await.ok_or_else(abandoned)?
+    }
+
+    /// Returns the time left for the test.
+    pub async fn snapshot(&mut self) -> Result<Duration, Error> {
+        self.settle().await?;
+        if self.phase == Phase::Settled {
+            let taken = self.take_snapshot().await;
+            self.release_on_error(taken).await?;
+        }
+        Ok(self.schedule.test_time_left())
+    }
+
+    async fn take_snapshot(&mut self) -> Result<(), Error> {
+        let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
+        let (began, deadline) = (Instant::now(), self.schedule.snapshot_deadline());
+        self.commands.snapshot(deadline, self.client_gone).await?;
+        checkpoint.confirm(self.schedule.test_ends).await?;
+        // The readings around the restore take their time too.
+        let quiet =
+            self.profile.least_quiet(&self.commands.terms) + checkpoint.observer.read_time * 2;
+        self.schedule.plan_test(began.elapsed(), self.profile.restore_time, quiet)?;
+        self.journal.append(&Record::Saved(checkpoint.saved.digest.clone()))?;
         (self.phase, self.snapshotted) = (Phase::Testing, true);
-        self.admission.open(self.timetable.test_ends);
-        Ok(self.timetable.test_time_left())
-    }
-
-    pub async fn revoke(&mut self) -> Result<(), Error> {
-        if self.phase < Phase::Revoked {
-            self.phase = Phase::Revoked;
-            let unanswered = self.admission.close(self.timetable.test_drain_deadline()).await;
-            if unanswered > 0 {
-                let reason = format!(
-                    "{unanswered} of the test's requests had no complete answer before the restore, \
-                     and may have written after it"
-                );
-                self.spoil(&reason);
-                self.drain = Err(Error::NotDrained(reason));
-            }
+        self.admission.open(self.schedule.test_ends);
+        if !self.commands.terms.siblings {
+            checkpoint.observer.continue_in(self.admission.idle_since());
         }
-        self.drain.clone()
-    }
-
-    pub async fn restore(&mut self) -> Result<(), Error> {
-        self.revoke().await.ok();
-        if self.phase < Phase::Restored {
-            if self.snapshotted && self.timetable.calls_for_restore(self.admission.was_used()) {
-                let began = Instant::now();
-                self.restore = self.commands().restore(&self.timetable).await;
-                match (self.restore.clone(), &mut self.exclusive) {
-                    (Err(failure), _) => self.spoil(&failure.to_string()),
-                    (Ok(()), Some(last_restore)) => **last_restore = began.elapsed(),
-                    (Ok(()), None) => {}
-                }
-            }
-            self.journal.note(&Record::Restored);
-            self.phase = Phase::Restored;
-        }
-        self.restore.clone()
-    }
-
-    pub async fn release(&mut self) {
-        self.restore().await.ok();
-        if self.phase == Phase::Released {
-            return;
-        }
-        self.phase = Phase::Released;
-        self.journal.forbid_restore();
-        self.gate.traffic.release();
-        self.report.witness = self.token.end();
-        if let Err(failure) = self.commands().release().await {
-            self.spoil(&failure.to_string());
-        }
-        self.report.held = self.timetable.began.elapsed();
-        // The released requests go first; the rest is bookkeeping.
-        tokio::task::yield_now().await;
-        self.standby = None;
-        self.journal.end(&self.gate.home, self.report.dirty.clone()).await;
-        self.exclusive = None;
-    }
-
-    /// Releases without being told that the siblings' restores have ended.
-    pub async fn release_by_timetable(&mut self) {
-        self.restore().await.ok();
-        if self.phase < Phase::Released && self.has_siblings_to_wait_for() {
-            sleep_until(self.timetable.release_at).await;
-        }
-        self.release().await;
-    }
-
-    /// Without this gate's snapshot there was no test, so no sibling restores.
-    pub fn has_siblings_to_wait_for(&self) -> bool {
-        self.terms.siblings && self.snapshotted
-    }
-
-    /// When the gate stops waiting for its client to ask for the next phase.
-    pub fn deadline(&self) -> Option<Instant> {
-        match self.phase {
-            Phase::Held => Some(self.timetable.snapshot_starts_by),
-            Phase::Testing => Some(self.timetable.test_ends),
-            Phase::Revoked => Some(self.timetable.restore_starts_by),
-            Phase::Restored => Some(self.timetable.release_at),
-            Phase::Released => None,
-        }
+        Ok(())
     }
 
     async fn release_on_error<T>(&mut self, outcome: Result<T, Error>) -> Result<T, Error> {
@@ -229,13 +217,15 @@ impl<'a> Sequence<'a> {
         }
         outcome
     }
+}
 
-    fn spoil(&mut self, reason: &str) {
-        self.journal.note(&Record::Dirty(reason.to_owned()));
-        self.report.dirty.get_or_insert_with(|| reason.to_owned());
-    }
-
-    fn commands(&self) -> Commands<'_> {
-        Commands { config: &self.gate.config, terms: &self.terms }
-    }
+async fn alert_when_overdue(commands: Commands, at: Instant, replies: Replies) {
+    sleep_until(at).await;
+    let alert = format!(
+        "requests to {} are waiting past its `max_hold` of {:?}, as its restore has not ended. A \
+         restore is never cut short",
+        commands.component, commands.terms.max_hold
+    );
+    tracing::error!("{alert}");
+    replies.send(wire::Reply { alert: Some(alert), ..Default::default() }).ok();
 }

@@ -1,37 +1,42 @@
 //! Releases a team's own proxy if the gate dies and does not come back within `max_hold`.
 //!
 //! Whoever removes the claim file decides: a restarted gate, which may then restore, or the
-//! standby, after which nobody may.
+//! watchdog, after which nobody may.
 
 use std::{fs, path::PathBuf};
 
 use insitu_process::DeathWatchdog;
 use tokio::time::Instant;
 
-use super::{commands::Commands, journal::uptime, timetable::Timetable};
+use super::{commands::Commands, journal::uptime, restore, schedule::Schedule};
 use crate::{Error, server::home::Home};
 
 /// The claim file holds the deadline, in the hundredths of a second that `/proc/uptime` counts.
-const SCRIPT: &str = r#"claim=$1 deadline=$2; cd "$3"; shift 3
+/// A restore that outlives the gate is waited for, and one that failed leaves the proxy holding.
+const SCRIPT: &str = r#"claim=$1 deadline=$2 restore=$3; cd "$4"; shift 4
 while read -r current 2>/dev/null <"$claim" && [ "$current" = "$deadline" ]; do
   read -r up idle </proc/uptime
-  if [ "${up%.*}${up#*.}" -ge "$deadline" ]; then rm "$claim" && exec env "$@"; exit; fi
+  if [ "${up%.*}${up#*.}" -ge "$deadline" ] && [ ! -e "$restore.pid" ]; then
+    read -r status 2>/dev/null <"$restore.status" || status=0
+    [ "$status" = 0 ] && rm "$claim" && exec env "$@"
+    exit
+  fi
   sleep 0.02
 done"#;
 
-pub struct Standby {
+pub struct ReleaseWatchdog {
     claim: PathBuf,
     _watchdog: DeathWatchdog,
 }
 
-impl Standby {
+impl ReleaseWatchdog {
     pub fn arm(
         home: &Home,
-        commands: &Commands<'_>,
-        timetable: &Timetable,
+        commands: &Commands,
+        schedule: &Schedule,
     ) -> Result<Option<Self>, Error> {
         let Some(release) = &commands.terms.release else { return Ok(None) };
-        let deadline = uptime() + timetable.release_at.duration_since(Instant::now());
+        let deadline = uptime() + schedule.release_at.duration_since(Instant::now());
         let deadline = (deadline.as_millis() / 10).to_string();
         let folder = std::path::absolute(commands.folder().unwrap_or(".".as_ref()))
             .map_err(Error::cannot("find the commands' folder"))?;
@@ -39,8 +44,16 @@ impl Standby {
         fs::write(&claim, format!("{deadline}\n"))
             .map_err(Error::cannot("write the claim file"))?;
 
-        let mut arguments =
-            vec![claim.display().to_string(), deadline, folder.display().to_string()];
+        let restore = restore::files(home);
+        for stale in ["pid", "status"] {
+            fs::remove_file(restore.with_extension(stale)).ok();
+        }
+        let mut arguments = vec![
+            claim.display().to_string(),
+            deadline,
+            restore.display().to_string(),
+            folder.display().to_string(),
+        ];
         let environment = commands.environment().into_iter();
         arguments.extend(environment.map(|(name, value)| format!("{name}={value}")));
         arguments.extend(release.iter().cloned());
@@ -50,13 +63,13 @@ impl Standby {
         Ok(Some(Self { claim, _watchdog: watchdog }))
     }
 
-    /// True if a dead gate's standby has not released, and now never will.
-    pub fn dismiss(home: &Home) -> bool {
+    /// True if a dead gate's watchdog has not released, and now never will.
+    pub fn cancel(home: &Home) -> bool {
         fs::remove_file(claim_file(home)).is_ok()
     }
 }
 
-impl Drop for Standby {
+impl Drop for ReleaseWatchdog {
     fn drop(&mut self) {
         fs::remove_file(&self.claim).ok();
     }
