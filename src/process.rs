@@ -4,6 +4,7 @@ use std::{
     io::IsTerminal,
     net::{SocketAddr, ToSocketAddrs},
     sync::OnceLock,
+    time::Duration,
 };
 
 use tokio::{
@@ -18,7 +19,12 @@ pub type Finished = Result<Exit, Failure>;
 
 /// For commands that mostly wait, one thread starts soonest and costs least.
 pub fn on_one_thread(work: impl Future<Output = Finished>) -> Finished {
-    let runtime = Builder::new_current_thread().enable_all().build().map_err(Failure::error)?;
+    // A gate can fork at shutdown only once its helper threads have ended.
+    let runtime = Builder::new_current_thread()
+        .thread_keep_alive(Duration::from_millis(100))
+        .enable_all()
+        .build()
+        .map_err(Failure::error)?;
     let finished = runtime.block_on(work);
     runtime.shutdown_background();
     finished

@@ -4,30 +4,26 @@
 import argparse
 import json
 import os
-import socket
 import statistics
 import subprocess
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+
+from servers import (
+    ENDLESS_KEEPALIVE,
+    ONE_PROCESS,
+    free_port,
+    gate,
+    nginx,
+    nginx_proxy,
+    serving,
+)
 
 # Each proxy has a core to itself; wrk and the upstream share another.
 PROXY_CORE, OTHER_CORE = sorted(os.sched_getaffinity(0))[:2]
 
-NGINX = """
-daemon off; master_process off; pid {folder}/{port}.pid; error_log stderr;
-events {{ worker_connections 4096; }}
-http {{
-    access_log off; keepalive_requests 1000000000;
-    client_body_temp_path {folder}; proxy_temp_path {folder}; fastcgi_temp_path {folder};
-    uwsgi_temp_path {folder}; scgi_temp_path {folder};
-    {upstream}
-    server {{ listen 127.0.0.1:{port}; location / {{ {action} }} }}
-}}
-"""
 HAPROXY = """
 global
     nbthread 1
@@ -47,6 +43,7 @@ done = function(summary, latency)
     e.connect + e.read + e.write + e.status + e.timeout))
 end
 """
+WRK_POST = 'wrk.method, wrk.body = "POST", string.rep("x", 200)'
 BROWSER_HEADERS = [
     "user-agent: Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0",
     "accept: application/json, text/plain, */*",
@@ -66,53 +63,19 @@ class Sample:
     per_second: float
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
-
-
 def pinned(core: int, command: list[str]) -> list[str]:
     return ["taskset", "-c", str(core), *command]
 
 
-@contextmanager
-def serving(command: list[str], port: int, core: int, folder: Path) -> Iterator[int]:
-    """Yields the server's process id once its port is open."""
-    environment = {**os.environ, "INSITU_HOME": str(folder)}
-    with subprocess.Popen(pinned(core, command), env=environment) as process:
-        try:
-            while process.poll() is None:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.02)
-            else:
-                raise SystemExit(f"{command[0]} did not start")
-            yield process.pid
-        finally:
-            process.kill()
-
-
-def nginx(folder: Path, port: int, action: str, upstream: str = "") -> list[str]:
-    config = folder / f"{port}.conf"
-    config.write_text(
-        NGINX.format(folder=folder, port=port, action=action, upstream=upstream)
-    )
-    return ["nginx", "-e", "stderr", "-c", str(config)]
-
-
 def proxy_command(name: str, folder: Path, port: int, upstream: int) -> list[str]:
     if name == "nginx":
-        pool = f"upstream pool {{ server 127.0.0.1:{upstream}; keepalive 512; }}"
-        action = 'proxy_pass http://pool; proxy_http_version 1.1; proxy_set_header Connection "";'
-        return nginx(folder, port, action, pool)
+        return nginx_proxy(folder, port, upstream)
     if name.startswith("haproxy-"):
         config = folder / f"{port}.cfg"
         mode = name.removeprefix("haproxy-")
         config.write_text(HAPROXY.format(mode=mode, port=port, upstream=upstream))
         return ["haproxy", "-db", "-f", str(config)]
-    listen, target = f"127.0.0.1:{port}", f"http://127.0.0.1:{upstream}"
-    return [name, "gate", "bench", "--listen", listen, "--upstream", target]
+    return gate(name, port, upstream)
 
 
 def cpu_ns(pid: int) -> int:
@@ -148,11 +111,12 @@ def main() -> None:
     parser.add_argument(
         "--browser", action="store_true", help="send a browser's headers"
     )
+    parser.add_argument("--post", action="store_true", help="send POSTs of 200 bytes")
     options = parser.parse_args()
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        (folder / "report.lua").write_text(WRK_REPORT)
+        (folder / "report.lua").write_text(WRK_REPORT + WRK_POST * options.post)
         wrk = [
             "wrk",
             "-t1",
@@ -168,16 +132,21 @@ def main() -> None:
             small if options.body < 4000 else f"root {folder}; try_files /body =404;"
         )
         upstream = free_port()
-        stack.enter_context(
-            serving(nginx(folder, upstream, action), upstream, OTHER_CORE, folder)
+        command = nginx(
+            folder,
+            upstream,
+            f"location / {{ {action} }}",
+            ENDLESS_KEEPALIVE,
+            ONE_PROCESS,
         )
+        stack.enter_context(serving(pinned(OTHER_CORE, command), upstream, folder))
 
         proxies: dict[str, tuple[int, int]] = {}
         for name in options.binaries + options.peers:
             port = free_port()
             command = proxy_command(name, folder, port, upstream)
             proxies[name] = (
-                stack.enter_context(serving(command, port, PROXY_CORE, folder)),
+                stack.enter_context(serving(pinned(PROXY_CORE, command), port, folder)),
                 port,
             )
 

@@ -46,7 +46,8 @@ spec:
             - { name: data, mountPath: /data }
         - name: gate
           image: insitu:0.2.0
-          args: [gate, archive, --listen, "0.0.0.0:8000", --upstream, "http://127.0.0.1:9000"]
+          # `private` keeps the X-Forwarded-For and X-Forwarded-Proto that an ingress sets.
+          args: [gate, archive, --listen, "0.0.0.0:8000", --upstream, "http://127.0.0.1:9000", --trusted-proxy, private]
           ports:
             - { name: gate, containerPort: 8000 }
           # A request through the gate waits out a hold, so allow it more than `max_hold`.

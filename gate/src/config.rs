@@ -2,6 +2,8 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
+use ipnet::IpNet;
+
 #[derive(Clone, Debug)]
 pub struct Config {
     pub component: String,
@@ -16,10 +18,15 @@ pub struct Config {
     /// PEM certificates to trust for the upstream, instead of the system's.
     pub upstream_ca: Option<PathBuf>,
     pub upstream_protocol: Protocol,
+    /// The proxies, besides those at localhost, whose `X-Forwarded-For` and the like are kept.
+    pub trusted_proxies: Vec<IpNet>,
     /// Further clients wait in the kernel's queue.
     pub max_connections: usize,
     /// How long open requests may go on after shutdown is asked for.
     pub shutdown_grace: Duration,
+    /// The gate is all that its process does. It may then share its port with systemd, and end
+    /// the process at shutdown while a child finishes the open requests.
+    pub owns_process: bool,
 }
 
 impl Config {
@@ -40,8 +47,10 @@ impl Config {
             tls: None,
             upstream_ca: None,
             upstream_protocol: Protocol::Auto,
+            trusted_proxies: Vec::new(),
             max_connections: Self::DEFAULT_MAX_CONNECTIONS,
             shutdown_grace: Self::DEFAULT_SHUTDOWN_GRACE,
+            owns_process: false,
         }
     }
 }

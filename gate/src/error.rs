@@ -42,12 +42,6 @@ impl Error {
     }
 }
 
-/// An error with its causes, which hyper and tonic leave out of their messages.
-pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
-}
-
 impl From<tonic::Status> for Error {
     fn from(status: tonic::Status) -> Self {
         Self::Unreachable(format!("lost the gate: {}", status.message()))

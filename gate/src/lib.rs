@@ -21,7 +21,8 @@ pub use client::{Control, Info, Lease, Registration, discover};
 pub use config::{Config, Identity, Protocol};
 pub use entrance::entrance;
 pub use error::Error;
-pub use server::Gate;
+pub use ipnet::IpNet;
+pub use server::{Certificates, Gate};
 pub use terms::{Report, Route, State, Terms, Witness};
 
 /// A panic in one request must not stop all later ones.

@@ -27,15 +27,18 @@ pub enum Tag<'a> {
 }
 
 /// Reads both headers. Baggage members of other names are not looked at, however malformed.
-pub fn read(headers: &HeaderMap) -> Tag<'_> {
+pub fn read<'a, N, V>(headers: impl IntoIterator<Item = (&'a N, &'a V)>) -> Tag<'a>
+where
+    N: AsRef<[u8]> + ?Sized + 'a,
+    V: AsRef<[u8]> + ?Sized + 'a,
+{
     let mut found = Tag::Absent;
-    // One pass over a request's few headers costs less than two hashed look-ups.
     for (name, value) in headers {
-        let is_baggage = name == BAGGAGE;
-        if !is_baggage && name != TEST {
+        let is_baggage = name.as_ref().eq_ignore_ascii_case(b"baggage");
+        if !is_baggage && !name.as_ref().eq_ignore_ascii_case(b"x-insitu-test") {
             continue;
         }
-        let tokens = members(value)
+        let tokens = members(value.as_ref())
             .filter_map(|member| if is_baggage { token_of(member) } else { Some(member) });
         for token in tokens.filter(|token| !token.is_empty()) {
             match std::str::from_utf8(token).map(Tag::Token) {
@@ -50,17 +53,24 @@ pub fn read(headers: &HeaderMap) -> Tag<'_> {
 /// Tags a request, replacing any earlier token and keeping the other baggage members.
 pub fn add(headers: &mut HeaderMap, token: &str) -> Result<(), Error> {
     validate(token)?;
-    // Ours goes first: libraries that shorten baggage drop members from the end.
-    let ours = format!("{MEMBER}={token}");
-    let others = headers.get_all(BAGGAGE).into_iter().flat_map(members);
-    let others = others.filter(|member| token_of(member).is_none());
-    let baggage = std::iter::once(ours.as_bytes()).chain(others).collect::<Vec<_>>().join(&b',');
+    let baggage = baggage(headers.get_all(BAGGAGE).iter().map(HeaderValue::as_bytes), token);
     for (name, value) in [(BAGGAGE, baggage.as_slice()), (TEST, token.as_bytes())] {
         let value = HeaderValue::from_bytes(value)
             .map_err(|cause| Error::Invalid(format!("cannot write the {name} header: {cause}")))?;
         headers.insert(name, value);
     }
     Ok(())
+}
+
+/// One baggage header with `token` and the other members of `earlier`.
+pub(crate) fn baggage<'a>(earlier: impl Iterator<Item = &'a [u8]>, token: &str) -> Vec<u8> {
+    // Ours goes first: libraries that shorten baggage drop members from the end.
+    let mut baggage = format!("{MEMBER}={token}").into_bytes();
+    for member in earlier.flat_map(members).filter(|member| token_of(member).is_none()) {
+        baggage.push(b',');
+        baggage.extend(member);
+    }
+    baggage
 }
 
 /// Accepts only tokens that need no escaping in either header.
@@ -75,8 +85,8 @@ pub fn validate(token: &str) -> Result<(), Error> {
 }
 
 /// The items of a comma-separated header.
-pub(crate) fn members(value: &HeaderValue) -> impl Iterator<Item = &[u8]> {
-    let items = value.as_bytes().split(|&byte| byte == b',');
+pub(crate) fn members(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let items = value.split(|&byte| byte == b',');
     items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 

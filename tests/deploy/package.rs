@@ -55,6 +55,20 @@ grep -q '^Seccomp:.2' /proc/self/status
 if touch /srv/archive/intruder || cat /var/lib/insitu-coordinator/coordinator/token; then exit 1; fi
 "#;
 
+/// Prints what failed.
+const UPGRADE_UNDER_TRAFFIC: &str = r#"
+while [ ! -e restarted ]; do busybox wget -qO answer 127.0.0.1/records 2>&1 || true; done &
+until [ -e answer ]; do sleep 0.05; done
+dpkg -i /dist/*.deb >/dev/null
+for again in 1 2 3; do systemctl restart insitu-gate@archive; busybox wget -qO /dev/null 127.0.0.1/records; done
+systemctl reload insitu-gate@archive
+touch restarted; wait
+
+systemctl stop insitu-gate@archive
+if busybox nc -w 1 127.0.0.1 80 </dev/null 2>/dev/null; then echo 'a stopped gate keeps its port'; fi
+systemctl start insitu-gate@archive
+"#;
+
 const ADMIN: &str = "-e INSITU_COORDINATOR=https://127.0.0.1:7470 \
     -e INSITU_TOKEN_FILE=/var/lib/insitu-coordinator/coordinator/token";
 
@@ -129,15 +143,15 @@ fn the_package_and_the_archive_give_services_that_run_tests() {
     );
     assert_mentions(&run.finish().exits(3).test("waits")["reason"], &["shut down"]);
 
-    // An upgrade keeps the settings, and restarts all but the gate.
+    // An upgrade keeps the settings, and restarts every service. The gate loses no client.
     let processes = || {
         host.must(&format!("for unit in {UNITS}; do systemctl show -P MainPID $unit; done")).stdout
     };
     let before = processes();
-    host.must("dpkg -i /dist/*.deb");
+    assert_eq!(host.must(UPGRADE_UNDER_TRAFFIC).stdout, "");
     let is_same: Vec<_> =
         before.lines().zip(processes().lines()).map(|(old, new)| old == new).collect();
-    assert_eq!(is_same, [false, false, true]);
+    assert_eq!(is_same, [false; 3]);
     host.must("systemctl kill -s KILL insitu-gate@archive");
     host.assert_runs_tests();
 

@@ -20,6 +20,7 @@ mod import;
 mod marks;
 mod outages;
 mod place;
+mod proxy;
 mod reach;
 mod review;
 mod schema;

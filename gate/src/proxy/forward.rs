@@ -1,133 +1,131 @@
-//! One request's trip to the upstream and back.
+//! One request's trip to the upstream: how often it is sent, and what is known at the end.
 
-use std::{
-    future::poll_fn,
-    pin::{Pin, pin},
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
+use std::{io, time::Duration};
+
+use http::{Method, StatusCode};
+
+use super::{
+    Ticket, Upstream,
+    body::{MAX_REPLAY, Replay},
+    departure::wind_down,
+    exchange::{Exchange, Outcome},
+    headers, http2,
+    message::{Downstream, Framing, Reply, Request},
+    upstream::Route,
 };
 
-use http::{
-    HeaderValue, Method, Request, Response, StatusCode, Version, header::TRANSFER_ENCODING,
-};
-use http_body_util::Either;
-use hyper::{
-    body::{Body as _, Incoming},
-    upgrade::OnUpgrade,
-};
-use hyper_util::rt::TokioIo;
+/// How often a request is sent that the upstream provably has not processed.
+const MAX_ATTEMPTS: u32 = 16;
 
-use super::{Body, Peer, Upstream, body::Flight, headers, own_response, upstream::Failure};
-use crate::tag;
-
-/// Lives for as long as its request is inside the upstream.
-pub trait Ticket: Send + Unpin + 'static {
-    /// The upstream is known to be done with the request. Otherwise the ticket is just dropped.
-    fn answered(self)
-    where
-        Self: Sized,
-    {
-    }
-
-    /// Ready when the request is to be cut off.
-    fn poll_cut(&mut self, _context: &mut Context<'_>) -> Poll<()> {
-        Poll::Pending
-    }
-
-    /// How long to read on in a response whose client has left.
-    fn linger(&self) -> Duration {
-        Duration::ZERO
-    }
-
-    /// How long to keep trying an upstream that refuses connections.
-    fn patience(&self) -> Duration {
-        Duration::ZERO
-    }
-
-    fn unless_cut<F: Future + Send>(
-        &mut self,
-        mut work: Pin<&mut F>,
-    ) -> impl Future<Output = Option<F::Output>> + Send {
-        poll_fn(move |context| match self.poll_cut(context) {
-            Poll::Ready(()) => Poll::Ready(None),
-            Poll::Pending => work.as_mut().poll(context).map(Some),
-        })
-    }
-}
-
-impl Ticket for () {}
-
+/// Returns a reply only if the client has had no response yet.
 pub async fn forward<T: Ticket>(
-    upstream: &Arc<Upstream>,
-    mut request: Box<Request<Incoming>>,
+    upstream: &Upstream,
+    mut request: Request,
+    client: &mut dyn Downstream,
     mut ticket: T,
-    peer: Arc<Peer>,
-) -> Response<Body<T>> {
-    let failed = |status, why: &str| own_response(status, tag::FAILED, why);
-    if request.method() == Method::CONNECT {
+) -> Result<(), Reply> {
+    if request.method == Method::CONNECT {
         ticket.answered();
-        return failed(StatusCode::NOT_IMPLEMENTED, "CONNECT is not forwarded");
+        return Err(Reply::failed(StatusCode::NOT_IMPLEMENTED, "CONNECT is not forwarded"));
     }
-    let may_write = !request.method().is_safe();
-    let upgrade = headers::wanted_upgrade(&request);
-    let http2 = upgrade.is_none() && upstream.takes_http2(&request);
-    headers::strip_hop_by_hop(request.headers_mut());
-    let client_side = upgrade.map(|protocols| {
-        headers::ask_for_upgrade(request.headers_mut(), protocols);
-        hyper::upgrade::on(&mut *request)
-    });
-    if !http2 && request.body().size_hint().exact().is_none() && !request.body().is_end_stream() {
-        // Left to itself, hyper assumes that a GET of unknown length has no body.
-        request
-            .headers_mut()
-            .entry(TRANSFER_ENCODING)
-            .or_insert(HeaderValue::from_static("chunked"));
-    }
-    if let Err(cause) = upstream.origin.address(&mut request, http2) {
-        ticket.answered();
-        return failed(StatusCode::BAD_REQUEST, &cause.to_string());
-    }
-
-    let sending =
-        pin!(upstream.send(Box::new(request.map(Either::Left)), http2, ticket.patience()));
-    let (mut response, link) = match ticket.unless_cut(sending).await {
-        Some(Ok(answer)) => answer,
-        None => return failed(StatusCode::GATEWAY_TIMEOUT, "the test is over"),
-        Some(Err(Failure::Exchange(cause))) if cause.is_user() => {
-            // What the upstream does with the part that it got is unknown.
-            return failed(StatusCode::BAD_REQUEST, "the request's body broke off");
-        }
-        Some(Err(failure)) => {
-            ticket.answered();
-            tracing::debug!(%failure, "no answer from the upstream");
-            return failed(StatusCode::BAD_GATEWAY, &format!("the upstream failed: {failure}"));
-        }
+    let wants_upgrade = headers::prepare_request(&mut request);
+    upstream.origin.address(&mut request);
+    let route = Route {
+        http2: !wants_upgrade && upstream.takes_http2(&request),
+        source: client.peer().source,
+        patience: ticket.patience(),
     };
+    let mut exchange =
+        Exchange::new(&request, wants_upgrade, &upstream.origin, client, &mut ticket);
+    let (outcome, may_be_running) = deliver(upstream, route, &mut exchange).await;
 
-    // hyper lowers this again for a client that speaks HTTP/1.0.
-    *response.version_mut() = Version::HTTP_11;
-    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-        let Some(client_side) = client_side else {
-            return failed(StatusCode::BAD_GATEWAY, "the upstream switched protocols unasked");
-        };
-        let upstream_side = hyper::upgrade::on(&mut response);
-        peer.background.clone().spawn(async move {
-            if ticket.unless_cut(pin!(tunnel(client_side, upstream_side))).await.is_some() {
-                ticket.answered();
-            }
-            drop((peer, link));
-        });
-        return response.map(|_| Body::empty());
+    let (has_begun, may_write) = (exchange.status.is_some(), exchange.may_write());
+    let (has_left, upload_failure) = (exchange.departure.is_some(), exchange.upload_failure);
+    if !may_be_running || has_begun && has_left && !may_write {
+        ticket.answered();
+    } else if may_write {
+        ticket.unanswered(has_begun && !matches!(outcome, Outcome::Answered));
     }
-    headers::strip_hop_by_hop(response.headers_mut());
-    response
-        .map(|body| Body::streaming(Flight { body, ticket, link, peer, may_write, ended: false }))
+    let (status, why) = match (outcome, upload_failure) {
+        _ if has_begun => return Ok(()),
+        (_, Some(cause)) => {
+            (StatusCode::BAD_REQUEST, format!("the request's body broke off: {cause}"))
+        }
+        (Outcome::Cut, _) => (StatusCode::GATEWAY_TIMEOUT, "the test is over".into()),
+        (Outcome::Failed(cause), _) if !has_left => {
+            tracing::debug!(%cause, "no answer from the upstream");
+            (StatusCode::BAD_GATEWAY, format!("the upstream failed: {cause}"))
+        }
+        _ => return Ok(()),
+    };
+    Err(Reply::failed(status, why))
 }
 
-async fn tunnel(client: OnUpgrade, upstream: OnUpgrade) {
-    if let Ok((client, upstream)) = tokio::try_join!(client, upstream) {
-        let (mut client, mut upstream) = (TokioIo::new(client), TokioIo::new(upstream));
-        tokio::io::copy_bidirectional(&mut client, &mut upstream).await.ok();
+/// Also returns whether the upstream may still be working on the request.
+async fn deliver<T: Ticket>(
+    upstream: &Upstream,
+    route: Route,
+    exchange: &mut Exchange<'_, T>,
+) -> (Outcome, bool) {
+    let Request { method, framing, .. } = exchange.request;
+    let may_resend = method.is_safe() || exchange.ticket.resends_writes();
+    let is_idempotent = may_resend && method.is_idempotent();
+    let is_short = matches!(framing, Framing::Length(length) if *length <= MAX_REPLAY as u64);
+    exchange.replay = (is_idempotent || may_resend && route.http2).then(Replay::default);
+
+    let mut idle = upstream.reuse(route, is_idempotent && is_short);
+    let (mut attempts, mut was_lost) = (0, false);
+    loop {
+        attempts += 1;
+        let mut link = match idle.take() {
+            Some(link) => link,
+            None => {
+                // Boxed, so that its large state is not part of every request's.
+                let mut connecting = Box::pin(async {
+                    if attempts > 2 {
+                        tokio::time::sleep(Duration::from_millis(attempts.into())).await;
+                    }
+                    upstream.connect(route).await
+                });
+                match exchange.ticket.unless_cut(connecting.as_mut()).await {
+                    Some(Ok(link)) => link,
+                    Some(Err(cause)) => {
+                        let cause = io::Error::other(format!("cannot connect: {cause}"));
+                        return (Outcome::Failed(cause), was_lost);
+                    }
+                    None => return (Outcome::Cut, was_lost),
+                }
+            }
+        };
+        match exchange.send(&mut link) {
+            Ok(()) => {}
+            Err(cause) if http2::was_refused(&cause) && attempts < MAX_ATTEMPTS => continue,
+            Err(cause) => return (Outcome::Failed(cause), was_lost),
+        }
+        let outcome = match exchange.advance(&mut link).await {
+            Some(outcome) => outcome,
+            None => Box::pin(wind_down(exchange, &mut link)).await,
+        };
+        let cause = match &outcome {
+            Outcome::Answered => {
+                upstream.recycle(link);
+                return (outcome, was_lost && !method.is_safe());
+            }
+            Outcome::Failed(cause) => cause,
+            Outcome::Abandoned | Outcome::Cut => return (outcome, true),
+        };
+        let can_resend = exchange.replay.is_some() && exchange.departure.is_none();
+        if exchange.status.is_none() && http2::was_refused(cause) {
+            if can_resend && attempts < MAX_ATTEMPTS {
+                continue;
+            }
+            return (outcome, was_lost);
+        }
+        // RFC 9110, section 9.2.2: only an idempotent request, and only once.
+        if !can_resend || !is_idempotent || was_lost || cause.kind() == io::ErrorKind::InvalidData {
+            return (outcome, true);
+        }
+        was_lost = true;
+        upstream.distrust_idle();
     }
 }

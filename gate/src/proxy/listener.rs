@@ -1,251 +1,164 @@
 //! Accepts clients and serves their connections.
 
 use std::{
-    convert::Infallible,
     future::poll_fn,
-    pin::{Pin, pin},
+    io,
+    net::SocketAddr,
+    pin::pin,
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, AtomicU8, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::{Context, Poll, ready},
     time::Duration,
 };
 
-use futures_util::{FutureExt, task::AtomicWaker};
-use hyper::service::service_fn;
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo},
-    server::conn::auto,
-};
+use futures_util::FutureExt;
 use tokio::{
+    io::AsyncReadExt,
     net::{TcpListener, TcpStream},
-    sync::{OwnedSemaphorePermit, Semaphore},
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{Instant, MissedTickBehavior, interval, sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::TlsStream;
+use tokio_util::sync::CancellationToken;
 
-use super::{Handler, background::Background, dial::Io, headers::is_grpc};
+use super::{Acceptor, Handler, Limits, dial::Io, http1, http2, peer::Peer};
 
 /// Accepting fails when descriptors run out, and would spin without a pause.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
-/// The limit on a message's head, and on what one connection buffers of a body.
-pub(super) const MAX_BUFFER: usize = 64 << 10;
-const MAX_STREAMS: u32 = 256;
-const STREAM_WINDOW: u32 = 256 << 10;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(30);
-/// How long to await the answer to a request whose client has left. Longer than any hold.
-const ABANDONED_LIMIT: Duration = Duration::from_secs(15 * 60);
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 
-// One sweep for all connections spares each request a timer. The limits count sweeps that found no
-// request, and outlast the idle limits of common clients and load balancers.
-const SWEEP_PERIOD: Duration = Duration::from_secs(60);
-const SWEEPS_UNTIL_GOODBYE: u8 = 11;
-const SWEEPS_UNTIL_DROP: u8 = 12;
-
-/// A client's connection. Each of its open requests holds a clone of the `Arc`.
-pub struct Peer {
-    pub(super) background: Arc<Background>,
-    quiet_sweeps: AtomicU8,
-    closing: AtomicBool,
-    task: AtomicWaker,
-    _slot: OwnedSemaphorePermit,
-}
+/// One sweep for all connections spares each request a timer.
+const SWEEP_PERIOD: Duration = Duration::from_secs(30);
+/// Outlasts the idle limits of common clients and load balancers.
+const IDLE_LIMIT: Duration = Duration::from_secs(11 * 60);
+/// A client that has been quiet for this long is unlikely to be sending as its connection closes.
+const QUIET: Duration = Duration::from_secs(1);
+const DRAIN_CHECK: Duration = Duration::from_millis(5);
 
 pub struct Listener<H> {
     handler: Arc<H>,
-    tls: Option<TlsAcceptor>,
-    http: Arc<auto::Builder<TokioExecutor>>,
-    slots: Arc<Semaphore>,
-    background: Arc<Background>,
+    tls: Option<Arc<Acceptor>>,
+    limits: Arc<Limits>,
     connections: JoinSet<()>,
     peers: Vec<Weak<Peer>>,
+    draining: Arc<AtomicBool>,
 }
 
 impl<H: Handler> Listener<H> {
-    pub fn new(handler: Arc<H>, tls: Option<TlsAcceptor>, max_connections: usize) -> Self {
-        let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1()
-            .writev(false)
-            .auto_date_header(false)
-            .header_read_timeout(None)
-            .max_buf_size(MAX_BUFFER);
-        http.http2()
-            .auto_date_header(false)
-            .max_concurrent_streams(MAX_STREAMS)
-            .max_header_list_size(MAX_BUFFER as u32)
-            // Held bodies must leave window for the streams that are draining, and for the test's.
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS);
-        Self {
-            handler,
-            tls,
-            http: Arc::new(http),
-            slots: Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS))),
-            background: Arc::new(Background::new()),
-            connections: JoinSet::new(),
-            peers: Vec::new(),
-        }
+    pub fn new(handler: Arc<H>, tls: Option<Arc<Acceptor>>, limits: Arc<Limits>) -> Self {
+        let (connections, peers, draining) = Default::default();
+        Self { handler, tls, limits, connections, peers, draining }
     }
 
-    /// Serves until `stop`, then closes the port. Open connections go on.
-    pub async fn accept(&mut self, port: TcpListener, stop: impl Future<Output = ()>) {
-        let mut stop = pin!(stop);
-        let mut sweeps = tokio::time::interval(SWEEP_PERIOD);
-        sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    /// Serves new clients until `stop`. Open connections go on until the listener is dropped.
+    pub async fn accept<T>(&mut self, port: &TcpListener, stop: impl Future<Output = T>) -> T {
+        let (mut stop, limits) = (pin!(stop), self.limits.clone());
+        let mut sweeps = interval(SWEEP_PERIOD);
+        sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // A client that waits for room leaves the later ones in the kernel's queue.
+        let mut has_room = CancellationToken::new();
+        has_room.cancel();
         loop {
-            let slots = self.slots.clone();
             tokio::select! {
-                () = &mut stop => return,
-                _ = sweeps.tick() => self.sweep(),
+                result = &mut stop => return result,
+                _ = sweeps.tick() => self.close_idle(IDLE_LIMIT),
+                () = limits.pressure.notified() => self.close_idle(QUIET),
                 Some(_) = self.connections.join_next() => {}
-                Some((stream, slot)) = next_client(&port, slots) => self.serve(stream, slot),
+                accepted = async { has_room.cancelled().await; port.accept().await } => {
+                    match accepted.and_then(|(stream, address)| self.serve(stream, address)) {
+                        Ok(admitted) => has_room = admitted,
+                        Err(cause) => {
+                            tracing::warn!("cannot accept a client: {cause}");
+                            sleep(ACCEPT_PAUSE).await;
+                        }
+                    }
+                }
             }
         }
     }
 
-    /// Lets open requests finish for up to `grace`. Dropping the listener cuts them at once.
-    pub async fn finish(mut self, grace: Duration) {
-        for peer in self.peers.iter().filter_map(Weak::upgrade) {
-            peer.close();
-        }
-        let all_done = async {
-            while self.connections.join_next().await.is_some() {}
-            self.background.finished().await;
-        };
-        if timeout(grace, all_done).await.is_err() {
-            tracing::warn!("cutting the requests that are still open after {grace:?}");
+    /// Serves the clients that are in the port's queue, which closing it would reset.
+    pub fn close(&mut self, port: TcpListener) {
+        let Ok(port) = port.into_std() else { return };
+        while let Ok((stream, address)) = port.accept() {
+            let stream = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream));
+            stream.and_then(|stream| self.serve(stream, address)).ok();
         }
     }
 
-    fn sweep(&mut self) {
-        self.peers.retain(|peer| {
-            let has_requests = peer.strong_count() > 1;
-            let Some(peer) = peer.upgrade() else { return false };
-            let quiet = if has_requests { 0 } else { peer.quiet_sweeps.load(Relaxed) + 1 };
-            peer.quiet_sweeps.store(quiet.min(SWEEPS_UNTIL_DROP), Relaxed);
-            if quiet >= SWEEPS_UNTIL_GOODBYE {
-                peer.close();
+    /// From now on each response ends its connection, which no client can take for a failure.
+    /// The future closes those that stay idle, and is ready when all present ones have ended.
+    pub fn drain(&mut self) -> impl Future<Output = ()> + use<H> {
+        self.draining.store(true, Relaxed);
+        let (mut peers, mut close_at) = (self.peers.clone(), Some(Instant::now() + QUIET));
+        async move {
+            while let Some(last) = peers.last() {
+                if last.strong_count() == 0 {
+                    peers.pop();
+                } else if close_at.take_if(|at| *at <= Instant::now()).is_some() {
+                    peers.iter().filter_map(Weak::upgrade).for_each(|peer| peer.closing.cancel());
+                } else {
+                    sleep(DRAIN_CHECK).await;
+                }
             }
-            true
-        });
+        }
     }
 
-    fn serve(&mut self, stream: TcpStream, slot: OwnedSemaphorePermit) {
-        let peer = Arc::new(Peer {
-            background: self.background.clone(),
-            quiet_sweeps: AtomicU8::new(0),
-            closing: AtomicBool::new(false),
-            task: AtomicWaker::new(),
-            _slot: slot,
-        });
+    fn close_idle(&self, limit: Duration) {
+        self.peers.iter().filter_map(Weak::upgrade).for_each(|peer| peer.close_if_idle_for(limit));
+    }
+
+    /// The token is cancelled once the limits have let the client in.
+    fn serve(&mut self, stream: TcpStream, address: SocketAddr) -> io::Result<CancellationToken> {
+        stream.set_nodelay(true).ok();
+        let peer =
+            Arc::new(Peer::new(&stream, address, self.tls.is_some(), self.draining.clone())?);
         if self.peers.len() > 2 * self.connections.len() + 64 {
             self.peers.retain(|peer| peer.strong_count() > 0);
         }
         self.peers.push(Arc::downgrade(&peer));
-        stream.set_nodelay(true).ok();
-        let (handler, http) = (self.handler.clone(), self.http.clone());
-        match self.tls.clone() {
-            None => self.connections.spawn(converse(stream, handler, http, peer)),
-            Some(tls) => self.connections.spawn(async move {
-                if let Ok(Ok(stream)) = timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await {
-                    converse(Box::new(stream), handler, http, peer).await;
+        let (handler, tls, limits) = (self.handler.clone(), self.tls.clone(), self.limits.clone());
+        let (room, admitted) = (limits.admit_client().now_or_never(), CancellationToken::new());
+        let waiting = Some(admitted.clone().drop_guard()).filter(|_| room.is_none());
+        self.connections.spawn(async move {
+            // Waiting for room is not being idle.
+            peer.begin_request();
+            let _room = match room {
+                Some(room) => room,
+                None => Box::pin(limits.admit_client()).await,
+            };
+            peer.end_request();
+            drop(waiting);
+            let opening = Box::pin(peer.closing.run_until_cancelled(open(stream, tls)));
+            match opening.await {
+                Some(Ok(connection)) if connection.input.starts_with(HTTP2_PREFACE) => {
+                    let (reader, writer) = tokio::io::split(connection.io);
+                    let io =
+                        tokio::io::join(io::Cursor::new(connection.input).chain(reader), writer);
+                    Box::pin(http2::serve(io, &handler, &peer)).await;
                 }
-            }),
-        };
+                Some(Ok(connection)) => http1::serve(connection, &*handler, &peer).await,
+                _ => {}
+            }
+        });
+        Ok(admitted)
     }
 }
 
-impl<H> Drop for Listener<H> {
-    fn drop(&mut self) {
-        self.background.stop();
-    }
-}
-
-impl Peer {
-    fn close(&self) {
-        self.closing.store(true, Relaxed);
-        self.task.wake();
-    }
-}
-
-async fn next_client(
-    port: &TcpListener,
-    slots: Arc<Semaphore>,
-) -> Option<(TcpStream, OwnedSemaphorePermit)> {
-    let slot = slots.acquire_owned().await.ok()?;
-    loop {
-        match port.accept().await {
-            Ok((stream, _)) => return Some((stream, slot)),
-            Err(cause) => tracing::warn!("cannot accept a client: {cause}"),
+/// Reads enough to tell the HTTP version.
+async fn open(stream: TcpStream, tls: Option<Arc<Acceptor>>) -> io::Result<http1::Connection> {
+    let io: Box<dyn Io> = match tls {
+        None => Box::new(stream),
+        Some(tls) => {
+            Box::new(TlsStream::from(timeout(HANDSHAKE_LIMIT, tls.accept(stream)).await??))
         }
-        sleep(ACCEPT_PAUSE).await;
-    }
-}
-
-async fn converse<H: Handler>(
-    stream: impl Io + 'static,
-    handler: Arc<H>,
-    http: Arc<auto::Builder<TokioExecutor>>,
-    peer: Arc<Peer>,
-) {
-    let service = service_fn(|request| {
-        peer.quiet_sweeps.store(0, Relaxed);
-        let grpc = is_grpc(&request);
-        let work = Box::pin(handler.clone().handle(Box::new(request), peer.clone()));
-        Persistent { work: Some(work), background: peer.background.clone() }.map(
-            move |mut response| {
-                if grpc {
-                    response.body_mut().drop_own_text();
-                }
-                Ok::<_, Infallible>(response)
-            },
-        )
-    });
-    let mut connection = pin!(http.serve_connection_with_upgrades(TokioIo::new(stream), service));
-    let (mut registered, mut said_goodbye) = (false, false);
-    poll_fn(|context| {
-        if !std::mem::replace(&mut registered, true) {
-            peer.task.register(context.waker());
-        }
-        if connection.as_mut().poll(context).is_ready()
-            || peer.quiet_sweeps.load(Relaxed) >= SWEEPS_UNTIL_DROP
-        {
-            return Poll::Ready(());
-        }
-        if !said_goodbye && peer.closing.load(Relaxed) {
-            (registered, said_goodbye) = (false, true);
-            connection.as_mut().graceful_shutdown();
-            context.waker().wake_by_ref();
-        }
-        Poll::Pending
-    })
-    .await;
-}
-
-/// hyper drops a request's future when its client leaves. But a held request must still be
-/// delivered, and a delivered one is inside the upstream until that answers.
-struct Persistent<F: Future<Output: Send> + Send + 'static> {
-    work: Option<Pin<Box<F>>>,
-    background: Arc<Background>,
-}
-
-impl<F: Future<Output: Send> + Send + 'static> Future for Persistent<F> {
-    type Output = F::Output;
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Some(work) = &mut self.work else { return Poll::Pending };
-        let response = ready!(work.as_mut().poll(context));
-        self.work = None;
-        Poll::Ready(response)
-    }
-}
-
-impl<F: Future<Output: Send> + Send + 'static> Drop for Persistent<F> {
-    fn drop(&mut self) {
-        if let Some(work) = self.work.take() {
-            self.background.adopt(ABANDONED_LIMIT, work);
-        }
-    }
+    };
+    let mut connection = http1::Connection::new(io);
+    while connection.input.len() < HTTP2_PREFACE.len()
+        && HTTP2_PREFACE.starts_with(&connection.input)
+        && poll_fn(|context| connection.poll_fill(context)).await?
+    {}
+    Ok(connection)
 }

@@ -1,51 +1,47 @@
 //! Forwarding of HTTP/1.1, HTTP/2 and upgrades, shared by the gate and the entrance.
+//!
+//! `http1` and `http2` turn connections into the streams of `message`. `exchange` relays between
+//! two such streams, and `forward` decides whether to send a request again.
 
-mod background;
 mod body;
+mod departure;
 mod dial;
+mod exchange;
+mod fields;
 mod forward;
+mod forwarded;
 mod headers;
+mod http1;
+mod http2;
+mod limits;
 mod listener;
+mod message;
+mod origin;
+mod peer;
+mod pool;
+mod ticket;
 mod tls;
 mod upstream;
 
-use std::sync::Arc;
-
-use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
-use hyper::body::Incoming;
-
 pub use self::{
-    body::Body,
     dial::Dialer,
-    forward::{Ticket, forward},
-    listener::{ACCEPT_PAUSE, Listener, Peer},
-    tls::acceptor,
+    forward::forward,
+    forwarded::Forwarded,
+    limits::Limits,
+    listener::{ACCEPT_PAUSE, Listener},
+    message::{Downstream, Reply, Request},
+    ticket::Ticket,
+    tls::Acceptor,
     upstream::Upstream,
 };
 
 /// Decides what becomes of each request.
 pub trait Handler: Send + Sync + 'static {
-    type Ticket: Ticket;
-
-    /// The future is run to its end even if the client leaves. The request is boxed because each
-    /// nested future would otherwise hold a copy.
+    /// Forwards the request, or returns the reply to give in its place. The future is run to its
+    /// end even if the client leaves.
     fn handle(
-        self: Arc<Self>,
-        request: Box<Request<Incoming>>,
-        peer: Arc<Peer>,
-    ) -> impl Future<Output = Response<Body<Self::Ticket>>> + Send + 'static;
-}
-
-/// An answer of the proxy's own, with `text` both in a header and as the body.
-pub fn own_response<T: Ticket>(
-    status: StatusCode,
-    header: HeaderName,
-    text: &str,
-) -> Response<Body<T>> {
-    let mut response = Response::new(Body::text(format!("{text}\n")));
-    *response.status_mut() = status;
-    let headers = response.headers_mut();
-    headers.insert(http::header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));
-    headers.insert(header, text.parse().unwrap_or(HeaderValue::from_static("see the body")));
-    response
+        &self,
+        request: Request,
+        client: &mut dyn Downstream,
+    ) -> impl Future<Output = Result<(), Reply>> + Send;
 }

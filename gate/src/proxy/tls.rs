@@ -1,6 +1,11 @@
 //! TLS towards clients and towards the upstream.
 
-use std::{fmt::Display, io, path::Path, sync::Arc};
+use std::{
+    fmt::Display,
+    io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
 
 use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
@@ -11,7 +16,7 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 
-use crate::{Error, Identity};
+use crate::{Error, Identity, lock};
 
 const HTTP1: &[u8] = b"http/1.1";
 const HTTP2: &[u8] = b"h2";
@@ -22,7 +27,27 @@ fn provider() -> CryptoProvider {
     crypto::ring::default_provider()
 }
 
-pub fn acceptor(identity: &Identity) -> Result<TlsAcceptor, Error> {
+/// Serves the certificate that was in its files when they were last read with success.
+pub struct Acceptor {
+    identity: Identity,
+    current: Mutex<TlsAcceptor>,
+}
+
+impl Acceptor {
+    pub fn new(identity: Identity) -> Result<Arc<Self>, Error> {
+        Ok(Arc::new(Self { current: acceptor(&identity)?.into(), identity }))
+    }
+
+    pub fn reload(&self) -> Result<(), Error> {
+        acceptor(&self.identity).map(|new| *lock(&self.current) = new)
+    }
+
+    pub(super) fn accept(&self, stream: TcpStream) -> tokio_rustls::Accept<TcpStream> {
+        lock(&self.current).accept(stream)
+    }
+}
+
+fn acceptor(identity: &Identity) -> Result<TlsAcceptor, Error> {
     let chain = certificates(&identity.certificate)?;
     let key = PrivateKeyDer::from_pem_file(&identity.key)
         .map_err(|cause| unusable(&identity.key, cause))?;
@@ -34,33 +59,27 @@ pub fn acceptor(identity: &Identity) -> Result<TlsAcceptor, Error> {
     Ok(Arc::new(config).into())
 }
 
-pub enum Trust<'a> {
+pub enum Trust {
     System,
-    File(&'a Path),
+    File(PathBuf),
     Anyone,
 }
 
 pub struct Connector {
     name: ServerName<'static>,
-    connector: TlsConnector,
+    trust: Trust,
+    current: Mutex<TlsConnector>,
 }
 
 impl Connector {
-    pub fn new(host: &str, trust: Trust<'_>) -> Result<Self, Error> {
+    pub fn new(host: &str, trust: Trust) -> Result<Self, Error> {
         let name = ServerName::try_from(host.to_owned())
             .map_err(|_| Error::Invalid(format!("`{host}` cannot be a TLS server's name")))?;
-        let provider = provider();
-        let anyone = Anyone(provider.signature_verification_algorithms);
-        let builder = ClientConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .map_err(|cause| Error::System(cause.to_string()))?;
-        let builder = match trust {
-            Trust::Anyone => builder.dangerous().with_custom_certificate_verifier(Arc::new(anyone)),
-            Trust::File(file) => builder.with_root_certificates(roots(certificates(file)?)?),
-            Trust::System => builder
-                .with_root_certificates(roots(rustls_native_certs::load_native_certs().certs)?),
-        };
-        Ok(Self { name, connector: Arc::new(builder.with_no_client_auth()).into() })
+        Ok(Self { name, current: connector(&trust)?.into(), trust })
+    }
+
+    pub fn reload(&self) -> Result<(), Error> {
+        connector(&self.trust).map(|new| *lock(&self.current) = new)
     }
 
     pub async fn connect(
@@ -69,8 +88,25 @@ impl Connector {
         http2: bool,
     ) -> io::Result<TlsStream<TcpStream>> {
         let protocol = if http2 { HTTP2 } else { HTTP1 };
-        self.connector.with_alpn(vec![protocol.into()]).connect(self.name.clone(), stream).await
+        let connector = lock(&self.current).clone();
+        connector.with_alpn(vec![protocol.into()]).connect(self.name.clone(), stream).await
     }
+}
+
+fn connector(trust: &Trust) -> Result<TlsConnector, Error> {
+    let provider = provider();
+    let anyone = Anyone(provider.signature_verification_algorithms);
+    let builder = ClientConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()
+        .map_err(|cause| Error::System(cause.to_string()))?;
+    let builder = match trust {
+        Trust::Anyone => builder.dangerous().with_custom_certificate_verifier(Arc::new(anyone)),
+        Trust::File(file) => builder.with_root_certificates(roots(certificates(file)?)?),
+        Trust::System => {
+            builder.with_root_certificates(roots(rustls_native_certs::load_native_certs().certs)?)
+        }
+    };
+    Ok(Arc::new(builder.with_no_client_auth()).into())
 }
 
 fn roots(certificates: Vec<CertificateDer<'static>>) -> Result<RootCertStore, Error> {

@@ -1,236 +1,202 @@
 //! One upstream and the connections kept open to it.
 
 use std::{
+    future::poll_fn,
     io,
+    net::IpAddr,
     sync::{Arc, Mutex, Weak},
+    task::{Context, Poll},
     time::Duration,
 };
 
-use bytes::Bytes;
-use http::{Method, Request, Response, Uri};
-use http_body_util::{Either, Empty};
-use hyper::{
-    body::Incoming,
-    client::conn::{http1, http2},
-};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use rustix::time::{ClockId, clock_gettime};
+use http::{HeaderMap, Method, Uri, Version};
 use tokio::{
-    sync::{Notify, OwnedSemaphorePermit, Semaphore},
-    time::{Instant, sleep},
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep, timeout},
 };
 
-use super::{Dialer, dial::Io, headers, listener::MAX_BUFFER};
-use crate::{Error, Protocol, error::with_causes, lock};
+use super::{
+    Dialer, Limits,
+    dial::{CONNECT_LIMIT, Io},
+    http1, http2,
+    message::{Framing, Request, Response, Stream},
+    origin::Origin,
+    pool::{IDLE_LIMIT, Pool, Pooled},
+};
+use crate::{Error, Protocol, lock};
 
-/// A request sent just as the upstream closes an idle connection is lost, and a hold leaves all
-/// connections idle. So close first: common servers wait two seconds or more.
-const IDLE_LIMIT: Duration = Duration::from_secs(1);
-/// The least that RFC 9113 advises a server to allow. More would queue behind endless streams.
-const STREAMS_PER_CONNECTION: usize = 100;
 const REDIAL_PAUSE: Duration = Duration::from_millis(20);
 
-pub type Outgoing = Either<Incoming, Empty<Bytes>>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error("cannot connect: {0}")]
-    Connect(#[from] io::Error),
-    #[error("{}", with_causes(.0))]
-    Exchange(#[from] hyper::Error),
-}
-
 pub struct Upstream {
+    pub(super) origin: Origin,
     dialer: Dialer,
-    pub(super) origin: headers::Origin,
     protocol: Protocol,
-    /// Each with the time at which it becomes too old. The most recently used is last.
-    idle: Mutex<Vec<(Exclusive, Duration)>>,
-    recycled: Notify,
-    /// How many more HTTP/1.1 connections may be opened.
-    room: Arc<Semaphore>,
-    /// Each open stream holds a clone of its connection's `Arc`.
-    shared: tokio::sync::Mutex<Vec<Arc<http2::SendRequest<Outgoing>>>>,
+    limits: Arc<Limits>,
+    idle: Mutex<Pool>,
+    /// The HTTP/2 connections, by their source address.
+    shared: tokio::sync::Mutex<Vec<(Option<IpAddr>, http2::Client)>>,
 }
 
-/// An HTTP/1.1 connection.
-pub struct Exclusive {
-    sender: http1::SendRequest<Outgoing>,
-    _room: OwnedSemaphorePermit,
-}
-
-/// A request's claim on a connection.
+/// The upstream's side of an exchange.
 pub enum Link {
-    Http1(Exclusive, Arc<Upstream>),
-    Http2(Arc<http2::SendRequest<Outgoing>>),
+    Http1(Box<Pooled>),
+    Http2(Box<http2::Call>),
+}
+
+/// The kind of connection that a request needs.
+#[derive(Clone, Copy)]
+pub struct Route {
+    pub http2: bool,
+    pub source: Option<IpAddr>,
+    /// How long refused connections are tried again.
+    pub patience: Duration,
 }
 
 impl Upstream {
     pub fn new(dialer: Dialer, address: &Uri, protocol: Protocol) -> Result<Arc<Self>, Error> {
-        Self::limited(dialer, address, protocol, Semaphore::MAX_PERMITS)
+        Self::limited(dialer, address, protocol, Limits::none())
     }
 
-    /// Requests that find all `connections` busy wait for one.
     pub fn limited(
         dialer: Dialer,
         address: &Uri,
         protocol: Protocol,
-        connections: usize,
+        limits: Arc<Limits>,
     ) -> Result<Arc<Self>, Error> {
-        let origin = headers::Origin::new(address)?;
-        let room = Arc::new(Semaphore::new(connections.min(Semaphore::MAX_PERMITS)));
-        let (idle, recycled, shared) = Default::default();
-        let upstream = Arc::new(Self { dialer, origin, protocol, idle, recycled, room, shared });
+        let (origin, idle, shared) = (Origin::new(address)?, Pool::new().into(), Vec::new().into());
+        let upstream = Arc::new(Self { origin, dialer, protocol, limits, idle, shared });
         tokio::spawn(close_idle(Arc::downgrade(&upstream)));
         Ok(upstream)
     }
 
-    pub(super) fn takes_http2<B>(&self, request: &Request<B>) -> bool {
-        self.protocol == Protocol::Http2 || headers::is_grpc(request)
+    pub fn reload_certificates(&self) -> Result<(), Error> {
+        self.dialer.reload_certificates()
     }
 
     /// Sends `OPTIONS` with these headers to a server whose HTTP version is not known.
-    pub async fn ask_options(
-        self: Arc<Self>,
-        headers: http::HeaderMap,
-    ) -> Result<http::HeaderMap, Failure> {
-        let ask = async |http2| {
-            let mut request = Request::new(Either::Right(Empty::new()));
-            *request.method_mut() = Method::OPTIONS;
-            *request.headers_mut() = headers.clone();
-            self.origin.address(&mut request, http2).map_err(io::Error::other)?;
-            let (response, _) = self.send(Box::new(request), http2, Duration::ZERO).await?;
-            Ok(response.into_parts().0.headers)
+    pub async fn ask_options(self: Arc<Self>, headers: HeaderMap) -> io::Result<HeaderMap> {
+        let mut request = Request {
+            method: Method::OPTIONS,
+            target: "/".into(),
+            version: Version::HTTP_11,
+            fields: (&headers).into(),
+            framing: Framing::EMPTY,
+            public_host: None,
         };
-        match ask(false).await {
-            Err(Failure::Exchange(_)) => ask(true).await,
+        self.origin.address(&mut request);
+        let route = |http2| Route { http2, source: None, patience: Duration::ZERO };
+        match self.ask(self.connect(route(false)).await?, &request).await {
+            Err(_) => self.ask(self.connect(route(true)).await?, &request).await,
             answer => answer,
         }
     }
 
-    /// Only a request of which no byte was sent is tried on another connection.
-    /// Refused connections are tried again for `patience`.
-    pub(super) async fn send(
-        self: &Arc<Self>,
-        mut request: Box<Request<Outgoing>>,
-        http2: bool,
-        patience: Duration,
-    ) -> Result<(Response<Incoming>, Link), Failure> {
-        let mut new_connections = 0;
-        loop {
-            let mut link = match if http2 { None } else { self.take_idle() } {
-                Some(link) => link,
-                None => {
-                    new_connections += 1;
-                    // Boxed, so that their large state is not part of every request's.
-                    if http2 {
-                        Box::pin(self.share(patience)).await?
-                    } else {
-                        Box::pin(self.connect(patience)).await?
-                    }
-                }
-            };
-            let sent = match &mut link {
-                Link::Http1(connection, _) => connection.sender.try_send_request(*request).await,
-                Link::Http2(sender) => (**sender).clone().try_send_request(*request).await,
-            };
-            match sent {
-                Ok(response) => return Ok((response, link)),
-                Err(mut failure) => match failure.take_message() {
-                    Some(unsent) if new_connections < 3 => *request = unsent,
-                    _ => return Err(failure.into_error().into()),
-                },
-            }
+    async fn ask(&self, mut link: Link, request: &Request) -> io::Result<HeaderMap> {
+        link.send_head(request, &self.origin)?;
+        poll_fn(|context| link.stream().poll_flush(context)).await?;
+        let response = poll_fn(|context| link.poll_head(context)).await?;
+        response.fields.to_map().map_err(io::Error::other)
+    }
+
+    pub(super) fn takes_http2(&self, request: &Request) -> bool {
+        self.protocol == Protocol::Http2 || request.is_grpc()
+    }
+
+    pub(super) fn reuse(&self, route: Route, can_resend: bool) -> Option<Link> {
+        if route.http2 {
+            return None;
+        }
+        lock(&self.idle).take(route.source, can_resend).map(Link::Http1)
+    }
+
+    /// Offers the connection to later requests, unless others are waiting for its file.
+    pub(super) fn recycle(&self, link: Link) {
+        if let Link::Http1(pooled) = link
+            && pooled.client.is_reusable()
+            && self.limits.shortage().is_none()
+        {
+            lock(&self.idle).put(pooled);
         }
     }
 
-    fn take_idle(self: &Arc<Self>) -> Option<Link> {
-        let (connection, too_old) = lock(&self.idle).pop()?;
-        (coarse_now() < too_old).then(|| Link::Http1(connection, self.clone()))
+    /// One connection was closed under a request, so the others are probably closing too.
+    pub(super) fn distrust_idle(&self) {
+        lock(&self.idle).clear();
     }
 
-    fn put_idle(&self, connection: Exclusive) {
-        lock(&self.idle).push((connection, coarse_now() + IDLE_LIMIT));
-        self.recycled.notify_one();
-    }
-
-    async fn connect(self: &Arc<Self>, patience: Duration) -> Result<Link, Failure> {
-        let room = loop {
-            tokio::select! {
-                biased;
-                room = self.room.clone().acquire_owned() => break room.map_err(io::Error::other)?,
-                () = self.recycled.notified() => if let Some(link) = self.take_idle() {
-                    return Ok(link);
-                },
+    /// A new HTTP/1.1 connection, or a stream on an HTTP/2 connection that has room.
+    pub(super) async fn connect(&self, route: Route) -> io::Result<Link> {
+        if !route.http2 {
+            let (io, _file) = self.dial(route).await?;
+            let client = http1::Client::new(http1::Connection::new(io));
+            return Ok(Link::Http1(Box::new(Pooled { client, source: route.source, _file })));
+        }
+        let mut shared = self.shared.lock().await;
+        shared.retain(|(_, client)| !client.is_closing());
+        let client = match shared.iter().find(|(from, it)| *from == route.source && it.has_room()) {
+            Some((_, client)) => client.clone(),
+            None => {
+                let (io, file) = self.dial(route).await?;
+                let client = http2::Client::start(io, file).await?;
+                shared.push((route.source, client.clone()));
+                client
             }
         };
-        let stream = self.dial(false, patience).await?;
-        // One `send` of a copy costs less than `writev`, which goes through the file layer.
-        let (sender, connection) =
-            http1::Builder::new().writev(false).max_buf_size(MAX_BUFFER).handshake(stream).await?;
-        tokio::spawn(connection.with_upgrades());
-        Ok(Link::Http1(Exclusive { sender, _room: room }, self.clone()))
+        Ok(Link::Http2(Box::new(client.call())))
     }
 
-    async fn share(&self, patience: Duration) -> Result<Link, Failure> {
-        let mut shared = self.shared.lock().await;
-        shared.retain(|sender| !sender.is_closed());
-        let has_room = |sender: &&Arc<_>| Arc::strong_count(sender) <= STREAMS_PER_CONNECTION;
-        if let Some(sender) = shared.iter().find(has_room) {
-            return Ok(Link::Http2(sender.clone()));
+    async fn dial(&self, route: Route) -> io::Result<(Box<dyn Io>, OwnedSemaphorePermit)> {
+        if self.limits.shortage().is_some() {
+            lock(&self.idle).clear();
         }
-        let stream = self.dial(true, patience).await?;
-        let (sender, connection) = http2::Builder::new(TokioExecutor::new())
-            // Streams whose clients read slowly must not use up the window of the others.
-            .initial_stream_window_size(1 << 20)
-            .initial_connection_window_size((STREAMS_PER_CONNECTION as u32) << 20)
-            .max_header_list_size(MAX_BUFFER as u32)
-            .handshake(stream)
-            .await?;
-        tokio::spawn(connection);
-        let sender = Arc::new(sender);
-        shared.push(sender.clone());
-        Ok(Link::Http2(sender))
-    }
-
-    async fn dial(&self, http2: bool, patience: Duration) -> io::Result<TokioIo<Box<dyn Io>>> {
-        let give_up = Instant::now() + patience;
+        let shortage = |_| io::Error::other(self.limits.shortage().unwrap_or("no file is free"));
+        let file = timeout(CONNECT_LIMIT, self.limits.open_file()).await.map_err(shortage)??;
+        let give_up = Instant::now() + route.patience;
         loop {
-            match self.dialer.dial(http2).await {
+            match self.dialer.dial(route.http2, route.source).await {
                 Err(_) if Instant::now() < give_up => sleep(REDIAL_PAUSE).await,
-                outcome => return outcome.map(TokioIo::new),
+                outcome => return Ok((outcome?, file)),
             }
         }
     }
 }
 
 impl Link {
-    /// Offers the connection to later requests, once the response has been read to its end.
-    pub fn recycle(self) {
-        let Self::Http1(mut connection, upstream) = self else { return };
-        if connection.sender.is_ready() {
-            upstream.put_idle(connection);
-        } else if !connection.sender.is_closed()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            runtime.spawn(async move {
-                if connection.sender.ready().await.is_ok() {
-                    upstream.put_idle(connection);
-                }
-            });
+    pub fn stream(&mut self) -> &mut dyn Stream {
+        match self {
+            Self::Http1(pooled) => &mut pooled.client.connection,
+            Self::Http2(call) => &mut call.bodies,
         }
     }
-}
 
-/// Read twice for each request, and several times cheaper than the exact clock.
-fn coarse_now() -> Duration {
-    clock_gettime(ClockId::MonotonicCoarse).try_into().unwrap_or_default()
+    /// After an error, nothing was sent.
+    pub fn send_head(&mut self, request: &Request, origin: &Origin) -> io::Result<()> {
+        match self {
+            Self::Http1(pooled) => pooled.client.send_head(request),
+            Self::Http2(call) => call.send_head(request, &origin.scheme)?,
+        }
+        Ok(())
+    }
+
+    pub fn poll_head(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Response>> {
+        match self {
+            Self::Http1(pooled) => pooled.client.poll_head(context),
+            Self::Http2(call) => call.poll_head(context),
+        }
+    }
+
+    pub fn http1(&mut self) -> Option<&mut http1::Connection> {
+        match self {
+            Self::Http1(pooled) => Some(&mut pooled.client.connection),
+            Self::Http2(_) => None,
+        }
+    }
 }
 
 async fn close_idle(upstream: Weak<Upstream>) {
     loop {
         sleep(IDLE_LIMIT).await;
         let Some(upstream) = upstream.upgrade() else { return };
-        lock(&upstream.idle).retain(|(_, too_old)| coarse_now() < *too_old);
+        lock(&upstream.idle).close_old();
     }
 }

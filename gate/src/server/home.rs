@@ -6,11 +6,13 @@ use std::{
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Mutex,
+    time::SystemTime,
 };
 
 use ring::digest::{SHA256, digest};
 use tokio::net::UnixListener;
 
+use super::routing::UNANSWERED_WRITE;
 use crate::{Config, Error, folder, lock};
 
 pub struct Home {
@@ -21,6 +23,16 @@ pub struct Home {
     /// The mark counts even if the disk would not take it.
     dirty: Mutex<Option<String>>,
     claim: Mutex<Option<File>>,
+}
+
+/// Keeps a successor from taking a lease while this gate's requests are inside the upstream.
+pub struct Draining(File);
+
+impl Draining {
+    /// For requests that may run on after this process has ended.
+    pub fn prolong(self) {
+        self.0.set_modified(SystemTime::now() + UNANSWERED_WRITE).ok();
+    }
 }
 
 impl Home {
@@ -81,19 +93,25 @@ impl Home {
         open().map_err(Error::cannot(format!("listen on {}", self.socket.display())))
     }
 
-    /// Frees the id for a successor, which takes no lease until the returned file is closed.
-    pub fn hand_over(&self) -> Option<File> {
-        let draining = File::create(self.draining()).ok();
-        let draining = draining.filter(|file| file.try_lock_shared().is_ok());
+    /// Frees the id for a successor.
+    pub fn hand_over(&self) -> Option<Draining> {
+        let draining = open(&self.draining()).ok().filter(|file| file.try_lock_shared().is_ok());
         self.leave();
-        draining
+        draining.map(Draining)
     }
 
-    /// Whether an earlier gate with this id still has requests inside the upstream.
+    /// Whether an earlier gate with this id may still have requests inside the upstream.
     pub fn predecessor_is_draining(&self) -> bool {
-        let lock = try_lock(&self.draining());
+        let file = match try_lock(&self.draining()) {
+            Ok(Some(file)) => file,
+            other => return other.is_ok(),
+        };
         // Unlocked by hand: a child forked just now would otherwise keep the lock for a moment.
-        matches!(lock.map(|file| file.map(|file| file.unlock())), Ok(None))
+        file.unlock().ok();
+        let until = file.metadata().and_then(|file| file.modified()).ok();
+        let left = until.and_then(|until| until.duration_since(SystemTime::now()).ok());
+        // A longer time means that the clock was set back.
+        left.is_some_and(|left| left <= UNANSWERED_WRITE)
     }
 
     fn draining(&self) -> PathBuf {
@@ -140,8 +158,12 @@ impl Drop for Home {
     }
 }
 
+fn open(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(path)
+}
+
 fn try_lock(path: &Path) -> io::Result<Option<File>> {
-    let file = File::create(path)?;
+    let file = open(path)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),

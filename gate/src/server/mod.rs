@@ -3,35 +3,53 @@
 mod control;
 mod home;
 mod lease;
+mod port;
 mod routing;
+mod supervisor;
 mod traffic;
 
-use std::{io, net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, os::fd::AsFd, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use tokio::{
-    net::{TcpListener, TcpSocket, UnixListener},
+    net::{TcpListener, UnixListener},
     sync::Mutex,
+    time::{Instant, sleep, sleep_until, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
-use self::{home::Home, routing::Router, traffic::Traffic};
+use self::{
+    home::Home,
+    port::{Handover, Port, Successor},
+    routing::Router,
+    traffic::Traffic,
+};
 use crate::{
     Config, Error,
     proof::Signer,
-    proxy::{self, Dialer, Listener, Upstream},
+    proxy::{Acceptor, Dialer, Forwarded, Limits, Listener, Upstream},
 };
 
-/// The kernel lowers this to `net.core.somaxconn`.
-const BACKLOG: u32 = 65_535;
-/// Descriptors kept back for the journal, the commands and the control socket.
-const OWN_DESCRIPTORS: u64 = 128;
+/// What takes less is not worth a child process, nor keeping the port open for.
+const BRIEF: Duration = Duration::from_millis(50);
+/// The least time for the requests that came just before the port closed.
+const LAST_REQUESTS: Duration = Duration::from_secs(1);
 
 /// A gate whose port is open. It answers once [`Gate::serve`] is polled.
 pub struct Gate {
     shared: Arc<Shared>,
     port: TcpListener,
     control: UnixListener,
+    handover: Handover,
     listener: Listener<Router>,
+    certificates: Certificates,
+}
+
+/// The gate's own certificate, and those that it trusts for its upstream.
+#[derive(Clone)]
+pub struct Certificates {
+    own: Option<Arc<Acceptor>>,
+    upstream: Arc<Upstream>,
 }
 
 struct Shared {
@@ -49,22 +67,28 @@ struct Shared {
 
 impl Gate {
     /// Finishes any lease that a crash interrupted, makes the control socket, then opens the port.
+    /// A running gate with the same folder, component and address hands its port over and stops.
     pub async fn start(config: Config) -> Result<Self, Error> {
         let dialer = Dialer::new(&config.upstream, config.upstream_ca.as_deref())?;
-        let (clients, onward) = connection_limits(config.max_connections)?;
+        let limits = Limits::for_clients(config.max_connections)?;
         let upstream =
-            Upstream::limited(dialer, &config.upstream, config.upstream_protocol, onward)?;
-        let tls = config.tls.as_ref().map(proxy::acceptor).transpose()?;
+            Upstream::limited(dialer, &config.upstream, config.upstream_protocol, limits.clone())?;
+        let tls = config.tls.clone().map(Acceptor::new).transpose()?;
 
-        // Binding comes first, so that a gate started twice fails before it touches any state.
+        // The port comes first: whoever has it may touch the state.
         let cannot_listen = || Error::cannot(format!("listen on {}", config.listen));
-        let (socket, address) = reserve(config.listen).map_err(cannot_listen())?;
+        let port = Port::acquire(&config).await.map_err(cannot_listen())?;
         let signer = Signer::new()?;
         let home = Home::claim(&config)?;
         let traffic = Traffic::new();
         lease::recover(&config, &home, &traffic).await?;
         let control = home.open_control_socket()?;
-        let port = socket.listen(BACKLOG).map_err(cannot_listen())?;
+        let port = port.listen().map_err(cannot_listen())?;
+        let address = port.local_addr().map_err(cannot_listen())?;
+        let handover = Handover::offer(&config);
+        if config.owns_process {
+            supervisor::store_port(port.as_fd());
+        }
 
         let shared = Arc::new(Shared {
             config,
@@ -76,55 +100,93 @@ impl Gate {
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
         });
-        let router = Arc::new(Router { gate: shared.clone(), upstream });
-        Ok(Self { shared, port, control, listener: Listener::new(router, tls, clients) })
+        let certificates = Certificates { own: tls.clone(), upstream: upstream.clone() };
+        let forwarded = Forwarded::trusting(shared.config.trusted_proxies.clone());
+        let router = Arc::new(Router { gate: shared.clone(), upstream, forwarded });
+        let listener = Listener::new(router, tls, limits);
+        Ok(Self { shared, port, control, handover, listener, certificates })
+    }
+
+    pub fn certificates(&self) -> Certificates {
+        self.certificates.clone()
     }
 
     pub fn local_addr(&self) -> SocketAddr {
         self.shared.address
     }
 
-    /// Serves until `shutdown`. Then it undoes any lease, closes the port and lets open requests
-    /// finish.
+    /// Serves until `shutdown`, or until a successor asks for the port. Then it undoes any lease,
+    /// gives up the port and lets open requests finish.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) {
-        let Self { shared, port, control, mut listener } = self;
+        let Self { shared, port, control, handover, mut listener, .. } = self;
         let _on_any_exit = [&shared.stopping, &shared.stopped].map(|end| end.clone().drop_guard());
         tokio::spawn(control::serve(shared.clone(), control));
-        let undone = async {
-            shutdown.await;
-            shared.stopping.cancel();
-            drop(shared.lease.lock().await);
+        let mut successor = listener.accept(&port, shared.until_stopped(shutdown, &handover)).await;
+        let draining = shared.home.hand_over();
+
+        let Config { owns_process, shutdown_grace, .. } = shared.config;
+        let (deadline, detaches) = (Instant::now() + shutdown_grace, supervisor::spares_children());
+        // No successor is started before this process ends, so it serves for as long as it stays.
+        while owns_process && !detaches && successor.is_none() {
+            let (began, drained) = (Instant::now(), timeout_at(deadline, listener.drain()));
+            let next = async {
+                tokio::select! { _ = drained => None, next = handover.successor() => Some(next) }
+            };
+            successor = listener.accept(&port, next).await;
+            if began.elapsed() < BRIEF || Instant::now() >= deadline {
+                break;
+            }
+        }
+        let successor = successor.or_else(|| handover.successor().now_or_never());
+        drop(handover);
+        match successor {
+            Some(successor) => successor.give(port),
+            None => listener.close(port),
+        }
+
+        let background = async {
+            if owns_process && detaches {
+                sleep(BRIEF).await;
+                supervisor::detach().await;
+            }
+            sleep_until(deadline.max(Instant::now() + LAST_REQUESTS.min(shutdown_grace))).await;
+            tracing::warn!("cutting the requests that are still open after {shutdown_grace:?}");
         };
-        listener.accept(port, undone).await;
-        let _draining = shared.home.hand_over();
-        listener.finish(shared.config.shutdown_grace).await;
+        tokio::select! { () = listener.drain() => {}, () = background => {} }
+        if let Some(draining) = draining.filter(|_| shared.traffic.in_flight() > 0) {
+            draining.prolong();
+        }
     }
 }
 
-fn reserve(address: SocketAddr) -> io::Result<(TcpSocket, SocketAddr)> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    // Clients inherit this. One that vanished mid-stream would otherwise prevent every drain.
-    socket.set_keepalive(true)?;
-    socket.bind(address)?;
-    let address = socket.local_addr()?;
-    Ok((socket, address))
+impl Shared {
+    /// Ready once there is a reason to stop and no lease. Returns the successor, if that was it.
+    async fn until_stopped(
+        &self,
+        shutdown: impl Future<Output = ()>,
+        handover: &Handover,
+    ) -> Option<Successor> {
+        let mut successor = None;
+        let replaced = async {
+            loop {
+                let next = successor.insert(handover.successor().await);
+                // A lease runs its course, so a successor that gives up meanwhile changes nothing.
+                let _no_lease = self.lease.lock().await;
+                if next.is_waiting() {
+                    return self.stopping.cancel();
+                }
+            }
+        };
+        tokio::select! { () = shutdown => self.stopping.cancel(), () = replaced => {} }
+        drop(self.lease.lock().await);
+        successor.filter(Successor::is_waiting)
+    }
 }
 
-/// Shares the descriptors between clients and upstream connections, so that neither runs out.
-/// Clients get more, since held and idle ones need no upstream connection.
-fn connection_limits(wanted: usize) -> Result<(usize, usize), Error> {
-    if wanted == 0 {
-        return Err(Error::Invalid("the gate must allow at least one connection".into()));
+impl Certificates {
+    /// Reads the files again, for new connections. What cannot be read stays as it was.
+    pub fn reload(&self) -> Result<(), Error> {
+        let own = self.own.as_ref().map_or(Ok(()), |own| own.reload());
+        own.and(self.upstream.reload_certificates())
     }
-    let ample = (wanted as u64).saturating_mul(3).saturating_add(OWN_DESCRIPTORS);
-    let granted = rlimit::increase_nofile_limit(ample)
-        .map_err(Error::cannot("raise the limit on open files"))?;
-    let usable =
-        usize::try_from(granted.saturating_sub(OWN_DESCRIPTORS)).unwrap_or(usize::MAX).max(3);
-    let clients = wanted.min(usable / 3 * 2);
-    if clients < wanted {
-        tracing::info!("the limit of {granted} open files allows {clients} clients at once");
-    }
-    Ok((clients, usable - clients))
 }

@@ -3,12 +3,14 @@
 use std::{
     sync::Arc,
     task::{Context, Poll},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use http::{Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
-use tokio::sync::oneshot;
+use http::{Method, StatusCode};
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
 
 use super::{
     Shared,
@@ -17,63 +19,59 @@ use super::{
 };
 use crate::{
     proof,
-    proxy::{Body, Handler, Peer, Ticket, Upstream, forward, own_response},
-    tag,
+    proxy::{Downstream, Forwarded, Handler, Reply, Request, Ticket, Upstream, forward},
+    tag::{self, Tag},
 };
 
 /// A released request that takes longer gives up its place on the ramp.
 const RAMP_TURN: Duration = Duration::from_millis(25);
 /// A restore may have restarted the upstream, which must not fail the requests that waited for it.
 const RESTART_PATIENCE: Duration = Duration::from_secs(5);
-/// Lets a handler that has sent its headers finish, yet soon ends a stream that nobody reads.
-const BUSINESS_LINGER: Duration = Duration::from_secs(1);
+/// How long a write counts as running once its connection has ended without a response.
+pub const UNANSWERED_WRITE: Duration = Duration::from_secs(30);
+/// The same for one whose response had begun. Most of these are streams that were cancelled.
+const BROKEN_OFF_WRITE: Duration = Duration::from_secs(5);
 
 const CLOSED: &str = "the gate is closed until `insitu clear`, as the state may be damaged";
 
 pub struct Router {
     pub(super) gate: Arc<Shared>,
     pub upstream: Arc<Upstream>,
+    pub forwarded: Forwarded,
 }
 
-pub enum Pass {
-    Business { _counted: InFlight, was_held: bool },
-    Test(TestRequest),
-    Diverted,
+/// A request that goes to the live component and that a hold waits for.
+struct Live {
+    in_flight: InFlight,
+    is_business: bool,
+    linger: Duration,
+    patience: Duration,
 }
 
 impl Handler for Router {
-    type Ticket = Pass;
-
-    async fn handle(
-        self: Arc<Self>,
-        request: Box<Request<Incoming>>,
-        peer: Arc<Peer>,
-    ) -> Response<Body<Pass>> {
-        if request.method() == Method::OPTIONS
-            && let Some(nonce) = request.headers().get(proof::HEADER)
+    async fn handle(&self, mut request: Request, client: &mut dyn Downstream) -> Result<(), Reply> {
+        if request.method == Method::OPTIONS
+            && let Some(nonce) = request.fields.get(proof::HEADER.as_str())
         {
-            let signature = self.gate.signer.sign(nonce.as_bytes());
-            return own_response(StatusCode::OK, proof::HEADER, &signature);
+            return Err(Reply::new(StatusCode::OK, proof::HEADER, self.gate.signer.sign(nonce)));
         }
-        let copy;
-        let (upstream, pass) = match self.gate.traffic.decide(tag::read(request.headers())) {
-            Decision::Forward(_counted) => {
-                (&self.upstream, Pass::Business { _counted, was_held: false })
+        self.forwarded.describe(client.peer(), &mut request.fields);
+        let tag = tag::read(request.fields.iter());
+        let is_business = tag == Tag::Absent;
+        // All but the common case are boxed, so that their state is not part of every connection's.
+        match self.gate.traffic.decide(tag) {
+            Decision::Forward(in_flight) => {
+                let (linger, patience) = Default::default();
+                let ticket = Live { in_flight, is_business, linger, patience };
+                forward(&self.upstream, request, client, ticket).await
             }
-            Decision::Admit(test) => {
-                let writes = test.watch_for_write(request.method());
-                let response = forward(&self.upstream, request, Pass::Test(test), peer).await;
-                writes(response.status());
-                return response;
+            Decision::Wait(turn) => {
+                Box::pin(self.after_hold(turn, is_business, request, client)).await
             }
-            Decision::Divert(upstream) => {
-                copy = upstream;
-                (&copy, Pass::Diverted)
-            }
-            Decision::Wait(turn) => return Box::pin(self.after_hold(turn, request, peer)).await,
-            Decision::Refuse(why) => return own_response(StatusCode::FORBIDDEN, tag::REFUSED, why),
-        };
-        forward(upstream, request, pass, peer).await
+            Decision::Admit(test) => Box::pin(forward(&self.upstream, request, client, test)).await,
+            Decision::Divert(copy) => Box::pin(forward(&copy, request, client, ())).await,
+            Decision::Refuse(why) => Err(Reply::new(StatusCode::FORBIDDEN, tag::REFUSED, why)),
+        }
     }
 }
 
@@ -81,49 +79,67 @@ impl Router {
     async fn after_hold(
         &self,
         turn: oneshot::Receiver<InFlight>,
-        request: Box<Request<Incoming>>,
-        peer: Arc<Peer>,
-    ) -> Response<Body<Pass>> {
-        let Ok(_counted) = turn.await else {
-            return own_response(StatusCode::SERVICE_UNAVAILABLE, tag::FAILED, CLOSED);
+        is_business: bool,
+        request: Request,
+        client: &mut dyn Downstream,
+    ) -> Result<(), Reply> {
+        let arrived = Instant::now();
+        let Ok(in_flight) = turn.await else {
+            return Err(Reply::failed(StatusCode::SERVICE_UNAVAILABLE, CLOSED));
         };
         let place = self.gate.traffic.ramp.acquire().await;
-        let pass = Pass::Business { _counted, was_held: true };
-        let mut trip = Box::pin(forward(&self.upstream, request, pass, peer));
-        if let Ok(response) = tokio::time::timeout(RAMP_TURN, &mut trip).await {
-            return response;
+        // A write whose client gave up during the hold gets the time that the hold took from it.
+        let linger = if request.method.is_safe() { Duration::ZERO } else { arrived.elapsed() };
+        let ticket = Live { in_flight, is_business, linger, patience: RESTART_PATIENCE };
+        let mut trip = Box::pin(forward(&self.upstream, request, client, ticket));
+        if let Ok(outcome) = timeout(RAMP_TURN, &mut trip).await {
+            return outcome;
         }
         drop(place);
         trip.await
     }
 }
 
-impl Ticket for Pass {
-    fn answered(self) {
-        if let Self::Test(test) = self {
-            test.answered();
-        }
-    }
-
-    fn poll_cut(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        match self {
-            Self::Test(test) => test.poll_cut(context),
-            _ => Poll::Pending,
-        }
+impl Ticket for Live {
+    fn unanswered(self, response_began: bool) {
+        let (in_flight, time) =
+            (self.in_flight, if response_began { BROKEN_OFF_WRITE } else { UNANSWERED_WRITE });
+        tokio::spawn(async move {
+            sleep(time).await;
+            drop(in_flight);
+        });
     }
 
     fn linger(&self) -> Duration {
-        match self {
-            Self::Test(_) => LONGEST_HOLD,
-            Self::Business { .. } => BUSINESS_LINGER,
-            Self::Diverted => Duration::ZERO,
-        }
+        self.linger
     }
 
     fn patience(&self) -> Duration {
-        match self {
-            Self::Business { was_held: true, .. } => RESTART_PATIENCE,
-            _ => Duration::ZERO,
+        self.patience
+    }
+
+    fn resends_writes(&self) -> bool {
+        self.is_business
+    }
+}
+
+impl Ticket for TestRequest {
+    fn responded(&mut self, method: &Method, status: StatusCode) {
+        if !method.is_safe() && status.as_u16() < 400 {
+            self.note_write();
         }
+    }
+
+    fn answered(self) {
+        Self::answered(self);
+    }
+
+    fn poll_cut(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        Self::poll_cut(self, context)
+    }
+
+    /// The restore waits for the answer, which a cancelled request would not get.
+    fn linger(&self) -> Duration {
+        LONGEST_HOLD
     }
 }

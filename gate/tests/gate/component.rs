@@ -51,7 +51,8 @@ impl Component {
                 let component = serving.clone();
                 tokio::spawn(async move {
                     let service = service_fn(|request| component.clone().answer(request));
-                    let server = auto::Builder::new(TokioExecutor::new());
+                    let mut server = auto::Builder::new(TokioExecutor::new());
+                    server.http1().half_close(true);
                     server.serve_connection_with_upgrades(TokioIo::new(stream), service).await.ok();
                 });
             }

@@ -216,7 +216,20 @@ fn gate_service(service: &Service<'_>, gate: &Gate, settings: &GateSettings<'_>)
         service.node.items_at("profiles").iter().filter_map(Node::text).collect();
     let keys = [
         ("image", "${INSITU_IMAGE:-insitu}".into()),
-        ("command", list(["gate", name, "--listen", &listen, "--upstream", &upstream])),
+        // A proxy in another container must keep its forwarding headers.
+        (
+            "command",
+            list([
+                "gate",
+                name,
+                "--listen",
+                &listen,
+                "--upstream",
+                &upstream,
+                "--trusted-proxy",
+                "private",
+            ]),
+        ),
         ("user", literal(&settings.user)),
         ("environment", "{ INSITU_HOME: /insitu }".into()),
         ("volumes", list([format!("{}:/insitu/gates", settings.folder.display())])),

@@ -6,7 +6,6 @@ use std::{
     task::{Context, Poll},
 };
 
-use http::{Method, StatusCode};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
@@ -101,10 +100,8 @@ pub struct TestRequest {
 }
 
 impl TestRequest {
-    /// The result takes the status of the response.
-    pub fn watch_for_write(&self, method: &Method) -> impl FnOnce(StatusCode) + use<> {
-        let (admission, may_write) = (self.admission.clone(), !method.is_safe());
-        move |status| lock(&admission.state).wrote |= may_write && status.as_u16() < 400
+    pub fn note_write(&self) {
+        lock(&self.admission.state).wrote = true;
     }
 
     pub fn poll_cut(&mut self, context: &mut Context<'_>) -> Poll<()> {

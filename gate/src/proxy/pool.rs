@@ -1,0 +1,77 @@
+//! The idle HTTP/1.1 connections to one upstream.
+//!
+//! A request that is sent just as the upstream closes its connection is lost. That is harmless if
+//! the request can be sent again. For the others, the pool makes it as unlikely as it cheaply can.
+
+use std::{
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::http1;
+
+/// The proxy closes first: common servers wait two seconds or more.
+pub const IDLE_LIMIT: Duration = Duration::from_secs(1);
+/// Each leaves a port in TIME_WAIT for a minute, of about 28,000.
+const FRESH_PER_SECOND: u32 = 100;
+/// No idle timeout is this short.
+const JUST_USED: Duration = Duration::from_millis(50);
+
+pub struct Pooled {
+    pub client: http1::Client,
+    pub source: Option<IpAddr>,
+    pub _file: OwnedSemaphorePermit,
+}
+
+pub struct Pool {
+    /// Each with the time of its last use. The most recently used is last.
+    idle: Vec<(Box<Pooled>, Instant)>,
+    /// When the current second began, and how many requests have been sent to a new connection.
+    fresh: (Instant, u32),
+}
+
+impl Pool {
+    pub fn new() -> Self {
+        Self { idle: Vec::new(), fresh: (Instant::now(), 0) }
+    }
+
+    /// `None` asks for a new connection. That replaces an idle one, so their number does not grow.
+    pub fn take(&mut self, source: Option<IpAddr>, can_resend: bool) -> Option<Box<Pooled>> {
+        let newest = self.idle.iter().rposition(|(idle, _)| idle.source == source)?;
+        let (mut pooled, used) = self.idle.remove(newest);
+        let now = Instant::now();
+        let is_open = if can_resend { pooled.client.seems_open() } else { pooled.client.is_open() };
+        if !is_open {
+            // An upstream that reloads closes them all.
+            self.clear();
+            return None;
+        }
+        let is_fit = match can_resend {
+            true => now - used < IDLE_LIMIT,
+            false => !self.affords_fresh(now) && now - used < JUST_USED,
+        };
+        is_fit.then_some(pooled)
+    }
+
+    pub fn put(&mut self, pooled: Box<Pooled>) {
+        self.idle.push((pooled, Instant::now()));
+    }
+
+    pub fn clear(&mut self) {
+        self.idle.clear();
+    }
+
+    pub fn close_old(&mut self) {
+        self.idle.retain(|(_, used)| used.elapsed() < IDLE_LIMIT);
+    }
+
+    fn affords_fresh(&mut self, now: Instant) -> bool {
+        if now - self.fresh.0 >= Duration::from_secs(1) {
+            self.fresh = (now, 0);
+        }
+        self.fresh.1 += 1;
+        self.fresh.1 <= FRESH_PER_SECOND
+    }
+}
