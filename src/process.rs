@@ -21,7 +21,7 @@ pub type Finished = Result<Exit, Failure>;
 pub fn on_one_thread(work: impl Future<Output = Finished>) -> Finished {
     // A gate can fork at shutdown only once its helper threads have ended.
     let runtime = Builder::new_current_thread()
-        .thread_keep_alive(Duration::from_millis(100))
+        .thread_keep_alive(Duration::from_millis(50))
         .enable_all()
         .build()
         .map_err(Failure::error)?;

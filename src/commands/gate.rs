@@ -81,10 +81,11 @@ pub async fn execute(args: Args) -> Finished {
         shutdown_grace: args.shutdown_grace.into(),
         ..Config::new(args.component, args.listen, args.upstream.uri().clone(), folder)
     };
-    let gate = Gate::start(config).await.map_err(|error| match error {
-        Error::Invalid(_) => Failure::input(error),
-        _ => Failure::error(error),
-    })?;
+    let gate =
+        Gate::start_unless(config, interrupts.next()).await.map_err(|error| match error {
+            Error::Invalid(_) => Failure::input(error),
+            _ => Failure::error(error),
+        })?;
     tracing::info!("listening on {}", gate.local_addr());
     let certificates = gate.certificates();
     tokio::spawn(async move {

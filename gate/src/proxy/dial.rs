@@ -2,24 +2,23 @@
 
 use std::{
     io,
-    net::{IpAddr, SocketAddr},
+    net::IpAddr,
     os::fd::{AsFd, BorrowedFd},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use http::Uri;
-use nix::{
-    ifaddrs::getifaddrs,
-    sys::socket::{setsockopt, sockopt::IpBindAddressNoPort},
-};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{TcpSocket, TcpStream, UnixStream, lookup_host},
+    net::{TcpStream, UnixStream},
 };
 use tokio_rustls::TlsStream;
 
-use super::tls::{Connector, Trust};
+use super::{
+    host::Host,
+    tls::{Connector, Trust},
+};
 use crate::{Error, folder};
 
 /// Long enough for an upstream with a full accept queue to take the fourth retransmission.
@@ -48,7 +47,7 @@ impl Io for TlsStream<TcpStream> {
 }
 
 pub enum Dialer {
-    Tcp { host: String, port: u16, tls: Option<Connector> },
+    Tcp { host: Host, tls: Option<Connector> },
     Unix(PathBuf),
 }
 
@@ -81,7 +80,7 @@ impl Dialer {
             address.host().is_some_and(|host| !authority.as_str().ends_with(host))
         });
         let port = if names_port { address.port_u16().ok_or_else(invalid)? } else { default_port };
-        Ok(Self::Tcp { host, port, tls })
+        Ok(Self::Tcp { host: Host::new(host, port), tls })
     }
 
     pub(super) fn reload_certificates(&self) -> Result<(), Error> {
@@ -98,11 +97,11 @@ impl Dialer {
         source: Option<IpAddr>,
     ) -> io::Result<Box<dyn Io>> {
         tokio::time::timeout(CONNECT_LIMIT, async {
-            let (host, port, tls) = match self {
+            let (host, tls) = match self {
                 Self::Unix(path) => return Ok(Box::new(folder::connect(path).await?) as _),
-                Self::Tcp { host, port, tls } => (host.as_str(), *port, tls),
+                Self::Tcp { host, tls } => (host, tls),
             };
-            let stream = connect_any(host, port, source).await?;
+            let stream = host.connect(source).await?;
             stream.set_nodelay(true)?;
             Ok(match tls {
                 Some(tls) => {
@@ -113,48 +112,4 @@ impl Dialer {
         })
         .await?
     }
-}
-
-async fn connect_any(host: &str, port: u16, source: Option<IpAddr>) -> io::Result<TcpStream> {
-    let mut failure = io::ErrorKind::AddrNotAvailable.into();
-    for address in lookup_host((host, port)).await? {
-        match connect(address, source).await {
-            Ok(stream) => return Ok(stream),
-            Err(cause) => failure = cause,
-        }
-    }
-    Err(failure)
-}
-
-async fn connect(address: SocketAddr, source: Option<IpAddr>) -> io::Result<TcpStream> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    let is_loopback = address.ip().to_canonical().is_loopback() || address.ip().is_unspecified();
-    if let Some(source) = source.filter(|_| is_loopback) {
-        // Leaves the choice of a port to `connect`, which can reuse one that is in TIME_WAIT.
-        setsockopt(&socket, IpBindAddressNoPort, &true)?;
-        socket.bind((same_family(source, address)?, 0).into())?;
-    }
-    socket.connect(address).await
-}
-
-/// An address of this machine that does not look local, and from which `upstream` can be reached.
-fn same_family(source: IpAddr, upstream: SocketAddr) -> io::Result<IpAddr> {
-    let fits = |ip: &IpAddr| {
-        ip.is_ipv4() == upstream.is_ipv4()
-            && !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
-    };
-    if fits(&source) {
-        return Ok(source);
-    }
-    let own = getifaddrs()?.filter_map(|interface| {
-        let address = interface.address?;
-        let v4 = address.as_sockaddr_in().map(|it| IpAddr::from(it.ip()));
-        v4.or(address.as_sockaddr_in6().map(|it| it.ip().into()))
-    });
-    own.filter(fits).find(|ip| !ip.is_loopback()).ok_or_else(|| {
-        io::Error::other(format!(
-            "a remote caller would look local to {upstream}; let the upstream listen on the \
-             loopback address of the caller's IP version"
-        ))
-    })
 }

@@ -11,6 +11,7 @@ mod fields;
 mod forward;
 mod forwarded;
 mod headers;
+mod host;
 mod http1;
 mod http2;
 mod limits;

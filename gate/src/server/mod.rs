@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use tokio::{
     net::{TcpListener, UnixListener},
     sync::Mutex,
-    time::{Instant, sleep, sleep_until, timeout_at},
+    time::{Instant, sleep_until, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -30,7 +30,7 @@ use crate::{
     proxy::{Acceptor, Dialer, Forwarded, Limits, Listener, Upstream},
 };
 
-/// What takes less is not worth a child process, nor keeping the port open for.
+/// A drain that takes less is not worth keeping the port open for.
 const BRIEF: Duration = Duration::from_millis(50);
 /// The least time for the requests that came just before the port closed.
 const LAST_REQUESTS: Duration = Duration::from_secs(1);
@@ -69,6 +69,14 @@ impl Gate {
     /// Finishes any lease that a crash interrupted, makes the control socket, then opens the port.
     /// A running gate with the same folder, component and address hands its port over and stops.
     pub async fn start(config: Config) -> Result<Self, Error> {
+        Self::start_unless(config, std::future::pending()).await
+    }
+
+    /// `interrupt` ends the wait for the port, but never the restore of an interrupted lease.
+    pub async fn start_unless(
+        config: Config,
+        interrupt: impl Future<Output = ()>,
+    ) -> Result<Self, Error> {
         let dialer = Dialer::new(&config.upstream, config.upstream_ca.as_deref())?;
         let limits = Limits::for_clients(config.max_connections)?;
         let upstream =
@@ -77,7 +85,11 @@ impl Gate {
 
         // The port comes first: whoever has it may touch the state.
         let cannot_listen = || Error::cannot(format!("listen on {}", config.listen));
-        let port = Port::acquire(&config).await.map_err(cannot_listen())?;
+        let port = tokio::select! {
+            biased;
+            port = Port::acquire(&config) => port.map_err(cannot_listen())?,
+            () = interrupt => return Err(cannot_listen()(std::io::ErrorKind::Interrupted.into())),
+        };
         let signer = Signer::new()?;
         let home = Home::claim(&config)?;
         let traffic = Traffic::new();
@@ -146,13 +158,12 @@ impl Gate {
 
         let background = async {
             if owns_process && detaches {
-                sleep(BRIEF).await;
                 supervisor::detach().await;
             }
             sleep_until(deadline.max(Instant::now() + LAST_REQUESTS.min(shutdown_grace))).await;
             tracing::warn!("cutting the requests that are still open after {shutdown_grace:?}");
         };
-        tokio::select! { () = listener.drain() => {}, () = background => {} }
+        tokio::select! { biased; () = listener.drain() => {}, () = background => {} }
         if let Some(draining) = draining.filter(|_| shared.traffic.in_flight() > 0) {
             draining.prolong();
         }

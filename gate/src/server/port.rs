@@ -30,22 +30,21 @@ pub struct Port(TcpSocket);
 
 impl Port {
     pub async fn acquire(config: &Config) -> io::Result<Self> {
-        if config.owns_process
-            && let Some(stored) = supervisor::stored_port(config.listen)
-        {
-            return Self::adopt(stored);
-        }
-        for _ in 1..BIND_ATTEMPTS {
+        let mut stored =
+            config.owns_process.then(|| supervisor::stored_port(config.listen)).flatten();
+        let mut attempts = 1;
+        loop {
+            // A running gate is asked first, or both would accept from the stored socket.
+            if let Some(socket) = ask_predecessor(config).await.ok().or(stored.take()) {
+                return Self::adopt(socket);
+            }
             match Self::bind(config.listen) {
-                Err(cause) if cause.kind() == ErrorKind::AddrInUse => {}
+                Err(cause) if cause.kind() == ErrorKind::AddrInUse && attempts < BIND_ATTEMPTS => {}
                 bound => return bound,
             }
-            match ask_predecessor(config).await {
-                Ok(socket) => return Self::adopt(socket),
-                Err(_) => sleep(ACCEPT_PAUSE).await,
-            }
+            attempts += 1;
+            sleep(ACCEPT_PAUSE).await;
         }
-        Self::bind(config.listen)
     }
 
     pub fn listen(self) -> io::Result<TcpListener> {
