@@ -7,6 +7,7 @@
 mod support;
 
 mod api;
+mod block;
 mod check;
 mod cluster;
 mod commands;
@@ -16,6 +17,7 @@ mod copies;
 mod coverage;
 mod gate;
 mod generate;
+mod gitea;
 mod import;
 mod marks;
 mod outages;

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use api::Api;
 pub use browser::{Browser, ENTER};
-pub use cluster::{APPS, CORE, Cluster};
+pub use cluster::{APPS, CORE, Cluster, free_port};
 pub use daemon::Daemon;
 pub use puppet::Puppet;
 pub use rustix::process::Signal;
