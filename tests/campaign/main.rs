@@ -23,7 +23,7 @@ use support::assert_mentions;
 
 #[test]
 fn faults_break_no_safety_rule() {
-    series::run(shape::OF_PROCESSES, 36);
+    series::run(shape::OF_PROCESSES, 37);
 }
 
 #[test]

@@ -262,7 +262,7 @@ fn mishaps(shape: Shape) -> Vec<Mishap> {
         mishaps.extend([WriteEndsInDrain, SnapshotFails, SnapshotHangs, SlowRestore, RestoreFails]);
         mishaps.extend([RestoreFailsOnce, RestoreDamages, RestoreDoesNothing, RestoreOverruns]);
         mishaps.extend([SlowRequest, StuckRequest, OpenStream, StalledUpload]);
-        mishaps.extend([WriteBehind, OtherWriter]);
+        mishaps.extend([WriteBehind, OtherWriter, HangUpThenWrite]);
     }
     mishaps
 }

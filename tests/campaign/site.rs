@@ -197,7 +197,10 @@ impl<'a> Site<'a> {
         let mut left = self.world.processes_naming(&self.folder());
         left.retain(|line| line.contains("/hook.sh") || line.contains("copy-of-"));
         let sockets = self.entries("gates/state").flat_map(|gate| self.entries(gate));
-        let relays = sockets.filter(|path| path.to_string_lossy().contains("/relay-"));
+        let relays = sockets.filter(|path| {
+            path.to_string_lossy().contains("/relay-")
+                || path.ends_with("spare") && self.damaged().is_empty()
+        });
         left.extend(self.entries("trials").chain(relays).map(|path| path.display().to_string()));
         // The journal of a damaged state is meant to stay.
         left.extend(

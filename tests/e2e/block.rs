@@ -43,7 +43,7 @@ fn check_finds_one_store_under_two_names() {
 }
 
 #[test]
-fn a_hold_past_the_limit_is_refused_in_a_file_yet_a_stored_system_still_loads() {
+fn a_hold_past_the_limit_fails_the_check_yet_a_stored_system_still_loads() {
     let world = World::new();
     let with = |max_hold| {
         format!(

@@ -175,7 +175,7 @@ fn current_system(
         component.also_at.extend(declared);
         (component.address, component.listed_instances) = (None, instances);
     }
-    System::from_stored(definition).map(Some).map_err(|problems| {
+    System::new(definition).map(Some).map_err(|problems| {
         Error::BadRequest(problems.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
     })
 }

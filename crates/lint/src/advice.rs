@@ -29,7 +29,7 @@ pub struct Mend {
 }
 
 pub fn advise(system: &System) -> Result<Vec<Advice>, Error> {
-    let with_blocks = match System::from_stored(with_block_everywhere(system)) {
+    let with_blocks = match System::new(with_block_everywhere(system)) {
         Ok(trial) => standings(&trial)?,
         Err(_) => Vec::new(),
     };

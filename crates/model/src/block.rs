@@ -99,8 +99,9 @@ impl Block {
         }
     }
 
-    /// Systems that 0.1.0 stored may break these rules and must still load. They are never blocked.
-    pub(crate) fn validate_new(&self, name: &str, system: &Definition, checker: &mut Checker) {
+    /// For `insitu check`. A system that breaks these rules still loads, and the planner refuses to
+    /// block the component.
+    pub(crate) fn validate_strictly(&self, name: &str, system: &Definition, checker: &mut Checker) {
         if self.holds_too_long() {
             checker.report_at("max_hold", "a gate holds for at most 10 minutes", "use 10m or less");
         }

@@ -82,27 +82,23 @@ pub struct System {
 
 impl System {
     pub fn new(definition: Definition) -> Result<Self, Vec<Problem>> {
-        Self::with_all_problems(definition).map_err(|mut problems| {
+        Self::checked(definition, false).map_err(|mut problems| {
             problems.truncate(Checker::MOST_SHOWN);
             problems
         })
     }
 
-    /// As [`System::new`], but gives all the problems that a [`Checker`] collects.
+    /// As [`System::new`], but gives all the problems that a [`Checker`] collects, including those
+    /// that only keep a component from being blocked.
     pub fn with_all_problems(definition: Definition) -> Result<Self, Vec<Problem>> {
-        Self::checked(definition, false)
-    }
-
-    /// Leaves out the rules that a system stored by an earlier version may break.
-    pub fn from_stored(definition: Definition) -> Result<Self, Vec<Problem>> {
         Self::checked(definition, true)
     }
 
-    fn checked(mut definition: Definition, is_stored: bool) -> Result<Self, Vec<Problem>> {
+    fn checked(mut definition: Definition, is_strict: bool) -> Result<Self, Vec<Problem>> {
         if definition.name.is_empty() {
             definition.name = "default".into();
         }
-        let built_in_tests = validate::check(&definition, is_stored)?;
+        let built_in_tests = validate::check(&definition, is_strict)?;
         Ok(Self { definition, built_in_tests })
     }
 
@@ -145,15 +141,8 @@ impl Serialize for System {
 
 impl<'de> Deserialize<'de> for System {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Self::from_stored(Definition::deserialize(from)?).map_err(|problems| {
-            D::Error::custom(
-                problems
-                    .iter()
-                    .take(Checker::MOST_SHOWN)
-                    .map(Problem::to_string)
-                    .collect::<Vec<_>>()
-                    .join("\n"),
-            )
+        Self::new(Definition::deserialize(from)?).map_err(|problems| {
+            D::Error::custom(problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
         })
     }
 }

@@ -9,7 +9,7 @@ use crate::{Checker, Component, Definition, Problem, Technique, Test, suggest};
 /// Checks the whole definition, and returns the tests that its `built_in_test` keys stand for.
 pub(crate) fn check(
     system: &Definition,
-    is_stored: bool,
+    is_strict: bool,
 ) -> Result<IndexMap<String, Arc<Test>>, Vec<Problem>> {
     let mut checker = Checker::default();
     let mut built_in_tests = IndexMap::new();
@@ -28,8 +28,9 @@ pub(crate) fn check(
         for (name, component) in &system.components {
             checker.within(name, |checker| {
                 check_component(name, component, system, checker);
-                if let Some(block) = component.block.as_ref().filter(|_| !is_stored) {
-                    checker.within("block", |checker| block.validate_new(name, system, checker));
+                if let Some(block) = component.block.as_ref().filter(|_| is_strict) {
+                    checker
+                        .within("block", |checker| block.validate_strictly(name, system, checker));
                 }
                 built_in_tests.extend(built_in_test(name, component, system, checker));
             });

@@ -88,6 +88,19 @@ async fn damaged_state_gets_no_request_until_cleared_and_keeps_its_snapshot() {
 }
 
 #[tokio::test]
+async fn the_files_outlive_a_snapshot_that_saved_nothing() {
+    let rig = rig().await;
+    let terms = Terms { snapshot: shell(": > saved"), ..rig.terms() };
+    let reason = rig.test_written(terms).await.release().await.unwrap().dirty.unwrap();
+    let spare = reason.split_once("from before the test in ").unwrap().1;
+    let kept = format!("{spare}{}", rig.path("state").canonicalize().unwrap().display());
+    assert_eq!(fs::read_to_string(&kept).unwrap(), "before\n");
+    fs::copy(&kept, rig.path("state")).unwrap();
+    assert_eq!(rig.clear().await, None);
+    assert!(!fs::exists(spare).unwrap());
+}
+
+#[tokio::test]
 async fn state_that_shows_nothing_is_no_evidence() {
     let rig = rig().await;
     let seen_by = |files: &[&str], command| Terms {

@@ -62,6 +62,16 @@ fn a_missed_condition_is_named() {
             "state: { files: [PATH] }",
         ),
         ("a: { block: { snapshot: s, restore: r } }", &["a"], "sole_writer: true"),
+        (
+            "a: { BLOCK, stores: db } | db: { address: 'localhost:1' } | b: { stores: same } | same: { address: '127.0.0.1:1' }",
+            &["a"],
+            "others use too as same",
+        ),
+        (
+            "a: { block: { sole_writer: true, snapshot: s, restore: r, state: { command: c }, max_hold: 11m } }",
+            &["a"],
+            "10m or less",
+        ),
         ("a: { BLOCK, time_critical: true }", &["a"], "time_critical"),
         (
             "a: { BLOCK } | b: { reads: a } | c: { calls: b, time_critical: true }",

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{
     commands::Commands,
     journal::{Journal, Progress},
+    spare_copy,
     state::StateReader,
 };
 use crate::{Error, server::Shared};
@@ -17,6 +18,11 @@ const UNREPAIRED: &str = "it was reopened with its state still as a failed resto
 
 pub(in crate::server) async fn clear(gate: &Shared) -> Result<(), Error> {
     if !gate.traffic.is_closed() {
+        if gate.home.dirty().is_some()
+            && let Ok(_no_lease) = gate.lease.try_lock()
+        {
+            spare_copy::remove(&gate.home).await;
+        }
         return gate.home.clear();
     }
     let _exclusive = gate.lease.lock().await;
@@ -30,6 +36,7 @@ pub(in crate::server) async fn clear(gate: &Shared) -> Result<(), Error> {
         commands.release().await?;
     }
     if dirty.is_none() {
+        spare_copy::remove(&gate.home).await;
         gate.home.clear()?;
     }
     Journal::open(&gate.home)?.end(&gate.home, dirty, false).await;

@@ -16,6 +16,7 @@ mod restore;
 mod schedule;
 mod sequence;
 mod siblings;
+mod spare_copy;
 mod state;
 mod undo;
 

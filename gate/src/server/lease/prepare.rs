@@ -87,13 +87,19 @@ async fn watch(
 ) -> Result<(), Error> {
     let ends = Instant::now() + LONG_WATCH;
     let deadline = ends + terms.max_hold;
-    let mut observer = Observer::start(reader.clone(), None, deadline).await?;
+    // A command may fail for as long as business has the database locked.
+    let mut observer = loop {
+        match Observer::start(reader.clone(), None, deadline).await {
+            Ok(observer) => break observer,
+            Err(_) if Instant::now() < ends => sleep(POLL).await,
+            Err(failure) => return Err(failure),
+        }
+    };
     let (mut samples, mut busy_samples, mut longest_pause) = (0, 0, Duration::ZERO);
     profile.writes.seen = false;
     while Instant::now() < ends {
         observer.pause(ends).await;
         let (still_for, idle_before) = (observer.still_since.elapsed(), gate.traffic.idle_since());
-        // A command may fail while business has the database locked.
         let change = observer.sample(|| gate.traffic.idle_since(), deadline).await;
         samples += 1;
         busy_samples += u32::from(idle_before.is_none_or(|since| since.elapsed() < POLL));

@@ -12,6 +12,7 @@ use super::{
     restore::{self, Outcome, Restore, RestoreLock},
     schedule::Schedule,
     siblings::{self, Siblings},
+    spare_copy,
     state::{Reading, StateReader},
 };
 use crate::{
@@ -52,6 +53,7 @@ pub async fn recover(config: &Config, home: &Home, traffic: &Traffic) -> Result<
         journal.end(home, Some(reason), true).await;
         return Ok(());
     }
+    spare_copy::remove(home).await;
     let release_failure = commands.release().await.err().map(|failure| failure.to_string());
     journal.end(home, progress.dirty.or(release_failure), false).await;
     Ok(())

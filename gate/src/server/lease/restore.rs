@@ -14,6 +14,7 @@ use super::{
     commands::{Commands, with_output},
     journal::Journal,
     observer::POLL,
+    spare_copy,
     state::{Reading, StateReader},
 };
 use crate::{Error, server::home::Home};
@@ -155,7 +156,8 @@ impl Restore<'_> {
             return Outcome::Dirty(failure);
         }
         let reason = format!(
-            "{failure}. The state is damaged, so the gate answers 503: first restore the snapshot by hand"
+            "{failure}. The state is damaged, so the gate answers 503: first restore the snapshot by hand{}",
+            spare_copy::mention(self.home)
         );
         Outcome::Damaged(reason, found.map(|found| found.digest))
     }

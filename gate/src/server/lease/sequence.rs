@@ -19,6 +19,7 @@ use super::{
     release_watchdog::ReleaseWatchdog,
     restore::RestoreLock,
     schedule::{Schedule, before},
+    spare_copy,
     state::StateReader,
 };
 use crate::{
@@ -28,6 +29,9 @@ use crate::{
         traffic::{Registered, Rule},
     },
 };
+
+/// Files are copied if reading them takes at most one part in this many of `max_hold`.
+const SPARE_COPY_SHARE: u32 = 40;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
@@ -197,11 +201,16 @@ impl<'a> Sequence<'a> {
         let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
         let (began, deadline) = (Instant::now(), self.schedule.snapshot_deadline());
         self.commands.snapshot(deadline, self.client_gone).await?;
+        let snapshot_time = began.elapsed();
         checkpoint.confirm(self.schedule.test_ends).await?;
+        let read_time = began.elapsed() - snapshot_time;
+        if read_time < self.commands.terms.max_hold / SPARE_COPY_SHARE {
+            spare_copy::make(&self.gate.home, checkpoint.observer.reader.paths()).await;
+        }
         // The readings around the restore take their time too.
         let quiet =
             self.profile.least_quiet(&self.commands.terms) + checkpoint.observer.read_time * 2;
-        self.schedule.plan_test(began.elapsed(), self.profile.restore_time, quiet)?;
+        self.schedule.plan_test(snapshot_time + read_time, self.profile.restore_time, quiet)?;
         self.journal.append(&Record::Saved(checkpoint.saved.digest.clone()))?;
         (self.phase, self.snapshotted) = (Phase::Testing, true);
         self.admission.open(self.schedule.test_ends);

@@ -12,6 +12,7 @@ use super::{
     schedule::LONGEST_HOLD,
     sequence::{Phase, Sequence},
     siblings::{self, Siblings},
+    spare_copy,
 };
 use crate::Error;
 
@@ -214,6 +215,9 @@ impl Sequence<'_> {
         self.profile.save();
         if self.awaits_operator {
             self.gate.home.clear().ok();
+        }
+        if self.damage.is_none() {
+            spare_copy::remove(&self.gate.home).await;
         }
         self.journal.end(&self.gate.home, self.report.dirty.clone(), self.damage.is_some()).await;
         self.guards = None;

@@ -5,6 +5,7 @@ mod sqlite;
 
 use std::{
     collections::HashSet,
+    path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -12,6 +13,7 @@ use std::{
 use tokio::time::{Instant, sleep};
 
 use self::files::FileHasher;
+pub use self::sqlite::log_of;
 use super::{commands::Commands, schedule::before};
 use crate::{Error, lock};
 
@@ -60,16 +62,17 @@ impl StateReader {
         Self { commands: commands.clone(), files: Arc::new(FileHasher::new(paths).into()) }
     }
 
+    pub fn paths(&self) -> Vec<PathBuf> {
+        lock(&self.files).paths.clone()
+    }
+
     /// Refuses files of which none exists, since they would always look restored.
     pub fn check_paths(&self) -> Result<(), Error> {
-        let (files, state) = (&lock(&self.files), &self.commands.terms.state);
-        if state.files.is_empty() || files.paths.iter().any(|path| path.exists()) {
+        let paths = self.paths();
+        if paths.is_empty() || paths.iter().any(|path| path.exists()) {
             return Ok(());
         }
-        Err(Error::Refused(format!(
-            "the gate finds none of the files in `state`: {:?}",
-            files.paths
-        )))
+        Err(Error::Refused(format!("the gate finds none of the files in `state`: {:?}", paths)))
     }
 
     /// May take a file's size and times as proof that it is unchanged.

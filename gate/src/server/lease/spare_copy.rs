@@ -1,0 +1,56 @@
+//! The gate's own copy of the files in `state`, for when the snapshot turns out to be worthless.
+//!
+//! Nothing shows that a snapshot is good until the restore has overwritten the live state.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use walkdir::WalkDir;
+
+use super::state::log_of;
+use crate::server::home::{Home, if_present};
+
+fn folder(home: &Home) -> PathBuf {
+    home.state.join("spare")
+}
+
+/// Copies each file to its absolute path below the folder. A copy that fails stops no test.
+pub async fn make(home: &Home, paths: Vec<PathBuf>) {
+    let folder = folder(home);
+    let copy = move || {
+        if_present(fs::remove_dir_all(&folder))?;
+        let paths = paths.iter().flat_map(|path| [path.clone(), log_of(path)]);
+        let copied =
+            paths.filter(|path| path.exists()).try_for_each(|path| copy_tree(&path, &folder));
+        copied.inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+    };
+    if let Ok(Err(cause)) = tokio::task::spawn_blocking(copy).await {
+        tracing::warn!("cannot keep a spare copy of the state: {cause}");
+    }
+}
+
+fn copy_tree(root: &Path, folder: &Path) -> io::Result<()> {
+    for entry in WalkDir::new(root.canonicalize()?) {
+        let entry = entry?;
+        let target = folder.join(entry.path().strip_prefix("/").map_err(io::Error::other)?);
+        if entry.file_type().is_file() {
+            target.parent().map_or(Ok(()), fs::create_dir_all)?;
+            fs::copy(entry.path(), target)?;
+        }
+    }
+    Ok(())
+}
+
+/// For the end of a message about damage.
+pub fn mention(home: &Home) -> String {
+    let folder = Some(folder(home)).filter(|folder| folder.exists());
+    folder
+        .map(|it| format!(", or the files from before the test in {}", it.display()))
+        .unwrap_or_default()
+}
+
+pub async fn remove(home: &Home) {
+    tokio::fs::remove_dir_all(folder(home)).await.ok();
+}
