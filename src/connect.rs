@@ -31,7 +31,7 @@ impl Connection {
         process::start_logs(LevelFilter::ERROR);
         let home = Home::from_environment()?;
         if let Some(address) = global.coordinator()? {
-            let link = credentials::with_user(dial(&home, &address).map_err(Failure::input)?);
+            let link = credentials::with_user(dial(&home, &address)?);
             return Ok(Self { home, control: link.control(), link, agent: None, embedded: None });
         }
         if std::env::var_os("INSITU_STORE").is_some_and(|store| !store.is_empty()) {

@@ -5,7 +5,7 @@ mod connect;
 mod credentials;
 mod exit;
 mod follow;
-mod json_logs;
+
 mod models;
 mod plan_file;
 mod process;

@@ -7,11 +7,13 @@ use std::{
     time::Duration,
 };
 
+use insitu_model::{Invalid, invalid};
 use tokio::{
     runtime::Builder,
     signal::unix::{Signal, SignalKind, signal},
 };
 use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::exit::{Exit, Failure};
 
@@ -52,9 +54,15 @@ pub fn start_logs(default: LevelFilter) {
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(colour).with_target(false);
     // Without this, a closed standard error would end the process at its next log line.
     let logs = logs.log_internal_errors(false).with_max_level(level);
+    // The watcher would repeat each refusal at every retry. insitu logs it once.
+    let filter = Targets::new().with_default(level).with_target("kube_runtime", LevelFilter::ERROR);
     let _ = match LOG_FORMAT.get() {
-        Some(LogFormat::Json) => logs.event_format(crate::json_logs::JsonLines).try_init(),
-        _ => logs.try_init(),
+        Some(LogFormat::Json) => {
+            let logs =
+                logs.json().flatten_event(true).with_current_span(false).with_span_list(false);
+            logs.finish().with(filter).try_init()
+        }
+        _ => logs.finish().with(filter).try_init(),
     };
 }
 
@@ -82,7 +90,9 @@ impl Interrupts {
 }
 
 /// Takes a host name, such as `localhost:8080`, as well as an IP address.
-pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+pub fn listen_address(text: &str) -> Result<SocketAddr, Invalid> {
     let first = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
-    first.ok_or_else(|| "write a host and a port, such as 127.0.0.1:8080 or [::1]:8080".into())
+    first.ok_or_else(|| {
+        invalid!("this is not a host and a port", "write one like 127.0.0.1:8080 or [::1]:8080")
+    })
 }

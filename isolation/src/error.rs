@@ -20,6 +20,8 @@ pub enum Error {
     NamesLiveAddress { component: String, setting: String, live: String, address: Box<Address> },
     #[error("the copy of `{component}` cannot start: {cause}")]
     CannotStart { component: String, cause: String },
+    #[error(transparent)]
+    Docker(#[from] crate::docker::DockerError),
     #[error("the test's isolation has been undone")]
     Undone,
     #[error("cannot {action}: {source}")]
@@ -42,6 +44,7 @@ impl Error {
             Self::Gate { .. }
             | Self::NotHeld(_)
             | Self::CannotStart { .. }
+            | Self::Docker(_)
             | Self::System { .. } => Verdict::Error,
         }
     }

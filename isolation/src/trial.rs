@@ -253,10 +253,10 @@ impl Site {
     }
 
     /// The network that this trial's containers share.
-    pub async fn network(&self) -> Result<&Network, String> {
+    pub async fn network(&self) -> Result<&Network, Error> {
         let create = async || {
             let label = self.in_workspace(|workspace| workspace.enter_docker());
-            Network::create(label.map_err(|error| error.to_string())?, &self.aftermath).await
+            Ok(Network::create(label?, &self.aftermath).await?)
         };
         self.network.get_or_try_init(create).await
     }
@@ -279,7 +279,7 @@ impl Site {
             workspace.remove().await;
         }
         if let Some(network) = self.network.get() {
-            network.cancel_will();
+            network.cancel_watchdog();
         }
         evidence
     }

@@ -13,7 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use insitu_process::Owner;
+use insitu_process::{Owner, unblock};
 
 use crate::docker;
 
@@ -65,17 +65,18 @@ impl Workspace {
         {
             return tracing::warn!(%error, "containers are left until the next start");
         }
-        let removal = tokio::task::spawn_blocking(move || {
+        unblock(move || {
             let lock = self.folder.with_extension(LOCK_EXTENSION);
             if let Err(error) = remove_entry(&self.folder).and_then(|()| remove_entry(&lock)) {
                 tracing::warn!(%error, folder = %self.folder.display(), "a folder is left");
             }
-        });
-        let _ = removal.await;
+        })
+        .await;
     }
 }
 
-pub(crate) async fn sweep(parent: &Path) {
+/// The workspaces whose lock is free, now locked by this process.
+fn abandoned(parent: &Path) -> Vec<Workspace> {
     let paths = fs::read_dir(parent).into_iter().flatten().flatten().map(|entry| entry.path());
     let locks = paths.filter(|path| path.extension().is_some_and(|end| end == LOCK_EXTENSION));
     let abandoned = locks.filter_map(|path| {
@@ -83,7 +84,13 @@ pub(crate) async fn sweep(parent: &Path) {
         lock.try_lock().ok()?;
         Some(Workspace::at(path.with_extension(""), lock))
     });
-    futures_util::future::join_all(abandoned.map(|workspace| async {
+    abandoned.collect()
+}
+
+pub(crate) async fn sweep(parent: &Path) {
+    let parent = parent.to_owned();
+    let abandoned = unblock(move || abandoned(&parent)).await;
+    futures_util::future::join_all(abandoned.into_iter().map(|workspace| async {
         let owner = io::read_to_string(&workspace.lock).ok().and_then(|text| text.parse().ok());
         if let Some(owner) = owner.filter(|&owner| owner != Owner::this_process()) {
             Owner::kill_leftovers(owner).await;

@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::{FutureExt, future::select_ok};
 use http::{Request, Response};
-use insitu_model::Address;
+use insitu_model::{Address, Invalid};
 use tokio::time::timeout;
 use tonic::{
     ConnectError,
@@ -29,11 +29,13 @@ pub struct Coordinators {
 }
 
 impl FromStr for Coordinators {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let mut all = text.split(',').map(str::trim).filter(|url| !url.is_empty()).map(str::parse);
-        let first = all.next().ok_or("give the address of a coordinator")??;
+        let first = all.next().ok_or_else(|| {
+            Invalid::new("the list is empty", "give the address of a coordinator")
+        })??;
         Ok(Self { first, others: all.collect::<Result<_, _>>()? })
     }
 }

@@ -1,7 +1,7 @@
 use std::net::SocketAddr;
 
 use insitu_coordinator::{Retention, Server, Settings};
-use insitu_model::{Address, Period};
+use insitu_model::{Address, Invalid, Period, invalid};
 use insitu_state::Home;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
@@ -33,11 +33,14 @@ pub struct Args {
     security: Serving,
 }
 
-fn host_and_port(text: &str) -> Result<String, String> {
+fn host_and_port(text: &str) -> Result<String, Invalid> {
     let address: Address = text.parse()?;
     match address.authority().eq_ignore_ascii_case(text.trim()) {
         true => Ok(address.authority()),
-        false => Err("write a host and a port, such as 10.0.0.5:7470 or [fd00::5]:7470".into()),
+        false => Err(invalid!(
+            "this is not a host and a port",
+            "write one like 10.0.0.5:7470 or [fd00::5]:7470"
+        )),
     }
 }
 

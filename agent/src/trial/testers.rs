@@ -136,9 +136,12 @@ impl Trial {
 }
 
 impl insitu_tester::Host for Host {
-    fn entrance(&self, target: &Address) -> BoxFuture<'_, Result<Address, String>> {
+    fn entrance(
+        &self,
+        target: &Address,
+    ) -> BoxFuture<'_, Result<Address, insitu_tester::HostError>> {
         let target = target.clone();
-        async move { self.trial.isolation.entrance(&target).await.map_err(|error| error.to_string()) }.boxed()
+        async move { self.trial.isolation.entrance(&target).await.map_err(Into::into) }.boxed()
     }
 
     fn step_started(&self, step: usize, describe: &dyn Fn() -> String) {

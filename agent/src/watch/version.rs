@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use insitu_fetch::Request;
 use insitu_model::{
-    Template,
+    Template, invalid,
     step::{JsonPath, Selected},
 };
 use insitu_proto::v1::{Probe, VersionPoll};
@@ -33,10 +33,14 @@ fn version_in(body: &[u8], json_path: Option<&str>) -> Result<String, String> {
     let version = match json_path {
         None => String::from_utf8_lossy(body).trim().to_owned(),
         Some(text) => {
-            let path = JsonPath::try_from(text.parse::<Template>()?)?;
+            let path =
+                text.parse::<Template>().and_then(JsonPath::try_from).map_err(|e| e.to_string())?;
             let json: Value =
                 serde_json::from_slice(body).map_err(|error| format!("not JSON ({error})"))?;
-            let found = match path.select(&json, |name| Err(format!("`{name}` has no value")))? {
+            let found = match path
+                .select(&json, |name| Err(invalid!("`{name}` has no value", "remove it")))
+                .map_err(|e| e.to_string())?
+            {
                 Selected::One(found) => found,
                 Selected::Many(found) => found.first().copied(),
             };

@@ -21,7 +21,7 @@ pub fn load(file: &Path) -> Result<Loaded, LoadError> {
 
 pub fn load_with(file: &Path, environment: Environment<'_>) -> Result<Loaded, LoadError> {
     let (definition, sources) = read_definition(file, environment)?;
-    match System::new(definition) {
+    match System::from_file(definition) {
         Ok(system) => Ok(Loaded { system, sources }),
         Err(problems) => Err(sources.error(problems)),
     }

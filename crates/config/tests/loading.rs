@@ -94,6 +94,14 @@ fn flow_values_are_read_as_typed() {
 }
 
 #[test]
+fn a_digit_after_a_dot_is_refused_in_a_file_but_opens_when_stored() {
+    let text = "components: { a: { address: a } }\ntests:\n  t: { covers: a, steps: { http: /, expect: { json: { $.codes.200: 1 } } } }";
+    assert_refused(text, &[":3:", "starts with a digit"]);
+    let stored = serde_json::to_string(&load(&text.replace(".200", ".x200")).unwrap()).unwrap();
+    serde_json::from_str::<System>(&stored.replace(".x200", ".200")).unwrap();
+}
+
+#[test]
 fn text_stays_as_typed() {
     for typed in [
         "no",
@@ -198,7 +206,9 @@ fn addresses_are_parsed_alike_with_and_without_a_port() {
         );
         assert_eq!(address.to_string().parse(), Ok(address));
     }
-    assert!(!"http://user:hunter2@db".parse::<Address>().unwrap_err().contains("hunter2"));
+    assert!(
+        !"http://user:hunter2@db".parse::<Address>().unwrap_err().to_string().contains("hunter2")
+    );
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use askama::Template;
 use indexmap::IndexSet;
 use insitu_model::{Component, Mark, System, Technique};
+use insitu_planner::Obstacles;
 use serde::Deserialize;
 
 use crate::{
@@ -34,7 +35,7 @@ pub struct Facts<'a> {
     pub systems: &'a [String],
     pub scoreboard: &'a Scoreboard,
     /// In the order of the components.
-    pub techniques: &'a [Result<Technique, String>],
+    pub techniques: &'a [Result<Technique, Obstacles>],
     pub marks: &'a [Mark],
 }
 
@@ -93,7 +94,7 @@ fn rows<'a>(facts: &Facts<'a>) -> Vec<Row<'a>> {
     };
     let row = |((name, component), technique): (
         (&'a String, &'a Component),
-        &'a Result<Technique, String>,
+        &'a Result<Technique, Obstacles>,
     )| {
         let tests = covering.get(name.as_str()).map_or(&[][..], Vec::as_slice);
         let worst = tests.iter().filter_map(|test| Some(scoreboard.last(test)?.0)).max();
@@ -117,7 +118,13 @@ fn rows<'a>(facts: &Facts<'a>) -> Vec<Row<'a>> {
                 Err(_) => Technique::ReadOnly,
             }
             .to_string(),
-            obstacles: technique.as_ref().err().iter().flat_map(|why| why.split("; ")).collect(),
+            obstacles: technique
+                .as_ref()
+                .err()
+                .into_iter()
+                .flat_map(|why| &why.0)
+                .map(String::as_str)
+                .collect(),
             nodes: some_of(nodes.chain(component.node.as_deref()).collect::<IndexSet<_>>(), 3),
             version: component.version.as_deref().unwrap_or_default(),
             tests: tests.iter().copied().map(test_row).collect(),

@@ -3,12 +3,11 @@
 use std::rc::Rc;
 
 use indexmap::IndexSet;
-use insitu_model::{Checker, Definition, Model, Test, step::Json, suggest};
+use insitu_model::{Checker, Definition, Invalid, Model, Test, invalid, step::Json, suggest};
 
 use crate::{
     compile_transition::Compiler,
     expression::{Locals, Names, Table, Time, Variable, Variables},
-    flaw::noted,
     kinds::{self, Kinds},
     machine::{Machine, STATE, Situation},
     value::{Constants, Value},
@@ -29,9 +28,9 @@ pub fn compile<'m>(
     let mut states = IndexSet::new();
     for (index, state) in model.states.iter().enumerate() {
         let is_new = states.insert(state.as_str());
-        let twice = || format!("`{state}` is listed twice; keep one");
+        let twice = || invalid!("`{state}` is listed twice", "keep one");
         let checked = check_label(state).and(is_new.then_some(()).ok_or_else(twice));
-        checker.within("states", |checker| noted(checked, &index.to_string(), checker));
+        checker.within("states", |checker| checker.accept(index, checked));
     }
     let only_state = ["start".into()];
     let mut machine = Machine {
@@ -51,7 +50,7 @@ pub fn compile<'m>(
     };
     for (name, start) in model.variables.iter() {
         let declared = declare(name, &start.0, &mut machine);
-        if checker.within("variables", |checker| noted(declared, name, checker)).is_none() {
+        if checker.within("variables", |checker| checker.accept(name, declared)).is_none() {
             // Each use of it would be one more error.
             return machine;
         }
@@ -60,7 +59,7 @@ pub fn compile<'m>(
     let mut transitions = Vec::new();
     checker.within("transitions", |checker| {
         for (name, form) in &model.transitions {
-            noted(check_label(name), name, checker);
+            checker.accept(name, check_label(name));
             transitions.push(checker.within(name, |checker| compiler.compile(name, form, checker)));
             if checker.has_enough() {
                 break;
@@ -78,11 +77,12 @@ pub fn compile<'m>(
 }
 
 /// These names go into those of tests and steps.
-pub fn check_label(name: &str) -> Result<(), String> {
+pub fn check_label(name: &str) -> Result<(), Invalid> {
     let in_name = |c: char| c.is_alphanumeric() || "-_. ".contains(c);
     if name.trim().is_empty() || name.len() > 90 || !name.chars().all(in_name) {
-        return Err(format!(
-            "{name:?} cannot be a name; use up to 90 letters, digits, spaces, `-`, `_` and `.`"
+        return Err(invalid!(
+            "{name:?} cannot be a name",
+            "use up to 90 letters, digits, spaces, `-`, `_` and `.`"
         ));
     }
     Ok(())
@@ -124,15 +124,16 @@ fn check_settings(model: &Model, checker: &mut Checker) {
     }
 }
 
-fn declare(name: &str, start: &Json, machine: &mut Machine<'_>) -> Result<(), String> {
+fn declare(name: &str, start: &Json, machine: &mut Machine<'_>) -> Result<(), Invalid> {
     let Machine { variables, constants, start: Situation { values, .. }, .. } = machine;
     Names { variables, locals: &Locals::new(), time: Time::Before }.check_new(name)?;
     let first = values.len();
     let variable = match start {
         Json::Map(rows) if rows.is_empty() => {
-            return Err(
-                "a table has fixed keys; list each with the value that it starts with".into()
-            );
+            return Err(Invalid::new(
+                "a table has fixed keys",
+                "list each with the value that it starts with",
+            ));
         }
         Json::Map(rows) => {
             let (mut keys, mut labels) = (Vec::new(), Vec::new());
@@ -151,8 +152,9 @@ fn declare(name: &str, start: &Json, machine: &mut Machine<'_>) -> Result<(), St
     };
     variables.insert(name.into(), variable);
     if values.len() > 1 + MOST_VALUES {
-        return Err(format!(
-            "variables and tables hold up to {MOST_VALUES} values in all; model fewer"
+        return Err(invalid!(
+            "variables and tables hold up to {MOST_VALUES} values in all",
+            "model fewer"
         ));
     }
     Ok(())

@@ -1,11 +1,10 @@
 //! Checks one transition, and resolves its names.
 
 use indexmap::{IndexMap, IndexSet};
-use insitu_model::{Checker, Definition, Test, step::Action, suggest};
+use insitu_model::{Checker, Definition, Invalid, Test, invalid, step::Action, suggest};
 
 use crate::{
     expression::{Expression, Locals, Names, Time, Variable, Variables},
-    flaw::noted,
     machine::{Assignment, Machine, STATE, Transition},
     value::{Constants, Value},
 };
@@ -70,11 +69,11 @@ impl<'a> Compiler<'a> {
         for (name, text) in form.named.iter() {
             let value =
                 self.names(&locals).check_new(name).and_then(|()| self.parse(&locals, text));
-            let value = checker.within("let", |checker| noted(value, name, checker));
+            let value = checker.within("let", |checker| checker.accept(name, value));
             locals.insert(name.clone(), value.unwrap_or(Expression::Value(Value::Null)));
         }
         let guard = (form.when.is_some())
-            .then(|| noted(self.parse(&locals, &form.when), "when", checker))
+            .then(|| checker.accept("when", self.parse(&locals, &form.when)))
             .flatten();
         self.check_steps(form, &locals, checker);
         let captures = self.captures(form, &mut locals, checker);
@@ -94,7 +93,7 @@ impl<'a> Compiler<'a> {
         Names { variables: self.variables, locals, time: Time::Before }
     }
 
-    fn parse(&mut self, locals: &Locals, text: &Option<String>) -> Result<Expression, String> {
+    fn parse(&mut self, locals: &Locals, text: &Option<String>) -> Result<Expression, Invalid> {
         self.names(locals).parse(text.as_deref().unwrap_or("null"), self.constants)
     }
 
@@ -114,13 +113,17 @@ impl<'a> Compiler<'a> {
         let mut choices = 1;
         for (name, values) in form.with.iter() {
             let values = self.names(locals).check_new(name).and_then(|()| match values.len() {
-                0 => Err("there is no value to choose; list some, as in [1, 2] or [null]".into()),
-                count if count * choices > MOST_CHOICES => Err(format!(
-                    "the inputs combine in more than {MOST_CHOICES} ways; keep the values that make a difference"
+                0 => Err(Invalid::new(
+                    "there is no value to choose",
+                    "list some, as in [1, 2] or [null]",
+                )),
+                count if count * choices > MOST_CHOICES => Err(invalid!(
+                    "the inputs combine in more than {MOST_CHOICES} ways",
+                    "keep the values that make a difference"
                 )),
                 _ => values.iter().map(|value| self.constants.add(&value.0)).collect(),
             });
-            let values: Vec<Value> = noted(values, name, checker).unwrap_or(vec![Value::Null]);
+            let values: Vec<Value> = checker.accept(name, values).unwrap_or(vec![Value::Null]);
             let stride = choices;
             choices *= values.len();
             locals.insert(name.clone(), Expression::Input { values: values.into(), stride });
@@ -182,15 +185,15 @@ impl<'a> Compiler<'a> {
         let mut assign = |key: &'m str, text| {
             let target = self.names(locals).parse(key, self.constants)?;
             if key == "state" {
-                Err("only `to` changes the state; write `to:` beside `set`".into())
+                Err(Invalid::new("only `to` changes the state", "write `to:` beside `set`"))
             } else if locals.contains_key(key) || target.slots().is_empty() {
-                Err(format!("`{key}` is no variable; list it under `variables`"))
+                Err(invalid!("`{key}` is no variable", "list it under `variables`"))
             } else if captures.contains_key(key) {
-                Err(format!("`{key}` is both captured and set; keep one of them"))
+                Err(invalid!("`{key}` is both captured and set", "keep one of them"))
             } else {
                 Ok(Assignment { key, target, value: self.parse(locals, text)? })
             }
         };
-        form.set.iter().filter_map(|(key, text)| noted(assign(key, text), key, checker)).collect()
+        form.set.iter().filter_map(|(key, text)| checker.accept(key, assign(key, text))).collect()
     }
 }

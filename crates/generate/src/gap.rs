@@ -4,8 +4,8 @@ use insitu_model::Problem;
 use serde::Serialize;
 
 use crate::{
-    flaw::Flaw,
     goals::{Goals, Kind},
+    in_model,
     machine::Machine,
     search::End,
     survey::Survey,
@@ -128,8 +128,6 @@ impl Gap {
             Subject::Transition(name) => ("transitions", name),
             Subject::Purpose(name) => ("purposes", name),
         };
-        let path = vec![section.into(), name.clone()];
-        Flaw { path, cause: self.reason.clone(), remedy: self.remedy.into() }
-            .into_problem(component)
+        in_model(component, Problem::new(&[section, name], &self.reason, self.remedy))
     }
 }

@@ -4,11 +4,7 @@ use std::sync::Arc;
 
 use insitu_model::{Definition, Problem, System, Test};
 
-use crate::{
-    Suite,
-    flaw::{Flaw, in_model},
-    generate,
-};
+use crate::{Suite, generate, in_model};
 
 pub struct Completed {
     pub system: System,
@@ -63,11 +59,11 @@ pub fn install(system: &Definition, suites: &[Suite]) -> Result<System, Vec<Prob
             let is_taken = whole.tests.insert(one.name.clone(), Arc::clone(&one.test)).is_some();
             // A random walk is the user's own test once it is written, and may be written again.
             if is_taken && is_from(&one.test, suite) {
-                let message = format!(
-                    "another test has the name of the generated `{}`; rename that one",
-                    one.name
-                );
-                return Err(vec![Flaw::new(&[], &message).into_problem(&suite.component)]);
+                let cause = format!("another test has the name of the generated `{}`", one.name);
+                return Err(vec![in_model(
+                    &suite.component,
+                    Problem::new(&[], cause, "rename that one"),
+                )]);
             }
         }
     }

@@ -1,10 +1,9 @@
 //! Finds comparisons whose sides can never be equal, as of a number with text.
 
-use insitu_model::{Checker, suggest};
+use insitu_model::{Checker, Invalid, invalid, suggest};
 
 use crate::{
     expression::{Expression, Operator},
-    flaw::noted,
     machine::{Machine, STATE},
     value::{Constants, Value},
 };
@@ -81,8 +80,7 @@ impl Kinds {
         }
     }
 
-    /// The error is `cause; remedy`.
-    pub fn check(&self, expression: &Expression, constants: &Constants) -> Result<(), String> {
+    pub fn check(&self, expression: &Expression, constants: &Constants) -> Result<(), Invalid> {
         let mut mistake = None;
         expression.walk(&mut |part| {
             if let Expression::Apply(Operator::Equal | Operator::Unequal, operands) = part
@@ -100,13 +98,13 @@ impl Kinds {
         left: &Expression,
         right: &Expression,
         constants: &Constants,
-    ) -> Option<String> {
+    ) -> Option<Invalid> {
         let (own, other) = (self.possible(left, constants), self.possible(right, constants));
         if own != 0 && other != 0 && own & other == 0 {
-            return Some(format!(
-                "this compares {} with {}, which it never equals; write text in quotes, and other values without",
-                name(own),
-                name(other)
+            let (own, other) = (name(own), name(other));
+            return Some(invalid!(
+                "this compares {own} with {other}, which it never equals",
+                "write text in quotes, and other values without"
             ));
         }
         let ((Expression::Slot(_, STATE), Expression::Value(value))
@@ -122,7 +120,7 @@ impl Kinds {
             0 => "list the states under `states`".into(),
             _ => suggest(&state, self.states.iter().map(String::as_str)),
         };
-        Some(format!("no state is named `{state}`; {remedy}"))
+        Some(invalid!("no state is named `{state}`", "{remedy}"))
     }
 }
 
@@ -141,8 +139,9 @@ pub fn check_transitions(machine: &Machine<'_>, checker: &mut Checker) {
         });
         let Some((section, key, message)) = mistake else { continue };
         checker.within(transition.name, |checker| match key {
-            Some(key) => checker.within(section, |checker| noted::<()>(Err(message), key, checker)),
-            None => noted(Err(message), section, checker),
+            Some(key) => checker
+                .within(section, |checker| checker.report_at(key, message.cause, message.remedy)),
+            None => checker.report_at(section, message.cause, message.remedy),
         });
     }
 }

@@ -8,7 +8,7 @@ mod compile;
 mod compile_transition;
 mod expression;
 mod file;
-mod flaw;
+
 mod gap;
 mod goals;
 mod install;
@@ -32,7 +32,7 @@ use insitu_model::{Checker, Definition, Model, Problem, Test};
 
 pub use install::{Completed, complete, install, trace_back};
 
-use self::{flaw::in_model, purpose::Purpose, writer::Writer};
+use self::{purpose::Purpose, writer::Writer};
 
 #[derive(Debug)]
 pub struct Suite {
@@ -53,6 +53,12 @@ pub struct Generated {
     /// The transitions that it takes, in order.
     pub path: Vec<String>,
     pub test: Arc<Test>,
+}
+
+/// Makes a path that starts at the component's model start at the top of the file.
+fn in_model(component: &str, mut problem: Problem) -> Problem {
+    problem.path.splice(..0, ["components", component, "model"].map(String::from));
+    problem
 }
 
 impl Suite {
@@ -86,6 +92,6 @@ pub fn generate(
     let mut writer = Writer::new(&machine, component, blank);
     (writer.write_all(&purposes))
         .and_then(|()| random.map_or(Ok(()), |seed| writer.replace_by_random(seed)))
-        .map_err(|flaw| vec![flaw.into_problem(component)])?;
+        .map_err(|problem| vec![in_model(component, problem)])?;
     Ok(writer.finish())
 }

@@ -6,11 +6,10 @@ use std::{
 };
 
 use indexmap::IndexMap;
-use insitu_model::Model;
+use insitu_model::{Model, Problem};
 
 use crate::{
     expression::{Expression, Locals, Moment, Names, Time, Trouble, Variables},
-    flaw::Flaw,
     kinds::Kinds,
     value::{Constants, Value},
 };
@@ -73,7 +72,7 @@ pub struct Move {
 /// Why a move whose guard was not found false has no result.
 pub enum Halt {
     Overflow,
-    Flaw(Flaw),
+    Invalid(Problem),
 }
 
 impl Situation {
@@ -121,7 +120,9 @@ impl<'m> Machine<'m> {
 
     pub fn halt(&self, path: &[&str], trouble: Trouble) -> Halt {
         let message = trouble.into_message(&self.constants);
-        message.map_or(Halt::Overflow, |message| Halt::Flaw(Flaw::new(path, &message)))
+        message.map_or(Halt::Overflow, |message| {
+            Halt::Invalid(Problem::new(path, message.cause, message.remedy))
+        })
     }
 
     /// `None` if the move's state or guard rules it out.
@@ -154,21 +155,21 @@ impl<'m> Machine<'m> {
         so_far: &[Move],
         before: &Situation,
         by: Move,
-    ) -> Result<Option<Situation>, Flaw> {
+    ) -> Result<Option<Situation>, Problem> {
         self.fire(before, by).or_else(|halt| match halt {
             Halt::Overflow => Ok(None),
-            Halt::Flaw(flaw) => Err(self.locate(flaw, so_far, by)),
+            Halt::Invalid(problem) => Err(self.locate(problem, so_far, by)),
         })
     }
 
-    /// Adds the way on which a flaw showed.
-    pub fn locate(&self, mut flaw: Flaw, so_far: &[Move], by: Move) -> Flaw {
+    /// Adds the way on which a problem showed.
+    pub fn locate(&self, mut problem: Problem, so_far: &[Move], by: Move) -> Problem {
         const SHOWN: usize = 6;
         let skipped = so_far.len().saturating_sub(SHOWN);
         let way = so_far[skipped..].iter().chain([&by]).map(|&by| self.describe(by));
         let start = if skipped == 0 { "the start" } else { "…" };
-        flaw.cause += &format!(", on the way: {start} → {}", Vec::from_iter(way).join(" → "));
-        flaw
+        problem.cause += &format!(", on the way: {start} → {}", Vec::from_iter(way).join(" → "));
+        problem
     }
 
     /// Such as `add (item: pen, quantity: 2)`.

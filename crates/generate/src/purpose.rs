@@ -6,12 +6,11 @@
 use std::{collections::BTreeSet, ops::ControlFlow};
 
 use indexmap::IndexMap;
-use insitu_model::Checker;
+use insitu_model::{Checker, Problem};
 
 use crate::{
     compile::{check_label, find_transitions},
     expression::{Expression, Locals, Moment, Names, Time, Variable, Variables},
-    flaw::{Flaw, noted},
     machine::{Halt, Machine, Move, STATE, Situation},
     search::{End, Search},
     value::Value,
@@ -54,7 +53,7 @@ impl<'m> Purpose<'m> {
         machine: &mut Machine<'_>,
         checker: &mut Checker,
     ) -> Self {
-        noted(check_label(name), name, checker);
+        checker.accept(name, check_label(name));
         let remembered: usize = events.iter().map(|event| event.remember.len()).sum();
         let progress = machine.start.values.len();
         let reads = BTreeSet::from([progress]);
@@ -103,18 +102,18 @@ impl<'m> Purpose<'m> {
             kinds.check(&parsed, constants).map(|()| parsed)
         };
         let meanwhile = (event.meanwhile.as_ref())
-            .and_then(|text| noted(parse(&Locals::new(), Time::Before, text), "while", checker));
+            .and_then(|text| checker.accept("while", parse(&Locals::new(), Time::Before, text)));
         let mut forms = IndexMap::new();
         for transition in find_transitions(model, key, named, checker) {
             let locals = &transitions[transition].locals;
             let condition = (event.condition.as_ref())
-                .and_then(|text| noted(parse(locals, Time::Before, text), "where", checker));
+                .and_then(|text| checker.accept("where", parse(locals, Time::Before, text)));
             let remembered =
                 event.remember.iter().zip(self.slots..).filter_map(|((name, text), slot)| {
                     let is_new = Names { variables, locals, time: Time::After }.check_new(name);
                     let value =
                         is_new.and(parse(locals, Time::After, text.as_deref().unwrap_or("null")));
-                    Some((slot, checker.within("remember", |checker| noted(value, name, checker))?))
+                    Some((slot, checker.within("remember", |checker| checker.accept(name, value))?))
                 });
             forms.insert(transition, Form { condition, remembered: remembered.collect() });
         }
@@ -128,7 +127,7 @@ impl<'m> Purpose<'m> {
 
     /// The nearest way to each event in turn is quick to find. As it may lead where a later event
     /// cannot happen, only a search of the whole purpose has the last word.
-    pub fn find(&self, machine: &Machine<'_>) -> Result<Outcome, Flaw> {
+    pub fn find(&self, machine: &Machine<'_>) -> Result<Outcome, Problem> {
         let slots = machine.relevant(self.reads.clone());
         let whole = Search {
             machine,
@@ -165,7 +164,7 @@ impl<'m> Purpose<'m> {
         so_far: &[Move],
         here: &mut Situation,
         wanted: usize,
-    ) -> Result<Outcome, Flaw> {
+    ) -> Result<Outcome, Problem> {
         let (mut last, mut furthest) = (None, 0);
         let (ways, end) = search.run(so_far, here.clone(), |edge, before, after| {
             let onward = self.follow(search.machine, before, edge.by, after)?;

@@ -3,13 +3,17 @@
 use fastrand::Rng;
 
 use crate::{
-    flaw::Flaw,
     machine::{Machine, Move},
     walk::Walk,
 };
+use insitu_model::Problem;
 
 /// One walk for each of `lengths`, which are in steps. What a dead end cuts off goes into a further walk.
-pub fn walks(machine: &Machine<'_>, lengths: &[usize], seed: u64) -> Result<Vec<Vec<Move>>, Flaw> {
+pub fn walks(
+    machine: &Machine<'_>,
+    lengths: &[usize],
+    seed: u64,
+) -> Result<Vec<Vec<Move>>, Problem> {
     let (mut random, mut walks) = (Rng::with_seed(seed), Vec::new());
     let (mut wanted, mut taken) = (0, 0);
     for length in lengths {
@@ -28,7 +32,7 @@ pub fn walks(machine: &Machine<'_>, lengths: &[usize], seed: u64) -> Result<Vec<
 }
 
 /// Each transition that can fire is equally likely, and then each choice of its inputs.
-fn advance(machine: &Machine<'_>, walk: &mut Walk<'_>, random: &mut Rng) -> Result<bool, Flaw> {
+fn advance(machine: &Machine<'_>, walk: &mut Walk<'_>, random: &mut Rng) -> Result<bool, Problem> {
     let mut transitions: Vec<_> = machine.transitions_in(walk.here.state()).collect();
     while !transitions.is_empty() {
         let transition = transitions.swap_remove(random.u32(..transitions.len() as u32) as usize);

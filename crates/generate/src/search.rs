@@ -11,10 +11,10 @@ use std::{
 use rustc_hash::FxBuildHasher;
 
 use crate::{
-    flaw::Flaw,
     machine::{Halt, Machine, Move, Situation},
     value::Value,
 };
+use insitu_model::Problem;
 
 /// In transitions from the start.
 const LONGEST_WAY: usize = 20_000;
@@ -137,7 +137,7 @@ impl Search<'_> {
         so_far: &[Move],
         start: Situation,
         mut visit: impl FnMut(Edge, &Situation, Situation) -> Result<Onward, Halt>,
-    ) -> Result<(Ways, End), Flaw> {
+    ) -> Result<(Ways, End), Problem> {
         let (machine, mut ways) = (self.machine, Ways(Vec::new()));
         let (mut frontier, mut tries, mut limit) = (Frontier::default(), 0, None);
         // What holds a situation takes as much room as ten values.
@@ -171,9 +171,9 @@ impl Search<'_> {
                         }
                     }
                     Err(Halt::Overflow) => limit = Some("a number passed 64 bits"),
-                    Err(Halt::Flaw(flaw)) => {
+                    Err(Halt::Invalid(problem)) => {
                         let way = [so_far, &ways.through(edge)[..length - 1]].concat();
-                        return Err(machine.locate(flaw, &way, by));
+                        return Err(machine.locate(problem, &way, by));
                     }
                 }
             }

@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, ops::ControlFlow};
 
 use crate::{
-    flaw::Flaw,
     goals::{Goal, Goals, Kind},
     machine::{Machine, Move, STATE},
     search::{Edge, End, Search, Ways},
 };
+use insitu_model::Problem;
 
 pub struct Survey {
     searches: Vec<Ways>,
@@ -23,7 +23,7 @@ pub struct Survey {
 impl Survey {
     /// The first search is after all goals, with a part of the bound. If a required one is left, a
     /// second tells fewer situations apart, and so gets further or to a proof.
-    pub fn make(machine: &Machine<'_>, goals: &Goals) -> Result<Self, Flaw> {
+    pub fn make(machine: &Machine<'_>, goals: &Goals) -> Result<Self, Problem> {
         let mut survey = Self {
             searches: Vec::new(),
             found: vec![None; goals.list.len()],
@@ -61,7 +61,7 @@ impl Survey {
         is_wanted: fn(&Goal) -> bool,
         reads: BTreeSet<usize>,
         bound: u64,
-    ) -> Result<(), Flaw> {
+    ) -> Result<(), Problem> {
         let is_closed = |(index, goal): (usize, &Goal)| {
             self.hopeless[index] || self.found[index].is_some() || !is_wanted(goal)
         };

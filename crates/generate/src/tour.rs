@@ -11,13 +11,13 @@ use std::{
 };
 
 use crate::{
-    flaw::Flaw,
     goals::Goals,
     machine::{Machine, Move, STATE},
     search::Search,
     survey::Survey,
     walk::{MOST_STEPS, Walk, too_many_steps},
 };
+use insitu_model::Problem;
 
 /// How many tries the search for a near goal gets.
 const NEAR: u64 = 5000;
@@ -53,7 +53,11 @@ struct Guide<'a> {
     was_stranded: bool,
 }
 
-pub fn tour<'a>(machine: &'a Machine<'a>, goals: &'a Goals, survey: &Survey) -> Result<Tour, Flaw> {
+pub fn tour<'a>(
+    machine: &'a Machine<'a>,
+    goals: &'a Goals,
+    survey: &Survey,
+) -> Result<Tour, Problem> {
     let closed = survey.hopeless.clone();
     let lists = machine.leaving.iter().chain([&machine.anywhere]).enumerate();
     let mut guide = Guide {
@@ -99,7 +103,7 @@ fn pending(machine: &Machine<'_>, state: usize, transitions: &[usize]) -> Pendin
 }
 
 impl<'a> Guide<'a> {
-    fn walk(&mut self, way: &[Move]) -> Result<Walk<'a>, Flaw> {
+    fn walk(&mut self, way: &[Move]) -> Result<Walk<'a>, Problem> {
         let mut walk = Walk::new(self.machine);
         // A long way there is worth as long a stay.
         let mut spare =
@@ -127,7 +131,7 @@ impl<'a> Guide<'a> {
     }
 
     /// A reply does not show all that a write did, so one that meets a goal is observed.
-    fn take(&mut self, walk: &mut Walk<'a>, by: Move) -> Result<(), Flaw> {
+    fn take(&mut self, walk: &mut Walk<'a>, by: Move) -> Result<(), Problem> {
         let Self { machine, goals, closed, open, .. } = self;
         let mut close = |before: &_, by| {
             let met = goals.met_by(machine, closed, before, by);
@@ -143,7 +147,7 @@ impl<'a> Guide<'a> {
     }
 
     /// A move that meets a goal at once, with as little effect as can be and no more than `most`.
-    fn at_hand(&mut self, walk: &Walk<'_>, most: Effect) -> Result<Option<Move>, Flaw> {
+    fn at_hand(&mut self, walk: &Walk<'_>, most: Effect) -> Result<Option<Move>, Problem> {
         let (state, anywhere) = (walk.here.state(), self.machine.leaving.len());
         let own = self.first_of(state, walk, most)?;
         let shared = self.first_of(anywhere, walk, own.map_or(most, |(effect, _)| effect))?;
@@ -155,7 +159,7 @@ impl<'a> Guide<'a> {
         list: usize,
         walk: &Walk<'_>,
         most: Effect,
-    ) -> Result<Option<(Effect, Move)>, Flaw> {
+    ) -> Result<Option<(Effect, Move)>, Problem> {
         let Self { machine, goals, closed, pending, .. } = self;
         let (mut done, mut best) = (Vec::new(), None);
         let candidates = pending[list].iter().take_while(|(effect, ..)| *effect <= most);
@@ -182,7 +186,7 @@ impl<'a> Guide<'a> {
     }
 
     /// Empty if no goal is near.
-    fn nearest(&self, walk: &Walk<'_>) -> Result<Vec<Move>, Flaw> {
+    fn nearest(&self, walk: &Walk<'_>) -> Result<Vec<Move>, Problem> {
         let Self { machine, goals, closed, slots, .. } = self;
         let search =
             Search { machine, slots, context: [STATE; 2], bound: NEAR.min(machine.model.bound) };

@@ -1,7 +1,7 @@
 //! What a variable of a model can hold.
 
 use indexmap::IndexMap;
-use insitu_model::{TOKEN_VARIABLE, Template, step::Json};
+use insitu_model::{Invalid, TOKEN_VARIABLE, Template, invalid, step::Json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
@@ -40,19 +40,19 @@ impl Constants {
         Self(texts.map(|text| (text.to_string(), text)).collect())
     }
 
-    /// The error is `cause; remedy`.
-    pub fn add(&mut self, json: &Json) -> Result<Value, String> {
+    pub fn add(&mut self, json: &Json) -> Result<Value, Invalid> {
         let mut stranger = None;
         json.templates(&mut |template: &Template| {
             let is_known = |name: &&str| *name == TOKEN_VARIABLE || name.starts_with("secret.");
             stranger = stranger.or(template.variables().find(|name| !is_known(name)));
         });
         if let Some(name) = stranger {
-            return Err(format!(
-                "a value cannot hold `{{{{ {name} }}}}`; write the bare name in an expression under `let` or `set`"
+            return Err(invalid!(
+                "a value cannot hold `{{{{ {name} }}}}`",
+                "write the bare name in an expression under `let` or `set`"
             ));
         }
-        let json = serde_json::to_value(json).map_err(|error| error.to_string())?;
+        let json = serde_json::to_value(json).unwrap_or_default();
         let spelling = json.to_string();
         let digits = || {
             let text = json.as_str().filter(|_| !self.0.contains_key(&spelling))?;

@@ -1,18 +1,14 @@
 //! The moves of one test, as they are being chosen.
 
-use crate::{
-    flaw::Flaw,
-    machine::{Machine, Move, Situation},
-};
+use crate::machine::{Machine, Move, Situation};
+use insitu_model::Problem;
 
 /// Of all tests of one model.
 pub const MOST_STEPS: usize = 200_000;
 
-pub fn too_many_steps() -> Flaw {
-    let message = format!(
-        "the tests would have more than {MOST_STEPS} steps; observe less, or bring far states nearer to the start"
-    );
-    Flaw::new(&[], &message)
+pub fn too_many_steps() -> Problem {
+    let cause = format!("the tests would have more than {MOST_STEPS} steps");
+    Problem::new(&[], cause, "observe less, or bring far states nearer to the start")
 }
 
 pub struct Walk<'a> {
@@ -27,12 +23,12 @@ impl<'a> Walk<'a> {
         Self { machine, moves: Vec::new(), here: machine.start.clone(), steps: 0 }
     }
 
-    pub fn can_take(&self, by: Move) -> Result<bool, Flaw> {
+    pub fn can_take(&self, by: Move) -> Result<bool, Problem> {
         Ok(self.machine.attempt(&self.moves, &self.here, by)?.is_some())
     }
 
     /// Takes the move if it can fire, and then returns the situation before it.
-    pub fn take(&mut self, by: Move) -> Result<Option<Situation>, Flaw> {
+    pub fn take(&mut self, by: Move) -> Result<Option<Situation>, Problem> {
         let Some(after) = self.machine.attempt(&self.moves, &self.here, by)? else {
             return Ok(None);
         };
@@ -45,7 +41,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Takes each move of the model's `observe` that can fire, unless it was the last one.
-    pub fn observe(&mut self, mut taken: impl FnMut(&Situation, Move)) -> Result<(), Flaw> {
+    pub fn observe(&mut self, mut taken: impl FnMut(&Situation, Move)) -> Result<(), Problem> {
         let (machine, last) = (self.machine, self.moves.last().copied());
         let moves = machine.observers.iter().flat_map(|&observer| machine.moves_of(observer));
         for by in moves.filter(|&by| Some(by) != last) {

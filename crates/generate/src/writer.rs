@@ -5,12 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use insitu_model::Test;
+use insitu_model::{Problem, Test};
 
 use crate::{
     Gap, Generated, Suite,
     basis::Digests,
-    flaw::Flaw,
     goals::Goals,
     machine::{Machine, Move},
     purpose::{Outcome, Purpose},
@@ -51,7 +50,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    pub fn write_all(&mut self, purposes: &[Purpose<'_>]) -> Result<(), Flaw> {
+    pub fn write_all(&mut self, purposes: &[Purpose<'_>]) -> Result<(), Problem> {
         let (machine, goals) = (self.machine, Goals::of(self.machine));
         let survey = Survey::make(machine, &goals)?;
         let tour = tour::tour(machine, &goals, &survey)?;
@@ -76,7 +75,7 @@ impl<'a> Writer<'a> {
     }
 
     /// A test that repeats another is left out, and that one stands for both.
-    fn add(&mut self, name: &str, purpose: Option<&str>, moves: &[Move]) -> Result<(), Flaw> {
+    fn add(&mut self, name: &str, purpose: Option<&str>, moves: &[Move]) -> Result<(), Problem> {
         let mut test = render::render(self.machine, &self.blank, moves)?;
         self.steps += test.steps.len();
         if self.steps > MOST_STEPS {
@@ -108,7 +107,7 @@ impl<'a> Writer<'a> {
         Generated { name, purposes: Vec::new(), path: path.collect(), test: test.into() }
     }
 
-    pub fn replace_by_random(&mut self, seed: u64) -> Result<(), Flaw> {
+    pub fn replace_by_random(&mut self, seed: u64) -> Result<(), Problem> {
         let lengths: Vec<_> = self.suite.tests.drain(..).map(|one| one.test.steps.len()).collect();
         self.taken.clear();
         for (index, moves) in random::walks(self.machine, &lengths, seed)?.iter().enumerate() {

@@ -45,13 +45,23 @@ pub struct Endpoint {
     pub node: Option<String>,
 }
 
-/// Reports each target's view, by position, whenever it changes. The error is why the cluster
-/// cannot be read now. Never returns.
+/// Why the cluster cannot be read now.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("no credentials for Kubernetes: {0}")]
+    NoCredentials(String),
+    #[error("it is forbidden to list and watch {0}s")]
+    Forbidden(Kind),
+    #[error("cannot watch {0}s: {1}")]
+    Disconnected(Kind, String),
+}
+
+/// Reports each target's view, by position, whenever it changes. Never returns.
 ///
 /// Credentials come from `KUBECONFIG`, `~/.kube/config` or the pod's service account.
-pub async fn follow(targets: Vec<Target>, mut report: impl FnMut(usize, Result<View, String>)) {
+pub async fn follow(targets: Vec<Target>, mut report: impl FnMut(usize, Result<View, Error>)) {
     let mut reported = vec![None; targets.len()];
-    let mut report_if_new = |position: usize, view: Result<View, String>| {
+    let mut report_if_new = |position: usize, view: Result<View, Error>| {
         if let Some(last) = reported.get_mut(position).filter(|last| last.as_ref() != Some(&view)) {
             *last = Some(view.clone());
             report(position, view);
@@ -61,7 +71,7 @@ pub async fn follow(targets: Vec<Target>, mut report: impl FnMut(usize, Result<V
         match Client::try_default().await {
             Ok(client) => break client,
             Err(error) => (0..targets.len()).for_each(|position| {
-                report_if_new(position, Err(format!("no credentials for Kubernetes: {error}")));
+                report_if_new(position, Err(Error::NoCredentials(error.to_string())));
             }),
         }
         tokio::time::sleep(RETRY_EVERY).await;
@@ -80,7 +90,7 @@ pub async fn follow(targets: Vec<Target>, mut report: impl FnMut(usize, Result<V
     let mut mirroring = Vec::new();
     for (namespace, kinds) in &mirrors {
         for (&kind, mirror) in kinds {
-            mirroring.push(mirror.keep_up(kind.api(client.clone(), namespace), kind, &changed));
+            mirroring.push(mirror.sync(kind.api(client.clone(), namespace), kind, &changed));
         }
     }
     let reporting = async {

@@ -7,23 +7,22 @@ use std::{
     time::Duration,
 };
 
-use futures_util::TryStreamExt;
+use futures_util::StreamExt;
 use kube::{
     Api, ResourceExt,
-    api::{DynamicObject, ListParams, WatchEvent, WatchParams},
+    api::DynamicObject,
+    core::Status,
+    runtime::watcher::{self, Event, watcher},
 };
 use tokio::{
     sync::Notify,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::objects::{Kind, Object};
 
 const PAGE: u32 = 200;
-const WATCH_SECONDS: u32 = 240;
-/// The server ends each watch in time, so a longer silence means a dead connection.
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
-const ONE_REQUEST: Duration = Duration::from_secs(60);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
@@ -40,25 +39,26 @@ pub(crate) enum State {
 #[derive(Default)]
 pub(crate) struct Mirror(Mutex<State>);
 
-enum Break {
-    Refused(Box<kube::core::Status>),
+/// Why a watch ended.
+enum Interruption {
+    Refused(Box<Status>),
     Failed(String),
 }
 
-impl From<kube::Error> for Break {
-    fn from(error: kube::Error) -> Self {
+impl From<watcher::Error> for Interruption {
+    fn from(error: watcher::Error) -> Self {
+        use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
         match error {
-            kube::Error::Api(status) => Self::Refused(status),
+            InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
+                match error {
+                    kube::Error::Api(status) => Self::Refused(status),
+                    other => Self::Failed(other.to_string()),
+                }
+            }
+            WatchError(status) => Self::Refused(status),
             other => Self::Failed(other.to_string()),
         }
     }
-}
-
-async fn within<T>(
-    limit: Duration,
-    call: impl Future<Output = Result<T, kube::Error>>,
-) -> Result<T, Break> {
-    Ok(timeout(limit, call).await.map_err(|_| Break::Failed("no answer".into()))??)
 }
 
 impl Mirror {
@@ -66,27 +66,31 @@ impl Mirror {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Lists anew after every break, so that nothing which happened meanwhile is missed.
-    pub async fn keep_up(&self, api: Api<DynamicObject>, kind: Kind, changed: &Notify) {
+    /// Starts a new watcher after each error. One that resumes would not tell when it has caught up.
+    pub async fn sync(&self, api: Api<DynamicObject>, kind: Kind, changed: &Notify) {
         let (mut pause, mut denials) = (FIRST_PAUSE, 0u32);
         loop {
-            let Err(cause) = self.list_and_watch(&api, kind, changed, &mut pause).await;
-            let is_denied = matches!(&cause, Break::Refused(status) if status.code == 403);
+            let started = Instant::now();
+            let cause = self.watch(api.clone(), kind, changed).await;
+            if started.elapsed() > LONGEST_PAUSE {
+                pause = FIRST_PAUSE;
+            }
+            let is_denied = matches!(&cause, Interruption::Refused(status) if status.code == 403);
             denials = if is_denied { denials.saturating_add(1) } else { 0 };
             let next = match cause {
-                Break::Refused(status) if status.code == 410 => {
+                Interruption::Refused(status) if status.code == 410 => {
                     tracing::info!("the watch of {kind}s has expired, so they are listed again");
                     State::Unread
                 }
                 // A server that is starting refuses everyone for a moment.
-                Break::Refused(status) if denials > 3 => {
+                Interruption::Refused(status) if denials > 3 => {
                     if !matches!(*self.state(), State::Forbidden) {
                         tracing::warn!("changes to {kind}s go unnoticed: {}", status.message);
                     }
                     State::Forbidden
                 }
-                Break::Refused(status) => State::Lost(status.message),
-                Break::Failed(cause) => State::Lost(cause),
+                Interruption::Refused(status) => State::Lost(status.message),
+                Interruption::Failed(cause) => State::Lost(cause),
             };
             *self.state() = next;
             changed.notify_one();
@@ -95,50 +99,35 @@ impl Mirror {
         }
     }
 
-    async fn list_and_watch(
-        &self,
-        api: &Api<DynamicObject>,
-        kind: Kind,
-        changed: &Notify,
-        pause: &mut Duration,
-    ) -> Result<std::convert::Infallible, Break> {
-        let mut version = self.list(api, kind).await?;
-        changed.notify_one();
-        let parameters = WatchParams::default().timeout(WATCH_SECONDS);
+    async fn watch(&self, api: Api<DynamicObject>, kind: Kind, changed: &Notify) -> Interruption {
+        let mut events = pin!(watcher(api, watcher::Config::default().page_size(PAGE)));
+        let mut listing: Option<BTreeMap<_, _>> = None;
         loop {
-            let mut events = pin!(within(ONE_REQUEST, api.watch(&parameters, &version)).await?);
-            while let Some(event) = within(SILENCE, events.try_next()).await? {
-                let (object, exists) = match event {
-                    WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
-                    WatchEvent::Deleted(object) => (object, false),
-                    WatchEvent::Error(status) => return Err(Break::Refused(status)),
-                    WatchEvent::Bookmark(bookmark) => {
-                        (version, *pause) = (bookmark.metadata.resource_version, FIRST_PAUSE);
-                        continue;
-                    }
-                };
-                (version, *pause) = (object.resource_version().unwrap_or_default(), FIRST_PAUSE);
-                if let State::Current(objects) = &mut *self.state() {
-                    objects.remove(&object.name_any());
-                    objects.extend(exists.then(|| (object.name_any(), kind.reduce(&object))));
+            // The watcher has a timeout for watching, but none for listing.
+            let limit = if listing.is_some() { PAGE_TIMEOUT } else { Duration::MAX };
+            let event = match timeout(limit, events.next()).await {
+                Ok(Some(Ok(event))) => event,
+                Ok(Some(Err(error))) => return error.into(),
+                _ => return Interruption::Failed("no answer".into()),
+            };
+            match (event, &mut *self.state()) {
+                (Event::Init, _) => listing = Some(BTreeMap::new()),
+                (Event::InitApply(object), _) => {
+                    listing.get_or_insert_default().insert(object.name_any(), kind.reduce(&object));
+                    continue;
                 }
-                changed.notify_one();
+                (Event::InitDone, state) => {
+                    *state = State::Current(listing.take().unwrap_or_default())
+                }
+                (Event::Apply(object), State::Current(all)) => {
+                    drop(all.insert(object.name_any(), kind.reduce(&object)))
+                }
+                (Event::Delete(object), State::Current(all)) => {
+                    drop(all.remove(&object.name_any()))
+                }
+                _ => {}
             }
-            sleep(FIRST_PAUSE).await;
-        }
-    }
-
-    /// Returns the version from which to watch.
-    async fn list(&self, api: &Api<DynamicObject>, kind: Kind) -> Result<String, Break> {
-        let (mut objects, mut parameters) = (BTreeMap::new(), ListParams::default().limit(PAGE));
-        loop {
-            let page = within(ONE_REQUEST, api.list(&parameters)).await?;
-            objects.extend(page.items.iter().map(|item| (item.name_any(), kind.reduce(item))));
-            parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if parameters.continue_token.is_none() {
-                *self.state() = State::Current(objects);
-                return Ok(page.metadata.resource_version.unwrap_or_default());
-            }
+            changed.notify_one();
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The little that is kept of each object.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
 use kube::{
     Api, Client, ResourceExt,
@@ -8,7 +8,7 @@ use kube::{
 };
 use serde_json::Value;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Kind {
     Deployment,
     StatefulSet,
@@ -17,12 +17,6 @@ pub enum Kind {
     Secret,
     Service,
     EndpointSlice,
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }
 
 pub(crate) enum Object {

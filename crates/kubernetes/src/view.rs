@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Endpoint, Kind, Target, View,
+    Endpoint, Error, Kind, Target, View,
     mirror::{Mirror, State},
     objects::{Object, Slice},
 };
@@ -11,10 +11,7 @@ use crate::{
 type Objects = BTreeMap<String, Object>;
 
 /// `None` while a kind has yet to be read.
-pub(crate) fn of(
-    target: &Target,
-    mirrors: &BTreeMap<Kind, Mirror>,
-) -> Result<Option<View>, String> {
+pub(crate) fn of(target: &Target, mirrors: &BTreeMap<Kind, Mirror>) -> Result<Option<View>, Error> {
     let states: Vec<_> = mirrors.iter().map(|(&kind, mirror)| (kind, mirror.state())).collect();
     let mut kinds = BTreeMap::new();
     for (kind, state) in &states {
@@ -23,8 +20,8 @@ pub(crate) fn of(
             State::Current(objects) => drop(kinds.insert(*kind, objects)),
             // Many operators grant no access to these, and rollouts can be followed without.
             State::Forbidden if matches!(kind, Kind::ConfigMap | Kind::Secret) => {}
-            State::Forbidden => return Err(format!("it is forbidden to list and watch {kind}s")),
-            State::Lost(cause) => return Err(format!("cannot watch {kind}s: {cause}")),
+            State::Forbidden => return Err(Error::Forbidden(*kind)),
+            State::Lost(cause) => return Err(Error::Disconnected(*kind, cause.clone())),
         }
     }
     Ok(Some(assemble(target, &kinds)))
@@ -48,7 +45,7 @@ fn assemble(target: &Target, kinds: &BTreeMap<Kind, &Objects>) -> View {
     view.unready = workload.unready.as_ref().map(|why| format!("{kind} {name}: {why}"));
     let Some(service) = &target.service else { return view };
     let lacking = match endpoints(service, target.port.as_deref(), kinds) {
-        Err(why) => Some(why),
+        Err(why) => Some(why.to_string()),
         Ok(endpoints) => {
             view.endpoints = endpoints;
             let (ready, replicas) = (view.endpoints.len() as u64, workload.replicas);
@@ -59,22 +56,32 @@ fn assemble(target: &Target, kinds: &BTreeMap<Kind, &Objects>) -> View {
     view
 }
 
+#[derive(Debug, thiserror::Error)]
+enum ServiceError {
+    #[error("it does not exist")]
+    Missing,
+    #[error("it has not exactly one port; name one under `port`")]
+    AmbiguousPort,
+    #[error("it has no port {0}")]
+    NoSuchPort(String),
+}
+
 fn endpoints(
     service: &str,
     port: Option<&str>,
     kinds: &BTreeMap<Kind, &Objects>,
-) -> Result<Vec<Endpoint>, String> {
+) -> Result<Vec<Endpoint>, ServiceError> {
     let Some(Object::Service(ports)) = kinds.get(&Kind::Service).and_then(|all| all.get(service))
     else {
-        return Err("it does not exist".into());
+        return Err(ServiceError::Missing);
     };
     // A slice has the pods' own port numbers, under the names of the Service's ports.
     let (port_name, _) = match (port, &ports[..]) {
         (None, [only]) => only,
-        (None, _) => return Err("it has not exactly one port; name one under `port`".into()),
+        (None, _) => return Err(ServiceError::AmbiguousPort),
         (Some(port), _) => (ports.iter())
             .find(|(name, number)| name == port || number.to_string() == port)
-            .ok_or_else(|| format!("it has no port {port}"))?,
+            .ok_or_else(|| ServiceError::NoSuchPort(port.into()))?,
     };
     let all = kinds.get(&Kind::EndpointSlice).into_iter().flat_map(|all| all.values());
     let mut slices: Vec<&Slice> = all

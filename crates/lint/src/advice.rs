@@ -3,7 +3,7 @@
 //! The rules are the planner's. YAML is offered for `block` only if the planner accepts the result.
 
 use insitu_model::{Block, BlockState, Component, Definition, Period, System, Technique};
-use insitu_planner::{Error, Standing, standings};
+use insitu_planner::{Error, IsolationOptions, isolation_options};
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -29,19 +29,19 @@ pub struct Mend {
 }
 
 pub fn advise(system: &System) -> Result<Vec<Advice>, Error> {
-    let with_blocks = match System::new(with_block_everywhere(system)) {
-        Ok(trial) => standings(&trial)?,
+let with_blocks = match System::new(with_block_everywhere(system)) {
+Ok(trial) => isolation_options(&trial)?,
         Err(_) => Vec::new(),
     };
-    let advice = system.components.iter().zip(standings(system)?).enumerate();
-    let advice = advice.map(|(index, ((name, component), standing))| {
+    let advice = system.components.iter().zip(isolation_options(system)?).enumerate();
+    let advice = advice.map(|(index, ((name, component), found))| {
         let could_block = with_blocks.get(index).is_some_and(|it| holds(it, Technique::Block));
         let is_usable = |technique: &Technique| {
             component.isolation.is_none_or(|chosen| chosen == *technique)
-                && (standing.takes_tag || *technique == Technique::Duplicate)
+                && (found.takes_tag || *technique == Technique::Duplicate)
         };
-        let techniques = || standing.obstacles.iter().map(|&(technique, _)| technique);
-        let held: Vec<_> = techniques().filter(|&technique| holds(&standing, technique)).collect();
+        let techniques = || found.obstacles.iter().map(|&(technique, _)| technique);
+        let held: Vec<_> = techniques().filter(|&technique| holds(&found, technique)).collect();
         let is_settled = held.iter().any(is_usable);
         let options = techniques()
             .filter(|technique| !is_settled && is_usable(technique))
@@ -55,15 +55,15 @@ pub fn advise(system: &System) -> Result<Vec<Advice>, Error> {
                 .chain(component.built_in_test.as_ref().map(|_| Technique::BuiltIn))
                 .chain(held)
                 .collect(),
-            writing: standing.writing.clone().ok(),
-            reason: standing.writing.clone().err(),
+            writing: found.writing.clone().ok(),
+            reason: found.writing.as_ref().err().map(ToString::to_string),
         }
     });
     Ok(advice.collect())
 }
 
-fn holds(standing: &Standing, technique: Technique) -> bool {
-    standing.obstacles.contains(&(technique, None))
+fn holds(found: &IsolationOptions, technique: Technique) -> bool {
+    found.obstacles.contains(&(technique, None))
 }
 
 fn with_block_everywhere(system: &Definition) -> Definition {

@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, collections::BTreeMap, fmt};
 
 use insitu_model::{
-    Verdict,
+    Invalid, Verdict,
     step::{Action, Json, JsonPath, Matcher, Operand, Selected, compare::number},
 };
 use serde::Serialize;
@@ -166,7 +166,7 @@ pub fn accepts(node: &Node<'_>, value: Option<&Value>) -> Option<bool> {
     let Some(expect) = &node.step.expect else { return Some(true) };
     let mut is_sure = expect.body.is_none();
     for (path, matcher) in expect.json.iter() {
-        let found = value.map(|value| path.select(value, |name| Err(name.into())));
+        let found = value.map(|value| path.select(value, |_| Err(None::<Invalid>)));
         let Some(Ok(Selected::One(found))) = found else {
             is_sure = false;
             continue;
@@ -182,7 +182,7 @@ pub fn accepts(node: &Node<'_>, value: Option<&Value>) -> Option<bool> {
 }
 
 fn shape(path: &JsonPath) -> Shape {
-    match path.select(&Value::Null, |_| Ok("0".into())) {
+    match path.select(&Value::Null, |_| Ok::<_, Invalid>("0".into())) {
         Ok(Selected::One(_)) => Shape::One,
         _ => Shape::Query,
     }

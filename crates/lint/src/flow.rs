@@ -5,7 +5,7 @@ use std::ops::Index;
 
 use insitu_model::{
     Rule, Test, Verdict,
-    step::{Action, Expect, Step, Tcp},
+    step::{Action, Expect, ReplyKind, Step, Tcp},
 };
 
 use crate::report::Spot;
@@ -85,13 +85,12 @@ impl Node<'_> {
             return false;
         }
         let is_evidence = match self.action {
-            Some(Action::Http(_) | Action::Grpc(_) | Action::Exec(_) | Action::Ttcn3(_)) => true,
-            Some(Action::Mqtt(mqtt)) => mqtt.wait_for.is_some(),
             // It only connects.
             Some(Action::Tcp(Tcp { send: None, until: None, bytes: None, .. })) => {
                 step.expect.is_none() && step.capture.is_empty() && !self.is_branch()
             }
-            _ => false,
+            Some(action) => !matches!(action.reply(), ReplyKind::Nothing | ReplyKind::Body),
+            None => false,
         };
         is_evidence || self.expects() || step.after.is_some() || step.latency.is_some()
     }

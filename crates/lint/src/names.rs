@@ -109,17 +109,10 @@ impl<'a> Names<'a> {
     pub fn stimulus(&self, flow: &Flow<'_>, id: Id) -> String {
         let step = flow[id].step;
         let Some(action) = step.action() else { return String::new() };
-        let mut settings = match action {
-            Action::Http(http) => serde_json::to_value(http),
-            Action::Grpc(grpc) => serde_json::to_value(grpc),
-            Action::Tcp(tcp) => serde_json::to_value(tcp),
-            Action::Mqtt(mqtt) => serde_json::to_value(mqtt),
-            Action::Exec(exec) => serde_json::to_value(exec),
-            Action::Ttcn3(suite) => serde_json::to_value(suite),
-            Action::Send(values) => serde_json::to_value(values),
-            Action::Receive(_) | Action::Sync(_) | Action::Wait(_) => return action.to_string(),
+        if !action.has_target() && step.send.is_none() {
+            return action.to_string();
         }
-        .unwrap_or_default();
+        let mut settings = serde_json::to_value(action).unwrap_or_default();
         if let (Action::Http(_) | Action::Grpc(_), Some(Value::Object(headers))) =
             (action, settings.get_mut("headers"))
         {

@@ -3,7 +3,7 @@ use std::{fmt, net::SocketAddr, str::FromStr};
 use http::Uri;
 use url::{Host, Url};
 
-use crate::text_form::text_form;
+use crate::{Invalid, invalid, text_form::text_form};
 
 /// Where a component is reached: a scheme, a host, a port and perhaps a base path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -107,18 +107,19 @@ fn usual_port(scheme: &str) -> Option<u16> {
 }
 
 impl FromStr for Address {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
         // Checked first, so that no later message repeats a password.
         if text.split('/').take(3).any(|part| part.contains('@')) {
-            return Err("an address may not hold a user or password; \
-                        send them in a step, with {{ secret.NAME }}"
-                .into());
+            return Err(Invalid::new(
+                "an address may not hold a user or password",
+                "send them in a step, with {{ secret.NAME }}",
+            ));
         }
         let bad = |cause: &dyn fmt::Display| {
-            format!("`{text}` is not an address ({cause}); write one like http://127.0.0.1:8001")
+            invalid!("`{text}` is not an address ({cause})", "write one like http://127.0.0.1:8001")
         };
         let full = if text.contains("://") { text.into() } else { format!("http://{text}") };
         let url = Url::parse(&full).map_err(|error| bad(&error))?;

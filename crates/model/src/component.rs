@@ -1,12 +1,13 @@
 //! A running part of the system, and what it offers for isolating tests.
 
-use std::{fmt, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{Address, Block, Duplicate, Model, Needs, Period, Template, Test, Watch};
+use derive_more::Display;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -82,26 +83,15 @@ impl Component {
 }
 
 /// How a test is kept away from business data at one component.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(rename_all = "kebab-case")]
+#[display(rename_all = "kebab-case")]
 pub enum Technique {
     ReadOnly,
     BuiltIn,
     Tag,
     Block,
     Duplicate,
-}
-
-impl fmt::Display for Technique {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::ReadOnly => "read-only",
-            Self::BuiltIn => "built-in",
-            Self::Tag => "tag",
-            Self::Block => "block",
-            Self::Duplicate => "duplicate",
-        })
-    }
 }
 
 /// A check that the component runs on itself.

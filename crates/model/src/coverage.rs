@@ -1,11 +1,12 @@
 //! Coverage of call paths: what is asked for, and what a plan or a run found.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::text_form::text_form;
+use crate::{Invalid, invalid, text_form::text_form};
+use derive_more::Display;
 
 /// Which call paths are counted, and how many of them a run needs to pass.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -37,14 +38,14 @@ impl CoverageGoal {
     }
 }
 
+const MAX_PATH_LENGTH: usize = 10;
+
 /// A number of calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "i64")]
 pub struct PathLength(usize);
 
 impl PathLength {
-    const LONGEST: usize = 10;
-
     pub fn calls(self) -> usize {
         self.0
     }
@@ -57,25 +58,26 @@ impl Default for PathLength {
 }
 
 impl FromStr for PathLength {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let calls = text.trim().parse().ok().filter(|calls| (1..=Self::LONGEST).contains(calls));
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let calls = text.trim().parse().ok().filter(|calls| (1..=MAX_PATH_LENGTH).contains(calls));
         calls.map(Self).ok_or_else(|| {
-            format!("`{text}` is not a path length; write a number from 1 to {}", Self::LONGEST)
+            invalid!("`{text}` is not a path length", "write a number from 1 to {MAX_PATH_LENGTH}")
         })
     }
 }
 
 impl TryFrom<i64> for PathLength {
-    type Error = String;
+    type Error = Invalid;
 
-    fn try_from(calls: i64) -> Result<Self, String> {
+    fn try_from(calls: i64) -> Result<Self, Invalid> {
         calls.to_string().parse()
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{_0}%")]
 pub struct Percent(u8);
 
 text_form!(Percent, "A whole share from 0% to 100%");
@@ -88,21 +90,15 @@ impl Percent {
 }
 
 impl FromStr for Percent {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let number = text.trim().strip_suffix('%').unwrap_or(text).trim();
         // A bare 1 may be meant as all, and as 1% it would let nearly any run pass.
         let share = number.parse().ok().filter(|&share| share <= 100 && text.trim() != "1");
         share.map(Self).ok_or_else(|| {
-            format!("`{text}` is not a share; write a whole one from 0% to 100%, such as 80%")
+            invalid!("`{text}` is not a share", "write a whole one from 0% to 100%, such as 80%")
         })
-    }
-}
-
-impl fmt::Display for Percent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}%", self.0)
     }
 }
 

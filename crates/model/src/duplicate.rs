@@ -15,10 +15,10 @@ use crate::{Checker, Component, Needs, Period, Template, suggest};
 pub struct Duplicate {
     /// A program that serves on `{{ port }}`. It starts in an empty folder.
     #[serde(deserialize_with = "crate::step::command")]
-    pub command: Vec<Template>,
-    pub docker: Option<DockerCopy>,
+    command: Vec<Template>,
+    docker: Option<DockerCopy>,
     /// Canned replies in place of a third party. The first that matches is used.
-    pub stub: Option<Vec<StubReply>>,
+    stub: Option<Vec<StubReply>>,
     /// The copy's environment. It inherits none.
     pub env: IndexMap<String, Template>,
     /// Files and folders that travel to the copy's folder.
@@ -29,6 +29,15 @@ pub struct Duplicate {
     /// The time that the copy has to become ready and be seeded. The default is 60s.
     pub start_within: Option<Period>,
     pub needs: Needs,
+}
+
+/// What runs as the copy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CopyKind<'a> {
+    /// A program and its arguments.
+    Process(&'a [Template]),
+    Container(&'a DockerCopy),
+    Stub(&'a [StubReply]),
 }
 
 /// Exactly one of `image` and `container` is given.
@@ -92,42 +101,70 @@ impl<'a> CopyVariable<'a> {
 }
 
 impl Duplicate {
+    /// A valid duplicate has exactly one.
+    fn kinds(&self) -> impl Iterator<Item = CopyKind<'_>> {
+        let kinds = [
+            (!self.command.is_empty()).then_some(CopyKind::Process(&self.command)),
+            self.docker.as_ref().map(CopyKind::Container),
+            self.stub.as_deref().map(CopyKind::Stub),
+        ];
+        kinds.into_iter().flatten()
+    }
+
+    pub fn kind(&self) -> CopyKind<'_> {
+        self.kinds().next().unwrap_or(CopyKind::Process(&[]))
+    }
+
+    /// A stub runs inside the agent, calls nothing, and says nothing about the real component.
+    pub fn is_stub(&self) -> bool {
+        matches!(self.kind(), CopyKind::Stub(_))
+    }
+
     /// What a node must be able to do to run this copy.
     pub fn requires(&self) -> Option<&'static str> {
-        self.docker.is_some().then_some("docker")
+        matches!(self.kind(), CopyKind::Container(_)).then_some("docker")
     }
 
     /// The variables in all its settings.
     pub fn variables(&self) -> impl Iterator<Item = CopyVariable<'_>> {
-        let in_container = self.docker.iter().flat_map(|docker| &docker.command);
-        let settings = self.command.iter().chain(in_container).chain(self.env.values());
+        let command = match self.kind() {
+            CopyKind::Process(command) => command,
+            CopyKind::Container(docker) => &docker.command,
+            CopyKind::Stub(_) => &[],
+        };
+        let settings = command.iter().chain(self.env.values());
         settings.chain(&self.seed).flat_map(Template::variables).filter_map(CopyVariable::parse)
     }
 
     pub(crate) fn validate(&self, owner: &Component, checker: &mut Checker) {
-        let kinds = [!self.command.is_empty(), self.docker.is_some(), self.stub.is_some()];
-        if kinds.into_iter().filter(|&given| given).count() != 1 {
+        if self.kinds().count() != 1 {
             checker.report(
                 "a duplicate is of one kind",
                 "give exactly one of `command`, `docker` and `stub`",
             );
         }
-        check_arguments("command", &self.command, owner, checker);
         check_arguments("seed", &self.seed, owner, checker);
         checker.within("env", |checker| {
             for (name, value) in &self.env {
                 checker.within(name, |checker| check_setting(name, value, owner, checker));
             }
         });
-        if let Some(docker) = &self.docker {
-            checker.within("docker", |checker| docker.validate(owner, checker));
+        for kind in self.kinds() {
+            match kind {
+                CopyKind::Process(_) => self.validate_process(owner, checker),
+                CopyKind::Container(docker) => {
+                    checker.within("docker", |checker| docker.validate(owner, checker))
+                }
+                CopyKind::Stub(replies) => self.validate_stub(replies, owner, checker),
+            }
         }
-        if let Some(replies) = &self.stub {
-            self.validate_stub(replies, owner, checker);
-        }
+    }
+
+    fn validate_process(&self, owner: &Component, checker: &mut Checker) {
+        check_arguments("command", &self.command, owner, checker);
         let mut settings = self.command.iter().chain(self.env.values());
         let is_own_port = |name| name == "port" || name == "address";
-        if !self.command.is_empty() && !settings.any(|one| one.variables().any(is_own_port)) {
+        if !settings.any(|one| one.variables().any(is_own_port)) {
             let remedy = "put {{ port }} in `command` or `env`";
             checker.report_at("command", "the copy is not told where to listen", remedy);
         }
@@ -141,11 +178,7 @@ impl Duplicate {
             let cause = format!("a stub speaks HTTP, and {address} does not");
             checker.report_at("stub", cause, "use `command` or `docker`");
         }
-        checker.within("stub", |checker| {
-            for (index, reply) in replies.iter().enumerate() {
-                checker.within(index, |checker| reply.validate(checker));
-            }
-        });
+        checker.each("stub", replies, StubReply::validate);
     }
 }
 
@@ -196,11 +229,7 @@ impl StubReply {
 }
 
 fn check_arguments(key: &str, arguments: &[Template], owner: &Component, checker: &mut Checker) {
-    checker.within(key, |checker| {
-        for (index, argument) in arguments.iter().enumerate() {
-            checker.within(index, |checker| check_variables(argument, owner, checker));
-        }
-    });
+    checker.each(key, arguments, |argument, checker| check_variables(argument, owner, checker));
 }
 
 fn check_setting(name: &str, value: &Template, owner: &Component, checker: &mut Checker) {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Rule;
+use crate::{Invalid, Rule};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}: {cause}; {remedy}", path.join("."))]
@@ -58,6 +58,25 @@ impl Checker {
         let result = check(self);
         self.path.pop();
         result
+    }
+
+    /// Runs `check` on each item of the list under `key`.
+    pub fn each<T>(
+        &mut self,
+        key: &str,
+        items: impl IntoIterator<Item = T>,
+        mut check: impl FnMut(T, &mut Self),
+    ) {
+        self.within(key, |checker| {
+            for (index, item) in items.into_iter().enumerate() {
+                checker.within(index, |checker| check(item, checker));
+            }
+        });
+    }
+
+    /// Reports the error at `key`, if there is one.
+    pub fn accept<T>(&mut self, key: impl fmt::Display, result: Result<T, Invalid>) -> Option<T> {
+        result.map_err(|error| self.report_at(key, error.cause, error.remedy)).ok()
     }
 
     pub fn report(&mut self, cause: impl Into<String>, remedy: impl Into<String>) {

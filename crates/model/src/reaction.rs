@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Checker, Definition, Period, Template, Verdict, step::Shorthand};
+use crate::{Checker, Definition, Invalid, Period, Template, Verdict, step::Shorthand};
 
 const MERGE_WINDOW: Duration = Duration::from_secs(2);
 const READY_WITHIN: Duration = Duration::from_secs(60);
@@ -27,7 +27,7 @@ pub struct Webhook {
 }
 
 impl Shorthand for Webhook {
-    fn expand(url: Template) -> Result<Self, String> {
+    fn expand(url: Template) -> Result<Self, Invalid> {
         Ok(Self { url, headers: IndexMap::new(), on: Vec::new() })
     }
 }
@@ -67,11 +67,7 @@ pub(crate) fn validate(system: &Definition, checker: &mut Checker) {
     if system.notify.len() > MOST_WEBHOOKS {
         checker.report_at("notify", format!("there are more than {MOST_WEBHOOKS}"), "use fewer");
     }
-    checker.within("notify", |checker| {
-        for (index, webhook) in system.notify.iter().enumerate() {
-            checker.within(index, |checker| webhook.validate(checker));
-        }
-    });
+    checker.each("notify", &system.notify, |webhook, checker| webhook.validate(checker));
     let Some(on_fail) = &system.on_fail else { return };
     checker.within("on_fail", |checker| {
         if on_fail.command.is_empty() {

@@ -1,7 +1,9 @@
 //! Amounts of CPU, memory, battery and named resources, and how people write them.
 
-use std::{borrow::Cow, collections::BTreeMap, fmt, ops::Deref, str::FromStr};
+use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr};
 
+use crate::{Invalid, invalid};
+use derive_more::Deref;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
@@ -119,7 +121,7 @@ pub fn show_amount(resource: &str, amount: u64) -> String {
     }
 }
 
-fn resource_name(written: &str) -> Result<String, String> {
+fn resource_name(written: &str) -> Result<String, Invalid> {
     let name = written.trim().to_lowercase();
     // Any name is a resource, so a slip such as `memroy` would otherwise limit nothing.
     let meant = match name.as_str() {
@@ -130,12 +132,12 @@ fn resource_name(written: &str) -> Result<String, String> {
             .find(|known| strsim::damerau_levenshtein(known, &name) == 1),
     };
     match meant {
-        Some(meant) => Err(format!("`{written}` is not a resource; did you mean `{meant}`?")),
+        Some(meant) => Err(invalid!("`{written}` is not a resource", "did you mean `{meant}`?")),
         None => Ok(name),
     }
 }
 
-fn parse_amount(resource: &str, text: &str) -> Result<u64, String> {
+fn parse_amount(resource: &str, text: &str) -> Result<u64, Invalid> {
     let lower = text.trim().to_lowercase();
     let digits = lower.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(lower.len());
     let (number, unit) = lower.split_at(digits);
@@ -147,10 +149,13 @@ fn parse_amount(resource: &str, text: &str) -> Result<u64, String> {
         (_, unit) => (size_scale(unit.strip_suffix('b').unwrap_or(unit)), "64Mi, 2G or 500"),
     };
     let Some(amount) = number.parse::<f64>().ok().zip(scale).map(|(n, scale)| n * scale) else {
-        return Err(format!("`{text}` is not an amount of {resource}; write one like {example}"));
+        return Err(invalid!(
+            "`{text}` is not an amount of {resource}",
+            "write one like {example}"
+        ));
     };
     if amount > LARGEST {
-        return Err(format!("`{text}` is more {resource} than the limit of 2^50"));
+        return Err(invalid!("`{text}` is more {resource} than the limit of 2^50", "write less"));
     }
     Ok(if amount > 0.0 { amount.round().max(1.0) as u64 } else { 0 })
 }
@@ -167,37 +172,29 @@ fn exact_text(resource: &str, amount: u64) -> String {
 /// Parses each written (resource, amount) pair, refusing a resource that is named twice.
 fn parse_all<T>(
     written: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
-    parse: impl Fn(&str, &str) -> Result<T, String>,
-) -> Result<BTreeMap<String, T>, String> {
+    parse: impl Fn(&str, &str) -> Result<T, Invalid>,
+) -> Result<BTreeMap<String, T>, Invalid> {
     let mut all = BTreeMap::new();
     for (name, text) in written {
         let name = resource_name(name.as_ref())?;
         let amount = parse(&name, text.as_ref())?;
         if all.insert(name.clone(), amount).is_some() {
-            return Err(format!("{name} is given twice; keep one"));
+            return Err(invalid!("{name} is given twice", "keep one"));
         }
     }
     Ok(all)
 }
 
 /// Resources as people write them: `{ cpu: 200m, memory: 64Mi }`, or `cpu=2,memory=1Gi`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deref)]
 pub struct Needs(pub Resources);
 
-impl Deref for Needs {
-    type Target = Resources;
-
-    fn deref(&self) -> &Resources {
-        &self.0
-    }
-}
-
 impl FromStr for Needs {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let pairs = text.split(',').map(|pair| {
-            pair.split_once('=').ok_or(format!("`{pair}` has no `=`; write cpu=2,memory=1Gi"))
+            pair.split_once('=').ok_or(invalid!("`{pair}` has no `=`", "write cpu=2,memory=1Gi"))
         });
         Ok(Self(Resources::from(parse_all(pairs.collect::<Result<Vec<_>, _>>()?, parse_amount)?)))
     }
@@ -261,12 +258,14 @@ impl KeepFree {
     }
 }
 
-fn parse_share(resource: &str, text: &str) -> Result<Share, String> {
+fn parse_share(resource: &str, text: &str) -> Result<Share, Invalid> {
     let Some(number) = text.trim().strip_suffix('%') else {
         return parse_amount(resource, text).map(Share::Amount);
     };
     let percent = number.trim().parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
-    percent.map(Share::Percent).ok_or(format!("`{text}` is not a share; write one from 0% to 100%"))
+    percent
+        .map(Share::Percent)
+        .ok_or(invalid!("`{text}` is not a share", "write one from 0% to 100%"))
 }
 
 impl Serialize for KeepFree {

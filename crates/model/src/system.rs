@@ -1,7 +1,6 @@
 //! A whole system: as a file defines it, and once it is known to be valid.
 
 use std::{
-    ops::Deref,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -12,8 +11,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::{
     Checker, Component, CoverageGoal, KeepFree, Needs, OnFail, Period, Problem, ReviewPolicy, Test,
-    Webhook, step::Short, validate,
+    Webhook, step::Short, validate::{self, Strictness},
 };
+use derive_more::Deref;
 
 /// The content of a system file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,31 +74,39 @@ impl Definition {
 }
 
 /// A definition that has passed validation: every name in it refers to something.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deref)]
 pub struct System {
+    #[deref]
     definition: Definition,
     built_in_tests: IndexMap<String, Arc<Test>>,
 }
 
+fn first_few(mut problems: Vec<Problem>) -> Vec<Problem> {
+problems.truncate(Checker::MOST_SHOWN);
+problems
+}
+
 impl System {
     pub fn new(definition: Definition) -> Result<Self, Vec<Problem>> {
-        Self::checked(definition, false).map_err(|mut problems| {
-            problems.truncate(Checker::MOST_SHOWN);
-            problems
-        })
-    }
+        Self::checked(definition, Strictness::Stored).map_err(first_few)
+}
+
+/// As [`System::new`], with the rules that a system stored by an earlier version may break.
+pub fn from_file(definition: Definition) -> Result<Self, Vec<Problem>> {
+Self::checked(definition, Strictness::File).map_err(first_few)
+}
 
     /// As [`System::new`], but gives all the problems that a [`Checker`] collects, including those
     /// that only keep a component from being blocked.
     pub fn with_all_problems(definition: Definition) -> Result<Self, Vec<Problem>> {
-        Self::checked(definition, true)
+        Self::checked(definition, Strictness::Review)
     }
 
-    fn checked(mut definition: Definition, is_strict: bool) -> Result<Self, Vec<Problem>> {
+    fn checked(mut definition: Definition, strictness: Strictness) -> Result<Self, Vec<Problem>> {
         if definition.name.is_empty() {
             definition.name = "default".into();
         }
-        let built_in_tests = validate::check(&definition, is_strict)?;
+        let built_in_tests = validate::check(&definition, strictness)?;
         Ok(Self { definition, built_in_tests })
     }
 
@@ -122,14 +130,6 @@ impl System {
 
     pub fn is_built_in(&self, test: &str) -> bool {
         self.built_in_tests.contains_key(test)
-    }
-}
-
-impl Deref for System {
-    type Target = Definition;
-
-    fn deref(&self) -> &Definition {
-        &self.definition
     }
 }
 

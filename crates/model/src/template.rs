@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
+use crate::Invalid;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -95,19 +96,21 @@ fn parse_hole(inside: &str) -> Option<(Piece, &str)> {
 }
 
 impl FromStr for Template {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let mut pieces = Vec::with_capacity(1);
         let mut rest = text;
         while let Some(found) = rest.find("{{") {
             // In `{{{ x }}` the first brace is text.
             let braces = rest[found..].bytes().take_while(|&byte| byte == b'{').count();
             let (before, inside) = (&rest[..found + braces - 2], &rest[found + braces..]);
-            let (piece, after) = parse_hole(inside).ok_or(
-                "`{{` is not followed by a name and `}}`; write {{ name }}, \
-                 or {{ \"{{\" }} for the braces themselves",
-            )?;
+            let (piece, after) = parse_hole(inside).ok_or_else(|| {
+                Invalid::new(
+                    "`{{` is not followed by a name and `}}`",
+                    "write {{ name }}, or {{ \"{{\" }} for the braces themselves",
+                )
+            })?;
             pieces.extend((!before.is_empty()).then(|| Piece::Text(before.to_owned())));
             pieces.push(piece);
             rest = after;

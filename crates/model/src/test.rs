@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Checker, Definition, Needs, Period, Rule,
-    step::{Action, Cell, Pairs, Step, Tls, Ttcn3, Walk, check_variable_name, is_default},
+    step::{Access, Action, Cell, Pairs, Step, Tls, Ttcn3, Walk, check_variable_name, is_default},
 };
 
 /// The variable that holds the test's tag, which is new in each run.
@@ -170,7 +170,7 @@ impl Test {
         self.walk(|step| {
             let Some(component) = self.target_of(step) else { return };
             let writes = !self.read_only && step.writes();
-            let tagged = !writes || step.carries_tag();
+            let tagged = !writes || step.access() == Access::TaggedWrite;
             let by_program = writes && step.runs_program();
             match entries.iter_mut().find(|entry| entry.component == component) {
                 Some(entry) => {

@@ -6,10 +6,19 @@ use indexmap::IndexMap;
 
 use crate::{Checker, Component, Definition, Problem, Technique, Test, suggest};
 
+/// Which rules apply. Each level includes those before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Strictness {
+/// What a system stored by an earlier version meets.
+Stored,
+File,
+Review,
+}
+
 /// Checks the whole definition, and returns the tests that its `built_in_test` keys stand for.
 pub(crate) fn check(
     system: &Definition,
-    is_strict: bool,
+    strictness: Strictness,
 ) -> Result<IndexMap<String, Arc<Test>>, Vec<Problem>> {
     let mut checker = Checker::default();
     let mut built_in_tests = IndexMap::new();
@@ -28,7 +37,7 @@ pub(crate) fn check(
         for (name, component) in &system.components {
             checker.within(name, |checker| {
                 check_component(name, component, system, checker);
-                if let Some(block) = component.block.as_ref().filter(|_| is_strict) {
+                if let Some(block) = component.block.as_ref().filter(|_| strictness == Strictness::Review) {
                     checker
                         .within("block", |checker| block.validate_strictly(name, system, checker));
                 }
@@ -38,7 +47,12 @@ pub(crate) fn check(
     });
     checker.within("tests", |checker| {
         for (name, test) in &system.tests {
-            checker.within(name, |checker| check_test(name, test, system, checker));
+            checker.within(name, |checker| {
+                check_test(name, test, system, checker);
+                if strictness >= Strictness::File {
+                    test.walk(|step| step.json_paths().for_each(|path| path.check_new(checker)));
+                }
+            });
         }
     });
     crate::reaction::validate(system, &mut checker);

@@ -1,32 +1,30 @@
 //! Where a change to a component shows.
 
-use std::{fmt, path::PathBuf};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use crate::{
-    Checker, Component, Period, Template,
+    Checker, Component, Invalid, Period, Template, invalid,
     step::{JsonPath, Short, Shorthand, is_default},
 };
+use derive_more::Display;
 
 const SHORTEST_POLL: Period = Period::from_millis(50);
 
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Watch {
     /// Files and folders on the component's node, compared by content.
-    #[serde(skip_serializing_if = "is_default")]
     pub files: Vec<PathBuf>,
     /// A path at which each instance tells its version.
-    #[serde(skip_serializing_if = "is_default")]
     pub version: Option<Short<VersionEndpoint>>,
     /// The name of its Docker container.
-    #[serde(skip_serializing_if = "is_default")]
     pub container: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
     pub compose: Option<ComposeService>,
-    #[serde(skip_serializing_if = "is_default")]
     pub kubernetes: Option<Workload>,
 }
 
@@ -47,8 +45,9 @@ fn default_poll() -> Period {
 }
 
 impl Shorthand for VersionEndpoint {
-    fn expand(text: Template) -> Result<Self, String> {
-        let path = text.render(|name| Err(format!("`{name}` has no value here; write a path")))?;
+    fn expand(text: Template) -> Result<Self, Invalid> {
+        let path =
+            text.render(|name| Err(invalid!("`{name}` has no value here", "write a path")))?;
         Ok(Self { path, json: None, every: default_poll() })
     }
 }
@@ -76,17 +75,11 @@ pub struct Workload {
     pub port: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
 pub enum WorkloadKind {
     Deployment,
     StatefulSet,
     DaemonSet,
-}
-
-impl fmt::Display for WorkloadKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
 }
 
 impl Workload {

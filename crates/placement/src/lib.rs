@@ -24,7 +24,7 @@ mod solve;
 mod standing;
 
 pub use check::check;
-pub use error::Error;
+pub use error::{Error, Violation};
 pub use network::Network;
 pub use problem::{
     Choice, MAX_CAPACITY, MAX_NODES, MAX_PROFIT, MAX_RESOURCES, MAX_TESTERS, Problem, Solution,

@@ -10,7 +10,7 @@ use crate::budget::Budget;
 use crate::model::{COMPLETE_PAIRS, Model, Picks, Score};
 use crate::packing::Packing;
 use crate::standing::Standing;
-use crate::{Error, Settings};
+use crate::{Error, Settings, Violation};
 
 /// The back ends work to a tolerance of about a millionth, so with larger numbers they prove nothing.
 const LARGEST_TRUSTED: f64 = 100_000.0;
@@ -29,12 +29,7 @@ pub(crate) fn improve<const R: usize>(
     budget: &Budget,
 ) -> Result<(), Error> {
     if !model.is_complete() || model.pairs() > COMPLETE_PAIRS {
-        return Err(Error::invalid(
-            "testers",
-            format!(
-                "the milp solver takes at most {COMPLETE_PAIRS} (tester, node) pairs; use the search solver"
-            ),
-        ));
+        return Err(Violation::TooLargeForMilp.at("testers"));
     }
     let trusted = is_well_scaled(model);
     if !standing.is_full() && pursue(Goal::Count, model, standing, budget)? && trusted {

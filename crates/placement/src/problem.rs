@@ -1,6 +1,6 @@
 //! The question and the answer, in numbers.
 
-use crate::{Error, Network};
+use crate::{Error, Network, Violation, error::each};
 
 pub const MAX_TESTERS: usize = 1_000_000;
 pub const MAX_NODES: usize = 1_000_000;
@@ -68,31 +68,20 @@ impl Problem<'_> {
     pub(crate) fn validate(&self) -> Result<(), Error> {
         let nodes = self.network.nodes();
         if self.capacity.len() != nodes {
-            return Err(Error::invalid(
-                "capacity",
-                format!("{} rows for {nodes} nodes", self.capacity.len()),
-            ));
+            return Err(Violation::RowCount { rows: self.capacity.len(), nodes }.at("capacity"));
         }
         within_limit("nodes", nodes, MAX_NODES)?;
         within_limit("testers", self.testers.len(), MAX_TESTERS)?;
         within_limit("resources", self.resources(), MAX_RESOURCES)?;
-        check_profit(self.max_profit).map_err(|cause| Error::invalid("max_profit", cause))?;
-        for (node, row) in self.capacity.iter().enumerate() {
-            self.check_capacity(row)
-                .map_err(|cause| Error::invalid(format!("nodes[{node}]"), cause))?;
-        }
+        check_profit(self.max_profit).map_err(|cause| cause.at("max_profit"))?;
+        each("nodes", &self.capacity, |row| self.check_capacity(row))?;
         if !self.weights.is_empty() {
-            self.check_amounts(self.weights.len())
-                .map_err(|cause| Error::invalid("weights", cause))?;
+            self.check_amounts(self.weights.len()).map_err(|cause| cause.at("weights"))?;
         }
-        for (index, tester) in self.testers.iter().enumerate() {
-            self.check_tester(tester)
-                .map_err(|cause| Error::invalid(format!("testers[{index}]"), cause))?;
-        }
-        Ok(())
+        each("testers", &self.testers, |tester| self.check_tester(tester)).map(drop)
     }
 
-    fn check_tester(&self, tester: &Tester) -> Result<(), String> {
+    fn check_tester(&self, tester: &Tester) -> Result<(), Violation> {
         match tester {
             Tester::Near { needs, targets, forbidden } => {
                 self.check_amounts(needs.len())?;
@@ -100,9 +89,7 @@ impl Problem<'_> {
                 let farthest =
                     targets.iter().map(|&target| i128::from(self.network.farthest_bound(target)));
                 if i128::from(self.max_profit) - farthest.sum::<i128>() < -i128::from(MAX_PROFIT) {
-                    return Err(format!(
-                        "its distances could take its profit below -{MAX_PROFIT}; shorten the links"
-                    ));
+                    return Err(Violation::LinksTooLong);
                 }
             }
             Tester::Options(choices) => {
@@ -115,7 +102,7 @@ impl Problem<'_> {
                     let mut nodes: Vec<usize> = choices.iter().map(|choice| choice.node).collect();
                     nodes.sort_unstable();
                     if let Some(pair) = nodes.windows(2).find(|pair| pair[0] == pair[1]) {
-                        return Err(format!("node {} has two options", pair[0]));
+                        return Err(Violation::RepeatedOption(pair[0]));
                     }
                 }
             }
@@ -123,42 +110,36 @@ impl Problem<'_> {
         Ok(())
     }
 
-    fn check_capacity(&self, row: &[Option<u64>]) -> Result<(), String> {
+    fn check_capacity(&self, row: &[Option<u64>]) -> Result<(), Violation> {
         match row.iter().flatten().find(|&&limit| limit > MAX_CAPACITY) {
-            Some(limit) => Err(format!(
-                "the capacity {limit} is above {MAX_CAPACITY}; leave it out to mean unlimited"
-            )),
+            Some(limit) => Err(Violation::CapacityTooLarge(*limit)),
             None => self.check_amounts(row.len()),
         }
     }
 
-    fn check_node(&self, node: usize) -> Result<(), String> {
+    fn check_node(&self, node: usize) -> Result<(), Violation> {
         let nodes = self.capacity.len();
-        if node < nodes { Ok(()) } else { Err(format!("there is no node {node} among {nodes}")) }
+        if node < nodes { Ok(()) } else { Err(Violation::NodeOutOfRange { node, nodes }) }
     }
 
-    fn check_amounts(&self, length: usize) -> Result<(), String> {
+    fn check_amounts(&self, length: usize) -> Result<(), Violation> {
         // Without nodes, nothing says how many resources there are.
         if length == self.resources() || self.capacity.is_empty() {
             Ok(())
         } else {
-            Err(format!("{length} amounts for {} resources", self.resources()))
+            Err(Violation::AmountCount { amounts: length, resources: self.resources() })
         }
     }
 }
 
 pub(crate) fn within_limit(what: &str, count: usize, limit: usize) -> Result<(), Error> {
-    if count <= limit {
-        Ok(())
-    } else {
-        Err(Error::invalid(what, format!("there are {count}; the limit is {limit}")))
-    }
+    if count <= limit { Ok(()) } else { Err(Violation::TooMany { count, limit }.at(what)) }
 }
 
-fn check_profit(profit: i64) -> Result<(), String> {
+fn check_profit(profit: i64) -> Result<(), Violation> {
     if (-MAX_PROFIT..=MAX_PROFIT).contains(&profit) {
         Ok(())
     } else {
-        Err(format!("the profit {profit} is not between -{MAX_PROFIT} and {MAX_PROFIT}"))
+        Err(Violation::ProfitOutOfRange(profit))
     }
 }

@@ -173,7 +173,7 @@ fn wanted_parts<'a>(
         let first = component.instances().next();
         let node = first.map_or(component.node.as_deref(), |(node, _)| node);
         // A program that does not travel, or a running container, is known to be there only.
-        let is_portable = duplicate.stub.is_some() || !duplicate.files.is_empty();
+        let is_portable = duplicate.is_stub() || !duplicate.files.is_empty();
         let is_tied = !is_portable || first.is_some_and(|(_, address)| address.is_loopback());
         let conditions = Conditions {
             targets: node.and_then(|node| fleet.number(node)).into_iter().collect(),
@@ -185,7 +185,7 @@ fn wanted_parts<'a>(
             ),
             ..Conditions::default()
         };
-        let default = if duplicate.stub.is_some() { STEPS_IN_AGENT } else { PROGRAM };
+        let default = if duplicate.is_stub() { STEPS_IN_AGENT } else { PROGRAM };
         wanted.push(Wanted {
             role: Role::Copy(name.clone()),
             declared: &duplicate.needs,

@@ -1,11 +1,8 @@
 //! Answers for a reviewer, which a plan does not carry because a run has no use for them.
 
-use insitu_model::{PlannedTest, System, Technique};
+use insitu_model::{PlannedTest, System};
 
-use crate::{
-    Error, Snapshot, demand, fleet::Fleet, graph::Graph, policy::Policy, reach::Isolator,
-    select::Choice,
-};
+use crate::{Error, Snapshot, demand, fleet::Fleet, graph::Graph, reach::Isolator, select::Choice};
 
 /// How a node compares as the place of a test's tester.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,21 +45,4 @@ pub fn alternatives(
     let mut all: Vec<_> = online.chain(offline).collect();
     all.sort();
     Ok(all)
-}
-
-/// For each component, the technique that a writing test gets on entering there, or what is missing.
-pub fn techniques(
-    system: &System,
-    snapshot: &Snapshot,
-) -> Result<Vec<Result<Technique, String>>, Error> {
-    let (graph, fleet) = (Graph::new(system), Fleet::new(system, snapshot)?);
-    let policy = Policy::new(&graph, &fleet, &snapshot.marks);
-    let technique = |index| {
-        let or_a_copy = |obstacles| match policy.duplicate_obstacle(index, false) {
-            None => Ok(Technique::Duplicate),
-            Some(obstacle) => Err(format!("{obstacles}; {obstacle}")),
-        };
-        policy.live_technique(index).clone().or_else(or_a_copy)
-    };
-    Ok((0..graph.len()).map(technique).collect())
 }

@@ -1,7 +1,7 @@
 //! The system's dependencies, by index.
 
 use fixedbitset::FixedBitSet;
-use insitu_model::{Component, System};
+use insitu_model::{Component, Duplicate, System};
 
 pub(crate) struct Graph<'a> {
     pub system: &'a System,
@@ -56,7 +56,7 @@ impl<'a> Graph<'a> {
 
     /// Whether its duplicate is a stub.
     pub fn is_stub(&self, index: usize) -> bool {
-        self.components[index].duplicate.as_ref().is_some_and(|duplicate| duplicate.stub.is_some())
+        self.components[index].duplicate.as_ref().is_some_and(Duplicate::is_stub)
     }
 
     pub fn empty_set(&self) -> FixedBitSet {

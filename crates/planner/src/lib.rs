@@ -11,10 +11,11 @@ mod explain;
 mod fleet;
 mod gates;
 mod graph;
+mod options;
 mod policy;
 mod reach;
+mod refusal;
 mod select;
-mod standing;
 mod waves;
 
 use std::{
@@ -28,8 +29,10 @@ use serde::{Deserialize, Serialize};
 pub use connections::{Attempts, Connection, connections};
 pub use coverage::{declared_calls, witnessed};
 pub use diagnose::suspects;
-pub use explain::{Fit, alternatives, techniques};
-pub use standing::{Standing, standings};
+pub use explain::{Fit, alternatives};
+pub use options::{IsolationOptions, isolation_options, techniques};
+pub use policy::Obstacles;
+pub use refusal::IsolationError;
 
 /// The world as the planner sees it.
 #[derive(Clone, Debug, Default)]
@@ -62,7 +65,7 @@ pub enum Error {
     #[error("the plan file is refused: {0}")]
     Refused(String),
     #[error("the test cannot be isolated now: {0}")]
-    Unisolable(String),
+    Unisolable(#[from] IsolationError),
     #[error("the tests cannot be placed: {0}")]
     Placement(#[from] insitu_placement::Error),
 }
@@ -80,7 +83,8 @@ pub fn plan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Resu
         covered.extend(select::covered(&graph, choice.test, isolated.as_ref().ok()));
         let isolation = match isolated {
             Ok(isolation) => isolation,
-            Err(reason) => {
+            Err(error) => {
+                let reason = error.to_string();
                 plan.skipped.push(Skipped { name: choice.name.into(), instance: None, reason });
                 continue;
             }

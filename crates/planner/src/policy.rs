@@ -10,13 +10,18 @@ use crate::{
     graph::Graph,
 };
 
+/// Why each technique does not hold at one component.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.join("; "))]
+pub struct Obstacles(pub Vec<String>);
+
 pub(crate) struct Policy<'g, 'a> {
     graph: &'g Graph<'a>,
     pub gates: Vec<Gates<'a>>,
     dirty: Vec<Option<Mark>>,
     /// By component: the ends of the hops on which it lost the tag.
     pub lost_tags: Vec<Vec<(usize, &'g Mark)>>,
-    live: Vec<OnceCell<Result<Technique, String>>>,
+    live: Vec<OnceCell<Result<Technique, Obstacles>>>,
 }
 
 impl<'g, 'a> Policy<'g, 'a> {
@@ -42,13 +47,13 @@ impl<'g, 'a> Policy<'g, 'a> {
     }
 
     /// The technique that lets a test write to the live component, or why there is none.
-    pub fn live_technique(&self, index: usize) -> &Result<Technique, String> {
+    fn live_technique(&self, index: usize) -> &Result<Technique, Obstacles> {
         self.live[index].get_or_init(|| {
             let component = self.graph.components[index];
             let allows = |technique| component.isolation.is_none_or(|chosen| chosen == technique);
             let mut obstacles = Vec::new();
             if let Some(mark) = &self.dirty[index] {
-                return Err(mark.to_string());
+                return Err(Obstacles(vec![mark.to_string()]));
             }
             if let Some(chosen) = component.isolation {
                 obstacles.push(format!("it says `isolation: {chosen}`"));
@@ -59,8 +64,17 @@ impl<'g, 'a> Policy<'g, 'a> {
                     Some(obstacle) => obstacles.push(obstacle),
                 }
             }
-            Err(obstacles.join("; "))
+            Err(Obstacles(obstacles))
         })
+    }
+
+    /// The technique that a tagged write gets here: a live one if any holds, or else a copy.
+    pub fn technique(&self, index: usize) -> Result<Technique, Obstacles> {
+        match (self.live_technique(index), self.duplicate_obstacle(index, false)) {
+            (Ok(technique), _) => Ok(*technique),
+            (Err(_), None) => Ok(Technique::Duplicate),
+            (Err(live), Some(copy)) => Err(Obstacles([&live.0[..], &[copy.into()]].concat())),
+        }
     }
 
     /// Why one technique does not hold, leaving aside marks and the component's own choice.

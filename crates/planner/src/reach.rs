@@ -11,11 +11,7 @@ use indexmap::IndexMap;
 use insitu_model::{GateRole, GateUse, Lock, LockMode, Mark, Technique};
 
 use crate::{
-    fleet::Fleet,
-    graph::Graph,
-    policy::{Policy, start_a_gate},
-    select::Choice,
-    waves::LockSet,
+    IsolationError, fleet::Fleet, graph::Graph, policy::Policy, select::Choice, waves::LockSet,
 };
 
 /// Shared between tests that enter the system in the same way.
@@ -45,7 +41,7 @@ struct Approach {
 pub(crate) struct Isolator<'g, 'a> {
     graph: &'g Graph<'a>,
     pub policy: Policy<'g, 'a>,
-    known: HashMap<Approach, Result<Isolation, String>>,
+    known: HashMap<Approach, Result<Isolation, IsolationError>>,
 }
 
 /// Components in the order that writes get to them, each with its technique.
@@ -56,8 +52,7 @@ impl<'g, 'a> Isolator<'g, 'a> {
         Self { graph, policy: Policy::new(graph, fleet, marks), known: HashMap::new() }
     }
 
-    /// The error is why the test may not run.
-    pub fn isolate(&mut self, choice: &Choice<'a>) -> Result<Isolation, String> {
+    pub fn isolate(&mut self, choice: &Choice<'a>) -> Result<Isolation, IsolationError> {
         let approach = self.approach(choice);
         let mut isolation = match self.known.get(&approach) {
             Some(known) => known.clone(),
@@ -69,9 +64,7 @@ impl<'g, 'a> Isolator<'g, 'a> {
         for index in self.graph.indices(&choice.test.covers) {
             let name = self.graph.names[index];
             if !isolation.touched.contains(index) {
-                return Err(format!(
-                    "it covers {name}, but a stub or `never_reaches` ends its traffic before that: remove {name} from `covers`"
-                ));
+                return Err(IsolationError::CoversUnreached(name.into()));
             }
             if !isolation.techniques.contains_key(name) {
                 Arc::make_mut(&mut isolation.techniques).insert(name.into(), Technique::ReadOnly);
@@ -81,7 +74,7 @@ impl<'g, 'a> Isolator<'g, 'a> {
     }
 
     /// What would isolate a test that writes at this component, or why such a test may not run.
-    pub fn try_writing_at(&self, index: usize, tagged: bool) -> Result<Written, String> {
+    pub fn try_writing_at(&self, index: usize, tagged: bool) -> Result<Written, IsolationError> {
         let untagged_at = Vec::from_iter((!tagged).then_some(index));
         let approach = Approach { writes_at: vec![index], untagged_at, ..Approach::default() };
         let written = self.follow_writes(&approach, &self.graph.empty_set())?;
@@ -134,7 +127,7 @@ impl<'g, 'a> Isolator<'g, 'a> {
         approach
     }
 
-    fn work_out(&self, approach: &Approach) -> Result<Isolation, String> {
+    fn work_out(&self, approach: &Approach) -> Result<Isolation, IsolationError> {
         let graph = self.graph;
         let mut barred = graph.empty_set();
         barred.extend(approach.never_reaches.iter().copied());
@@ -202,7 +195,11 @@ impl<'g, 'a> Isolator<'g, 'a> {
         })
     }
 
-    fn follow_writes(&self, approach: &Approach, barred: &FixedBitSet) -> Result<Written, String> {
+    fn follow_writes(
+        &self,
+        approach: &Approach,
+        barred: &FixedBitSet,
+    ) -> Result<Written, IsolationError> {
         let graph = self.graph;
         let mut compelled: HashMap<usize, String> = approach
             .untagged_at
@@ -248,44 +245,43 @@ impl<'g, 'a> Isolator<'g, 'a> {
         }
     }
 
-    fn choose(&self, index: usize, compelled: Option<&String>) -> Result<Technique, String> {
+    fn choose(
+        &self,
+        index: usize,
+        compelled: Option<&String>,
+    ) -> Result<Technique, IsolationError> {
         let name = self.graph.names[index];
-        let live = match compelled {
-            Some(why) => Err(why),
-            None => self.policy.live_technique(index).as_ref(),
+        let Some(why) = compelled else {
+            return self
+                .policy
+                .technique(index)
+                .map_err(|why| IsolationError::NoTechnique(name.into(), why));
         };
-        match (live, self.policy.duplicate_obstacle(index, compelled.is_some())) {
-            (Ok(&technique), _) => Ok(technique),
-            (Err(_), None) => Ok(Technique::Duplicate),
-            (Err(why), Some(obstacle)) if compelled.is_some() => {
-                Err(format!("{name} must be a copy, because {why}: {obstacle}"))
-            }
-            (Err(why), Some(obstacle)) => Err(format!(
-                "it writes and can reach {name}, which cannot be isolated: {why}; {obstacle}"
-            )),
-        }
+        self.policy.duplicate_obstacle(index, true).map_or(Ok(Technique::Duplicate), |obstacle| {
+            Err(IsolationError::NeedsCopy { component: name.into(), why: why.clone(), obstacle })
+        })
     }
 
     /// A live component calls live addresses: it must pass the tag on, and a copy behind it needs a gate.
-    fn check_hops(&self, written: &Written, technique: &[Option<Technique>]) -> Result<(), String> {
+    fn check_hops(
+        &self,
+        written: &Written,
+        technique: &[Option<Technique>],
+    ) -> Result<(), IsolationError> {
         let graph = self.graph;
         for &(caller, _) in written.iter().filter(|(_, chosen)| *chosen != Technique::Duplicate) {
             if let Some((_, mark)) =
                 self.policy.lost_tags[caller].iter().find(|(to, _)| technique[*to].is_some())
             {
-                return Err(mark.to_string());
+                return Err(IsolationError::LostTag(Mark::clone(mark)));
             }
             let is_ungated_copy = |callee: &&usize| {
                 technique[**callee] == Some(Technique::Duplicate)
                     && !self.policy.gates[**callee].at_every_instance
             };
             if let Some(&callee) = graph.calls[caller].iter().find(is_ungated_copy) {
-                let (caller, callee) = (graph.names[caller], graph.names[callee]);
-                return Err(format!(
-                    "it writes and can reach {callee}, which cannot be isolated: the live {caller} calls it, so its \
-                     duplicate needs a gate at every instance: {}, or give {caller} `isolation: duplicate`",
-                    start_a_gate(callee)
-                ));
+                let [caller, callee] = [caller, callee].map(|index| graph.names[index].into());
+                return Err(IsolationError::UngatedCopy { caller, callee });
             }
         }
         Ok(())

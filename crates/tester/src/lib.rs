@@ -23,6 +23,7 @@ pub use futures_util::future::BoxFuture;
 use insitu_model::{Address, Outcome, Test};
 use insitu_process::Meter;
 use tokio_util::sync::CancellationToken;
+pub use trouble::Trouble;
 
 /// One test component to run.
 pub struct Job {
@@ -42,10 +43,12 @@ pub struct Job {
     pub baseline: BTreeMap<String, f64>,
 }
 
+pub type HostError = Box<dyn std::error::Error + Send + Sync>;
+
 /// What a tester needs of the agent that runs it.
 pub trait Host: Send + Sync {
     /// Opens a local proxy that tags whatever passes, and that lasts until the test ends.
-    fn entrance(&self, target: &Address) -> BoxFuture<'_, Result<Address, String>>;
+    fn entrance(&self, target: &Address) -> BoxFuture<'_, Result<Address, HostError>>;
 
     /// `step` counts from 0. The description holds no secret.
     fn step_started(&self, step: usize, describe: &dyn Fn() -> String);
@@ -80,20 +83,16 @@ pub async fn compile(
     folder: &Path,
     cache: &Path,
     memory_limit: Option<u64>,
-) -> Result<(), CompileError> {
+) -> Result<(), Trouble> {
     let mut suites = Vec::new();
     test.walk(|step| suites.extend(step.ttcn3.as_deref()));
     for suite in suites {
         let compiled =
             adapter::ttcn3::Workshop { cache, memory_limit }.compile(suite, folder).await;
-        compiled.map_err(|trouble| CompileError(trouble.reason))?;
+        compiled?;
     }
     Ok(())
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct CompileError(String);
 
 /// A panic elsewhere leaves these plain collections usable.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -99,14 +99,11 @@ impl<'a> Scope<'a> {
     }
 
     pub fn select<'v>(&self, path: &JsonPath, root: &'v Value) -> Result<Selected<'v>, Trouble> {
-        let mut unset = None;
-        let selected = path.select(root, |name| match self.value(name) {
-            Ok(value @ (Value::Array(_) | Value::Object(_))) => {
-                Err(format!("`{name}` is {value}, which cannot be put into a JSONPath"))
-            }
-            Ok(value) => Ok(value.to_string()),
-            Err(trouble) => Err(unset.insert(trouble).to_string()),
-        });
-        selected.map_err(|cause| unset.unwrap_or_else(|| Trouble::error(cause)))
+        path.select(root, |name| match self.value(name)? {
+            value @ (Value::Array(_) | Value::Object(_)) => Err(Trouble::error(format!(
+                "`{name}` is {value}, which cannot be put into a JSONPath"
+            ))),
+            value => Ok(value.to_string()),
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{error::Error, fmt::Display};
 
-use insitu_model::Verdict;
+use insitu_model::{Invalid, Verdict};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{reason}")]
@@ -21,6 +21,12 @@ pub enum Kind {
     /// Listening worked, and no message came. Unlike silence, this is evidence of absence.
     Unheard,
     Other,
+}
+
+impl From<Invalid> for Trouble {
+    fn from(invalid: Invalid) -> Self {
+        Self::error(invalid.cause)
+    }
 }
 
 impl Trouble {

@@ -5,53 +5,47 @@ use std::{
     time::Duration,
 };
 
+use async_trait::async_trait;
 use insitu_model::{Address, CPU, DockerCopy};
 use tokio::{net::TcpStream, time::timeout};
 
-use super::{CopyOrder, Deadline, Peer, ports::Ports, ready, settings::Scope};
+use super::{CopyOrder, CopyReport, Driver, Launch, ports::Ports, ready, settings::Scope};
 use crate::{
     Error,
-    docker::{Blueprint, Container, FILES_FOLDER, Image},
+    docker::{Container, ContainerSpec, FILES_FOLDER, Image},
     relay::{LOOPBACK, Server, forward},
-    trial::Site,
 };
 
 /// For a container that has the port of neither its image nor a live address.
 const FALLBACK_PORT: u16 = 8080;
 /// Docker reports an exit some time after the container's port has closed.
-const REPORTING: Duration = Duration::from_secs(5);
+const EXIT_REPORT_DELAY: Duration = Duration::from_secs(5);
 
 pub(super) struct ContainerCopy {
     container: Container,
     inside: SocketAddr,
     /// A seed that takes only `{{ port }}` must reach the copy, not the live service on that port.
     on_loopback: Server,
-    _ways_out: Vec<Server>,
+    _relays: Vec<Server>,
 }
 
 impl ContainerCopy {
-    pub async fn start(
-        order: &CopyOrder,
-        docker: &DockerCopy,
-        peers: &[Peer],
-        site: &Site,
-        deadline: Deadline,
-    ) -> Result<Self, Error> {
-        let cannot = |cause: String| order.cannot_start(cause);
+    pub async fn start(docker: &DockerCopy, launch: Launch<'_>) -> Result<Self, Error> {
+        let Launch { order, peers, site, deadline } = launch;
         for name in docker.image.iter().chain(&docker.container) {
             insitu_process::permit_image(name).map_err(|error| order.cannot_start(error))?;
         }
-        let image = Image::find(docker).await.map_err(cannot)?;
-        let network = site.network().await.map_err(cannot)?;
+        let image = Image::find(docker).await.map_err(|error| order.cannot_start(error))?;
+        let network = site.network().await.map_err(|error| order.cannot_start(error))?;
         let port = docker.port.map(u16::from).or(image.only_port);
         let port = port.or(order.original().map(Address::port)).unwrap_or(FALLBACK_PORT);
 
-        let (mut peers, mut ways_out) = (peers.to_vec(), Vec::new());
+        let (mut peers, mut relays) = (peers.to_vec(), Vec::new());
         for peer in &mut peers {
-            let way_out = network.way_out(&peer.address).await;
-            let way_out = way_out.map_err(Error::cannot("listen on the copy's Docker network"))?;
-            peer.address = peer.address.moved_to(way_out.socket);
-            ways_out.push(way_out);
+            let relay = network.relay_to(&peer.address).await;
+            let relay = relay.map_err(Error::cannot("listen on the copy's Docker network"))?;
+            peer.address = peer.address.moved_to(relay.socket);
+            relays.push(relay);
         }
         let scope = Scope {
             order,
@@ -61,7 +55,7 @@ impl ContainerCopy {
             folder: FILES_FOLDER,
             gateway: Some(network.gateway),
         };
-        let blueprint = Blueprint {
+        let spec = ContainerSpec {
             component: order.component.clone(),
             image: image.id,
             command: scope.arguments("docker.command", &docker.command)?,
@@ -70,8 +64,8 @@ impl ContainerCopy {
             millicores: order.duplicate.needs.get(CPU),
             memory_limit: order.memory_limit,
         };
-        let container = Container::start(network, blueprint, &order.meter, &site.aftermath);
-        let container = container.await.map_err(cannot)?;
+        let container = Container::start(network, spec, &order.meter, &site.aftermath);
+        let container = container.await.map_err(|error| order.cannot_start(error))?;
 
         let serving = async {
             // A container that has exited already has no address, and `ended` will say why.
@@ -81,45 +75,47 @@ impl ContainerCopy {
         };
         let serving = tokio::select! {
             event = container.ended() => Err(event),
-            serving = serving => serving,
+            serving = serving => serving.map_err(|late| late.to_string()),
         };
         let inside = match serving {
             Ok(inside) => inside,
             Err(event) => {
-                return Err(cannot(
-                    order.with_output(format!("it {event}"), &[&container.logs().await]),
-                ));
+                let cause = order.with_output(format!("it {event}"), &[&container.logs().await]);
+                return Err(order.cannot_start(cause));
             }
         };
         let on_loopback = Server::start(LOOPBACK, move |client| forward(client, inside)).await;
         let on_loopback = on_loopback.map_err(Error::cannot("listen on loopback"))?;
-        Ok(Self { container, inside, on_loopback, _ways_out: ways_out })
+        Ok(Self { container, inside, on_loopback, _relays: relays })
     }
+}
 
-    pub fn socket(&self) -> SocketAddr {
+#[async_trait]
+impl Driver for ContainerCopy {
+    fn socket(&self) -> SocketAddr {
         self.on_loopback.socket
     }
 
-    pub async fn ended(&self) {
+    async fn ended(&self) {
         self.container.ended().await;
     }
 
-    /// Tells what became of the copy, if it did not last until now. The workspace removes it.
-    pub async fn stop(self, order: &CopyOrder) -> Option<String> {
+    /// The workspace removes the container later.
+    async fn stop(self: Box<Self>, order: &CopyOrder) -> CopyReport {
+        let accepts = async || {
+            timeout(EXIT_REPORT_DELAY, TcpStream::connect(self.inside))
+                .await
+                .is_ok_and(|c| c.is_ok())
+        };
         let event = match self.container.fault().await {
             Some(event) => event,
-            None if timeout(REPORTING, TcpStream::connect(self.inside))
-                .await
-                .is_ok_and(|c| c.is_ok()) =>
-            {
-                return None;
-            }
+            None if accepts().await => return CopyReport::default(),
             None => {
-                let ended = timeout(REPORTING, self.container.ended()).await;
+                let ended = timeout(EXIT_REPORT_DELAY, self.container.ended()).await;
                 ended.unwrap_or_else(|_| "stopped listening".into())
             }
         };
         let logs = self.container.logs().await;
-        Some(order.with_output(format!("{event} during the test"), &[&logs]))
+        CopyReport::failed(order.with_output(format!("{event} during the test"), &[&logs]))
     }
 }

@@ -1,6 +1,7 @@
 //! Starts a copy of any kind, and watches it until the test is over.
 
 mod container;
+mod driver;
 mod live;
 mod ports;
 mod process;
@@ -11,12 +12,17 @@ mod stub;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use insitu_model::{Address, Duplicate};
+use insitu_model::{Address, CopyKind, Duplicate};
 use insitu_process::Meter;
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use self::{container::ContainerCopy, process::ProcessCopy, stub::Stub};
+use self::{
+    container::ContainerCopy,
+    driver::{CopyReport, Driver, Launch},
+    process::ProcessCopy,
+    stub::Stub,
+};
 use crate::{Error, trial::Site};
 
 const START_WITHIN: Duration = Duration::from_secs(60);
@@ -70,65 +76,33 @@ struct Deadline {
     allowed: Duration,
 }
 
+/// It follows "it" or "its seed" in a message.
+#[derive(Debug, thiserror::Error)]
+#[error("was not {state} within {allowed:?} (`start_within`){detail}")]
+struct TimedOut {
+    state: String,
+    allowed: Duration,
+    detail: String,
+}
+
 impl Deadline {
-    /// The error completes a sentence about the copy or its seed.
-    async fn meet<T>(self, what: &str, work: impl Future<Output = T>) -> Result<T, String> {
-        let late = |_| format!("was not {what} within {:?} (`start_within`)", self.allowed);
+    async fn meet<T>(self, state: &str, work: impl Future<Output = T>) -> Result<T, TimedOut> {
+        let late =
+            |_| TimedOut { state: state.into(), allowed: self.allowed, detail: String::new() };
         tokio::time::timeout_at(self.at, work).await.map_err(late)
     }
 }
 
-enum Copy {
-    Process(ProcessCopy),
-    Container(ContainerCopy),
-    Stub(Stub),
-}
-
-impl Copy {
-    /// Where it listens on loopback.
-    fn socket(&self) -> SocketAddr {
-        match self {
-            Self::Process(copy) => copy.socket,
-            Self::Container(copy) => copy.socket(),
-            Self::Stub(stub) => stub.socket(),
-        }
-    }
-
-    async fn ended(&self) {
-        match self {
-            Self::Process(copy) => copy.ended().await,
-            Self::Container(copy) => copy.ended().await,
-            Self::Stub(_) => std::future::pending().await,
-        }
-    }
-
-    async fn stop(self, order: &CopyOrder) -> Account {
-        match self {
-            Self::Process(copy) => Account { fault: copy.stop(order).await, requests: None },
-            Self::Container(copy) => Account { fault: copy.stop(order).await, requests: None },
-            Self::Stub(stub) => Account { fault: None, requests: Some(stub.received()) },
-        }
-    }
-}
-
-/// How a copy fared.
-pub(crate) struct Account {
-    /// Completes a sentence about the copy, if it did not last.
-    pub fault: Option<String>,
-    /// The requests that it received, if it can tell.
-    pub requests: Option<u64>,
-}
-
-/// A copy behind its door.
+/// A copy that is taking the test's traffic.
 pub(crate) struct Running {
     stop: CancellationToken,
-    watcher: AbortOnDropHandle<Account>,
+    watcher: AbortOnDropHandle<CopyReport>,
 }
 
 impl Running {
-    pub async fn stop(self) -> Account {
+    pub async fn stop(self) -> CopyReport {
         self.stop.cancel();
-        let lost = |error| Account { fault: Some(format!("was lost: {error}")), requests: None };
+        let lost = |error| CopyReport::failed(format!("was lost: {error}"));
         self.watcher.await.unwrap_or_else(lost)
     }
 }
@@ -140,15 +114,15 @@ pub(crate) async fn start(order: &CopyOrder, site: &Site) -> Result<Running, Err
     let deadline = Deadline { at: Instant::now() + allowed, allowed };
 
     let peers = settings::reach_peers(order, site).await?;
-    let copy = match (&order.duplicate.stub, &order.duplicate.docker) {
-        (Some(replies), _) => Copy::Stub(Stub::start(order, replies).await?),
-        (None, Some(docker)) => {
-            Copy::Container(ContainerCopy::start(order, docker, &peers, site, deadline).await?)
-        }
-        (None, None) => Copy::Process(ProcessCopy::start(order, &peers, site, deadline).await?),
+    let launch = Launch { order, peers: &peers, site, deadline };
+
+    let copy: Box<dyn Driver> = match order.duplicate.kind() {
+        CopyKind::Process(command) => Box::new(ProcessCopy::start(command, launch).await?),
+        CopyKind::Container(docker) => Box::new(ContainerCopy::start(docker, launch).await?),
+        CopyKind::Stub(replies) => Box::new(Stub::start(order, replies).await?),
     };
     if !order.duplicate.seed.is_empty() {
-        seed::run(order, &copy, &peers, site, deadline).await?;
+        seed::run(&*copy, launch).await?;
     }
     claim.open_to(copy.socket());
 

@@ -8,10 +8,12 @@ use std::{
     time::Duration,
 };
 
-use insitu_process::{Child, Ending, Exit, Output, Spec};
+use async_trait::async_trait;
+use insitu_model::Template;
+use insitu_process::{Child, Ending, Exit, Output, Spec, unblock};
 
 use super::{
-    CopyOrder, Deadline, Peer,
+    CopyOrder, CopyReport, Deadline, Driver, Launch, TimedOut,
     ports::{self, NamedPorts, Ports},
     ready,
     settings::Scope,
@@ -22,32 +24,28 @@ const ATTEMPTS: usize = 4;
 
 pub(super) struct ProcessCopy {
     child: Child,
-    pub socket: SocketAddr,
-    pub ports: NamedPorts,
+    socket: SocketAddr,
+    ports: NamedPorts,
 }
 
 enum Failure {
     Ended,
     /// Another program took the port between our picking it and the copy's listening.
-    Stranger,
-    Late(String),
+    PortTaken,
+    Late(TimedOut),
 }
 
 impl ProcessCopy {
-    pub async fn start(
-        order: &CopyOrder,
-        peers: &[Peer],
-        site: &Site,
-        deadline: Deadline,
-    ) -> Result<Self, Error> {
-        let travelled = entries(&order.folder);
+    pub async fn start(command: &[Template], launch: Launch<'_>) -> Result<Self, Error> {
+        let Launch { order, peers, site, deadline } = launch;
+        let original_files = entries(&order.folder).await;
         let mut attempt = 1;
         loop {
             let ports = Ports::pick(order)?;
             let folder = &order.folder.to_string_lossy();
             let own = SocketAddr::new(LOOPBACK, ports.main);
             let scope = Scope { order, own, ports: &ports.named, peers, folder, gateway: None };
-            let command = scope.arguments("command", &order.duplicate.command)?;
+            let command = scope.arguments("command", command)?;
             let mut child =
                 spawn(order, site, command, scope.environment()?, order.memory_limit).await?;
 
@@ -64,37 +62,48 @@ impl ProcessCopy {
                 Failure::Ended => {
                     (exit.ending.to_string(), ports.any_is_taken() || says_taken(&exit))
                 }
-                Failure::Stranger => ("is not the program that listens on its port".into(), true),
-                Failure::Late(event) => (event, false),
+                Failure::PortTaken => ("is not the program that listens on its port".into(), true),
+                Failure::Late(late) => (late.to_string(), false),
             };
             if !lost_race || attempt == ATTEMPTS {
-                return Err(order.cannot_start(describe(
-                    order,
-                    format!("it {event}"),
-                    &exit.output,
-                )));
+                let cause = describe(order, format!("it {event}"), &exit.output);
+                return Err(order.cannot_start(cause));
             }
             attempt += 1;
-            for entry in entries(&order.folder).difference(&travelled) {
-                remove_entry(entry).map_err(Error::cannot("empty a copy's folder"))?;
-            }
+            let added = &entries(&order.folder).await - &original_files;
+            let removed = unblock(move || added.iter().try_for_each(|entry| remove_entry(entry)));
+            removed.await.map_err(Error::cannot("empty a copy's folder"))?;
         }
     }
+}
 
-    pub async fn ended(&self) {
+#[async_trait]
+impl Driver for ProcessCopy {
+    fn socket(&self) -> SocketAddr {
+        self.socket
+    }
+
+    fn node_ports(&self) -> Option<&NamedPorts> {
+        Some(&self.ports)
+    }
+
+    async fn ended(&self) {
         self.child.gone().await;
     }
 
-    /// Tells what became of the copy, if it did not last until now.
-    pub async fn stop(mut self, order: &CopyOrder) -> Option<String> {
+    async fn stop(mut self: Box<Self>, order: &CopyOrder) -> CopyReport {
         let was_running = self.child.is_running();
         self.child.kill().await;
         let event = match self.child.ending() {
-            Some(Ending::Signal(9)) | None if was_running => return None,
+            Some(Ending::Signal(9)) | None if was_running => return CopyReport::default(),
             Some(Ending::Signal(9)) | None => "was killed or paused".into(),
             Some(ending) => ending.to_string(),
         };
-        Some(describe(order, format!("{event} during the test"), &self.child.output()))
+        CopyReport::failed(describe(
+            order,
+            format!("{event} during the test"),
+            &self.child.output(),
+        ))
     }
 }
 
@@ -108,13 +117,15 @@ async fn until_serving(
     let socket = loop {
         let socket = ready::listening(&sockets, deadline).await.map_err(Failure::Late)?;
         // Looking twice allows for a copy that tries its port, closes it and then listens for good.
-        let listeners = ports::listeners_on(port);
-        let own = ports::sockets_of(&child.processes().await);
+        let listeners = unblock(move || ports::listeners_on(port)).await;
+        let processes = child.processes().await;
+        let own = unblock(move || ports::sockets_of(&processes)).await;
         if !listeners.is_empty() && listeners.is_subset(&own) {
             break socket;
         }
-        if ports::listeners_on(port).intersection(&listeners).any(|inode| !own.contains(inode)) {
-            return Err(Failure::Stranger);
+        let now = unblock(move || ports::listeners_on(port)).await;
+        if now.intersection(&listeners).any(|inode| !own.contains(inode)) {
+            return Err(Failure::PortTaken);
         }
         tokio::time::sleep(Duration::from_millis(5)).await;
     };
@@ -129,8 +140,12 @@ fn says_taken(exit: &Exit) -> bool {
     })
 }
 
-fn entries(folder: &Path) -> HashSet<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+async fn entries(folder: &Path) -> HashSet<PathBuf> {
+    let folder = folder.to_owned();
+    unblock(|| {
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+    })
+    .await
 }
 
 pub(super) fn describe(order: &CopyOrder, event: String, output: &Output) -> String {

@@ -12,7 +12,7 @@ use tokio::{
 };
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{CopyOrder, Deadline};
+use super::{CopyOrder, Deadline, TimedOut};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// A server that is still starting may accept a request and never answer it.
@@ -27,7 +27,7 @@ async fn pause(began: Instant) {
 pub(super) async fn listening(
     sockets: &[SocketAddr],
     deadline: Deadline,
-) -> Result<SocketAddr, String> {
+) -> Result<SocketAddr, TimedOut> {
     let began = Instant::now();
     let poll = async {
         loop {
@@ -50,7 +50,7 @@ pub(super) async fn serving(
     order: &CopyOrder,
     socket: SocketAddr,
     deadline: Deadline,
-) -> Result<(), String> {
+) -> Result<(), TimedOut> {
     let Some(ready) = &order.ready else { return Ok(()) };
     let path = format!("{}{ready}", order.address_at(socket).base_path());
     let (began, mut last) = (Instant::now(), "nothing".to_owned());
@@ -66,7 +66,7 @@ pub(super) async fn serving(
         }
     };
     let outcome = deadline.meet("ready", poll).await;
-    outcome.map_err(|late| format!("{late}; GET {path} gave {last}"))
+    outcome.map_err(|late| TimedOut { detail: format!("; GET {path} gave {last}"), ..late })
 }
 
 async fn get(

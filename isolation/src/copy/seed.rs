@@ -1,28 +1,23 @@
-//! Fills a copy before its door opens, so that the filling is never taken for the test's traffic.
+//! Fills a copy before it accepts the test's connections, so that seeding never counts as test traffic.
 
 use super::{
-    Copy, CopyOrder, Deadline, Peer,
+    Driver, Launch,
     ports::NamedPorts,
     process::{describe, spawn},
     settings::Scope,
 };
-use crate::{Error, trial::Site};
+use crate::Error;
 
 const LEAST_MEMORY: u64 = 256 << 20;
 
-pub(super) async fn run(
-    order: &CopyOrder,
-    copy: &Copy,
-    peers: &[Peer],
-    site: &Site,
-    deadline: Deadline,
-) -> Result<(), Error> {
+pub(super) async fn run(copy: &dyn Driver, launch: Launch<'_>) -> Result<(), Error> {
+    let Launch { order, peers, site, deadline } = launch;
     let (own, folder) = (copy.socket(), &order.folder.to_string_lossy());
     let mut scope = Scope { order, own, ports: &NamedPorts::new(), peers, folder, gateway: None };
     // A container's environment and further ports mean nothing on the node.
     let mut environment = Vec::new();
-    if let Copy::Process(process) = copy {
-        scope.ports = &process.ports;
+    if let Some(ports) = copy.node_ports() {
+        scope.ports = ports;
         environment = scope.environment()?;
     }
     environment.push(("INSITU_ADDRESS".into(), order.address_at(own).to_string()));
@@ -35,7 +30,7 @@ pub(super) async fn run(
         Ok(Ok(exit)) if exit.ending.is_success() => return Ok(()),
         Ok(Ok(exit)) => exit.ending.to_string(),
         Ok(Err(error)) => return Err(order.cannot_start(error)),
-        Err(late) => late,
+        Err(late) => late.to_string(),
     };
     Err(order.cannot_start(describe(order, format!("its seed {event}"), &seed.output())))
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use insitu_model::{Address, CopyVariable, Secrets, Template};
+use insitu_model::{Address, CopyVariable, SecretError, Secrets, Template};
 
 use super::{CopyOrder, Peer, live::LiveAddresses, ports::NamedPorts};
 use crate::{Error, trial::Site};
@@ -10,7 +10,7 @@ use crate::{Error, trial::Site};
 const TAIL_LINES: usize = 15;
 const TAIL_BYTES: usize = 2000;
 
-/// The peers that the settings name, as this node reaches them: by an entrance if they can take a tag.
+/// The peers that the settings name, as this node reaches them: through a tagging proxy if they can take a tag.
 pub(super) async fn reach_peers(order: &CopyOrder, site: &Site) -> Result<Vec<Peer>, Error> {
     use CopyVariable::{Address, Host, Port};
     let mut peers = order.peers.clone();
@@ -70,11 +70,12 @@ impl Scope<'_> {
     }
 
     fn render(&self, template: &Template) -> Result<String, Error> {
-        template.render(|name| self.value(name)).map_err(|cause| self.order.cannot_start(cause))
+        template.render(|name| self.value(name))
     }
 
-    fn value(&self, variable: &str) -> Result<String, String> {
-        let unknown = || format!("{{{{ {variable} }}}} has no value in this test");
+    fn value(&self, variable: &str) -> Result<String, Error> {
+        let unknown =
+            || self.order.cannot_start(format!("{{{{ {variable} }}}} has no value in this test"));
         let address = |name: Option<&str>| match name {
             None => Ok(self.order.address_at(self.own)),
             Some(name) => {
@@ -90,13 +91,14 @@ impl Scope<'_> {
                 None => Ok(address(name)?.port().to_string()),
             },
             CopyVariable::Folder => Ok(self.folder.to_owned()),
-            CopyVariable::Secret(name) => read_secret(name, &Secrets::default()),
+            CopyVariable::Secret(name) => read_secret(name, &Secrets::default())
+                .map_err(|error| self.order.cannot_start(error)),
         }
     }
 }
 
-fn read_secret(name: &str, secrets: &Secrets) -> Result<String, String> {
-    secrets.get(name, &|variable| std::env::var(variable).ok()).map_err(|error| error.to_string())
+fn read_secret(name: &str, secrets: &Secrets) -> Result<String, SecretError> {
+    secrets.get(name, &|variable| std::env::var(variable).ok())
 }
 
 impl CopyOrder {

@@ -7,6 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use http::{
     HeaderValue, Method, Request, Response, StatusCode, header::CONTENT_TYPE, request::Parts,
@@ -20,7 +21,7 @@ use hyper_util::{
 use insitu_model::StubReply;
 use serde_json::{Map, Value, json};
 
-use super::CopyOrder;
+use super::{CopyOrder, CopyReport, Driver};
 use crate::{
     Error, lock,
     relay::{LOOPBACK, Server},
@@ -71,14 +72,21 @@ impl Stub {
         let server = Server::start(LOOPBACK, serve).await;
         Ok(Self { server: server.map_err(Error::cannot("listen on loopback"))?, script })
     }
+}
 
-    pub fn socket(&self) -> SocketAddr {
+#[async_trait]
+impl Driver for Stub {
+    fn socket(&self) -> SocketAddr {
         self.server.socket
     }
 
-    /// Not counting reads of the record.
-    pub fn received(&self) -> u64 {
-        lock(&self.script.record).received
+    async fn ended(&self) {
+        std::future::pending().await
+    }
+
+    /// Reads of the record are not counted.
+    async fn stop(self: Box<Self>, _: &CopyOrder) -> CopyReport {
+        CopyReport { fault: None, requests: Some(lock(&self.script.record).received) }
     }
 }
 

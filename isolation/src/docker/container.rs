@@ -15,7 +15,7 @@ use insitu_process::{Ending, Gauge, Meter, Usage};
 use tokio::time::timeout;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::{Network, explain, to_the_end};
+use super::{DockerError, Network, uncancelled};
 
 /// Where a container finds the duplicate's `files`.
 pub(crate) const FILES_FOLDER: &str = "/insitu";
@@ -25,9 +25,9 @@ const CPU_PERIOD_MICROS: i64 = 100_000;
 const LOW_CPU_SHARES: i64 = 110;
 const MOST_THREADS: i64 = 4096;
 /// For questions that only improve a report.
-const SHORT_PATIENCE: Duration = Duration::from_secs(5);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Blueprint {
+pub(crate) struct ContainerSpec {
     pub component: String,
     pub image: String,
     pub command: Vec<String>,
@@ -37,7 +37,7 @@ pub(crate) struct Blueprint {
     pub memory_limit: Option<u64>,
 }
 
-impl Blueprint {
+impl ContainerSpec {
     fn into_body(self, network: &Network) -> ContainerCreateBody {
         let signed = |amount: u64| i64::try_from(amount).unwrap_or(i64::MAX);
         let memory = self.memory_limit.map(|limit| signed(limit.max(LEAST_MEMORY)));
@@ -100,18 +100,18 @@ pub(crate) struct Container {
 impl Container {
     pub async fn start(
         network: &Network,
-        blueprint: Blueprint,
+        spec: ContainerSpec,
         meter: &Meter,
         aftermath: &TaskTracker,
-    ) -> Result<Self, String> {
-        let (docker, memory_limit) = (network.docker.clone(), blueprint.memory_limit);
-        let (client, body) = (docker.clone(), blueprint.into_body(network));
+    ) -> Result<Self, DockerError> {
+        let (docker, memory_limit) = (network.docker.clone(), spec.memory_limit);
+        let (client, body) = (docker.clone(), spec.into_body(network));
         let create_and_start = async move {
             let id = client.create_container(None, body).await?.id;
             client.start_container(&id, None).await.map(|_| id)
         };
-        let id = to_the_end(aftermath, create_and_start).await?;
-        let settings = docker.inspect_container(&id, None).await.map_err(explain)?.network_settings;
+        let id = uncancelled(aftermath, create_and_start).await?;
+        let settings = docker.inspect_container(&id, None).await?.network_settings;
         let endpoint = settings.and_then(|settings| settings.networks?.remove(&network.name));
         let ip = endpoint.and_then(|endpoint| endpoint.ip_address?.parse().ok());
         let readings = tokio::spawn(take_readings(docker.clone(), id.clone(), meter.gauge()));
@@ -132,9 +132,9 @@ impl Container {
     /// Completes a sentence about the container, unless it is running well.
     pub async fn fault(&self) -> Option<String> {
         let state =
-            match timeout(SHORT_PATIENCE, self.docker.inspect_container(&self.id, None)).await {
+            match timeout(REPORT_TIMEOUT, self.docker.inspect_container(&self.id, None)).await {
                 Ok(Ok(container)) => container.state?,
-                Ok(Err(error)) => return Some(format!("was lost ({})", explain(error))),
+                Ok(Err(error)) => return Some(format!("was lost ({})", DockerError::from(error))),
                 Err(_) => return None,
             };
         let code = state.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(-1);
@@ -151,7 +151,7 @@ impl Container {
             LogsOptions { stdout: true, stderr: true, tail: "100".into(), ..Default::default() };
         let mut lines = self.docker.logs(&self.id, Some(last));
         let mut logs = Vec::new();
-        while let Ok(Some(Ok(line))) = timeout(SHORT_PATIENCE, lines.next()).await {
+        while let Ok(Some(Ok(line))) = timeout(REPORT_TIMEOUT, lines.next()).await {
             logs.extend(line.into_bytes());
         }
         logs

@@ -1,4 +1,4 @@
-//! The calls to the node's Docker Engine. Errors are phrases for a message about a copy.
+//! The calls to the node's Docker Engine.
 
 mod container;
 mod image;
@@ -8,10 +8,10 @@ use std::{collections::HashMap, time::Duration};
 
 use bollard::{
     Docker,
-    errors::Error,
+    errors::Error as ClientError,
     query_parameters::{ListContainersOptions, ListNetworksOptions, RemoveContainerOptions},
 };
-pub(crate) use container::{Blueprint, Container, FILES_FOLDER};
+pub(crate) use container::{Container, ContainerSpec, FILES_FOLDER};
 use futures_util::future::join_all;
 pub(crate) use image::Image;
 pub(crate) use network::Network;
@@ -20,7 +20,7 @@ use tokio_util::task::TaskTracker;
 
 /// On every container and network, with the trial's id as its value.
 const TRIAL_LABEL: &str = "insitu.trial";
-const PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 /// Whether this node has Docker's socket. Makes no connection.
@@ -28,43 +28,59 @@ pub fn docker_available() -> bool {
     engine().is_ok()
 }
 
-fn engine() -> Result<Docker, String> {
-    Docker::connect_with_unix_defaults()
-        .map(|docker| docker.with_timeout(PATIENCE))
-        .map_err(explain)
+fn engine() -> Result<Docker, DockerError> {
+    Ok(Docker::connect_with_unix_defaults()?.with_timeout(REQUEST_TIMEOUT))
 }
 
-fn explain(error: Error) -> String {
-    match error {
-        Error::DockerResponseServerError { message, .. } => format!("Docker says: {message}"),
-        other => format!("Docker does not answer: {other}"),
+#[derive(Debug, thiserror::Error)]
+pub enum DockerError {
+    #[error("Docker says: {0}")]
+    Refused(String),
+    #[error("Docker does not answer: {0}")]
+    Unreachable(ClientError),
+    #[error("this node has no image {0}; pull or build it there")]
+    NoImage(String),
+    #[error("Docker gave its network no IPv4 addresses")]
+    NoAddresses,
+    #[error("Docker did not remove them in time")]
+    RemovalTimedOut,
+    #[error(transparent)]
+    Task(#[from] tokio::task::JoinError),
+}
+
+impl From<ClientError> for DockerError {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::DockerResponseServerError { message, .. } => Self::Refused(message),
+            other => Self::Unreachable(other),
+        }
     }
 }
 
 /// Docker goes on creating after its client has left. So that the clean-up sees what was made,
 /// the call is never cancelled, and `aftermath` knows when it is over.
-async fn to_the_end<T: Send + 'static>(
+async fn uncancelled<T: Send + 'static>(
     aftermath: &TaskTracker,
-    call: impl Future<Output = Result<T, Error>> + Send + 'static,
-) -> Result<T, String> {
-    aftermath.spawn(call).await.map_err(|error| error.to_string())?.map_err(explain)
+    call: impl Future<Output = Result<T, ClientError>> + Send + 'static,
+) -> Result<T, DockerError> {
+    Ok(aftermath.spawn(call).await??)
 }
 
 /// Removes a trial's containers with their volumes, and its network.
-pub(crate) async fn remove_all(trial: &str) -> Result<(), String> {
+pub(crate) async fn remove_all(trial: &str) -> Result<(), DockerError> {
     let docker = engine()?;
     let removal = async {
         // A watchdog may be removing the same things, and then ours fail until it is done.
-        while remove_once(&docker, trial).await.map_err(explain)? {
+        while remove_once(&docker, trial).await? {
             sleep(RETRY_PAUSE).await;
         }
         Ok(())
     };
-    timeout(PATIENCE, removal).await.map_err(|_| "Docker did not remove them in time".to_owned())?
+    timeout(REQUEST_TIMEOUT, removal).await.map_err(|_| DockerError::RemovalTimedOut)?
 }
 
 /// Tells whether something is left.
-async fn remove_once(docker: &Docker, trial: &str) -> Result<bool, Error> {
+async fn remove_once(docker: &Docker, trial: &str) -> Result<bool, DockerError> {
     let filters = Some(HashMap::from([("label".into(), vec![format!("{TRIAL_LABEL}={trial}")])]));
     let all = ListContainersOptions { all: true, filters: filters.clone(), ..Default::default() };
     let containers = docker.list_containers(Some(all)).await?;

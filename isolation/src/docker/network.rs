@@ -5,12 +5,12 @@ use std::{collections::HashMap, io, net::IpAddr, sync::Mutex};
 
 use bollard::{Docker, models::NetworkCreateRequest};
 use insitu_model::Address;
-use insitu_process::DeathWatchdog;
+use insitu_process::{DeathWatchdog, unblock};
 use ipnet::IpNet;
 use tokio::net::TcpStream;
 use tokio_util::task::TaskTracker;
 
-use super::{TRIAL_LABEL, engine, explain, to_the_end};
+use super::{DockerError, TRIAL_LABEL, engine, uncancelled};
 use crate::{
     lock,
     relay::{Server, forward},
@@ -33,11 +33,11 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub async fn create(trial: String, aftermath: &TaskTracker) -> Result<Self, String> {
+    pub async fn create(trial: String, aftermath: &TaskTracker) -> Result<Self, DockerError> {
         let docker = engine()?;
         // Without a shell or the docker command, the sweep at the next start does this work.
-        let watchdog =
-            DeathWatchdog::new(REMOVE_LABELLED, &[&format!("label={TRIAL_LABEL}={trial}")]).ok();
+        let filter = format!("label={TRIAL_LABEL}={trial}");
+        let watchdog = unblock(move || DeathWatchdog::new(REMOVE_LABELLED, &[&filter]).ok()).await;
         let name = format!("insitu-{trial}");
         let labels = HashMap::from([(TRIAL_LABEL.to_owned(), trial)]);
         let request = NetworkCreateRequest {
@@ -48,21 +48,21 @@ impl Network {
         };
         let client = docker.clone();
         let id =
-            to_the_end(aftermath, async move { client.create_network(request).await }).await?.id;
+            uncancelled(aftermath, async move { client.create_network(request).await }).await?.id;
 
-        let made = docker.inspect_network(&id, None).await.map_err(explain)?;
+        let made = docker.inspect_network(&id, None).await?;
         let mut ranges = made.ipam.and_then(|ipam| ipam.config).into_iter().flatten();
         let range = ranges.find_map(|range| {
             let subnet = IpNet::V4(range.subnet?.parse().ok()?);
             let gateway = range.gateway.and_then(|ip| ip.parse().ok());
             Some((subnet, gateway.or(subnet.hosts().next())?))
         });
-        let (subnet, gateway) = range.ok_or("Docker gave its network no IPv4 addresses")?;
+        let (subnet, gateway) = range.ok_or(DockerError::NoAddresses)?;
         Ok(Self { docker, name, labels, gateway, subnet, watchdog: watchdog.into() })
     }
 
     /// A relay to `target` for this network's containers alone.
-    pub async fn way_out(&self, target: &Address) -> io::Result<Server> {
+    pub async fn relay_to(&self, target: &Address) -> io::Result<Server> {
         let (subnet, target) = (self.subnet, (target.host(), target.port()));
         let serve = move |client: TcpStream| {
             let target = target.clone();
@@ -78,12 +78,12 @@ impl Network {
     }
 
     /// For when the containers and the network have been removed.
-    pub fn cancel_will(&self) {
+    pub fn cancel_watchdog(&self) {
         lock(&self.watchdog).take();
     }
 }
 
-/// A runtime that shuts down takes the undoing with it.
+/// If the runtime shuts down before the clean-up has run, the watchdog does it.
 impl Drop for Network {
     fn drop(&mut self) {
         if let Some(watchdog) = lock(&self.watchdog).take() {

@@ -45,6 +45,7 @@ impl Watches {
             let coordinator = coordinator.clone();
             let task = tokio::spawn(insitu_kubernetes::follow(targets, move |position, view| {
                 if let Some(key) = keys.get(position) {
+                    let view = view.map_err(|error| error.to_string());
                     coordinator.triggers.watches.lock().see_workload(&coordinator, key, view);
                 }
             }));

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::de::{self, Expected, Unexpected};
 
-use insitu_model::suggest;
+use insitu_model::{Invalid, suggest};
 
 use super::Position;
 
@@ -26,12 +26,10 @@ impl Error {
 }
 
 impl de::Error for Error {
-    /// By convention a message is `cause; remedy`.
     fn custom<T: fmt::Display>(message: T) -> Self {
-        let message = message.to_string();
-        match message.rsplit_once("; ") {
-            Some((cause, remedy)) => Self::new(cause, remedy),
-            None => Self { cause: message, remedy: None, position: None },
+        match Invalid::recover(&message) {
+            Some(Invalid { cause, remedy }) => Self::new(cause, remedy),
+            None => Self { cause: message.to_string(), remedy: None, position: None },
         }
     }
 

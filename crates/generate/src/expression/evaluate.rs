@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::{Expression, Operator, Table, Time, Value};
 use crate::value::Constants;
+use insitu_model::{Invalid, invalid};
 
 #[derive(Clone, Copy)]
 pub struct Moment<'a> {
@@ -19,14 +20,13 @@ pub struct Moment<'a> {
 pub enum Trouble {
     /// A number passes 64 bits. That ends a search's way, and is no fault of the model.
     Overflow,
-    /// `cause; remedy`.
-    Wrong(String),
+    Wrong(Invalid),
     NoKey(Rc<Table>, Value),
 }
 
 impl Trouble {
-    /// `cause; remedy`, or `None` for an overflow.
-    pub fn into_message(self, constants: &Constants) -> Option<String> {
+    /// `None` for an overflow.
+    pub fn into_message(self, constants: &Constants) -> Option<Invalid> {
         match self {
             Self::Overflow => None,
             Self::Wrong(message) => Some(message),
@@ -36,7 +36,7 @@ impl Trouble {
                     known => format!("`{}`", constants.show(known)),
                 };
                 let (name, keys) = (&table.name, table.labels.join(", "));
-                Some(format!("`{name}` has no key {key}; use one of: {keys}"))
+                Some(invalid!("`{name}` has no key {key}", "use one of: {keys}"))
             }
         }
     }
@@ -54,7 +54,7 @@ fn unfit(found: Value, wanted: &str) -> Trouble {
         Value::Null => "rule that out first, as in `x != null and x > 0`",
         _ => "correct the expression",
     };
-    Trouble::Wrong(format!("found {} where {wanted} should be; {remedy}", found.kind()))
+    Trouble::Wrong(Invalid::new(format!("found {} where {wanted} should be", found.kind()), remedy))
 }
 
 fn equal(left: Value, right: Value) -> Result<bool, Trouble> {
@@ -119,7 +119,9 @@ impl Operator {
             joined.map(Value::Number)
         };
         let divide = |divide: fn(i64, i64) -> Option<i64>| match (number(0)?, number(1)?) {
-            (_, 0) => Err(Trouble::Wrong("this divides by 0; rule that out in `when`".into())),
+            (_, 0) => {
+                Err(Trouble::Wrong(Invalid::new("this divides by 0", "rule that out in `when`")))
+            }
             (left, right) => divide(left, right).map(Value::Number).ok_or(Trouble::Overflow),
         };
         Ok(match self {

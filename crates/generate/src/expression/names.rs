@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use indexmap::IndexMap;
-use insitu_model::suggest;
+use insitu_model::{Invalid, invalid, suggest};
 
 use super::{Expression, Table, Time, parse::WORDS};
 
@@ -24,16 +24,18 @@ pub struct Names<'a> {
     pub time: Time,
 }
 
-/// Errors are `cause; remedy`.
 impl<'a> Names<'a> {
-    pub fn check_new(&self, name: &str) -> Result<(), String> {
+    pub fn check_new(&self, name: &str) -> Result<(), Invalid> {
         let in_name = |c: char| c.is_alphanumeric() || c == '_';
         if !name.starts_with(char::is_alphabetic) || !name.chars().all(in_name) {
-            Err(format!("{name:?} cannot name a value; use a letter, then letters, digits and `_`"))
+            Err(invalid!(
+                "{name:?} cannot name a value",
+                "use a letter, then letters, digits and `_`"
+            ))
         } else if WORDS.contains(&name) || ["test", "secret", "env"].contains(&name) {
-            Err(format!("`{name}` is a word of insitu's own; choose another name"))
+            Err(invalid!("`{name}` is a word of insitu's own", "choose another name"))
         } else if self.variables.contains_key(name) || self.locals.contains_key(name) {
-            Err(format!("`{name}` already names a value; choose another name"))
+            Err(invalid!("`{name}` already names a value", "choose another name"))
         } else {
             Ok(())
         }
@@ -60,18 +62,18 @@ impl<'a> Names<'a> {
     }
 
     /// Why [`Self::find`] finds nothing.
-    pub(super) fn lack_of(&self, name: &str) -> String {
+    pub(super) fn lack_of(&self, name: &str) -> Invalid {
         if let Some((name, key)) = name.split_once('.')
             && let Some(table) = self.table(name)
         {
             let nearest = suggest(key, table.labels.iter().map(String::as_str));
-            format!("`{name}` has no key `{key}`; {nearest}")
+            invalid!("`{name}` has no key `{key}`", "{nearest}")
         } else if self.table(name).is_some() {
-            format!("`{name}` is a table; write {name}.KEY, {name}[input] or sum({name})")
+            invalid!("`{name}` is a table", "write {name}.KEY, {name}[input] or sum({name})")
         } else {
             let known = self.locals.keys().chain(self.variables.keys()).map(String::as_str);
             let nearest = suggest(name, known);
-            format!("nothing is named `{name}` (the text would be \"'{name}'\"); {nearest}")
+            invalid!("nothing is named `{name}` (the text would be \"'{name}'\")", "{nearest}")
         }
     }
 }

@@ -1,6 +1,6 @@
-//! Reads an expression by recursive descent. Errors are `cause; remedy`.
+//! Reads an expression by recursive descent.
 
-use insitu_model::{step::Json, suggest};
+use insitu_model::{Invalid, invalid, step::Json, suggest};
 
 use super::{Expression, Names, Operator, Value, tokens};
 use crate::value::Constants;
@@ -17,7 +17,7 @@ const FUNCTIONS: [(&str, Operator); 5] = [
 const MOST_PARTS: usize = 1000;
 const DEEPEST: usize = 32;
 
-type Parsed = Result<Expression, String>;
+type Parsed = Result<Expression, Invalid>;
 
 struct Parser<'a> {
     rest: &'a [&'a str],
@@ -34,8 +34,9 @@ impl Names<'_> {
         let expression = parser.nested(Parser::whole)?;
         match parser.rest.first() {
             None => Ok(expression),
-            Some(extra) => Err(format!(
-                "`{extra}` follows a complete expression; join conditions with `and` or `or`"
+            Some(extra) => Err(invalid!(
+                "`{extra}` follows a complete expression",
+                "join conditions with `and` or `or`"
             )),
         }
     }
@@ -48,19 +49,20 @@ impl<'a> Parser<'a> {
         is_next
     }
 
-    fn require(&mut self, token: &str) -> Result<(), String> {
+    fn require(&mut self, token: &str) -> Result<(), Invalid> {
         let place =
             self.rest.first().map_or("at the end".into(), |next| format!("before `{next}`"));
         self.take(token)
             .then_some(())
-            .ok_or_else(|| format!("`{token}` is missing {place}; add it"))
+            .ok_or_else(|| invalid!("`{token}` is missing {place}", "add it"))
     }
 
-    fn count(&mut self, parts: usize) -> Result<(), String> {
+    fn count(&mut self, parts: usize) -> Result<(), Invalid> {
         self.parts += parts;
         if self.parts > MOST_PARTS || self.depth > DEEPEST {
-            return Err(format!(
-                "an expression may have {MOST_PARTS} parts, nested {DEEPEST} deep; keep some of this one in a variable"
+            return Err(invalid!(
+                "an expression may have {MOST_PARTS} parts, nested {DEEPEST} deep",
+                "keep some of this one in a variable"
             ));
         }
         Ok(())
@@ -120,8 +122,10 @@ impl<'a> Parser<'a> {
 
     fn operand(&mut self) -> Parsed {
         self.count(1)?;
-        let (&token, rest) =
-            self.rest.split_first().ok_or("the expression ends too soon; add a value")?;
+        let (&token, rest) = self
+            .rest
+            .split_first()
+            .ok_or_else(|| invalid!("the expression ends too soon", "add a value"))?;
         self.rest = rest;
         let value = match token {
             "(" => return self.enclosed(")"),
@@ -137,14 +141,22 @@ impl<'a> Parser<'a> {
             }
             _ if token.starts_with(|c: char| c.is_ascii_digit()) => {
                 Value::Number(token.parse().map_err(|_| {
-                    format!("`{token}` is no whole number of 64 bits; count in a smaller unit, such as cents")
+                    invalid!(
+                        "`{token}` is no whole number of 64 bits",
+                        "count in a smaller unit, such as cents"
+                    )
                 })?)
             }
             _ if token.starts_with(char::is_alphabetic) && !WORDS.contains(&token) => {
                 return self.name(token);
             }
-            "if" => return Err("this `if` is part of something larger; put it in brackets".into()),
-            _ => return Err(format!("found `{token}` where a value should be; add one")),
+            "if" => {
+                return Err(Invalid::new(
+                    "this `if` is part of something larger",
+                    "put it in brackets",
+                ));
+            }
+            _ => return Err(invalid!("found `{token}` where a value should be", "add one")),
         };
         Ok(Expression::Value(value))
     }
@@ -173,7 +185,7 @@ impl<'a> Parser<'a> {
     fn call(&mut self, name: &str) -> Parsed {
         let Some(&(_, function)) = FUNCTIONS.iter().find(|(own, _)| *own == name) else {
             let nearest = suggest(name, FUNCTIONS.map(|(name, _)| name));
-            return Err(format!("no function is named `{name}`; {nearest}"));
+            return Err(invalid!("no function is named `{name}`", "{nearest}"));
         };
         let mut arguments = Vec::new();
         while arguments.is_empty() || self.take(",") {
@@ -190,10 +202,13 @@ impl<'a> Parser<'a> {
         self.require(")")?;
         match function {
             Operator::Text if arguments.len() > 1 => {
-                return Err("`text` takes one number; remove the others".into());
+                return Err(Invalid::new("`text` takes one number", "remove the others"));
             }
             Operator::Count if arguments.len() < 2 => {
-                return Err("`count` needs a value to look for; write count(table, value)".into());
+                return Err(Invalid::new(
+                    "`count` needs a value to look for",
+                    "write count(table, value)",
+                ));
             }
             Operator::Count => arguments.rotate_right(1),
             _ => {}

@@ -1,17 +1,22 @@
 //! Splits an expression into words, numbers, texts and signs.
 
+use insitu_model::{Invalid, invalid};
+
 const SIGNS: [&str; 16] =
     ["==", "!=", "<=", ">=", "<", ">", "+", "-", "*", "/", "%", "(", ")", "[", "]", ","];
 
-/// Each token as it is written, a text with its quotes. The error is `cause; remedy`.
-pub fn split(text: &str) -> Result<Vec<&str>, String> {
+/// Each token as it is written, a text with its quotes.
+pub fn split(text: &str) -> Result<Vec<&str>, Invalid> {
     let mut tokens = Vec::new();
     let mut rest = text.trim_start();
     while let Some(first) = rest.chars().next() {
         let in_word = |c: char| c.is_alphanumeric() || matches!(c, '_' | '.');
         let length = match first {
             '\'' | '"' => {
-                rest[1..].find(first).ok_or(format!("a text is not closed; add {first}"))? + 2
+                rest[1..]
+                    .find(first)
+                    .ok_or_else(|| invalid!("a text is not closed", "add {first}"))?
+                    + 2
             }
             _ if in_word(first) => rest.find(|c| !in_word(c)).unwrap_or(rest.len()),
             _ => match SIGNS.iter().find(|sign| rest.starts_with(**sign)) {
@@ -25,7 +30,7 @@ pub fn split(text: &str) -> Result<Vec<&str>, String> {
     Ok(tokens)
 }
 
-fn stranger(sign: char) -> String {
+fn stranger(sign: char) -> Invalid {
     let remedy = match sign {
         '=' => "compare with `==`",
         '&' => "write `and`",
@@ -35,5 +40,5 @@ fn stranger(sign: char) -> String {
         '{' => "write the bare name, without braces",
         _ => "put text between quotes, as in \"'text'\"",
     };
-    format!("`{sign}` has no meaning in an expression; {remedy}")
+    invalid!("`{sign}` has no meaning in an expression", "{remedy}")
 }

@@ -1,12 +1,12 @@
-//! Fills the holes of a step, given as JSON, with values that are known. Errors are `cause; remedy`.
+//! Fills the holes of a step, given as JSON, with values that are known.
 //!
 //! A value stays data: it is written out only where that means the same as filling it in at run time.
 
-use insitu_model::{Piece, Template};
+use insitu_model::{Invalid, Piece, Template, invalid};
 use serde_json::{Map, Value, json};
 
 /// Gives a name's value, whose text is in the form of a [`Template`], or `None` to leave the hole.
-pub type Lookup<'a> = &'a mut dyn FnMut(&str) -> Result<Option<Value>, String>;
+pub type Lookup<'a> = &'a mut dyn FnMut(&str) -> Result<Option<Value>, Invalid>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
@@ -50,7 +50,7 @@ impl Place {
     }
 }
 
-pub fn fill(value: &mut Value, place: Place, lookup: Lookup<'_>) -> Result<(), String> {
+pub fn fill(value: &mut Value, place: Place, lookup: Lookup<'_>) -> Result<(), Invalid> {
     match value {
         Value::String(text) if text.contains("{{") => *value = fill_value(text, place, lookup)?,
         Value::Array(items) => {
@@ -85,7 +85,7 @@ pub fn fill(value: &mut Value, place: Place, lookup: Lookup<'_>) -> Result<(), S
 }
 
 /// In JSON, a hole by itself keeps its value's type.
-fn fill_value(text: &str, place: Place, lookup: Lookup<'_>) -> Result<Value, String> {
+fn fill_value(text: &str, place: Place, lookup: Lookup<'_>) -> Result<Value, Invalid> {
     if matches!(place, Place::Json | Place::Matcher)
         && let Ok(template) = text.parse::<Template>()
         && let [Piece::Variable(name)] = template.pieces()
@@ -97,7 +97,7 @@ fn fill_value(text: &str, place: Place, lookup: Lookup<'_>) -> Result<Value, Str
     fill_text(text, place, lookup).map(Value::from)
 }
 
-fn fill_text(text: &str, place: Place, lookup: Lookup<'_>) -> Result<String, String> {
+fn fill_text(text: &str, place: Place, lookup: Lookup<'_>) -> Result<String, Invalid> {
     let Ok(template) = text.parse::<Template>() else { return Ok(text.into()) };
     let mut filled = String::new();
     for piece in template.pieces() {
@@ -117,7 +117,7 @@ pub fn hole(inside: impl std::fmt::Display) -> String {
     format!("{{{{ {inside} }}}}")
 }
 
-fn spell(name: &str, value: &Value, place: Place) -> Result<String, String> {
+fn spell(name: &str, value: &Value, place: Place) -> Result<String, Invalid> {
     let data = |text: &str| match place {
         Place::Path if !text.contains('{') => Value::from(text).to_string(),
         _ if place != Place::Path && !text.is_empty() && place.takes_as_it_is(text) => text.into(),
@@ -127,8 +127,9 @@ fn spell(name: &str, value: &Value, place: Place) -> Result<String, String> {
         Value::String(text) => {
             let template: Template = text.parse()?;
             if place == Place::Path && template.pieces().len() > 1 {
-                return Err(format!(
-                    "`{name}` is made of pieces, so it cannot be put into a JSONPath; compare with it instead"
+                return Err(invalid!(
+                    "`{name}` is made of pieces, so it cannot be put into a JSONPath",
+                    "compare with it instead"
                 ));
             }
             let pieces = template.pieces().iter().map(|piece| match piece {
@@ -137,12 +138,13 @@ fn spell(name: &str, value: &Value, place: Place) -> Result<String, String> {
             });
             Ok(if text.is_empty() { data("") } else { pieces.collect() })
         }
-        Value::Array(_) | Value::Object(_) => Err(format!(
-            "`{name}` has several values, so it cannot be part of a text; write it by itself in JSON"
+        Value::Array(_) | Value::Object(_) => Err(invalid!(
+            "`{name}` has several values, so it cannot be part of a text",
+            "write it by itself in JSON"
         )),
         _ if place == Place::Path => Ok(value.to_string()),
         Value::Null => {
-            Err(format!("a step needs `{name}`, which is null; add `when: {name} != null`"))
+            Err(invalid!("a step needs `{name}`, which is null", "add `when: {name} != null`"))
         }
         _ => Ok(data(&value.to_string())),
     }

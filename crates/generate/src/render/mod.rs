@@ -5,7 +5,7 @@ mod fill;
 
 use std::time::Duration;
 
-use insitu_model::{Period, Rule, Test, step::Step};
+use insitu_model::{Invalid, Period, Problem, Rule, Test, invalid, step::Step};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
@@ -15,7 +15,6 @@ use self::{
 };
 use super::{
     expression::{Expression, Moment, Time},
-    flaw::Flaw,
     machine::{Machine, Move},
     value::Value,
     walk::Walk,
@@ -25,11 +24,11 @@ const TIME_FOR_A_STEP: Duration = Duration::from_millis(250);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// `blank` has the model's settings. Each step is named after its move.
-pub fn render(machine: &Machine<'_>, blank: &Test, moves: &[Move]) -> Result<Test, Flaw> {
-    let flaw = |index: usize, message: String| {
+pub fn render(machine: &Machine<'_>, blank: &Test, moves: &[Move]) -> Result<Test, Problem> {
+    let problem = |index: usize, error: Invalid| {
         let name = machine.transitions[moves[index].transition].name;
-        let flaw = Flaw::new(&["transitions", name, "steps"], &message);
-        machine.locate(flaw, &moves[..index], moves[index])
+        let problem = Problem::new(&["transitions", name, "steps"], error.cause, error.remedy);
+        machine.locate(problem, &moves[..index], moves[index])
     };
     let (mut walk, mut captures, mut drafts) =
         (Walk::new(machine), Captures::default(), Vec::new());
@@ -39,14 +38,16 @@ pub fn render(machine: &Machine<'_>, blank: &Test, moves: &[Move]) -> Result<Tes
         let mut filler =
             Filler { machine, by, moment, captures: &mut captures, captured: Vec::new() };
         for step in &machine.transitions[by.transition].form.steps {
-            drafts.push((index, filler.draft(step).map_err(|message| flaw(index, message))?));
+            drafts.push((index, filler.draft(step).map_err(|message| problem(index, message))?));
         }
     }
     let mut test = blank.clone();
     for (index, mut draft) in drafts {
         captures.drop_unused(&mut draft);
         let step = Step::deserialize(Json::Object(draft));
-        test.steps.push(step.map_err(|error| flaw(index, error.to_string()))?);
+        test.steps.push(step.map_err(|error| {
+            problem(index, Invalid::new(error.to_string(), "correct the step"))
+        })?);
     }
     if captures.keeps_unused() && !test.silence.contains(&Rule::UnusedVariable) {
         test.silence.push(Rule::UnusedVariable);
@@ -67,7 +68,7 @@ fn time_for(test: &Test) -> Period {
     Period::from_millis(whole.as_millis().next_multiple_of(1000) as u64)
 }
 
-/// Fills the steps of one move. Errors are `cause; remedy`.
+/// Fills the steps of one move.
 struct Filler<'a> {
     machine: &'a Machine<'a>,
     by: Move,
@@ -78,9 +79,9 @@ struct Filler<'a> {
 }
 
 impl Filler<'_> {
-    fn draft(&mut self, step: &Step) -> Result<Map<String, Json>, String> {
+    fn draft(&mut self, step: &Step) -> Result<Map<String, Json>, Invalid> {
         let mut draft = Map::new();
-        if let Json::Object(keys) = serde_json::to_value(step).map_err(|error| error.to_string())? {
+        if let Ok(Json::Object(keys)) = serde_json::to_value(step) {
             draft = keys;
         }
         self.step(&mut draft)?;
@@ -90,7 +91,7 @@ impl Filler<'_> {
     }
 
     /// A step's keys come in the order in which they take effect.
-    fn step(&mut self, step: &mut Map<String, Json>) -> Result<(), String> {
+    fn step(&mut self, step: &mut Map<String, Json>) -> Result<(), Invalid> {
         for (key, value) in step {
             match (key.as_str(), value) {
                 ("expect", expect) => self.fill(expect, Place::Expect, Time::After)?,
@@ -112,7 +113,7 @@ impl Filler<'_> {
         Ok(())
     }
 
-    fn capture(&mut self, captures: &mut Map<String, Json>) -> Result<(), String> {
+    fn capture(&mut self, captures: &mut Map<String, Json>) -> Result<(), Invalid> {
         captures
             .values_mut()
             .try_for_each(|source| self.fill(source, Place::Capture, Time::After))?;
@@ -125,18 +126,19 @@ impl Filler<'_> {
         Ok(())
     }
 
-    fn fill(&mut self, value: &mut Json, place: Place, time: Time) -> Result<(), String> {
+    fn fill(&mut self, value: &mut Json, place: Place, time: Time) -> Result<(), Invalid> {
         fill(value, place, &mut |name| self.lookup(name, time))
     }
 
-    fn lookup(&mut self, name: &str, time: Time) -> Result<Option<Json>, String> {
+    fn lookup(&mut self, name: &str, time: Time) -> Result<Option<Json>, Invalid> {
         let machine = self.machine;
         let names = machine.names(self.by.transition, time);
         let named = match machine.transitions[self.by.transition].captures.get_full(name) {
             Some((place, ..)) if self.captured.contains(&place) => Some(Expression::Capture(place)),
             Some((.., Some(_))) if time == Time::After => {
-                return Err(format!(
-                    "`{name}` stands here for its new value, whose capture is still to come; check it in a later step, or name its old value under `let`"
+                return Err(invalid!(
+                    "`{name}` stands here for its new value, whose capture is still to come",
+                    "check it in a later step, or name its old value under `let`"
                 ));
             }
             Some((.., slot)) => slot.map(|slot| Expression::Slot(Time::Before, slot)),
@@ -146,25 +148,26 @@ impl Filler<'_> {
             let row = |(label, slot): (&String, usize)| {
                 Ok((label.clone(), self.json(name, &Expression::Slot(time, slot))?))
             };
-            let rows: Result<Map<_, _>, String> =
+            let rows: Result<Map<_, _>, Invalid> =
                 table.labels.iter().zip(table.slots.clone()).map(row).collect();
             return rows.map(|rows| Some(rows.into()));
         }
         named.map(|named| self.json(name, &named)).transpose()
     }
 
-    fn json(&mut self, name: &str, named: &Expression) -> Result<Json, String> {
+    fn json(&mut self, name: &str, named: &Expression) -> Result<Json, Invalid> {
         match named.value(&self.moment) {
             Ok(Value::Captured(number)) => match self.captures.use_of(number) {
                 Some(name) => Ok(hole(name).into()),
-                None => Err(format!(
-                    "`expect` reads `{name}`, which `set` takes from a capture that is still to come; check it in a later step"
+                None => Err(invalid!(
+                    "`expect` reads `{name}`, which `set` takes from a capture that is still to come",
+                    "check it in a later step"
                 )),
             },
             Ok(known) => Ok(self.machine.constants.json(known)),
             Err(trouble) => Err(match trouble.into_message(&self.machine.constants) {
-                Some(message) => format!("in `{name}`, {message}"),
-                None => format!("`{name}` does not fit in 64 bits; limit it in `when`"),
+                Some(Invalid { cause, remedy }) => invalid!("in `{name}`, {cause}", "{remedy}"),
+                None => invalid!("`{name}` does not fit in 64 bits", "limit it in `when`"),
             }),
         }
     }

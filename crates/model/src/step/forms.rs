@@ -1,6 +1,6 @@
 //! Compact containers. A file may hold a hundred thousand steps, so each byte of a step counts.
 
-use std::{borrow::Cow, fmt, marker::PhantomData, ops::Deref, str::FromStr};
+use std::{borrow::Cow, fmt, marker::PhantomData, str::FromStr};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
@@ -11,27 +11,21 @@ use serde::{
     },
 };
 
-use crate::{Piece, Template};
+use crate::{Invalid, Piece, Template};
+use derive_more::Deref;
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
 /// Keys and values in the order of the file.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deref)]
+#[deref(forward)]
 pub struct Pairs<K, V>(Box<[(K, V)]>);
 
 impl<K, V> Default for Pairs<K, V> {
     fn default() -> Self {
         Self(Box::default())
-    }
-}
-
-impl<K, V> Deref for Pairs<K, V> {
-    type Target = [(K, V)];
-
-    fn deref(&self) -> &[(K, V)] {
-        &self.0
     }
 }
 
@@ -91,21 +85,14 @@ impl<K, V: JsonSchema> JsonSchema for Pairs<K, V> {
 
 /// Settings that one piece of text can stand for, as `http: /health` does for `{ path: /health }`.
 pub trait Shorthand: Sized {
-    fn expand(text: Template) -> Result<Self, String>;
+    fn expand(text: Template) -> Result<Self, Invalid>;
 }
 
 /// Settings, written in full or as their [`Shorthand`].
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deref)]
 #[serde(transparent)]
+#[deref(forward)]
 pub struct Short<T>(Box<T>);
-
-impl<T> Deref for Short<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
 
 impl<'de, T: Shorthand + Deserialize<'de>> Deserialize<'de> for Short<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
@@ -189,9 +176,10 @@ impl<'de, W: Word> de::Visitor<'de> for CommandVisitor<W> {
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
         let program: W = text.parse().map_err(E::custom)?;
         if program.has_space() {
-            return Err(E::custom(
-                "no shell splits this command into words; write a list, such as [pytest, -q, smoke/]",
-            ));
+            return Err(E::custom(Invalid::new(
+                "no shell splits this command into words",
+                "write a list, such as [pytest, -q, smoke/]",
+            )));
         }
         Ok(vec![program])
     }

@@ -1,7 +1,6 @@
 //! The `http` step, and the TLS settings that all protocols share.
 
 use std::{
-    fmt,
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -9,46 +8,44 @@ use std::{
 use http::{HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
-use super::{Json, Operand, Pairs, Shorthand, Text, Visit, is_default, json::present};
-use crate::{Checker, Piece, Template, text_form::text_form};
+use super::{
+    Access, Json, Operand, Pairs, Protocol, ReplyKind, Shorthand, Text, Visit, is_default,
+    json::present,
+};
+use crate::{Checker, Invalid, Piece, Template, invalid, text_form::text_form};
+use derive_more::Display;
 
 /// The client writes these, from the body and the connection.
 const FRAMING: [&str; 3] = ["content-length", "transfer-encoding", "upgrade"];
 /// By these, frameworks let a GET stand for another method.
 const OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(default, deny_unknown_fields)]
+#[display("{method} {path}")]
 pub struct Http {
     /// The default is GET.
-    #[serde(skip_serializing_if = "is_default")]
     pub method: Method,
     /// Follows the component's address. It may hold a query.
+    #[serde_with(skip_apply)]
     pub path: Template,
-    #[serde(skip_serializing_if = "is_default")]
     pub query: Pairs<String, Text>,
-    #[serde(skip_serializing_if = "is_default")]
     pub headers: Pairs<String, Text>,
     /// Sent beside those that earlier replies of the test have set.
-    #[serde(skip_serializing_if = "is_default")]
     pub cookies: Pairs<String, Template>,
-    #[serde(deserialize_with = "present", skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "present")]
     pub json: Option<Json>,
-    #[serde(skip_serializing_if = "is_default")]
     pub form: Option<Pairs<String, Text>>,
     /// A body that is sent as it is.
-    #[serde(skip_serializing_if = "is_default")]
     pub body: Option<Template>,
     /// A file whose bytes are the body. It travels to the agent.
-    #[serde(skip_serializing_if = "is_default")]
     pub body_file: Option<PathBuf>,
-    #[serde(skip_serializing_if = "is_default")]
     pub auth: Option<Box<Auth>>,
     /// Follows up to 10 redirects that stay within the component's address.
-    #[serde(skip_serializing_if = "is_default")]
     pub follow_redirects: bool,
-    #[serde(skip_serializing_if = "is_default")]
     pub http2: bool,
 }
 
@@ -59,37 +56,32 @@ pub enum Auth {
     Bearer(Template),
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Display)]
 pub struct Method(pub http::Method);
 
 text_form!(Method, "An HTTP method, such as GET or POST");
 
 impl FromStr for Method {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let method = text.trim().to_uppercase().parse().ok();
         // CONNECT asks for a way to some other host.
         let method = method.filter(|method| method != http::Method::CONNECT);
         method
             .map(Self)
-            .ok_or_else(|| format!("a step cannot send `{text}`; use GET, POST or the like"))
-    }
-}
-
-impl fmt::Display for Method {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+            .ok_or_else(|| invalid!("a step cannot send `{text}`", "use GET, POST or the like"))
     }
 }
 
 impl Shorthand for Http {
-    fn expand(path: Template) -> Result<Self, String> {
+    fn expand(path: Template) -> Result<Self, Invalid> {
         if let Some(Piece::Text(text)) = path.pieces().first()
             && let Some((method, _)) = text.split_once(" /").filter(|_| !text.starts_with('/'))
         {
-            return Err(format!(
-                "this is more than a path; write {{ method: {method}, path: /… }}"
+            return Err(invalid!(
+                "this is more than a path",
+                "write {{ method: {method}, path: /… }}"
             ));
         }
         Ok(Self { path, ..Self::default() })
@@ -124,8 +116,18 @@ impl Http {
         let overrides = |name: &str| OVERRIDES.iter().any(|key| name.eq_ignore_ascii_case(key));
         self.headers.iter().find(|(name, _)| overrides(name)).map(|(_, method)| method)
     }
+}
 
-    pub(super) fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+impl Protocol for Http {
+    fn access(&self) -> Access {
+        if self.writes() { Access::TaggedWrite } else { Access::Read }
+    }
+
+    fn reply(&self) -> ReplyKind {
+        ReplyKind::Response
+    }
+
+    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
         visit(&self.path);
         let form = self.form.iter().flat_map(Pairs::values);
         let texts = self.query.values().chain(self.headers.values()).chain(form);
@@ -138,7 +140,7 @@ impl Http {
         }
     }
 
-    pub(super) fn validate(&self, checker: &mut Checker) {
+    fn validate(&self, checker: &mut Checker) {
         let stray = match self.path.literal() {
             Some(path) => stray_path(path),
             None => {
@@ -166,6 +168,10 @@ impl Http {
             checker.report("a request has one body", remedy);
         }
         validate_headers(&self.headers, checker);
+    }
+
+    fn files(&self) -> &[PathBuf] {
+        self.body_file.as_slice()
     }
 }
 

@@ -10,7 +10,7 @@ use serde::{
 use serde_json::Number;
 
 use super::{Pairs, Visit};
-use crate::{Template, template::TEMPLATE};
+use crate::{Invalid, Template, template::TEMPLATE};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
@@ -40,7 +40,7 @@ pub trait Operand: Sized {
     /// Whether `1.10` is the text as typed, not a number.
     const AS_TYPED: bool;
 
-    fn from_json(json: Json) -> Result<Self, String>;
+    fn from_json(json: Json) -> Result<Self, Invalid>;
 
     fn json(&self) -> &Json;
 }
@@ -48,7 +48,7 @@ pub trait Operand: Sized {
 impl Operand for Json {
     const AS_TYPED: bool = false;
 
-    fn from_json(json: Json) -> Result<Self, String> {
+    fn from_json(json: Json) -> Result<Self, Invalid> {
         Ok(json)
     }
 
@@ -60,15 +60,16 @@ impl Operand for Json {
 impl Operand for Text {
     const AS_TYPED: bool = true;
 
-    fn from_json(json: Json) -> Result<Self, String> {
+    fn from_json(json: Json) -> Result<Self, Invalid> {
         let text = match json {
             Json::Null => String::new(),
             Json::Bool(value) => value.to_string(),
             Json::Number(number) => number.to_string(),
             Json::Map(_) => {
-                return Err("found keys and values where text should be; \
-                            put quotes around text that starts with `{`"
-                    .into());
+                return Err(Invalid::new(
+                    "found keys and values where text should be",
+                    "put quotes around text that starts with `{`",
+                ));
             }
             Json::Text(_) | Json::List(_) => return Ok(Self(json)),
         };
@@ -236,6 +237,8 @@ pub(super) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 pub(crate) fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     from: D,
 ) -> Result<T, D::Error> {
-    let cause = "this key has no value, so it checks nothing; give one (\"\" is empty text)";
-    Option::deserialize(from)?.ok_or_else(|| de::Error::custom(cause))
+    let empty = || {
+        Invalid::new("this key has no value, so it checks nothing", "give one (\"\" is empty text)")
+    };
+    Option::deserialize(from)?.ok_or_else(|| de::Error::custom(empty()))
 }

@@ -1,16 +1,18 @@
-//! JSONPath (RFC 9535), with a short cut for paths that name one place.
+//! JSONPath (RFC 9535), with holes for variables.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cell::RefCell, collections::HashMap, rc::Rc};
 
+use regex::{Captures, Regex};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Piece, Template};
+use crate::{Checker, Invalid, Piece, Template, invalid};
 
 /// The parser takes time exponential in the nesting of filters.
-const DEEPEST: usize = 6;
-const LONGEST: usize = 1000;
+const MAX_DEPTH: usize = 6;
+const MAX_BYTES: usize = 1000;
+const MAX_CACHED: usize = 1024;
 
 /// A path such as `$.items[0].id`. A hole stands for one JSON literal: `$.items[?@.id=={{ id }}]`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,15 +28,17 @@ pub enum Selected<'a> {
     Many(Vec<&'a Value>),
 }
 
-impl TryFrom<Template> for JsonPath {
-    type Error = String;
+struct Query {
+    parsed: serde_json_path::JsonPath,
+    is_singular: bool,
+}
 
-    fn try_from(template: Template) -> Result<Self, String> {
+impl TryFrom<Template> for JsonPath {
+    type Error = Invalid;
+
+    fn try_from(template: Template) -> Result<Self, Invalid> {
         let path = Self(template);
-        match path.select(&Value::Null, |_| Ok("0".into())) {
-            Ok(_) => Ok(path),
-            Err(cause) => Err(format!("{cause}; write one like $.items[0].id")),
-        }
+        path.query(|_| Ok("0".into())).map(|_| path)
     }
 }
 
@@ -43,12 +47,42 @@ impl JsonPath {
         &self.0
     }
 
+    /// `$.items.0` looks like an index and is none. Stored systems may hold such a name; new ones may not.
+    pub(crate) fn check_new(&self, checker: &mut Checker) {
+        let texts = self.0.pieces().iter().filter_map(|piece| match piece {
+            Piece::Text(text) => Some(text.as_str()),
+            _ => None,
+        });
+        let has_digit_after_dot =
+            texts.clone().flat_map(unquoted).any(|rest| matches!(rest, [b'.', b'0'..=b'9', ..]));
+        if has_digit_after_dot && texts.clone().all(is_singular) {
+            let cause =
+                format!("`{}` is not a JSONPath (a name after `.` starts with a digit)", self.0);
+            checker.report(cause, "write [0] for an index, or ['0'] for a key");
+        }
+    }
+
     /// `literal` gives a variable's value as JSON text.
-    pub fn select<'a>(
+    pub fn select<'a, E: From<Invalid>>(
         &self,
         root: &'a Value,
-        mut literal: impl FnMut(&str) -> Result<String, String>,
-    ) -> Result<Selected<'a>, String> {
+        literal: impl FnMut(&str) -> Result<String, E>,
+    ) -> Result<Selected<'a>, E> {
+        let query = self.query(literal)?;
+        let found = query.parsed.query(root);
+        Ok(if query.is_singular {
+            Selected::One(found.first())
+        } else {
+            Selected::Many(found.all())
+        })
+    }
+
+    /// Steps mostly repeat a few paths, and parsing one costs more than the rest of a check.
+    fn query<E: From<Invalid>>(
+        &self,
+        mut literal: impl FnMut(&str) -> Result<String, E>,
+    ) -> Result<Rc<Query>, E> {
+        thread_local!(static CACHE: RefCell<HashMap<String, Rc<Query>>> = RefCell::default());
         let mut path = Cow::Borrowed("");
         for piece in self.0.pieces() {
             path += match piece {
@@ -57,79 +91,77 @@ impl JsonPath {
                 Piece::Variable(name) => literal(name)?.into(),
             };
         }
-        if let Some(found) = follow(&path, root) {
-            return Ok(Selected::One(found));
-        }
-        if path.len() > LONGEST || nesting(&path) > DEEPEST {
-            return Err(format!(
-                "a JSONPath may have {LONGEST} bytes and be nested {DEEPEST} deep, and this one is beyond that"
-            ));
-        }
-        let query = serde_json_path::JsonPath::parse(&path)
-            .map_err(|error| format!("`{}` is not a JSONPath ({error})", self.0))?;
-        Ok(Selected::Many(query.query(root).all()))
+        CACHE.with_borrow_mut(|cache| {
+            if let Some(query) = cache.get(&*path) {
+                return Ok(query.clone());
+            }
+            let query = Rc::new(parse(&path, &self.0)?);
+            if cache.len() == MAX_CACHED {
+                cache.clear();
+            }
+            cache.extend((path.len() <= MAX_BYTES).then(|| (path.into(), query.clone())));
+            Ok(query)
+        })
     }
 }
 
-/// Follows a path of plain names and positions. `None` if the path is of another kind.
-fn follow<'a>(path: &str, root: &'a Value) -> Option<Option<&'a Value>> {
-    let mut rest = path.strip_prefix('$')?;
-    let mut here = Some(root);
-    while !rest.is_empty() {
-        if let Some(after) = rest.strip_prefix('.') {
-            let in_name = |c: char| c.is_alphanumeric() || "_-@$".contains(c) || !c.is_ascii();
-            let end = after.find(|c| !in_name(c)).unwrap_or(after.len());
-            let name;
-            (name, rest) = after.split_at_checked(end).filter(|_| end > 0)?;
-            here = here.and_then(|value| value.get(name));
-        } else {
-            let inside = rest.strip_prefix('[')?.trim_start();
-            let (name, after) = match inside.chars().next()? {
-                '"' => {
-                    let mut texts =
-                        serde_json::Deserializer::from_str(inside).into_iter::<String>();
-                    (Some(texts.next()?.ok()?), inside.get(texts.byte_offset()..)?)
-                }
-                '\'' => {
-                    let (name, after) = inside.get(1..)?.split_once('\'')?;
-                    (Some((!name.contains('\\')).then_some(name)?.to_owned()), after)
-                }
-                _ => (None, inside),
-            };
-            let index;
-            (index, rest) = after.split_once(']')?;
-            here = match name {
-                Some(_) if !index.trim().is_empty() => return None,
-                Some(name) => here.and_then(|value| value.get(name)),
-                None => element(here, index.trim().parse().ok()?),
-            };
-        }
+/// An error quotes `written`, as `path` may hold a secret.
+fn parse(path: &str, written: &Template) -> Result<Query, Invalid> {
+    let is_singular = is_singular(path);
+    if depth(path) > MAX_DEPTH || (path.len() > MAX_BYTES && !is_singular) {
+        return Err(invalid!(
+            "a JSONPath may have {MAX_BYTES} bytes and be nested {MAX_DEPTH} deep, and this one is beyond that",
+            "write one like $.items[0].id"
+        ));
     }
-    Some(here)
+    let parse = serde_json_path::JsonPath::parse;
+    let parsed = parse(path).or_else(|error| {
+        let quoted = is_singular.then(|| parse(&quote_names(path)?).ok()).flatten();
+        quoted.ok_or_else(|| {
+            invalid!("`{written}` is not a JSONPath ({error})", "write one like $.items[0].id")
+        })
+    });
+    Ok(Query { parsed: parsed?, is_singular })
 }
 
-/// A negative position counts from the end.
-fn element(list: Option<&Value>, position: isize) -> Option<&Value> {
-    let items = list?.as_array()?;
-    items.get(usize::try_from(position).ok().or(items.len().checked_add_signed(position))?)
+/// Rewrites `$.trace-id`, `$.@type` and `$.$ref`, which most tools accept, in the RFC's bracket form.
+fn quote_names(path: &str) -> Option<String> {
+    static NAME: std::sync::LazyLock<Option<Regex>> = std::sync::LazyLock::new(|| {
+        Regex::new(r#""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.([\w@$-]+)"#).ok()
+    });
+    let quote = |found: &Captures| {
+        found.get(1).map_or(found[0].into(), |name| format!("['{}']", name.as_str()))
+    };
+    Some(NAME.as_ref()?.replace_all(path, quote).into())
 }
 
-/// How deep the brackets outside quotes go.
-fn nesting(path: &str) -> usize {
-    let (mut depth, mut deepest, mut quote, mut escaped) = (0usize, 0, None, false);
-    for c in path.chars() {
-        match (quote, c) {
+/// The rest of the path from each byte that is outside quotes.
+fn unquoted(path: &str) -> impl Iterator<Item = &[u8]> {
+    let (mut quote, mut escaped) = (None, false);
+    path.bytes().enumerate().filter_map(move |(index, byte)| {
+        match (quote, byte) {
             _ if std::mem::take(&mut escaped) => {}
-            (Some(_), '\\') => escaped = true,
-            (Some(open), _) => quote = (c != open).then_some(open),
-            (None, '"' | '\'') => quote = Some(c),
-            (None, '[' | '(') => depth += 1,
-            (None, ']' | ')') => depth = depth.saturating_sub(1),
-            (None, _) => {}
+            (Some(_), b'\\') => escaped = true,
+            (Some(open), _) => quote = (byte != open).then_some(open),
+            (None, b'"' | b'\'') => quote = Some(byte),
+            (None, _) => return Some(&path.as_bytes()[index..]),
         }
-        deepest = deepest.max(depth);
-    }
-    deepest
+        None
+    })
+}
+
+/// Whether it has only names and indexes.
+fn is_singular(path: &str) -> bool {
+    !unquoted(path).any(|rest| matches!(rest, [b'*' | b',' | b':' | b'?', ..] | [b'.', b'.', ..]))
+}
+
+fn depth(path: &str) -> usize {
+    let depths = unquoted(path).scan(0usize, |depth, rest| {
+        *depth = (*depth + usize::from(b"[(".contains(&rest[0])))
+            .saturating_sub(b"])".contains(&rest[0]).into());
+        Some(*depth)
+    });
+    depths.max().unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -138,25 +170,34 @@ mod tests {
 
     use super::*;
 
+    fn path(text: &str) -> Result<JsonPath, Invalid> {
+        text.parse::<Template>()?.try_into()
+    }
+
     #[test]
-    fn the_short_cut_agrees_with_the_library() {
-        let inner = json!({ "a": [1, { "a": 2 }], "0": 3, "b]": 4, "é": 5 });
-        let root = json!({ "a": [inner, [6, 7]], "0": inner, "b]": [inner], "é": null });
-        let segments =
-            ["", ".a", ".é", "[0]", "[-1]", "[9]", "[-9]", "['0']", "[ \"b]\" ]", "['b]']"];
-        for first in segments {
-            for second in segments {
-                for third in segments {
-                    let path = format!("${first}{second}{third}");
-                    let query = serde_json_path::JsonPath::parse(&path).unwrap();
-                    assert_eq!(follow(&path, &root), Some(query.query(&root).first()), "{path}");
-                }
-            }
+    fn only_names_and_indexes_make_a_path_singular() {
+        let root = json!({ "a": [1, 2], "*,:?..": 3, "trace-id": { "@type": { "x.y-z": 4 } } });
+        let select =
+            |text| path(text).unwrap().select(&root, |_| Ok::<_, Invalid>("0".into())).unwrap();
+        for (text, found) in [
+            ("$.a[-1]", 2),
+            ("$[ '*,:?..' ]", 3),
+            ("$.trace-id.@type['x.y-z']", 4),
+            ("$.a[{{ i }}]", 1),
+        ] {
+            assert_eq!(select(text), Selected::One(Some(&found.into())), "{text}");
         }
-        for query in
-            ["$..a", "$.*", "$[*]", "$[0,1]", "$['a','0']", "$[0:1]", "$[?@.a]", "$.", "$["]
-        {
-            assert_eq!(follow(query, &root), None, "{query}");
+        assert_eq!(select("$.a[9].b"), Selected::One(None));
+        for text in ["$..a", "$.*", "$[*]", "$[0,1]", "$['a','0']", "$[0:1]", "$[?@.a]"] {
+            assert!(matches!(select(text), Selected::Many(_)), "{text}");
         }
+    }
+
+    #[test]
+    fn what_the_rfc_forbids_is_refused() {
+        for text in ["$[01]", "$[+1]", "$[-0]", "$[9007199254740992]", "$['\t']", "$.", "$[", "a"] {
+            assert!(path(text).is_err(), "{text}");
+        }
+        assert!(path(&format!("${}{}", "[?@".repeat(40), "]".repeat(40))).is_err());
     }
 }

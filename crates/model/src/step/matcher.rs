@@ -12,7 +12,7 @@ use super::{
     Json, Operand, Visit,
     json::{FromValue, Reading, given, present},
 };
-use crate::Template;
+use crate::{Invalid, Template, invalid};
 
 /// A bare value to equal, or rules that must all hold.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -114,19 +114,20 @@ impl Pattern {
 }
 
 impl TryFrom<Template> for Pattern {
-    type Error = String;
+    type Error = Invalid;
 
-    fn try_from(template: Template) -> Result<Self, String> {
+    fn try_from(template: Template) -> Result<Self, Invalid> {
         let pattern = Self(template);
-        let cause = match regex_syntax::parse(&pattern.render::<String>(|_| Ok("0".into()))?) {
+        let cause = match regex_syntax::parse(&pattern.render::<Invalid>(|_| Ok("0".into()))?) {
             Ok(_) => return Ok(pattern),
             Err(regex_syntax::Error::Parse(error)) => error.kind().to_string(),
             Err(regex_syntax::Error::Translate(error)) => error.kind().to_string(),
             Err(error) => error.to_string(),
         };
-        Err(format!(
-            "`{}` is not a regular expression ({cause}); put `\\` before a sign that stands for itself",
-            pattern.0
+        let text = pattern.0;
+        Err(invalid!(
+            "`{text}` is not a regular expression ({cause})",
+            "put `\\` before a sign that stands for itself"
         ))
     }
 }
@@ -140,7 +141,7 @@ impl<V: Operand> Rules<V> {
         self.not.iter().chain(&self.any_of).chain(&self.all_of)
     }
 
-    fn check(&self) -> Result<(), &'static str> {
+    fn check(&self) -> Result<(), Invalid> {
         let is_number = |bound: &Json| match bound {
             Json::Number(_) => true,
             Json::Text(text) => text.literal().is_none_or(|text| text.parse::<f64>().is_ok()),
@@ -154,11 +155,17 @@ impl<V: Operand> Rules<V> {
             self.kind.is_some() || self.bounds().next().is_some() || self.inner().next().is_some(),
         ];
         if !given.contains(&true) {
-            Err("this matcher checks nothing; give a value, or a rule such as `exists: true`")
+            Err(Invalid::new(
+                "this matcher checks nothing",
+                "give a value, or a rule such as `exists: true`",
+            ))
         } else if self.contains.iter().flat_map(|part| part.json().items()).any(is_empty_text) {
-            Err("every text contains \"\", so this checks nothing; give the part to look for")
+            Err(Invalid::new(
+                "every text contains \"\", so this checks nothing",
+                "give the part to look for",
+            ))
         } else if !self.bounds().all(is_number) {
-            Err("`min`, `max`, `above` and `below` compare numbers; write a number")
+            Err(Invalid::new("`min`, `max`, `above` and `below` compare numbers", "write a number"))
         } else {
             Ok(())
         }

@@ -1,37 +1,42 @@
 //! The `grpc`, `tcp`, `mqtt` and `exec` steps.
 
-use std::path::PathBuf;
+use std::{fmt, path::PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::apply;
 
 use super::{
-    Json, Operand, Pairs, Shorthand, Text, Visit, http::validate_headers, is_default, json::present,
+    Access, Json, Operand, Pairs, Protocol, ReplyKind, Shorthand, Text, Visit,
+    http::validate_headers, is_default, json::present,
 };
-use crate::{Checker, Piece, Template};
+use crate::{Checker, Invalid, Piece, Template, invalid};
+use derive_more::Display;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(default, deny_unknown_fields)]
+#[display("grpc {method}")]
 pub struct Grpc {
     /// `package.Service/Method`, or `health` for the standard health check.
+    #[serde_with(skip_apply)]
     pub method: String,
     /// The request message.
-    #[serde(skip_serializing_if = "is_default")]
     pub json: Option<Json>,
     /// Metadata.
-    #[serde(skip_serializing_if = "is_default")]
     pub headers: Pairs<String, Text>,
     /// `.proto` files, or folders of them, which travel to the agent. Without any, the server is asked.
-    #[serde(skip_serializing_if = "is_default")]
     pub proto: Vec<PathBuf>,
     /// Ends a server stream after this many messages.
-    #[serde(skip_serializing_if = "is_default")]
     pub messages: Option<u32>,
 }
 
 impl Shorthand for Grpc {
-    fn expand(method: Template) -> Result<Self, String> {
-        let method = method.literal().ok_or("a method has no variables; write its name")?.into();
+    fn expand(method: Template) -> Result<Self, Invalid> {
+        let method = method
+            .literal()
+            .ok_or_else(|| invalid!("a method has no variables", "write its name"))?
+            .into();
         Ok(Self { method, ..Self::default() })
     }
 }
@@ -55,13 +60,23 @@ impl Grpc {
         self.method.eq_ignore_ascii_case("health")
             || self.method.trim_start_matches('/') == "grpc.health.v1.Health/Check"
     }
+}
 
-    pub(super) fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+impl Protocol for Grpc {
+    fn access(&self) -> Access {
+        if self.is_health_check() { Access::Read } else { Access::TaggedWrite }
+    }
+
+    fn reply(&self) -> ReplyKind {
+        ReplyKind::Response
+    }
+
+    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
         let values = self.headers.values().map(Text::json).chain(&self.json);
         values.for_each(|json| json.templates(visit));
     }
 
-    pub(super) fn validate(&self, checker: &mut Checker) {
+    fn validate(&self, checker: &mut Checker) {
         if self.target().is_none() {
             let cause = format!("`{}` is not a gRPC method", self.method);
             checker.report_at("method", cause, "write package.Service/Method, or `health`");
@@ -71,34 +86,47 @@ impl Grpc {
         }
         validate_headers(&self.headers, checker);
     }
+
+    fn files(&self) -> &[PathBuf] {
+        &self.proto
+    }
 }
 
 /// Sends and reads on one connection, which lasts for the whole test.
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Tcp {
     /// Without it, the step connects, and reads if it expects something.
-    #[serde(skip_serializing_if = "is_default")]
     pub send: Option<Template>,
     /// The reply ends with this text.
-    #[serde(skip_serializing_if = "is_default")]
     pub until: Option<Template>,
     /// The reply has this many bytes.
-    #[serde(skip_serializing_if = "is_default")]
     pub bytes: Option<u32>,
     /// `send`, `until` and the reply are written in hexadecimal.
-    #[serde(skip_serializing_if = "is_default")]
     pub hex: bool,
 }
 
 impl Shorthand for Tcp {
-    fn expand(send: Template) -> Result<Self, String> {
+    fn expand(send: Template) -> Result<Self, Invalid> {
         Ok(Self { send: Some(send), ..Self::default() })
     }
 }
 
-impl Tcp {
-    pub(super) fn validate(&self, checker: &mut Checker) {
+impl Protocol for Tcp {
+    fn access(&self) -> Access {
+        if self.send.is_some() { Access::UntaggedWrite } else { Access::Read }
+    }
+
+    fn reply(&self) -> ReplyKind {
+        ReplyKind::Body
+    }
+
+    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+        self.send.iter().chain(&self.until).for_each(visit);
+    }
+
+    fn validate(&self, checker: &mut Checker) {
         if self.until.is_some() && self.bytes.is_some() {
             checker.report("a reply has one end", "keep `until` or `bytes`");
         }
@@ -108,36 +136,36 @@ impl Tcp {
     }
 }
 
+impl fmt::Display for Tcp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("tcp")?;
+        self.send.iter().try_for_each(|text| write!(f, " {:?}", text.to_string()))
+    }
+}
+
 /// Exactly one of `publish`, `subscribe` and `await` is given.
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Mqtt {
     /// The topic to publish on.
-    #[serde(skip_serializing_if = "is_default")]
     pub publish: Option<Template>,
     /// Starts to queue the messages of a topic filter, for a later `await`.
-    #[serde(skip_serializing_if = "is_default")]
     pub subscribe: Option<Template>,
     /// Waits for a message of this topic filter that meets `expect`.
-    #[serde(rename = "await", skip_serializing_if = "is_default")]
+    #[serde(rename = "await")]
     pub wait_for: Option<Template>,
-    #[serde(deserialize_with = "present", skip_serializing_if = "is_default")]
+    #[serde(deserialize_with = "present")]
     pub json: Option<Json>,
-    #[serde(skip_serializing_if = "is_default")]
     pub body: Option<Template>,
     /// User properties.
-    #[serde(skip_serializing_if = "is_default")]
     pub headers: Pairs<String, Text>,
     /// 0 or 1. The default is 1.
-    #[serde(skip_serializing_if = "is_default")]
     pub qos: Option<u8>,
     /// With `publish`, the broker keeps the message. With `await`, a kept message counts too.
-    #[serde(skip_serializing_if = "is_default")]
     pub retain: bool,
     /// The test's first step at a broker logs in for all of them.
-    #[serde(skip_serializing_if = "is_default")]
     pub user: Option<Template>,
-    #[serde(skip_serializing_if = "is_default")]
     pub password: Option<Template>,
 }
 
@@ -145,8 +173,23 @@ impl Mqtt {
     pub fn filter(&self) -> Option<&Template> {
         self.wait_for.as_ref().or(self.subscribe.as_ref())
     }
+}
 
-    pub(super) fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+impl Protocol for Mqtt {
+    fn access(&self) -> Access {
+        match self.publish {
+            None => Access::Read,
+            // A retained message replaces the live one at the broker.
+            Some(_) if self.retain => Access::UntaggedWrite,
+            Some(_) => Access::TaggedWrite,
+        }
+    }
+
+    fn reply(&self) -> ReplyKind {
+        if self.wait_for.is_some() { ReplyKind::Message } else { ReplyKind::Nothing }
+    }
+
+    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
         let topics = [&self.publish, &self.subscribe, &self.wait_for];
         let texts = topics.into_iter().chain([&self.body, &self.user, &self.password]);
         texts.flatten().for_each(&mut *visit);
@@ -154,7 +197,7 @@ impl Mqtt {
         values.for_each(|json| json.templates(visit));
     }
 
-    pub(super) fn validate(&self, checker: &mut Checker) {
+    fn validate(&self, checker: &mut Checker) {
         let mut topics = [&self.publish, &self.subscribe, &self.wait_for].into_iter().flatten();
         let (Some(topic), None) = (topics.next(), topics.next()) else {
             let remedy = "give exactly one of `publish`, `subscribe` and `await`";
@@ -186,30 +229,47 @@ impl Mqtt {
     }
 }
 
+impl fmt::Display for Mqtt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.publish, &self.wait_for) {
+            (Some(topic), _) => write!(f, "publish {topic}"),
+            (_, Some(filter)) => write!(f, "await {filter}"),
+            _ => self.subscribe.iter().try_for_each(|filter| write!(f, "subscribe {filter}")),
+        }
+    }
+}
+
+#[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Exec {
     /// The program and its arguments. No shell reads them.
     #[serde(deserialize_with = "super::forms::command")]
+    #[serde_with(skip_apply)]
     pub command: Vec<Template>,
     /// Files and folders that travel to the agent.
-    #[serde(skip_serializing_if = "is_default")]
     pub files: Vec<PathBuf>,
-    #[serde(skip_serializing_if = "is_default")]
     pub env: Pairs<String, Template>,
     /// A JUnit file that the program writes, or a folder of them. Each case becomes a result.
-    #[serde(skip_serializing_if = "is_default")]
     pub junit: Option<Template>,
     /// The program prints TAP. Each test point becomes a result.
-    #[serde(skip_serializing_if = "is_default")]
     pub tap: bool,
 }
 
-impl Exec {
-    /// The variables that only this kind of step has.
-    pub const VARIABLES: [&str; 2] = ["address", "scratch"];
+impl Protocol for Exec {
+    fn access(&self) -> Access {
+        Access::TaggedWrite
+    }
 
-    pub(super) fn validate(&self, checker: &mut Checker) {
+    fn reply(&self) -> ReplyKind {
+        ReplyKind::ProgramOutput
+    }
+
+    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+        self.command.iter().chain(self.env.values()).chain(&self.junit).for_each(visit);
+    }
+
+    fn validate(&self, checker: &mut Checker) {
         let is_captured =
             |piece: &Piece| matches!(piece, Piece::Variable(name) if name != "scratch");
         match self.command.first().map(Template::pieces) {
@@ -230,5 +290,20 @@ impl Exec {
             let cause = format!("{name:?} cannot name an environment variable");
             checker.report_at("env", cause, "use letters, digits and `_`");
         }
+    }
+
+    fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    fn variables(&self) -> &'static [&'static str] {
+        &["address", "scratch"]
+    }
+}
+
+impl fmt::Display for Exec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("exec")?;
+        self.command.iter().try_for_each(|word| write!(f, " {word}"))
     }
 }

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Json, Pairs, is_default};
+use super::{Access, Json, Pairs, Protocol, ReplyKind, Visit, is_default};
 use crate::Checker;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,8 +31,22 @@ impl Ttcn3 {
         name.starts_with(|c: char| c.is_ascii_alphabetic())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     }
+}
 
-    pub(super) fn validate(&self, checker: &mut Checker) {
+impl Protocol for Ttcn3 {
+    fn access(&self) -> Access {
+        Access::TaggedWrite
+    }
+
+    fn reply(&self) -> ReplyKind {
+        ReplyKind::ProgramCases
+    }
+
+    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+        self.parameters.values().for_each(|json| json.templates(visit));
+    }
+
+    fn validate(&self, checker: &mut Checker) {
         if self.files.is_empty() {
             checker.report_at(
                 "files",
@@ -61,6 +75,14 @@ impl Ttcn3 {
                 "write name or Module.name",
             );
         }
+    }
+
+    fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    fn variables(&self) -> &'static [&'static str] {
+        &Self::VARIABLES
     }
 }
 

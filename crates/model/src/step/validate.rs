@@ -5,7 +5,7 @@ use std::{collections::HashSet, path::Component};
 
 use indexmap::IndexSet;
 
-use super::{Action, Exec, Latency, Step, Ttcn3, status::check_status};
+use super::{ADD_AN_ACTION, Action, Latency, Protocol, ReplyKind, Step, status::check_status};
 use crate::{Checker, Definition, Rule, Template, Test, Verdict, suggest};
 
 const MOST_REPEATS: u32 = 1_000_000;
@@ -32,11 +32,9 @@ fn refuse(keys: &[(&str, bool)], why: &str, remedy: &str, checker: &mut Checker)
 
 impl<'a> Walk<'a> {
     pub fn steps(&mut self, key: &str, steps: &'a [Step], checker: &mut Checker) {
-        checker.within(key, |checker| {
-            for (index, step) in steps.iter().enumerate() {
-                if !checker.has_enough() {
-                    checker.within(index, |checker| self.step(step, checker));
-                }
+        checker.each(key, steps, |step, checker| {
+            if !checker.has_enough() {
+                self.step(step, checker);
             }
         });
     }
@@ -52,9 +50,7 @@ impl<'a> Walk<'a> {
         self.action(step, checker);
         if step.alt.is_empty() {
             let Some(action) = step.action() else {
-                let remedy =
-                    "add http, grpc, tcp, mqtt, exec, ttcn3, alt, send, receive, sync or wait";
-                return checker.report("this step does nothing", remedy);
+                return checker.report("this step does nothing", ADD_AN_ACTION);
             };
             self.reply(step, action, checker);
         } else {
@@ -76,11 +72,7 @@ impl<'a> Walk<'a> {
         }
         let Some(action) = action else { return };
         checker.within(action.key(), |checker| {
-            let own: &[&str] = match action {
-                Action::Exec(_) => &Exec::VARIABLES,
-                Action::Ttcn3(_) => &Ttcn3::VARIABLES,
-                _ => &[],
-            };
+            let own = action.protocol().map_or(&[][..], Protocol::variables);
             step.action_templates(&mut |template| self.template(template, own, checker));
             for file in step.files() {
                 if !file.components().all(|c| matches!(c, Component::Normal(_) | Component::CurDir))
@@ -89,14 +81,9 @@ impl<'a> Walk<'a> {
                     checker.report(cause, "give the test a `folder` that holds it");
                 }
             }
-            match action {
-                Action::Http(http) => http.validate(checker),
-                Action::Grpc(grpc) => grpc.validate(checker),
-                Action::Tcp(tcp) => tcp.validate(checker),
-                Action::Mqtt(mqtt) => mqtt.validate(checker),
-                Action::Exec(exec) => exec.validate(checker),
-                Action::Ttcn3(suite) => suite.validate(checker),
-                _ => self.coordination(action, checker),
+            match action.protocol() {
+                Some(protocol) => protocol.validate(checker),
+                None => self.coordination(action, checker),
             }
         });
     }
@@ -119,7 +106,7 @@ impl<'a> Walk<'a> {
             let remedy = "give that component an `address`";
             checker.report(format!("`{name}` has no address to send this to"), remedy);
         }
-        let needs_http = step.http.is_some() || step.grpc.is_some();
+        let needs_http = step.action().map(Action::reply) == Some(ReplyKind::Response);
         if let Some(address) = address.filter(|address| needs_http && !address.is_http()) {
             let cause = format!("`{name}` is at {address}, which does not speak HTTP");
             checker.report(cause, "use another kind of step, or name another component with `at`");
@@ -177,12 +164,12 @@ impl<'a> Walk<'a> {
 
     /// Checks `expect` and `capture` against what the reply to `action` has.
     fn reply(&mut self, step: &'a Step, action: Action<'_>, checker: &mut Checker) {
-        let is_request = matches!(action, Action::Http(_) | Action::Grpc(_));
-        let is_program = matches!(action, Action::Exec(_));
-        let has_headers = is_request || (action.listens() && action.has_target());
-        let has_reply = has_headers || is_program || action.listens() || action.key() == "tcp";
+        let kind = action.reply();
+        let (is_request, is_program) =
+            (kind == ReplyKind::Response, kind == ReplyKind::ProgramOutput);
+        let has_headers = is_request || kind == ReplyKind::Message;
         let lacks = || format!("has no meaning for this `{}` step", action.key());
-        if !has_reply {
+        if matches!(kind, ReplyKind::Nothing | ReplyKind::ProgramCases) {
             let keys = [("expect", step.expect.is_some()), ("capture", !step.capture.is_empty())];
             return refuse(&keys, &lacks(), "move it to a step that gets a reply", checker);
         }
@@ -264,12 +251,10 @@ impl<'a> Walk<'a> {
             });
         }
         let (known_before, mut given) = (self.variables.len(), Vec::new());
-        for (index, branch) in step.alt.iter().enumerate() {
-            checker.within("alt", |checker| {
-                checker.within(index, |checker| self.branch(branch, step.action(), checker));
-            });
+        checker.each("alt", &step.alt, |branch, checker| {
+            self.branch(branch, step.action(), checker);
             given.extend(self.variables.drain(known_before..));
-        }
+        });
         self.variables.extend(given);
     }
 
@@ -298,7 +283,7 @@ impl<'a> Walk<'a> {
                 checker.report_at(own.key(), cause, "move this one under `then`");
             }
             (None, Some(own), None) => {
-                let polls = matches!(own, Action::Http(_) | Action::Grpc(_) | Action::Exec(_));
+                let polls = matches!(own.reply(), ReplyKind::Response | ReplyKind::ProgramOutput);
                 if !own.listens() && (!polls || (branch.writes() && !self.test.read_only)) {
                     let cause = "a branch is tried again and again, so it may only read or listen";
                     checker.report_at(

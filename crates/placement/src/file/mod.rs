@@ -7,7 +7,9 @@ mod syntax;
 use std::time::Instant;
 
 use crate::problem::within_limit;
-use crate::{Choice, Error, MAX_RESOURCES, Network, Problem, Settings, Tester};
+use crate::{
+    Choice, Error, MAX_RESOURCES, Network, Problem, Settings, Tester, Violation, error::each,
+};
 pub use answer::{Answer, Status};
 use names::Names;
 use syntax::{Amount, Entries};
@@ -56,17 +58,6 @@ pub fn parse(text: &str) -> Result<NamedProblem, Error> {
     Ok(problem)
 }
 
-fn each<T, U>(
-    list: &str,
-    items: &[T],
-    convert: impl Fn(&T) -> Result<U, String>,
-) -> Result<Vec<U>, Error> {
-    let placed = |(index, item)| {
-        convert(item).map_err(|cause| Error::invalid(format!("{list}[{index}]"), cause))
-    };
-    items.iter().enumerate().map(placed).collect()
-}
-
 impl NamedProblem {
     /// Replaces the weights that break ties toward the least burdened node.
     ///
@@ -76,10 +67,7 @@ impl NamedProblem {
         if let Some((unknown, _)) =
             weights.iter().find(|(name, _)| self.resources.index(name).is_none())
         {
-            return Err(Error::invalid(
-                "weights",
-                format!("no node has a capacity for {unknown:?}"),
-            ));
+            return Err(Violation::UnknownResource(unknown.clone()).at("weights"));
         }
         let arranged = self.resources.arrange(weights.iter().map(|(name, weight)| (name, *weight)));
         self.weights = if weights.is_empty() { Vec::new() } else { arranged };
@@ -106,17 +94,17 @@ impl NamedProblem {
         Ok(Answer::new(&solution, began.elapsed(), &self.tester_names, &self.nodes))
     }
 
-    fn node(&self, name: &str) -> Result<usize, String> {
-        self.nodes.index(name).ok_or_else(|| format!("{name:?} is not listed under `nodes`"))
+    fn node(&self, name: &str) -> Result<usize, Violation> {
+        self.nodes.index(name).ok_or_else(|| Violation::UnknownNode(name.into()))
     }
 
-    fn link(&self, link: &syntax::Link) -> Result<(usize, usize, u32), String> {
+    fn link(&self, link: &syntax::Link) -> Result<(usize, usize, u32), Violation> {
         let [a, b] = &link.between;
         Ok((self.node(a)?, self.node(b)?, link.length.unwrap_or(1)))
     }
 
     /// A resource that no node lists is unlimited, so a slip in its name would lift its limit.
-    fn check_spelling(&self, resource: &str) -> Result<(), String> {
+    fn check_spelling(&self, resource: &str) -> Result<(), Violation> {
         if self.resources.index(resource).is_some() {
             return Ok(());
         }
@@ -127,16 +115,18 @@ impl NamedProblem {
                     && strsim::damerau_levenshtein(listed, resource) == 1
         };
         match (0..self.resources.len()).map(|index| self.resources.name(index)).find(is_meant) {
-            Some(meant) => Err(format!("no node lists {resource:?}; did you mean {meant:?}?")),
+            Some(meant) => {
+                Err(Violation::MisspeltResource { written: resource.into(), meant: meant.into() })
+            }
             None => Ok(()),
         }
     }
 
-    fn tester(&self, tester: &syntax::Tester) -> Result<Tester, String> {
+    fn tester(&self, tester: &syntax::Tester) -> Result<Tester, Violation> {
         let syntax::Tester { name, needs, targets, forbidden, options } = tester;
         let amounts = |needs: &Entries<Amount>| {
             needs.0.iter().try_for_each(|(name, _)| self.check_spelling(name))?;
-            Ok::<_, String>(
+            Ok::<_, Violation>(
                 self.resources.arrange(needs.0.iter().map(|(name, need)| (name, need.0))),
             )
         };
@@ -151,9 +141,7 @@ impl NamedProblem {
             });
         };
         if !(needs.0.is_empty() && targets.is_empty() && forbidden.is_empty()) {
-            return Err(format!(
-                "{name:?} has `options`, which take the place of `needs`, `targets` and `forbidden`"
-            ));
+            return Err(Violation::OptionsBesideNeeds(name.clone()));
         }
         let choice = |(node, option): &(String, syntax::Choice)| {
             Ok(Choice {

@@ -1,6 +1,6 @@
 use indexmap::IndexSet;
 
-use crate::Error;
+use crate::{Error, Violation};
 
 /// Numbers names in the order of their first mention.
 #[derive(Debug, Default)]
@@ -15,8 +15,11 @@ impl Names {
         for (position, name) in names.enumerate() {
             let first = known.add(name);
             if first != position {
-                let cause = format!("{list}[{first}] already has the name {name:?}");
-                return Err(Error::invalid(format!("{list}[{position}]"), cause));
+                let cause = Violation::RepeatedName {
+                    first: format!("{list}[{first}]"),
+                    name: name.clone(),
+                };
+                return Err(cause.at(format!("{list}[{position}]")));
             }
         }
         Ok(known)

@@ -7,7 +7,7 @@ mod trees;
 use std::sync::OnceLock;
 
 use crate::problem::within_limit;
-use crate::{Error, MAX_NODES};
+use crate::{Error, MAX_NODES, Violation};
 use graph::Graph;
 pub(crate) use ruler::Ruler;
 use trees::Trees;
@@ -52,8 +52,8 @@ impl Network {
         let mut edges = Vec::new();
         for (index, (a, b, length)) in links.into_iter().enumerate() {
             if a.max(b) >= nodes {
-                let cause = format!("there is no node {} among {nodes}", a.max(b));
-                return Err(Error::invalid(format!("links[{index}]"), cause));
+                return Err(Violation::NodeOutOfRange { node: a.max(b), nodes }
+                    .at(format!("links[{index}]")));
             }
             edges.push((a as u32, b as u32, length));
         }

@@ -1,8 +1,8 @@
 //! One adapter for each protocol. It encodes a step's action, carries it to the step's target and to
 //! nowhere else, tags it where the protocol can, and decodes the answer.
 //!
-//! To add a kind of step: give the model's `Action` a variant, implement [`Adapter`], and add a line
-//! to the table at the end of this file.
+//! To add a kind of step: define its `Protocol` in the model, implement [`Adapter`], and add a
+//! line to the table at the end of this file.
 
 mod connect;
 mod exec;
@@ -112,7 +112,9 @@ macro_rules! adapters {
             pub async fn exchange(&self, action: Action<'_>, call: &Call<'_>) -> Result<Reply, Trouble> {
                 match action {
                     $(Action::$variant(action) => Box::pin(self.$field.exchange(action, call)).await,)*
-                    _ => Err(Trouble::error(format!("no adapter takes `{}`", action.key()))),
+                    Action::Send(_) | Action::Receive(_) | Action::Sync(_) | Action::Wait(_) => {
+                        Err(Trouble::error(format!("no adapter takes `{}`", action.key())))
+                    }
                 }
             }
 

@@ -93,8 +93,10 @@ fn text(bytes: &[u8]) -> Value {
     String::from_utf8_lossy(bytes).into()
 }
 
-/// The inner error says what came in place of JSON.
-fn parse(body: &[u8]) -> Result<Result<Value, String>, Trouble> {
+/// What came in place of JSON, for a report.
+struct NotJson(String);
+
+fn parse(body: &[u8]) -> Result<Result<Value, NotJson>, Trouble> {
     let separators = || body.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
     if body.len() > MOST_JSON_VALUES && separators() > MOST_JSON_VALUES {
         return Err(Trouble::inconc(
@@ -103,9 +105,11 @@ fn parse(body: &[u8]) -> Result<Result<Value, String>, Trouble> {
     }
     // RFC 8259 lets a reader ignore a byte-order mark, and clients do.
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    Ok(serde_json::from_slice(body).map_err(|error| match body {
-        [] => "an empty body".into(),
-        _ => format!("{} ({error})", text(body)),
+    Ok(serde_json::from_slice(body).map_err(|error| {
+        NotJson(match body {
+            [] => "an empty body".into(),
+            _ => format!("{} ({error})", text(body)),
+        })
     }))
 }
 
@@ -205,7 +209,7 @@ impl Inspection<'_, '_> {
         self.reply.headers.get_all(name).iter().map(|value| text(value.as_bytes())).collect()
     }
 
-    fn content(&mut self, expect: &Expect, json: &Result<Value, String>) -> Result<(), Trouble> {
+    fn content(&mut self, expect: &Expect, json: &Result<Value, NotJson>) -> Result<(), Trouble> {
         let reply = self.reply;
         for (name, matcher) in expect.headers.iter() {
             let values = self.header(name);
@@ -215,7 +219,7 @@ impl Inspection<'_, '_> {
         for (path, matcher) in expect.json.iter() {
             let json = match json {
                 Ok(json) => json,
-                Err(actual) => {
+                Err(NotJson(actual)) => {
                     let is_absent =
                         reply.status.is_not_found() && !self.findings.mismatches.is_empty();
                     self.findings.is_failure |= !is_absent;
@@ -256,11 +260,11 @@ impl Inspection<'_, '_> {
     fn capture(
         &self,
         capture: &Capture,
-        json: &Result<Value, String>,
+        json: &Result<Value, NotJson>,
     ) -> Result<Result<Value, (String, String)>, Trouble> {
         let mut found = match (&capture.header, &capture.json, json) {
             (Some(name), ..) => self.header(name),
-            (_, Some(_), Err(actual)) => return Ok(Err(("JSON".into(), actual.clone()))),
+            (_, Some(_), Err(NotJson(actual))) => return Ok(Err(("JSON".into(), actual.clone()))),
             (_, Some(path), Ok(json)) => self.selected(path, json)?,
             (None, None, _) => vec![text(whole(&self.reply.body, self.reply.body_cut)?)],
         };

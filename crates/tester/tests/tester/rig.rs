@@ -142,7 +142,10 @@ struct Agent {
 }
 
 impl Host for Agent {
-    fn entrance(&self, target: &Address) -> BoxFuture<'_, Result<Address, String>> {
+    fn entrance(
+        &self,
+        target: &Address,
+    ) -> BoxFuture<'_, Result<Address, insitu_tester::HostError>> {
         let target = target.clone();
         Box::pin(async move {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();

@@ -17,6 +17,26 @@ use walkdir::WalkDir;
 
 const LARGEST: u64 = 32 << 20;
 
+#[derive(Debug, thiserror::Error)]
+pub enum ReportError {
+    #[error("it wrote no report at {}", .0.display())]
+    Missing(PathBuf),
+    #[error("cannot read its report {}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, ReadError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Xml(#[from] quick_xml::Error),
+    #[error("it ends in the middle")]
+    Truncated,
+    #[error("reports may have 32 MiB in all")]
+    TooLarge,
+}
+
 /// A file, or a folder of `.xml` files, with what it held before the suite ran.
 pub struct Report {
     place: PathBuf,
@@ -40,21 +60,19 @@ impl Report {
     }
 
     /// A file from an earlier run is no evidence.
-    pub fn read(&self) -> Result<Vec<Case>, String> {
+    pub fn read(&self) -> Result<Vec<Case>, ReportError> {
         let fresh: Vec<_> = self.files().filter(|file| !self.earlier.contains(file)).collect();
         if fresh.is_empty() {
-            return Err(format!("it wrote no report at {}", self.place.display()));
+            return Err(ReportError::Missing(self.place.clone()));
         }
         let (mut cases, mut room) = (Vec::new(), LARGEST);
         for (file, _) in fresh {
-            let unreadable =
-                |cause: String| format!("cannot read its report {}: {cause}", file.display());
-            let mut text =
-                File::open(&file).map_err(|error| unreadable(error.to_string()))?.take(room);
+            let unreadable = |cause| ReportError::Unreadable(file.clone(), cause);
+            let mut text = File::open(&file).map_err(|error| unreadable(error.into()))?.take(room);
             let parsed = parse(BufReader::new(&mut text));
             room = text.limit();
             if room == 0 {
-                return Err(unreadable("reports may have 32 MiB in all".into()));
+                return Err(unreadable(ReadError::TooLarge));
             }
             cases.extend(parsed.map_err(unreadable)?);
         }
@@ -110,7 +128,7 @@ fn suite_itself() -> Case {
 }
 
 /// To JUnit an `error` is a test that threw, as it does when the system is down, so it is a fail.
-fn parse(text: impl BufRead) -> Result<Vec<Case>, String> {
+fn parse(text: impl BufRead) -> Result<Vec<Case>, ReadError> {
     let mut reader = Reader::from_reader(text);
     reader.config_mut().expand_empty_elements = true;
     let (mut cases, mut buffer) = (Vec::<Case>::new(), Vec::new());
@@ -119,9 +137,9 @@ fn parse(text: impl BufRead) -> Result<Vec<Case>, String> {
     let (mut claims, mut failed_up_to) = (Vec::new(), 0);
     loop {
         buffer.clear();
-        let event = reader.read_event_into(&mut buffer).map_err(|error| error.to_string())?;
+        let event = reader.read_event_into(&mut buffer)?;
         let piece = match event {
-            Event::Eof if depth > 0 => return Err("it ends in the middle".into()),
+            Event::Eof if depth > 0 => return Err(ReadError::Truncated),
             Event::Eof => return Ok(cases),
             Event::Start(element) => {
                 depth += 1;

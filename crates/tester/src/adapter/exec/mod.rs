@@ -8,8 +8,11 @@ pub mod ttcn3;
 
 use std::{collections::HashMap, sync::Mutex};
 
-use insitu_model::{Address, Mismatch, Template, Verdict, step::Exec};
-use insitu_process::Output;
+use insitu_model::{
+    Address, Mismatch, Template, Verdict,
+    step::{Exec, Protocol},
+};
+use insitu_process::{Output, unblock};
 use tokio::time::Instant;
 
 use self::{
@@ -39,6 +42,13 @@ impl Adapter for ExecAdapter {
     async fn exchange(&self, exec: &Exec, call: &Call<'_>) -> Result<Reply, Trouble> {
         let context = call.scope.context;
         let way_in = self.way_in(call).await?;
+        let mut uses_scratch = false;
+        exec.templates(&mut |template| {
+            uses_scratch |= template.variables().any(|name| name == "scratch")
+        });
+        if uses_scratch {
+            self.scratch().await?;
+        }
         let fill = |template: &Template| self.fill(template, call);
         let command = exec.command.iter().map(fill).collect::<Result<_, _>>()?;
         let own_env = exec.env.iter().map(|(name, value)| Ok((name.clone(), fill(value)?)));
@@ -50,8 +60,11 @@ impl Adapter for ExecAdapter {
             env.push(("INSITU_PORT".into(), address.port().to_string()));
         }
         let folder = context.folder().unwrap_or(".".as_ref());
-        let report = exec.junit.as_ref().map(fill).transpose()?;
-        let report = report.map(|place| junit::Report::expected_at(folder.join(place)));
+        let place = exec.junit.as_ref().map(fill).transpose()?.map(|place| folder.join(place));
+        let report = match place {
+            Some(place) => Some(unblock(|| junit::Report::expected_at(place)).await),
+            None => None,
+        };
 
         let started = Instant::now();
         let (code, output) = self.programs.run(command, env, call).await?;
@@ -63,7 +76,7 @@ impl Adapter for ExecAdapter {
         let read = if COULD_NOT_START.contains(&code) && !expects_code {
             Err(Trouble::error(format!("exit code {code}: a program could not be started")))
         } else if report.is_some() || exec.tap {
-            read_suite(report, &output, &mut reply)
+            read_suite(report, &output, &mut reply).await
         } else {
             Ok(())
         };
@@ -80,6 +93,7 @@ impl Adapter for ExecAdapter {
 
     async fn close(&self) {
         self.programs.all_gone().await;
+        self.remove_scratch().await;
     }
 }
 
@@ -100,22 +114,34 @@ impl ExecAdapter {
         Ok(Some(address))
     }
 
+    /// Created on first use, and shared by the test's steps.
+    async fn scratch(&self) -> Result<String, Trouble> {
+        if let Some(made) = &*lock(&self.scratch) {
+            return Ok(made.path.clone());
+        }
+        let made = unblock(Scratch::create).await?;
+        Ok(lock(&self.scratch).get_or_insert(made).path.clone())
+    }
+
+    async fn remove_scratch(&self) {
+        let Some(scratch) = lock(&self.scratch).take() else { return };
+        unblock(|| drop(scratch)).await;
+    }
+
     fn fill(&self, template: &Template, call: &Call<'_>) -> Result<String, Trouble> {
         template.render(|name| match name {
             "address" => {
                 let entrance = lock(&self.entrances).get(call.target()?).map(Address::to_string);
                 entrance.ok_or_else(|| Trouble::error("there is no entrance"))
             }
-            "scratch" => match &mut *lock(&self.scratch) {
-                Some(made) => Ok(made.path.clone()),
-                none => Ok(none.insert(Scratch::create()?).path.clone()),
-            },
+            "scratch" => (lock(&self.scratch).as_ref().map(|made| made.path.clone()))
+                .ok_or_else(|| Trouble::error("there is no scratch folder")),
             other => call.scope.lookup(other),
         })
     }
 }
 
-fn read_suite(
+async fn read_suite(
     report: Option<junit::Report>,
     output: &Output,
     reply: &mut Reply,
@@ -124,7 +150,8 @@ fn read_suite(
     let fault: Option<Mismatch>;
     (reply.cases, fault) = match report {
         Some(report) => {
-            (report.read().map_err(|cause| Trouble::error(format!("{ended}, and {cause}")))?, None)
+            let cases = unblock(move || report.read()).await;
+            (cases.map_err(|cause| Trouble::error(format!("{ended}, and {cause}")))?, None)
         }
         None if output.stdout_cut => {
             return Err(Trouble::inconc(format!(

@@ -36,19 +36,23 @@ pub async fn compile(listed: &[PathBuf], context: &Context) -> Result<Descriptor
             if path.is_dir() { Some(path.clone()) } else { path.parent().map(Into::into) }
         };
         let roots = listed.iter().filter_map(root).chain([own_folder]);
-        let mut compiler = protox::Compiler::new(roots).map_err(|error| error.to_string())?;
+        let mut compiler = protox::Compiler::new(roots).map_err(unreadable)?;
         for found in listed.iter().flat_map(|path| WalkDir::new(path).sort_by_file_name()) {
-            let found = found.map_err(|error| error.to_string())?;
+            let found = found.map_err(unreadable)?;
             if found.path().extension().is_some_and(|extension| extension == "proto") {
                 // Only this form of the error has the file and line.
-                compiler.open_file(found.path()).map_err(|error| format!("{error:?}"))?;
+                compiler
+                    .open_file(found.path())
+                    .map_err(|error| unreadable(format!("{error:?}")))?;
             }
         }
         Ok(compiler.descriptor_pool())
     };
-    let compiled =
-        tokio::task::spawn_blocking(compile).await.unwrap_or_else(|error| Err(error.to_string()));
-    compiled.map_err(|cause| Trouble::error(format!("cannot read the .proto files: {cause}")))
+    insitu_process::unblock(compile).await
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Trouble {
+    Trouble::error(format!("cannot read the .proto files: {cause}"))
 }
 
 pub async fn reflect(

@@ -30,6 +30,8 @@ pub struct HttpAdapter {
     /// A step takes one out and returns it only after a whole reply.
     idle: Mutex<Vec<Link>>,
     jar: Mutex<Jar>,
+    /// The last `body_file` that was read, for the report of a failure.
+    upload: Mutex<Bytes>,
 }
 
 impl Adapter for HttpAdapter {
@@ -37,7 +39,13 @@ impl Adapter for HttpAdapter {
 
     async fn exchange(&self, http: &Http, call: &Call<'_>) -> Result<Reply, Trouble> {
         let target = call.target()?;
-        let mut request = request::build(http, target, call.scope)?;
+        let mut upload = Bytes::new();
+        if let Some(file) = http.body_file.as_ref().map(|file| call.scope.context.file(file)) {
+            lock(&self.upload).clear();
+            upload = insitu_process::unblock(move || request::read_upload(&file)).await?;
+            lock(&self.upload).clone_from(&upload);
+        }
+        let mut request = request::build(http, upload, target, call.scope)?;
         if !http.follow_redirects {
             return call.in_time(self.send(request, http.http2, call)).await;
         }
@@ -53,7 +61,9 @@ impl Adapter for HttpAdapter {
 
     fn describe(&self, http: &Http, call: &Call<'_>) -> Result<Sent, Trouble> {
         let target = call.target()?;
-        let Request { method, path, headers, body } = request::build(http, target, call.scope)?;
+        let upload = lock(&self.upload).clone();
+        let Request { method, path, headers, body } =
+            request::build(http, upload, target, call.scope)?;
         Ok(Sent {
             summary: format!("{method} {}", url(target, &path)),
             detail: format!("{}{}", show_headers(&headers), String::from_utf8_lossy(&body)),

@@ -46,7 +46,13 @@ pub struct Request {
     pub body: Bytes,
 }
 
-pub fn build(http: &Http, target: &Address, scope: &Scope<'_>) -> Result<Request, Trouble> {
+/// `upload` is the content of the step's `body_file`.
+pub fn build(
+    http: &Http,
+    upload: Bytes,
+    target: &Address,
+    scope: &Scope<'_>,
+) -> Result<Request, Trouble> {
     let mut path = path(&http.path, target, scope)?;
     if !http.query.is_empty() {
         path.push(if path.contains('?') { '&' } else { '?' });
@@ -54,7 +60,7 @@ pub fn build(http: &Http, target: &Address, scope: &Scope<'_>) -> Result<Request
     }
     let mut headers = tagged(&http.headers, scope)?;
     headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-    let (body, content_type) = body(http, scope)?;
+    let (body, content_type) = body(http, upload, scope)?;
     if let Some(content_type) = content_type {
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
     }
@@ -107,27 +113,33 @@ fn encode_pairs(pairs: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<String
     Ok(encoded.finish())
 }
 
-fn body(http: &Http, scope: &Scope<'_>) -> Result<(Bytes, Option<&'static str>), Trouble> {
+fn body(
+    http: &Http,
+    upload: Bytes,
+    scope: &Scope<'_>,
+) -> Result<(Bytes, Option<&'static str>), Trouble> {
     Ok(if let Some(json) = &http.json {
         (scope.json(json)?.to_string().into(), Some("application/json"))
     } else if let Some(form) = &http.form {
         (encode_pairs(form, scope)?.into(), Some("application/x-www-form-urlencoded"))
     } else if let Some(text) = &http.body {
         (scope.text(text)?.into_owned().into(), Some("text/plain; charset=utf-8"))
-    } else if let Some(file) = &http.body_file {
-        let file = scope.context.file(file);
-        let read = std::fs::metadata(&file).and_then(|found| match found.len() {
-            length if length > BODY_LIMIT as u64 => {
-                Err(std::io::Error::other("it is larger than 8 MiB"))
-            }
-            _ => std::fs::read(&file),
-        });
-        let bytes = read
-            .map_err(|error| Trouble::error(format!("cannot send {}: {error}", file.display())))?;
-        (bytes.into(), Some("application/octet-stream"))
+    } else if http.body_file.is_some() {
+        (upload, Some("application/octet-stream"))
     } else {
         (Bytes::new(), None)
     })
+}
+
+pub fn read_upload(file: &std::path::Path) -> Result<Bytes, Trouble> {
+    let read = std::fs::metadata(file).and_then(|found| match found.len() {
+        length if length > BODY_LIMIT as u64 => {
+            Err(std::io::Error::other("it is larger than 8 MiB"))
+        }
+        _ => std::fs::read(file),
+    });
+    read.map(Bytes::from)
+        .map_err(|error| Trouble::error(format!("cannot send {}: {error}", file.display())))
 }
 
 fn credentials(auth: &Auth, scope: &Scope<'_>) -> Result<String, Trouble> {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use insitu_model::step::Ttcn3;
-use insitu_process::{Child, Output, Spec};
+use insitu_process::{Child, Output, Spec, unblock};
 
 use crate::{adapter::exec::programs::transcript, trouble::Trouble};
 
@@ -52,38 +52,43 @@ fn broken(error: io::Error) -> Trouble {
 impl Workshop<'_> {
     /// The suite's files are relative to `folder`.
     pub async fn compile(&self, suite: &Ttcn3, folder: &Path) -> Result<Compiled, Trouble> {
-        let sources = sources(suite, folder).map_err(broken)?;
+        let paths: Vec<_> = suite.files.iter().map(|path| folder.join(path)).collect();
+        let sources = unblock(move || sources(&paths)).await.map_err(broken)?;
         let place = self.cache.join("ttcn3").join(fingerprint(&sources));
         let (program, listing) = (place.join(PROGRAM), place.join("test-cases"));
-        let _turn = take_turn(&place).await.map_err(broken)?;
+        let turn = take_turn(&place).await.map_err(broken)?;
         if !listing.exists() {
             let bench = place.join("build");
-            let built = self.build(&sources, &bench).await;
-            let kept = built.and_then(|listed| {
-                // The listing appears last and whole, as the sign that the rest is there.
-                fs::rename(bench.join(PROGRAM), &program)
-                    .and_then(|()| fs::write(bench.join("listed"), listed.stdout))
-                    .and_then(|()| fs::rename(bench.join("listed"), &listing))
-                    .map_err(broken)
-            });
-            let _ = fs::remove_dir_all(&bench);
-            kept?;
+            let built = self.build(sources, &bench).await;
+            let (program, listing) = (program.clone(), listing.clone());
+            let keep = move || {
+                let _lock = turn;
+                // The listing is moved into place last, so its presence proves a complete build.
+                let kept = built.and_then(|listed| {
+                    fs::rename(bench.join(PROGRAM), program)
+                        .and_then(|()| fs::write(bench.join("listed"), listed.stdout))
+                        .and_then(|()| fs::rename(bench.join("listed"), listing))
+                        .map_err(broken)
+                });
+                let _ = fs::remove_dir_all(&bench);
+                kept
+            };
+            unblock(keep).await?;
         }
-        let listed = fs::read_to_string(listing).map_err(broken)?;
+        let listed = tokio::fs::read_to_string(listing).await.map_err(broken)?;
         let test_cases =
             listed.lines().filter(|name| !name.ends_with(".control")).map(String::from).collect();
         Ok(Compiled { program, test_cases })
     }
 
     /// Returns the program's own list of what it can execute.
-    async fn build(&self, sources: &Sources, bench: &Path) -> Result<Output, Trouble> {
+    async fn build(&self, sources: Sources, bench: &Path) -> Result<Output, Trouble> {
         // An interrupted build may have left half-written objects.
-        let _ = fs::remove_dir_all(bench);
-        fs::create_dir(bench).map_err(broken)?;
-        sources
-            .iter()
-            .try_for_each(|(name, content)| fs::write(bench.join(name), content))
-            .map_err(broken)?;
+        let _ = tokio::fs::remove_dir_all(bench).await;
+        tokio::fs::create_dir(bench).await.map_err(broken)?;
+        for (name, content) in &sources {
+            tokio::fs::write(bench.join(name), content).await.map_err(broken)?;
+        }
         let generate = ["ttcn3_makefilegen", "-f", "-g", "-p", "-e", PROGRAM].map(String::from);
         self.run(generate.into_iter().chain(sources.keys().map(|name| format!("./{name}"))), bench)
             .await?;
@@ -120,14 +125,10 @@ impl Workshop<'_> {
 /// By file name: Titan builds in one flat folder.
 type Sources = BTreeMap<String, Vec<u8>>;
 
-fn sources(suite: &Ttcn3, folder: &Path) -> io::Result<Sources> {
+fn sources(paths: &[PathBuf]) -> io::Result<Sources> {
     let mut sources: Sources =
         SHIPPED.iter().map(|&(name, text)| (name.into(), text.into())).collect();
-    for entry in suite
-        .files
-        .iter()
-        .flat_map(|path| walkdir::WalkDir::new(folder.join(path)).follow_links(true))
-    {
+    for entry in paths.iter().flat_map(|path| walkdir::WalkDir::new(path).follow_links(true)) {
         let entry = entry?;
         let is_source = entry
             .path()

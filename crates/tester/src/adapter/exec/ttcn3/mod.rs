@@ -11,7 +11,7 @@ use insitu_model::step::Ttcn3;
 use tokio::time::Instant;
 
 use self::configuration::Configuration;
-use super::{ExecAdapter, programs::transcript, scratch::Scratch};
+use super::{ExecAdapter, programs::transcript};
 use crate::{
     adapter::{Adapter, Call, Sent},
     reply::Reply,
@@ -34,10 +34,11 @@ impl Adapter for Ttcn3Adapter {
         let compiled =
             compiled.map_err(|_| Trouble::inconc("the modules did not compile in time"))??;
 
-        let scratch = Scratch::create()?;
-        let [settings, log] =
-            ["suite.cfg", "MTC.log"].map(|name| format!("{}/{name}", scratch.path));
-        let mut configuration = Configuration::new(&scratch.path);
+        // A log from an earlier step must not be read again.
+        self.0.remove_scratch().await;
+        let scratch = self.0.scratch().await?;
+        let [settings, log] = ["suite.cfg", "MTC.log"].map(|name| format!("{scratch}/{name}"));
+        let mut configuration = Configuration::new(&scratch);
         let mut scope = call.scope.clone();
         configuration.set("insitu_tag", &context.job.token.as_str().into())?;
         if let Some(address) = self.0.way_in(call).await? {
@@ -56,7 +57,8 @@ impl Adapter for Ttcn3Adapter {
         } else {
             &suite.execute
         });
-        std::fs::write(&settings, text)
+        tokio::fs::write(&settings, text)
+            .await
             .map_err(|error| Trouble::error(format!("cannot write {settings}: {error}")))?;
 
         let program = compiled.program.display().to_string();
@@ -65,7 +67,7 @@ impl Adapter for Ttcn3Adapter {
         let (code, output) = self.0.programs.run(command.into(), env, call).await?;
         // Titan exits 0 whatever the verdicts, so only its log tells.
         let cases = match code {
-            0 => verdicts::read(Path::new(&log), &suite.execute),
+            0 => verdicts::read(Path::new(&log), &suite.execute).await,
             _ => Err(Trouble::error(format!("Titan could not run the suite (exit code {code})"))),
         };
         let cases = cases.map_err(|trouble| trouble.after(transcript(&output)))?;

@@ -7,8 +7,9 @@ use insitu_model::{Case, Verdict};
 use crate::trouble::Trouble;
 
 /// `asked_for` is what the step named under `execute`.
-pub fn read(log: &Path, asked_for: &[String]) -> Result<Vec<Case>, Trouble> {
-    let log = std::fs::read(log)
+pub async fn read(log: &Path, asked_for: &[String]) -> Result<Vec<Case>, Trouble> {
+    let log = tokio::fs::read(log)
+        .await
         .map_err(|error| Trouble::error(format!("Titan left no log: {error}")))?;
     let cases = parse(&String::from_utf8_lossy(&log));
     let names = asked_for
