@@ -1,4 +1,4 @@
-//! Finds what this process shows to a coordinator, and whom it trusts to be one.
+//! Finds this process's credentials, and the authority by which it verifies the coordinator.
 
 use std::{
     convert::Infallible,
@@ -7,7 +7,6 @@ use std::{
 };
 
 use insitu_agent::Membership;
-
 use insitu_proto::{Coordinators, Credentials, Link, LinkError, Pin, Trust};
 use insitu_state::Home;
 
@@ -56,15 +55,15 @@ pub fn with_user(link: Link) -> Link {
     }
 }
 
-pub enum OfAgent {
+pub enum AgentCredentials {
     /// A team's own certificate and key. They are read for each connection, so they can be replaced.
     Team(PathBuf, PathBuf),
     Joined(Box<Membership>),
     Token,
 }
 
-impl OfAgent {
-    /// Joins the coordinator first, if that is to do.
+impl AgentCredentials {
+    /// Joins the coordinator first, if the agent has not joined yet.
     pub async fn find(
         home: &Home,
         node: &str,

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How long a coordinator may be away before the command gives up. The run itself goes on.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const RECONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 pub const RETRY_EVERY: Duration = Duration::from_millis(250);
 
 /// If the answer is lost, the run may have begun. Its key makes asking again harmless.
@@ -29,7 +29,7 @@ pub async fn start(
         return Ok(connection.control.start(submission).await?.into_inner());
     }
     let key: MetadataValue<_> = insitu_state::random_token()?.parse().map_err(Failure::error)?;
-    // Something that is no coordinator cuts every request, and is not worth waiting for.
+    // Fails fast if the address is not a coordinator, as retrying would not help.
     connection.link.access().who_am_i(Empty {}).await?;
     let mut in_doubt_since = None;
     loop {
@@ -41,7 +41,8 @@ pub async fn start(
         };
         let was_cut = matches!(status.code(), Code::Aborted | Code::Unknown | Code::Cancelled);
         let is_away = was_cut || (status.code() == Code::Unavailable && in_doubt_since.is_some());
-        if !is_away || in_doubt_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+        if !is_away || in_doubt_since.get_or_insert_with(Instant::now).elapsed() > RECONNECT_TIMEOUT
+        {
             return Err(status.into());
         }
         tokio::time::sleep(RETRY_EVERY).await;
@@ -113,7 +114,7 @@ pub async fn until_ended(
         if away_since.is_none() && !is_final {
             progress.note(&format!("Lost the coordinator ({}). Waiting for it.", status.message()));
         }
-        if is_final || away_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+        if is_final || away_since.get_or_insert_with(Instant::now).elapsed() > RECONNECT_TIMEOUT {
             return Err(Failure::error(format!(
                 "cannot follow run {}: {}",
                 name.id,

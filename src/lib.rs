@@ -37,7 +37,7 @@ pub fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
     process::choose_log_format(global.log_format);
     let exit: Exit = command.execute(&global).unwrap_or_else(|failure| {
-        report::complain(&failure.message);
+        report::print_error(&failure.message);
         failure.exit
     });
     ExitCode::from(exit as u8)

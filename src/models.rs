@@ -23,8 +23,8 @@ pub fn with_gaps(system: System, sources: &Sources) -> Result<(System, Vec<Probl
 }
 
 pub fn warn(mut problems: Vec<Problem>, sources: &Sources) {
-    let more = problems.len().saturating_sub(Checker::MOST_SHOWN);
-    problems.truncate(Checker::MOST_SHOWN);
+    let more = problems.len().saturating_sub(Checker::MAX_SHOWN);
+    problems.truncate(Checker::MAX_SHOWN);
     sources.locate(problems).iter().for_each(|fault| report::warn(&format!("{fault}\n")));
     if more > 0 {
         report::warn(&format!("and {more} more, which `insitu generate COMPONENT --json` lists"));

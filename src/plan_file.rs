@@ -38,8 +38,8 @@ pub struct PlanFile {
     tests: Vec<AgreedTest>,
 }
 
-/// Of the system, its travelling files and what was asked for. Folders are left out, so that a plan
-/// made in one checkout runs in another.
+/// A digest of the system, its uploaded files and the selection. Folders are left out, so that a
+/// plan made in one checkout runs in another.
 fn fingerprint(system: &System, files: &Submission, asked: &Selection) -> Result<String, Failure> {
     let mut definition = Definition::clone(system);
     definition.components.values_mut().for_each(|component| component.folder.clear());

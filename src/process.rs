@@ -66,7 +66,7 @@ pub fn start_logs(default: LevelFilter) {
     };
 }
 
-/// Ctrl-C and the polite kill. They are caught from the moment this is made.
+/// SIGINT and SIGTERM. They are caught from the moment this is made.
 pub struct Interrupts {
     interrupt: Signal,
     terminate: Signal,

@@ -1,4 +1,4 @@
-//! Turns a loaded system into what the coordinator takes, with the files that must travel.
+//! Turns a loaded system into a submission, with the files to upload.
 
 use std::{
     collections::BTreeSet,
@@ -25,7 +25,7 @@ pub fn submission(loaded: &Loaded, selection: &Selection) -> Result<Submission, 
     })
 }
 
-/// Names each travelling file by its content.
+/// Lists each file to upload with its content hash.
 pub fn list_files(
     submission: &mut Submission,
     loaded: &Loaded,

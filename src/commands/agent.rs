@@ -8,10 +8,10 @@ use tracing::level_filters::LevelFilter;
 
 use super::{
     Global,
-    security::{Allowance, TeamCertificate},
+    security::{AllowLists, TeamCertificate},
 };
 use crate::{
-    credentials::OfAgent,
+    credentials::AgentCredentials,
     exit::{Exit, Failure},
     process::{self, Finished, Interrupts},
 };
@@ -39,7 +39,7 @@ pub struct Args {
     #[command(flatten)]
     certificate: TeamCertificate,
     #[command(flatten)]
-    allowance: Allowance,
+    allowance: AllowLists,
 }
 
 pub async fn execute(args: Args, global: &Global) -> Finished {
@@ -51,9 +51,9 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
     process::start_logs(LevelFilter::INFO);
     let mut interrupts = Interrupts::catch()?;
     let home = Home::from_environment()?;
-    allowance.impose()?;
+    allowance.apply()?;
     let credentials = tokio::select! {
-        found = OfAgent::find(&home, &name, &address, join, certificate.files()) => found?,
+        found = AgentCredentials::find(&home, &name, &address, join, certificate.files()) => found?,
         () = interrupts.next() => return Ok(Exit::Pass),
     };
     let settings = Settings {

@@ -8,7 +8,7 @@ use super::Global;
 use crate::{
     connect::Connection,
     exit::{Exit, Failure},
-    follow::{PATIENCE, RETRY_EVERY, follow},
+    follow::{RECONNECT_TIMEOUT, RETRY_EVERY, follow},
     process::{Finished, Interrupts},
     report::{self, file::OutputFile, junit, progress::Progress},
     submit,
@@ -51,7 +51,7 @@ async fn apply(args: Args, global: &Global, junit: &mut Option<OutputFile>) -> F
         return Ok(Exit::Pass);
     }
     let trigger = tokio::select! {
-        decided = await_fate(&mut connection, trigger.id) => decided?,
+        decided = await_outcome(&mut connection, trigger.id) => decided?,
         () = interrupts.next() => {
             return Err(Failure { exit: Exit::Inconclusive, message: "left before the run began".into() });
         }
@@ -104,7 +104,7 @@ fn no_run(system: &str, note: &str) -> Value {
 }
 
 /// The trigger is stored, so a coordinator that restarts still has it.
-async fn await_fate(connection: &mut Connection, id: u64) -> Result<TriggerRecord, Failure> {
+async fn await_outcome(connection: &mut Connection, id: u64) -> Result<TriggerRecord, Failure> {
     let progress = Progress::new();
     let (mut last_answer, mut last_note) = (Instant::now(), None);
     loop {
@@ -113,7 +113,7 @@ async fn await_fate(connection: &mut Connection, id: u64) -> Result<TriggerRecor
                 Ok(answer) => answer.get_ref().read()?,
                 Err(status)
                     if status.code() == tonic::Code::NotFound
-                        || last_answer.elapsed() > PATIENCE =>
+                        || last_answer.elapsed() > RECONNECT_TIMEOUT =>
                 {
                     return Err(status.into());
                 }

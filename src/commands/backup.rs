@@ -18,7 +18,7 @@ pub struct StoreArgs {
 }
 
 impl StoreArgs {
-    /// Parsed here, as clap would repeat a password in its complaint.
+    /// Parsed here, as clap would print the password in its error.
     pub fn postgres(&self) -> Result<Option<Postgres>, Failure> {
         Ok(self.store.as_deref().filter(|url| !url.is_empty()).map(str::parse).transpose()?)
     }

@@ -6,7 +6,7 @@ use insitu_state::Home;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 
-use super::{backup::StoreArgs, security::Serving};
+use super::{backup::StoreArgs, security::ServerSecurity};
 use crate::{
     exit::Exit,
     process::{self, Finished, Interrupts},
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", env = "INSITU_KEEP_FOR")]
     keep_for: Option<Period>,
     #[command(flatten)]
-    security: Serving,
+    security: ServerSecurity,
 }
 
 fn host_and_port(text: &str) -> Result<String, Invalid> {
@@ -48,7 +48,7 @@ pub async fn execute(args: Args) -> Finished {
     process::start_logs(LevelFilter::INFO);
     let mut interrupts = Interrupts::catch()?;
     let home = Home::from_environment()?;
-    let (tls, policy) = args.security.impose()?;
+    let (tls, policy) = args.security.apply()?;
     allow_many_connections();
     let settings = Settings {
         listen: args.listen,

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// What `include:` takes.
-const LARGEST_FILE: u64 = 32 << 20;
+const MAX_FILE_BYTES: u64 = 32 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -100,10 +100,10 @@ fn replace(file: &Path, text: &str, component: &str) -> Result<(), Failure> {
     let is_ours = |size: u64| {
         let mut old = String::new();
         let read =
-            File::open(file).and_then(|file| file.take(LARGEST_FILE).read_to_string(&mut old));
-        read.is_ok() && size <= LARGEST_FILE && is_as_generated(&old, component)
+            File::open(file).and_then(|file| file.take(MAX_FILE_BYTES).read_to_string(&mut old));
+        read.is_ok() && size <= MAX_FILE_BYTES && is_as_generated(&old, component)
     };
-    if text.len() as u64 > LARGEST_FILE {
+    if text.len() as u64 > MAX_FILE_BYTES {
         return Err(Failure::input(
             "the tests would pass the 32 MiB that one file may have; observe less",
         ));

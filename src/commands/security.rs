@@ -8,7 +8,7 @@ use insitu_model::{Period, Secrets};
 use crate::exit::Failure;
 
 const NOTHING: &str = "none";
-const SHORTEST_CERTIFICATE: Period = Period::from_millis(2000);
+const MIN_CERTIFICATE_LIFETIME: Period = Period::from_millis(2000);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Security")]
@@ -29,7 +29,7 @@ impl TeamCertificate {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Security")]
-pub struct Allowance {
+pub struct AllowLists {
     /// Start only these: names on PATH, paths, and docker:IMAGE; or `none`
     #[arg(long, value_name = "LIST", env = "INSITU_ALLOW_PROGRAMS", value_delimiter = ',')]
     allow_programs: Option<Vec<String>>,
@@ -38,9 +38,9 @@ pub struct Allowance {
     allow_secrets: Option<Vec<String>>,
 }
 
-impl Allowance {
-    /// Binds this whole process.
-    pub fn impose(self) -> Result<(), Failure> {
+impl AllowLists {
+    /// Applies the lists to this whole process.
+    pub fn apply(self) -> Result<(), Failure> {
         let entries = |list: Vec<String>| {
             let trimmed = list.into_iter().map(|entry| entry.trim().to_owned());
             trimmed.filter(|entry| !entry.is_empty() && entry != NOTHING).collect::<Vec<_>>()
@@ -55,7 +55,7 @@ impl Allowance {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Security")]
-pub struct Serving {
+pub struct ServerSecurity {
     /// A host name or address to put in the coordinator's own certificate, for curl and browsers
     #[arg(long, value_name = "HOST", env = "INSITU_TLS_NAMES", value_delimiter = ',')]
     tls_name: Vec<String>,
@@ -72,16 +72,16 @@ pub struct Serving {
     #[command(flatten)]
     certificate: TeamCertificate,
     #[command(flatten)]
-    allowance: Allowance,
+    allowance: AllowLists,
 }
 
-impl Serving {
-    pub fn impose(self) -> Result<(TlsOptions, Policy), Failure> {
-        if self.certificate_lifetime < SHORTEST_CERTIFICATE {
-            let cause = format!("--certificate-lifetime is at least {SHORTEST_CERTIFICATE}");
+impl ServerSecurity {
+    pub fn apply(self) -> Result<(TlsOptions, Policy), Failure> {
+        if self.certificate_lifetime < MIN_CERTIFICATE_LIFETIME {
+            let cause = format!("--certificate-lifetime is at least {MIN_CERTIFICATE_LIFETIME}");
             return Err(Failure::input(cause));
         }
-        self.allowance.impose()?;
+        self.allowance.apply()?;
         let tls = TlsOptions {
             hosts: self.tls_name,
             identity: self.certificate.files(),

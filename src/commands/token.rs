@@ -19,8 +19,9 @@ use crate::{
     report::{self, access},
 };
 
-/// Of a token in a Secret. Each is replaced at a third of its life, and each leaves a record.
-const SHORTEST_KEPT: Period = Period::from_millis(3000);
+/// The minimum lifetime of a token in a Secret. Each is replaced at a third of its life, and each
+/// leaves a record.
+const MIN_ROTATED_LIFETIME: Period = Period::from_millis(3000);
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(30);
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
@@ -109,15 +110,15 @@ async fn create(connection: &Connection, terms: &TokenTerms) -> Result<String, F
     Ok(connection.link.access().create_token(Json::of(terms)?).await?.into_inner().token)
 }
 
-/// Outlasts every outage: it runs in the coordinator's pod, which its exit would take out of service.
+/// Retries forever: it runs in the coordinator's pod, which its exit would take out of service.
 async fn keep_in_secret(
     secret: &str,
     life: Period,
     terms: impl Fn() -> Result<TokenTerms, Failure>,
     global: &Global,
 ) -> Finished {
-    if life < SHORTEST_KEPT {
-        let cause = format!("with --keep-in-secret, --expires is at least {SHORTEST_KEPT}");
+    if life < MIN_ROTATED_LIFETIME {
+        let cause = format!("with --keep-in-secret, --expires is at least {MIN_ROTATED_LIFETIME}");
         return Err(Failure::input(cause));
     }
     global.running_coordinator()?;
@@ -150,7 +151,7 @@ async fn keep_in_secret(
     }
 }
 
-/// Logs each complaint once.
+/// Logs each distinct error once.
 async fn keep_trying<T, E: Display>(trouble: &str, attempt: impl AsyncFn() -> Result<T, E>) -> T {
     let mut last_complaint = String::new();
     loop {

@@ -5,10 +5,10 @@ use insitu_model::Coverage;
 
 use super::Table;
 
-pub const MOST_LISTED: usize = 20;
+pub const MAX_LISTED: usize = 20;
 
 pub fn describe(coverage: &Coverage) -> String {
-    let paths = listed(coverage, MOST_LISTED);
+    let paths = listed(coverage, MAX_LISTED);
     let summary = summary(coverage);
     if paths.is_empty() {
         return format!("{summary}.\n");

@@ -8,7 +8,7 @@ use insitu_model::{Coverage, Plan, Run, System, TestResult, label};
 use super::{plain, some_of};
 
 /// A comment on GitHub holds 65,536 characters.
-const LONGEST_LIST: usize = 24_000;
+const MAX_LIST_BYTES: usize = 24_000;
 
 /// Names and reasons stay text: they make no markup, link or mention, and end no cell.
 fn text(raw: &str) -> String {
@@ -26,7 +26,7 @@ fn text(raw: &str) -> String {
 
 fn as_many_as_fit(mut lines: impl Iterator<Item = String>) -> String {
     let mut fitting = String::new();
-    while fitting.len() < LONGEST_LIST
+    while fitting.len() < MAX_LIST_BYTES
         && let Some(line) = lines.next()
     {
         let _ = writeln!(fitting, "{line}");
@@ -43,7 +43,7 @@ fn row<const N: usize>(cells: [impl AsRef<str>; N]) -> String {
 
 fn call_paths(all: &Coverage) -> String {
     let mut part = format!("\n#### Call paths\n\n{}.\n", text(&coverage::summary(all)));
-    let listed = coverage::listed(all, super::coverage::MOST_LISTED);
+    let listed = coverage::listed(all, super::coverage::MAX_LISTED);
     if !listed.is_empty() {
         let _ = writeln!(part, "\n{}\n|---|---|---|", row(coverage::headings(all)));
         listed.iter().for_each(|path| _ = writeln!(part, "{}", row(coverage::cells(path))));

@@ -1,4 +1,4 @@
-//! What people and programs read: results on standard output, all else on standard error.
+//! Output: results go to standard output, all else to standard error.
 
 pub mod access;
 pub mod bars;
@@ -37,7 +37,7 @@ pub fn print(
     };
     let mut stdout = io::stdout().lock();
     match stdout.write_all(output.as_bytes()).and_then(|()| stdout.flush()) {
-        // A reader such as `head` has seen enough. The exit code still tells the verdict.
+        // A closed pipe, as with `head`, is not an error. The exit code still gives the verdict.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::error(format!("cannot print: {error}")))
         }
@@ -45,7 +45,7 @@ pub fn print(
     }
 }
 
-pub fn complain(message: &str) {
+pub fn print_error(message: &str) {
     let _ =
         writeln!(io::stderr(), "{} {}", style("error:").for_stderr().red().bold(), plain(message));
 }

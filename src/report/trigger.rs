@@ -6,7 +6,7 @@ use insitu_model::Trigger;
 
 use super::{counted, plain, some_of};
 
-const MOST_CHANGES: usize = 20;
+const MAX_CHANGES: usize = 20;
 
 pub fn describe(trigger: &Trigger) -> String {
     let mut text =
@@ -15,10 +15,10 @@ pub fn describe(trigger: &Trigger) -> String {
         let _ = write!(text, " ({})", some_of(&trigger.by, 4));
     }
     text += ":\n";
-    for change in trigger.changes.iter().take(MOST_CHANGES) {
+    for change in trigger.changes.iter().take(MAX_CHANGES) {
         let _ = writeln!(text, "  {change}");
     }
-    if trigger.changes.len() > MOST_CHANGES {
+    if trigger.changes.len() > MAX_CHANGES {
         text += "  and more, which --json lists\n";
     }
     if !trigger.notifications.is_empty() {

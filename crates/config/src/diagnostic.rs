@@ -46,7 +46,7 @@ impl Diagnostic {
     pub fn new(
         file: &Path,
         text: &str,
-        yaml::Error { cause, remedy, position }: yaml::Error,
+        yaml::Error { cause, remedy, position, .. }: yaml::Error,
     ) -> Self {
         let split = position.and_then(|at| text.split_at_checked(at.offset as usize));
         let (before, after) = split.unwrap_or_default();

@@ -3,7 +3,6 @@
 use std::{collections::HashSet, io, path::Path};
 
 use indexmap::IndexMap;
-
 use insitu_model::{Definition, Environment, Problem, System};
 
 use crate::{Diagnostic, LoadError, MAX_FILES, Sources, read_text, yaml};

@@ -9,7 +9,7 @@ use crate::{Level, Sample};
 const WIDTH: u64 = 1000;
 const HEIGHT: u32 = 200;
 /// A test's few mebibytes would be too thin to see.
-const THINNEST: u32 = 6;
+const MIN_THICKNESS: u32 = 6;
 
 /// The time that a chart shows.
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ impl Chart {
                 let _ = write!(chart.business, "V{top}H{right}");
                 let _ = write!(chart.keep_free, "V{}H{right}", height(level.keep_free));
                 if level.reserved > 0 {
-                    let tall = height(level.reserved).max(THINNEST);
+                    let tall = height(level.reserved).max(MIN_THICKNESS);
                     let top = top.saturating_sub(tall);
                     let _ = write!(chart.reserved, "M{left} {top}H{right}v{tall}H{left}Z");
                 }

@@ -14,11 +14,11 @@ use crate::{
 };
 
 /// In the console. A report lists all.
-pub(crate) const MOST_LISTED: usize = 50;
+pub(crate) const MAX_LISTED: usize = 50;
 
 /// `5 call paths of up to 2 calls: 3 declared (60%), 2 witnessed (40%)`.
 pub fn summary(coverage: &Coverage) -> String {
-    let (all, most) = (coverage.paths.len(), Coverage::MOST_PATHS);
+    let (all, most) = (coverage.paths.len(), Coverage::MAX_PATHS);
     if all == 0 {
         return format!("Call paths are not counted, as there are more than {most}");
     }
@@ -51,11 +51,11 @@ pub fn headings(coverage: &Coverage) -> [&'static str; 3] {
 }
 
 pub fn cells(path: &CallPath) -> [String; 3] {
-    let standing = match &path.witnessed_by {
+    let status_text = match &path.witnessed_by {
         Some(test) => format!("witnessed in {}", plain(test)),
-        None => path.standing(),
+        None => path.status_text(),
     };
-    [path.path.clone(), path.declared_by.as_deref().map_or("no test".into(), plain), standing]
+    [path.path.clone(), path.declared_by.as_deref().map_or("no test".into(), plain), status_text]
 }
 
 /// All of them if they fit. If not, those that lack most: first of all a declared one that was not seen,
@@ -96,7 +96,7 @@ pub(crate) fn drawn<'a>(
     let calls = coverage.into_iter().flat_map(|all| &all.paths).filter_map(CallPath::as_call);
     let mut rest = affected.chain(calls.map(|(_, called)| called));
     let mut names = IndexSet::new();
-    while names.len() < graph::MOST_BOXES
+    while names.len() < graph::MAX_BOXES
         && let Some(name) = rest.next()
     {
         names.insert(name);
@@ -108,7 +108,7 @@ pub(crate) fn drawn<'a>(
 fn run_graph(run: &Run, coverage: &Coverage, in_console: bool) -> Option<Graph> {
     let calls: Vec<_> = coverage.paths.iter().filter_map(CallPath::as_call).collect();
     let names: IndexSet<_> = calls.iter().flat_map(|&(from, to)| [from, to]).collect();
-    if !(1..=graph::MOST_BOXES).contains(&names.len()) || calls.len() > graph::MOST_ARROWS {
+    if !(1..=graph::MAX_BOXES).contains(&names.len()) || calls.len() > graph::MAX_ARROWS {
         return None;
     }
     let edge = |(from, to): &(&str, &str)| {
@@ -168,7 +168,7 @@ impl Section {
 
     pub fn of_run(run: &Run, in_console: bool) -> Option<Self> {
         let coverage = run.coverage.as_deref()?;
-        let listing = Self::new(coverage, if in_console { MOST_LISTED } else { usize::MAX });
+        let listing = Self::new(coverage, if in_console { MAX_LISTED } else { usize::MAX });
         Some(Self { graph: run_graph(run, coverage, in_console), ..listing })
     }
 }

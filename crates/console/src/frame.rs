@@ -1,9 +1,9 @@
-//! What stands around every page.
+//! The layout that all pages share.
 
 use askama::Template;
 use insitu_model::Run;
 
-use crate::{links, parts::Link, run, words::counted};
+use crate::{links, parts::NavLink, run, words::counted};
 
 pub const STYLE: &str = include_str!("../assets/console.css");
 pub const SCRIPT: &str = include_str!("../assets/console.js");
@@ -35,7 +35,7 @@ pub struct Visitor<'a> {
 struct Frame<'a> {
     page: &'a Page,
     user: Option<&'a str>,
-    sections: Vec<Link>,
+    sections: Vec<NavLink>,
     awaiting: Option<String>,
     /// For a page that must need no server.
     own_style: Option<&'a str>,
@@ -55,7 +55,7 @@ impl Page {
     }
 
     pub fn html(&self, visitor: Option<Visitor>) -> String {
-        let section = |(text, page): (&str, &str)| Link {
+        let section = |(text, page): (&str, &str)| NavLink {
             text: text.into(),
             href: links::to(page, []),
             current: page == self.section,

@@ -11,7 +11,7 @@ use crate::{
     chart::{Chart, Window},
     history::RunTable,
     links,
-    parts::{Badge, Bar, Link, Pager, Stretch, matches},
+    parts::{Badge, Bar, NavLink, Pager, TimelineBar, matches},
     words::{plain, some_of},
 };
 
@@ -48,7 +48,7 @@ struct Row {
 struct List<'a> {
     query: &'a Query,
     any: bool,
-    filters: Vec<Link>,
+    filters: Vec<NavLink>,
     rows: Vec<Row>,
     pager: Pager,
 }
@@ -88,7 +88,7 @@ fn gauges(node: &NodeStatus, samples: &[Sample], window: Window) -> Vec<Gauge> {
         Gauge {
             resource: resource.into(),
             chart: (has_a_past || usage.is_some()).then(|| Chart::new(samples, position, window)),
-            // What a lost node last reported says nothing about now.
+            // A lost node's last report is out of date.
             bar: usage.filter(|_| node.state != NodeState::Lost).map(Bar::new),
         }
     };
@@ -108,7 +108,7 @@ pub fn list(
     let filter = |state: &'static str| {
         let count = named.iter().filter(|node| is_in(node, state)).count();
         let text = format!("{} {count}", if state.is_empty() { "all" } else { state });
-        Link { text, href: address(state), current: query.state == state }
+        NavLink { text, href: address(state), current: query.state == state }
     };
     let found: Vec<_> = named.iter().copied().filter(|node| is_in(node, &query.state)).collect();
     let pager = Pager::new(&address(&query.state), query.page, PER_PAGE, found.len());
@@ -135,7 +135,7 @@ pub fn list(
 struct RunMark {
     href: String,
     title: String,
-    stretch: Stretch,
+    stretch: TimelineBar,
 }
 
 #[derive(Template)]
@@ -144,10 +144,10 @@ struct Detail<'a> {
     node: &'a NodeStatus,
     badges: Vec<Badge>,
     span: &'static str,
-    spans: Vec<Link>,
+    spans: Vec<NavLink>,
     gauges: Vec<Gauge>,
     marks: Vec<RunMark>,
-    components: Vec<Link>,
+    components: Vec<NavLink>,
     runs: RunTable,
     all_runs: String,
 }
@@ -177,15 +177,15 @@ pub fn detail(
         (end > 0.0 && !run.awaits_review).then(|| RunMark {
             href: links::run(&run.id),
             title: format!("Run {}: {}", run.id, badge.text),
-            stretch: Stretch::new(badge.tone, start, end - start, 1.0),
+            stretch: TimelineBar::new(badge.tone, start, end - start, 1.0),
         })
     };
-    let span_link = |other: Span| Link {
+    let span_link = |other: Span| NavLink {
         text: other.name().into(),
         href: links::with(&links::node(&node.name), "span", other.key()),
         current: other == span,
     };
-    let component = |(system, name): (&str, &str)| Link {
+    let component = |(system, name): (&str, &str)| NavLink {
         text: name.into(),
         href: links::component(system, name),
         current: false,

@@ -92,19 +92,19 @@ impl Bar {
     }
 }
 
-/// A stretch of a timeline. The numbers are percentages.
+/// A bar on a timeline. The numbers are percentages.
 #[derive(Template)]
 #[template(
     ext = "html",
     source = r#"<svg class="track" aria-hidden="true"><rect class="{{ tone }}" x="{{ start }}%" width="{{ length }}%" height="100%" rx="2"/></svg>"#
 )]
-pub(crate) struct Stretch {
+pub(crate) struct TimelineBar {
     pub tone: &'static str,
     pub start: f64,
     pub length: f64,
 }
 
-impl Stretch {
+impl TimelineBar {
     pub fn new(tone: &'static str, start: f64, length: f64, whole: f64) -> Self {
         let percent = |part: f64| (part / whole.max(f64::EPSILON) * 1000.0).round() / 10.0;
         let length = percent(length).clamp(0.8, 100.0);
@@ -140,7 +140,7 @@ impl Time {
     }
 }
 
-pub(crate) struct Link {
+pub(crate) struct NavLink {
     pub text: String,
     pub href: String,
     pub current: bool,
@@ -183,6 +183,6 @@ pub(crate) fn matches(name: &str, search: &str) -> bool {
 
 impl HtmlSafe for Badge {}
 impl HtmlSafe for Bar {}
-impl HtmlSafe for Stretch {}
+impl HtmlSafe for TimelineBar {}
 impl HtmlSafe for Time {}
 impl HtmlSafe for Pager {}

@@ -15,13 +15,13 @@ use crate::{
     coverage::{self, Section},
     graph::{self, Card, Graph},
     links,
-    parts::{Badge, Bar, Pager, Stretch},
+    parts::{Badge, Bar, Pager, TimelineBar},
     words::{self, plain, some_of},
 };
 
 const PER_PAGE: usize = 50;
 /// Of nodes, of alternatives and of tests that cannot run.
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 /// For a test that has never passed, when no other has either.
 const GUESS_MS: f64 = 100.0;
 
@@ -63,7 +63,7 @@ struct Row<'a> {
     holds: bool,
     parts: Vec<String>,
     expected: String,
-    stretch: Stretch,
+    stretch: TimelineBar,
 }
 
 struct NodeRow<'a> {
@@ -148,7 +148,7 @@ fn rows<'a>(facts: &Facts<'a>, pager: &Pager, address: &str) -> Vec<Row<'a>> {
             parts: parts.take(6).collect(),
             expected: (test.expected_ms)
                 .map_or("not timed yet".into(), |ms| words::duration(ms as f64)),
-            stretch: Stretch::new(tone, start, length, whole),
+            stretch: TimelineBar::new(tone, start, length, whole),
             label,
             holds,
         }
@@ -195,7 +195,7 @@ fn node_rows<'a>(facts: &Facts<'a>) -> Vec<NodeRow<'a>> {
         });
         NodeRow { name: &node.name, href: links::node(&node.name), bars: bars.collect() }
     };
-    used.into_iter().take(MOST_LISTED).map(row).collect()
+    used.into_iter().take(MAX_LISTED).map(row).collect()
 }
 
 fn explain<'a>(test: &'a PlannedTest, facts: &Facts) -> Explained<'a> {
@@ -223,9 +223,9 @@ fn explain<'a>(test: &'a PlannedTest, facts: &Facts) -> Explained<'a> {
     let others = fits.iter().filter(|(_, node)| *node != test.node);
     Explained {
         test,
-        alternatives: chosen.into_iter().chain(others).take(MOST_LISTED).map(alternative).collect(),
+        alternatives: chosen.into_iter().chain(others).take(MAX_LISTED).map(alternative).collect(),
         trouble: facts.alternatives.as_ref().err().cloned().unwrap_or_default(),
-        more: fits.len().saturating_sub(MOST_LISTED),
+        more: fits.len().saturating_sub(MAX_LISTED),
     }
 }
 
@@ -267,11 +267,11 @@ pub fn page(facts: &Facts, query: &Query) -> Page {
     };
     let pager = Pager::new(&address, query.page, PER_PAGE, plan.tests.len());
     let changes = run.iter().flat_map(|run| &run.trigger).flat_map(|trigger| &trigger.changes);
-    let skipped = plan.skipped.iter().take(MOST_LISTED).map(|test| {
+    let skipped = plan.skipped.iter().take(MAX_LISTED).map(|test| {
         (label(&test.name, test.instance.as_ref()), test.name.as_str(), plain(&test.reason))
     });
     let nodes = node_rows(facts);
-    let undrawn = plan.affected.len().saturating_sub(graph::MOST_BOXES);
+    let undrawn = plan.affected.len().saturating_sub(graph::MAX_BOXES);
     let view = View {
         plan,
         run,
@@ -280,17 +280,17 @@ pub fn page(facts: &Facts, query: &Query) -> Page {
         hidden,
         decision: review.and_then(|review| review.decision.as_ref()).map(words::decision),
         extent: words::extent(plan),
-        changes: changes.take(MOST_LISTED).map(|change| plain(&change.to_string())).collect(),
+        changes: changes.take(MAX_LISTED).map(|change| plain(&change.to_string())).collect(),
         changed: some_of(&plan.changed, 12),
         affected: some_of(&plan.affected, 12),
         untested: some_of(&plan.untested, 12),
         warnings: (words::uncovered(plan).into_iter().chain(words::holds(plan, system)))
-            .take(MOST_LISTED)
+            .take(MAX_LISTED)
             .collect(),
         gap: words::gap(plan),
         graph: (undrawn == 0 || !plan.changed.is_empty()).then(|| affected_graph(facts)),
         undrawn,
-        coverage: plan.coverage.as_deref().map(|paths| Section::new(paths, coverage::MOST_LISTED)),
+        coverage: plan.coverage.as_deref().map(|paths| Section::new(paths, coverage::MAX_LISTED)),
         rows: rows(facts, &pager, &links::with(&address, "page", &query.page.max(1).to_string())),
         pager,
         explained: query.explained(plan).map(|test| explain(test, facts)),

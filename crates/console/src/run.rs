@@ -9,7 +9,7 @@ use crate::{
     Page,
     coverage::Section,
     links,
-    parts::{Badge, Pager, Stretch, Time},
+    parts::{Badge, Pager, Time, TimelineBar},
     words::{self, plain, some_of},
 };
 
@@ -23,7 +23,7 @@ pub struct Live {
     pub has_plan: bool,
 }
 
-struct Trouble {
+struct FailureDetails {
     reason: String,
     cases: Vec<(Badge, String, String)>,
     failures: Vec<Failure>,
@@ -39,8 +39,8 @@ struct Row {
     isolation: String,
     held: String,
     took: String,
-    stretch: Option<Stretch>,
-    trouble: Option<Trouble>,
+    stretch: Option<TimelineBar>,
+    trouble: Option<FailureDetails>,
 }
 
 #[derive(Template)]
@@ -68,7 +68,7 @@ pub fn unpassed(run: &Run) -> impl Iterator<Item = &TestResult> {
     run.tests.iter().filter(|test| test.has_ended() && test.outcome.verdict != Verdict::Pass)
 }
 
-fn trouble(test: &TestResult) -> Option<Trouble> {
+fn trouble(test: &TestResult) -> Option<FailureDetails> {
     let mismatch = |mismatch: &Mismatch| Mismatch {
         subject: plain(&mismatch.subject),
         expected: plain(&mismatch.expected),
@@ -85,7 +85,7 @@ fn trouble(test: &TestResult) -> Option<Trouble> {
         (Badge::of(case.verdict), plain(&case.name), reason)
     };
     let outcome = &test.outcome;
-    (test.has_ended() && outcome.verdict != Verdict::Pass).then(|| Trouble {
+    (test.has_ended() && outcome.verdict != Verdict::Pass).then(|| FailureDetails {
         reason: plain(outcome.reason.as_deref().unwrap_or_default()),
         cases: outcome.cases.iter().filter(|case| case.verdict > Verdict::Pass).map(case).collect(),
         failures: outcome.failures.iter().map(failure).collect(),
@@ -159,8 +159,9 @@ pub fn page(run: &Run, live: Option<Live>) -> Page {
             isolation: words::isolation(&test.isolation),
             held: some_of(held, 3),
             took: times(test).map(|(_, length)| words::duration(length)).unwrap_or_default(),
-            stretch: times(test)
-                .map(|(started, length)| Stretch::new(badge.tone, started - first, length, whole)),
+            stretch: times(test).map(|(started, length)| {
+                TimelineBar::new(badge.tone, started - first, length, whole)
+            }),
             trouble: trouble(test),
         }
     };

@@ -1,4 +1,4 @@
-//! A system: its graph, and how each component stands.
+//! A system: its graph, and each component's status.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,7 +12,7 @@ use crate::{
     Page, Scoreboard,
     graph::{self, Card, Cover, Graph},
     links,
-    parts::{Badge, Link, Pager, matches},
+    parts::{Badge, NavLink, Pager, matches},
     words::{counted, plain, some_of},
 };
 
@@ -70,7 +70,7 @@ impl Row<'_> {
 struct Overview<'a> {
     name: &'a str,
     query: &'a Query,
-    systems: Vec<Link>,
+    systems: Vec<NavLink>,
     size: String,
     counts: Vec<(usize, Badge)>,
     graph: Option<Graph>,
@@ -150,7 +150,7 @@ pub fn page(facts: &Facts, query: &Query) -> Page {
     let (system, rows) = (facts.system, rows(facts));
     let names: IndexSet<&str> = rows.iter().map(|row| row.name).collect();
     let edges: Vec<_> = graph::edges(system, &names).into_iter().map(|(ends, _)| ends).collect();
-    let fits = names.len() <= graph::MOST_BOXES && edges.len() <= graph::MOST_ARROWS;
+    let fits = names.len() <= graph::MAX_BOXES && edges.len() <= graph::MAX_ARROWS;
     let focus = names.get_index_of(query.focus.as_str());
     let card = |name: &str| {
         let row = &rows[names.get_index_of(name).unwrap_or_default()];
@@ -180,7 +180,7 @@ pub fn page(facts: &Facts, query: &Query) -> Page {
     let found: Vec<_> = rows.iter().filter(is_wanted).collect();
     let address = links::to("system", [("name", &*system.name), ("search", &*query.search)]);
     let pager = Pager::new(&address, query.page, PER_PAGE, found.len());
-    let other = |name: &String| Link {
+    let other = |name: &String| NavLink {
         text: name.clone(),
         href: links::system(name),
         current: *name == system.name,

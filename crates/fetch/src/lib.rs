@@ -13,7 +13,7 @@ use hyper_util::{
 use rustls::{ClientConfig, RootCertStore};
 use tokio::{sync::OnceCell, time::timeout};
 
-const LARGEST_BODY: usize = 1 << 20;
+const MAX_BODY_BYTES: usize = 1 << 20;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 type Sender = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
@@ -51,7 +51,7 @@ async fn exchange(request: Request<Vec<u8>>) -> Result<Reply, Cause> {
         PLAIN.get_or_try_init(async || sender(RootCertStore::empty())).await?
     };
     let (head, body) = sender.request(request.map(Full::from)).await?.into_parts();
-    let body = Limited::new(body, LARGEST_BODY).collect().await?.to_bytes();
+    let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
     Ok(Reply { status: head.status, body })
 }
 

@@ -13,9 +13,9 @@ use crate::{
     value::{Constants, Value},
 };
 
-const MOST_VALUES: usize = 256;
-const MOST_PURPOSES: usize = 1000;
-const LARGEST_BOUND: u64 = 10_000_000;
+const MAX_VALUES: usize = 256;
+const MAX_PURPOSES: usize = 1000;
+const MAX_BOUND: u64 = 10_000_000;
 
 /// The machine is whole only if nothing was reported. `blank` is a test with the model's settings.
 pub fn compile<'m>(
@@ -51,7 +51,7 @@ pub fn compile<'m>(
     for (name, start) in model.variables.iter() {
         let declared = declare(name, &start.0, &mut machine);
         if checker.within("variables", |checker| checker.accept(name, declared)).is_none() {
-            // Each use of it would be one more error.
+            // Stop here, or each use of it would be reported as another error.
             return machine;
         }
     }
@@ -112,14 +112,14 @@ fn check_settings(model: &Model, checker: &mut Checker) {
         let remedy = "add them under `transitions`, each with its `steps`";
         checker.report_at("transitions", "the model has no transitions", remedy);
     }
-    if !(1..=LARGEST_BOUND).contains(&model.bound) {
-        checker.report_at("bound", "this is out of range", format!("use 1 to {LARGEST_BOUND}"));
+    if !(1..=MAX_BOUND).contains(&model.bound) {
+        checker.report_at("bound", "this is out of range", format!("use 1 to {MAX_BOUND}"));
     }
     if model.length == 0 {
         checker.report_at("length", "a test takes at least one transition", "use 1 or more");
     }
-    if model.purposes.len() > MOST_PURPOSES {
-        let cause = format!("a model has up to {MOST_PURPOSES} purposes");
+    if model.purposes.len() > MAX_PURPOSES {
+        let cause = format!("a model has up to {MAX_PURPOSES} purposes");
         checker.report_at("purposes", cause, "remove some");
     }
 }
@@ -151,9 +151,9 @@ fn declare(name: &str, start: &Json, machine: &mut Machine<'_>) -> Result<(), In
         }
     };
     variables.insert(name.into(), variable);
-    if values.len() > 1 + MOST_VALUES {
+    if values.len() > 1 + MAX_VALUES {
         return Err(invalid!(
-            "variables and tables hold up to {MOST_VALUES} values in all",
+            "variables and tables hold up to {MAX_VALUES} values in all",
             "model fewer"
         ));
     }

@@ -11,7 +11,7 @@ use crate::{
 
 type Form = insitu_model::Transition;
 
-const MOST_CHOICES: usize = 256;
+const MAX_CHOICES: usize = 256;
 
 pub struct Compiler<'a> {
     variables: &'a Variables,
@@ -117,8 +117,8 @@ impl<'a> Compiler<'a> {
                     "there is no value to choose",
                     "list some, as in [1, 2] or [null]",
                 )),
-                count if count * choices > MOST_CHOICES => Err(invalid!(
-                    "the inputs combine in more than {MOST_CHOICES} ways",
+                count if count * choices > MAX_CHOICES => Err(invalid!(
+                    "the inputs combine in more than {MAX_CHOICES} ways",
                     "keep the values that make a difference"
                 )),
                 _ => values.iter().map(|value| self.constants.add(&value.0)).collect(),

@@ -2,17 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use insitu_config::yaml::{flow, scalar};
 use insitu_model::{DEFAULT_TIMEOUT, Test};
 use serde_json::{Map, Value, json};
 
 use crate::{Generated, Suite};
-use insitu_config::yaml::{flow, scalar};
 
 const MARK: &str =
     "# Written by `insitu generate`, which will not replace this file once it is edited. Digest: ";
-const WIDEST: usize = 100;
+const MAX_LINE_WIDTH: usize = 100;
 
-/// Line ends and a byte-order mark are an editor's or git's doing, and no edit.
+/// Ignores line endings and a byte-order mark, which editors and git may change.
 fn digest(body: &str) -> String {
     blake3::hash(body.replace('\r', "").trim_end().as_bytes()).to_hex()[..16].into()
 }
@@ -121,7 +121,7 @@ fn write_entry(lead: &str, key: &str, value: &Value, yaml: &mut String) {
     let (key, line) = (scalar(key), flow(value));
     match value {
         Value::Object(keys)
-            if !keys.is_empty() && lead.len() + key.len() + line.len() + 2 > WIDEST =>
+            if !keys.is_empty() && lead.len() + key.len() + line.len() + 2 > MAX_LINE_WIDTH =>
         {
             *yaml += &format!("{lead}{key}:\n");
             let lead = " ".repeat(lead.len() + 2);

@@ -7,8 +7,8 @@ use crate::{
     goals::{Goals, Kind},
     in_model,
     machine::Machine,
+    reachability::Reachability,
     search::End,
-    survey::Survey,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -31,7 +31,7 @@ pub enum Subject {
     Purpose(String),
 }
 
-/// That nothing is proved, why, and the remedy.
+/// The message for a search that hit its limit: why, and the remedy.
 fn unfinished(machine: &Machine<'_>, sought: &str, end: End) -> (bool, String, &'static str) {
     let (why, remedy) = match end {
         End::Limit(why) => (why.into(), "give the variables narrower limits in `when`"),
@@ -55,20 +55,26 @@ impl Gap {
     pub(super) fn of_transitions(
         machine: &Machine<'_>,
         goals: &Goals,
-        survey: &Survey,
+        reachability: &Reachability,
         met: &[bool],
     ) -> Vec<Self> {
         let mut gaps = Vec::new();
         for (index, transition) in machine.transitions.iter().enumerate() {
             let required = goals.required_of(index);
             if required.clone().all(|goal| !met[goal]) {
-                gaps.push(Self::of_transition(machine, survey, index, &transition.from, None));
+                gaps.push(Self::of_transition(
+                    machine,
+                    reachability,
+                    index,
+                    &transition.from,
+                    None,
+                ));
                 continue;
             }
             for goal in required.filter(|&goal| !met[goal]) {
                 if let Kind::From(Some(state)) = goals.list[goal].kind {
                     let from = Some(machine.model.states[state].clone());
-                    gaps.push(Self::of_transition(machine, survey, index, &[state], from));
+                    gaps.push(Self::of_transition(machine, reachability, index, &[state], from));
                 }
             }
         }
@@ -77,7 +83,7 @@ impl Gap {
 
     fn of_transition(
         machine: &Machine<'_>,
-        survey: &Survey,
+        reachability: &Reachability,
         transition: usize,
         states: &[usize],
         from: Option<String>,
@@ -85,8 +91,8 @@ impl Gap {
         let name = machine.transitions[transition].name;
         let place = from.as_ref().map_or(String::new(), |state| format!(" from `{state}`"));
         let never = format!("`{name}` can never fire{place}");
-        let is_cut_off = states.iter().all(|&state| !survey.connected_states[state]);
-        let (proved, reason, remedy) = match (states.first(), survey.end) {
+        let is_cut_off = states.iter().all(|&state| !reachability.connected_states[state]);
+        let (proved, reason, remedy) = match (states.first(), reachability.end) {
             (Some(&state), _) if is_cut_off => {
                 let state = &machine.model.states[state];
                 let reason = format!("{never}: no transitions lead from the start to `{state}`");

@@ -16,7 +16,7 @@ use crate::{
     value::Value,
 };
 
-const MOST_CASES: usize = 300;
+const MAX_CASES: usize = 300;
 
 pub struct Goal {
     pub transition: usize,
@@ -53,9 +53,9 @@ impl Goals {
             list.extend(transition.from.iter().map(|&state| goal(Kind::From(Some(state)))));
             list.extend(transition.from.is_empty().then(|| goal(Kind::From(None))));
             let middle = list.len();
-            list.extend(cases(transition).into_iter().take(MOST_CASES).map(Kind::Case).map(goal));
+            list.extend(cases(transition).into_iter().take(MAX_CASES).map(Kind::Case).map(goal));
             list.extend(
-                sources(transition).into_iter().take(MOST_CASES).map(Kind::Changed).map(goal),
+                sources(transition).into_iter().take(MAX_CASES).map(Kind::Changed).map(goal),
             );
             places.push((first..middle, middle..list.len()));
         }
@@ -130,7 +130,7 @@ fn cases(transition: &Transition<'_>) -> Vec<Expression> {
     let named = transition.locals.values().skip(transition.form.with.len());
     for expression in named.chain(transition.assignments.iter().map(|one| &one.value)) {
         expression.walk(&mut |part| match part {
-            _ if cases.len() > MOST_CASES => {}
+            _ if cases.len() > MAX_CASES => {}
             Expression::Apply(Operator::If, operands) => {
                 for outcome in [true, false] {
                     cases.push(is(&operands[0], outcome));
@@ -163,7 +163,7 @@ fn is(condition: &Expression, outcome: bool) -> Expression {
 fn ways_to_be(condition: &Expression, outcome: bool, cases: &mut Vec<Expression>) {
     let Expression::Apply(operator, operands) = condition else { return };
     match (operator, operands.as_slice()) {
-        _ if cases.len() > MOST_CASES => {}
+        _ if cases.len() > MAX_CASES => {}
         (Operator::Not, [inner]) => ways_to_be(inner, !outcome, cases),
         (Operator::And | Operator::Or, [left, right]) => {
             for (own, other) in [(left, right), (right, left)] {

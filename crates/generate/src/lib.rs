@@ -1,7 +1,8 @@
 //! Generates tests from a component's model.
 //!
-//! The model becomes a machine, a survey finds a way to each goal, a tour joins these into few
-//! walks, and each walk is rendered as a test. Captured values stay symbols throughout.
+//! The model is compiled to a state machine, a search finds a route to each goal, a tour joins the
+//! routes into a few walks, and each walk is rendered as a test. Captured values stay symbolic
+//! throughout.
 
 mod basis;
 mod compile;
@@ -16,9 +17,9 @@ mod kinds;
 mod machine;
 mod purpose;
 mod random;
+mod reachability;
 mod render;
 mod search;
-mod survey;
 mod tour;
 mod value;
 mod walk;
@@ -84,7 +85,7 @@ pub fn generate(
         let forms = model.purposes.iter().filter(|_| is_whole);
         forms.map(|(name, events)| Purpose::compile(name, events, &mut machine, checker)).collect()
     });
-    let problems = checker.finish().into_iter().take(Checker::MOST_SHOWN);
+    let problems = checker.finish().into_iter().take(Checker::MAX_SHOWN);
     let problems: Vec<_> = problems.map(|problem| in_model(component, problem)).collect();
     if !problems.is_empty() {
         return Err(problems);

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use insitu_model::{Model, Problem};
 
 use crate::{
-    expression::{Expression, Locals, Moment, Names, Time, Trouble, Variables},
+    expression::{EvalContext, EvalError, Expression, Locals, Names, Time, Variables},
     kinds::Kinds,
     value::{Constants, Value},
 };
@@ -70,7 +70,7 @@ pub struct Move {
 }
 
 /// Why a move whose guard was not found false has no result.
-pub enum Halt {
+pub enum FireError {
     Overflow,
     Invalid(Problem),
 }
@@ -80,8 +80,8 @@ impl Situation {
         if let Value::Constant(state) = self.values[STATE] { state } else { 0 }
     }
 
-    pub fn moment(&self, choice: usize) -> Moment<'_> {
-        Moment { before: &self.values, after: &self.values, choice, captures: self.captures }
+    pub fn moment(&self, choice: usize) -> EvalContext<'_> {
+        EvalContext { before: &self.values, after: &self.values, choice, captures: self.captures }
     }
 }
 
@@ -118,26 +118,26 @@ impl<'m> Machine<'m> {
         (0..self.transitions[transition].choices).map(move |choice| Move { transition, choice })
     }
 
-    pub fn halt(&self, path: &[&str], trouble: Trouble) -> Halt {
-        let message = trouble.into_message(&self.constants);
-        message.map_or(Halt::Overflow, |message| {
-            Halt::Invalid(Problem::new(path, message.cause, message.remedy))
+    pub fn halt(&self, path: &[&str], error: EvalError) -> FireError {
+        let message = error.into_message(&self.constants);
+        message.map_or(FireError::Overflow, |message| {
+            FireError::Invalid(Problem::new(path, message.cause, message.remedy))
         })
     }
 
     /// `None` if the move's state or guard rules it out.
-    pub fn fire(&self, before: &Situation, by: Move) -> Result<Option<Situation>, Halt> {
+    pub fn fire(&self, before: &Situation, by: Move) -> Result<Option<Situation>, FireError> {
         let transition = &self.transitions[by.transition];
         let (name, moment) = (transition.name, before.moment(by.choice));
         let may_fire = transition.may_start_in(before.state())
             && (transition.guard.as_ref().map_or(Ok(true), |guard| guard.holds(&moment)))
-                .map_err(|trouble| self.halt(&["transitions", name, "when"], trouble))?;
+                .map_err(|error| self.halt(&["transitions", name, "when"], error))?;
         if !may_fire {
             return Ok(None);
         }
         let mut after = before.clone();
         for Assignment { key, target, value } in &transition.assignments {
-            let halt = |trouble| self.halt(&["transitions", name, "set", key], trouble);
+            let halt = |error| self.halt(&["transitions", name, "set", key], error);
             after.values[target.slot(&moment).map_err(halt)?] =
                 value.value(&moment).map_err(halt)?;
         }
@@ -157,8 +157,8 @@ impl<'m> Machine<'m> {
         by: Move,
     ) -> Result<Option<Situation>, Problem> {
         self.fire(before, by).or_else(|halt| match halt {
-            Halt::Overflow => Ok(None),
-            Halt::Invalid(problem) => Err(self.locate(problem, so_far, by)),
+            FireError::Overflow => Ok(None),
+            FireError::Invalid(problem) => Err(self.locate(problem, so_far, by)),
         })
     }
 

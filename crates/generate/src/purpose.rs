@@ -10,13 +10,13 @@ use insitu_model::{Checker, Problem};
 
 use crate::{
     compile::{check_label, find_transitions},
-    expression::{Expression, Locals, Moment, Names, Time, Variable, Variables},
-    machine::{Halt, Machine, Move, STATE, Situation},
+    expression::{EvalContext, Expression, Locals, Names, Time, Variable, Variables},
+    machine::{FireError, Machine, Move, STATE, Situation},
     search::{End, Search},
     value::Value,
 };
 
-const MOST_EVENTS: usize = 64;
+const MAX_EVENTS: usize = 64;
 
 pub struct Purpose<'m> {
     pub name: &'m str,
@@ -58,9 +58,9 @@ impl<'m> Purpose<'m> {
         let progress = machine.start.values.len();
         let reads = BTreeSet::from([progress]);
         let mut purpose = Self { name, events: Vec::new(), progress, slots: progress + 1, reads };
-        if events.is_empty() || events.len().max(remembered) > MOST_EVENTS {
+        if events.is_empty() || events.len().max(remembered) > MAX_EVENTS {
             let cause = format!(
-                "a purpose has 1 to {MOST_EVENTS} events, and remembers no more values than that"
+                "a purpose has 1 to {MAX_EVENTS} events, and remembers no more values than that"
             );
             checker.report_at(name, cause, "list them, as in `- eventually: TRANSITION`");
             return purpose;
@@ -125,8 +125,8 @@ impl<'m> Purpose<'m> {
         self.events.push(Event { forms, is_next, without, meanwhile });
     }
 
-    /// The nearest way to each event in turn is quick to find. As it may lead where a later event
-    /// cannot happen, only a search of the whole purpose has the last word.
+    /// A greedy search for each event in turn is fast but can reach a dead end, so a full search is
+    /// the fallback.
     pub fn find(&self, machine: &Machine<'_>) -> Result<Outcome, Problem> {
         let slots = machine.relevant(self.reads.clone());
         let whole = Search {
@@ -188,16 +188,16 @@ impl<'m> Purpose<'m> {
         before: &Situation,
         by: Move,
         after: Situation,
-    ) -> Result<[Option<Situation>; 2], Halt> {
+    ) -> Result<[Option<Situation>; 2], FireError> {
         let index = self.happened(before);
         let event = &self.events[index];
-        let moment = Moment { after: &after.values, ..before.moment(by.choice) };
+        let moment = EvalContext { after: &after.values, ..before.moment(by.choice) };
         let halt =
-            |key, trouble| machine.halt(&["purposes", self.name, &index.to_string(), key], trouble);
+            |key, error| machine.halt(&["purposes", self.name, &index.to_string(), key], error);
         let holds = |key, condition: &Option<Expression>| {
             condition
                 .as_ref()
-                .map_or(Ok(true), |it| it.holds(&moment).map_err(|trouble| halt(key, trouble)))
+                .map_or(Ok(true), |it| it.holds(&moment).map_err(|error| halt(key, error)))
         };
         if !holds("while", &event.meanwhile)? {
             return Ok([None, None]);
@@ -209,8 +209,7 @@ impl<'m> Purpose<'m> {
             let values = &mut ahead.insert(after.clone()).values;
             values[self.progress] = Value::Number(index as i64 + 1);
             for (slot, value) in &form.remembered {
-                values[*slot] =
-                    value.value(&moment).map_err(|trouble| halt("remember", trouble))?;
+                values[*slot] = value.value(&moment).map_err(|error| halt("remember", error))?;
             }
         }
         let may_pass = !event.is_next && !event.without.contains(&by.transition);

@@ -1,12 +1,12 @@
 //! Random walks, to compare with or to run beside the generated tests.
 
 use fastrand::Rng;
+use insitu_model::Problem;
 
 use crate::{
     machine::{Machine, Move},
     walk::Walk,
 };
-use insitu_model::Problem;
 
 /// One walk for each of `lengths`, which are in steps. What a dead end cuts off goes into a further walk.
 pub fn walks(

@@ -8,20 +8,20 @@ use std::{
     ops::ControlFlow,
 };
 
+use insitu_model::Problem;
 use rustc_hash::FxBuildHasher;
 
 use crate::{
-    machine::{Halt, Machine, Move, Situation},
+    machine::{FireError, Machine, Move, Situation},
     value::Value,
 };
-use insitu_model::Problem;
 
 /// In transitions from the start.
-const LONGEST_WAY: usize = 20_000;
+const MAX_ROUTE_LENGTH: usize = 20_000;
 /// Of the values that the situations of one search hold, which makes 256 MiB.
-const MOST_VALUES: usize = 16 << 20;
+const MAX_VALUES: usize = 16 << 20;
 /// How many tries go breadth-first at most.
-const BREADTH: u64 = 25_000;
+const MAX_BREADTH_FIRST_TRIES: u64 = 25_000;
 
 type Set<T> = HashSet<T, FxBuildHasher>;
 
@@ -54,9 +54,9 @@ pub struct Edge {
 }
 
 /// For each situation but the first, the edge that first led to it.
-pub struct Ways(Vec<Edge>);
+pub struct SearchTree(Vec<Edge>);
 
-impl Ways {
+impl SearchTree {
     pub fn through(&self, last: Edge) -> Vec<Move> {
         let earlier = |edge: &Edge| edge.from.checked_sub(1).map(|place| self.0[place]);
         let mut way: Vec<_> =
@@ -66,8 +66,8 @@ impl Ways {
     }
 }
 
-/// What a visitor says of an edge: stop, or go on from these situations.
-pub type Onward = ControlFlow<(), [Option<Situation>; 2]>;
+/// A visitor's answer for an edge: stop, or continue from these situations.
+pub type Continuation = ControlFlow<(), [Option<Situation>; 2]>;
 
 #[derive(Default)]
 struct Frontier {
@@ -102,7 +102,7 @@ impl Frontier {
         }
         self.seen.insert(key.as_slice().into());
         let mut joins = [true, false, false];
-        if search.bound > BREADTH {
+        if search.bound > MAX_BREADTH_FIRST_TRIES {
             let context = search.context.map(|slot| situation.values[slot]);
             for (&slot, &value) in search.slots.iter().zip(&*key) {
                 if self.values_in_context.insert((context, slot, value)) {
@@ -136,16 +136,16 @@ impl Search<'_> {
         &self,
         so_far: &[Move],
         start: Situation,
-        mut visit: impl FnMut(Edge, &Situation, Situation) -> Result<Onward, Halt>,
-    ) -> Result<(Ways, End), Problem> {
-        let (machine, mut ways) = (self.machine, Ways(Vec::new()));
+        mut visit: impl FnMut(Edge, &Situation, Situation) -> Result<Continuation, FireError>,
+    ) -> Result<(SearchTree, End), Problem> {
+        let (machine, mut ways) = (self.machine, SearchTree(Vec::new()));
         let (mut frontier, mut tries, mut limit) = (Frontier::default(), 0, None);
         // What holds a situation takes as much room as ten values.
-        let most_situations = MOST_VALUES / (self.slots.len() + start.values.len() + 10);
+        let most_situations = MAX_VALUES / (self.slots.len() + start.values.len() + 10);
         frontier.add(start, self);
-        while let Some((from, before)) = frontier.take(tries > BREADTH) {
+        while let Some((from, before)) = frontier.take(tries > MAX_BREADTH_FIRST_TRIES) {
             let length = 1 + from.checked_sub(1).map_or(0, |place| ways.0[place].length);
-            if length > LONGEST_WAY {
+            if length > MAX_ROUTE_LENGTH {
                 limit = Some("a way passed 20,000 transitions");
                 continue;
             }
@@ -170,8 +170,8 @@ impl Search<'_> {
                             }
                         }
                     }
-                    Err(Halt::Overflow) => limit = Some("a number passed 64 bits"),
-                    Err(Halt::Invalid(problem)) => {
+                    Err(FireError::Overflow) => limit = Some("a number passed 64 bits"),
+                    Err(FireError::Invalid(problem)) => {
                         let way = [so_far, &ways.through(edge)[..length - 1]].concat();
                         return Err(machine.locate(problem, &way, by));
                     }

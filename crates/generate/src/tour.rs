@@ -10,19 +10,20 @@ use std::{
     ops::ControlFlow,
 };
 
+use insitu_model::Problem;
+
 use crate::{
     goals::Goals,
     machine::{Machine, Move, STATE},
+    reachability::Reachability,
     search::Search,
-    survey::Survey,
-    walk::{MOST_STEPS, Walk, too_many_steps},
+    walk::{MAX_STEPS, Walk, too_many_steps},
 };
-use insitu_model::Problem;
 
 /// How many tries the search for a near goal gets.
 const NEAR: u64 = 5000;
 /// How many of a state's transitions are looked at before that search.
-const LOOKED_AT: usize = 1000;
+const MAX_IMMEDIATE_TRIES: usize = 1000;
 
 pub struct Tour {
     pub walks: Vec<Vec<Move>>,
@@ -30,7 +31,7 @@ pub struct Tour {
     pub met: Vec<bool>,
 }
 
-/// What a move gives up, and so the order in which moves are preferred.
+/// How much a move changes, which orders moves from most to least preferred.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Effect {
     Nothing,
@@ -41,7 +42,7 @@ enum Effect {
 /// Transitions that may still have open goals: their effect, their rank, and which they are.
 type Pending = BTreeSet<(Effect, usize, usize)>;
 
-struct Guide<'a> {
+struct TourBuilder<'a> {
     machine: &'a Machine<'a>,
     goals: &'a Goals,
     slots: Vec<usize>,
@@ -50,42 +51,45 @@ struct Guide<'a> {
     /// By state, and last for the transitions that name none.
     pending: Vec<Pending>,
     /// A walk has ended early, as no goal was near.
-    was_stranded: bool,
+    hit_dead_end: bool,
 }
 
 pub fn tour<'a>(
     machine: &'a Machine<'a>,
     goals: &'a Goals,
-    survey: &Survey,
+    reachability: &Reachability,
 ) -> Result<Tour, Problem> {
-    let closed = survey.hopeless.clone();
+    let closed = reachability.unreachable.clone();
     let lists = machine.leaving.iter().chain([&machine.anywhere]).enumerate();
-    let mut guide = Guide {
+    let mut builder = TourBuilder {
         machine,
         goals,
         slots: machine.relevant(goals.reads()),
         open: closed.iter().filter(|closed| !**closed).count(),
         closed,
-        was_stranded: false,
+        hit_dead_end: false,
         pending: lists.map(|(state, list)| pending(machine, state, list)).collect(),
     };
     let mut found: Vec<usize> =
-        (0..goals.list.len()).filter(|&goal| survey.distance(goal).is_some()).collect();
-    found.sort_by_key(|&goal| (Reverse(survey.distance(goal)), goal));
+        (0..goals.list.len()).filter(|&goal| reachability.distance(goal).is_some()).collect();
+    found.sort_by_key(|&goal| (Reverse(reachability.distance(goal)), goal));
     let mut found = VecDeque::from(found);
     let (mut walks, mut steps) = (Vec::new(), 0);
-    while let Some(goal) = if guide.was_stranded { found.pop_back() } else { found.pop_front() } {
-        if !guide.closed[goal] {
-            let walk = guide.walk(&survey.way_to(goal))?;
+    while let Some(goal) = if builder.hit_dead_end { found.pop_back() } else { found.pop_front() } {
+        if !builder.closed[goal] {
+            let walk = builder.walk(&reachability.way_to(goal))?;
             steps += walk.steps;
-            if steps > MOST_STEPS {
+            if steps > MAX_STEPS {
                 return Err(too_many_steps());
             }
             walks.push(walk.moves);
         }
     }
-    let met =
-        guide.closed.iter().zip(&survey.hopeless).map(|(closed, hopeless)| *closed && !hopeless);
+    let met = builder
+        .closed
+        .iter()
+        .zip(&reachability.unreachable)
+        .map(|(closed, unreachable)| *closed && !unreachable);
     Ok(Tour { walks, met: met.collect() })
 }
 
@@ -102,16 +106,16 @@ fn pending(machine: &Machine<'_>, state: usize, transitions: &[usize]) -> Pendin
     transitions.iter().enumerate().map(entry).collect()
 }
 
-impl<'a> Guide<'a> {
+impl<'a> TourBuilder<'a> {
     fn walk(&mut self, way: &[Move]) -> Result<Walk<'a>, Problem> {
         let mut walk = Walk::new(self.machine);
-        // A long way there is worth as long a stay.
+        // The longer the route here, the more steps the walk may spend here.
         let mut spare =
             (self.machine.model.length as usize).saturating_sub(way.len()).max(way.len() - 1);
         for &by in way {
             while spare > 0
                 && let Some(aside) =
-                    self.at_hand(&walk, Effect::Nothing)?.filter(|&aside| aside != by)
+                    self.immediate_move(&walk, Effect::Nothing)?.filter(|&aside| aside != by)
             {
                 self.take(&mut walk, aside)?;
                 spare -= 1;
@@ -119,12 +123,12 @@ impl<'a> Guide<'a> {
             self.take(&mut walk, by)?;
         }
         while spare > 0 && self.open > 0 {
-            let onward = match self.at_hand(&walk, Effect::State)? {
+            let onward = match self.immediate_move(&walk, Effect::State)? {
                 Some(by) => vec![by],
                 None => self.nearest(&walk)?,
             };
             onward.iter().try_for_each(|&by| self.take(&mut walk, by))?;
-            self.was_stranded |= onward.is_empty();
+            self.hit_dead_end |= onward.is_empty();
             spare = if onward.is_empty() { 0 } else { spare.saturating_sub(onward.len()) };
         }
         Ok(walk)
@@ -147,7 +151,7 @@ impl<'a> Guide<'a> {
     }
 
     /// A move that meets a goal at once, with as little effect as can be and no more than `most`.
-    fn at_hand(&mut self, walk: &Walk<'_>, most: Effect) -> Result<Option<Move>, Problem> {
+    fn immediate_move(&mut self, walk: &Walk<'_>, most: Effect) -> Result<Option<Move>, Problem> {
         let (state, anywhere) = (walk.here.state(), self.machine.leaving.len());
         let own = self.first_of(state, walk, most)?;
         let shared = self.first_of(anywhere, walk, own.map_or(most, |(effect, _)| effect))?;
@@ -163,7 +167,7 @@ impl<'a> Guide<'a> {
         let Self { machine, goals, closed, pending, .. } = self;
         let (mut done, mut best) = (Vec::new(), None);
         let candidates = pending[list].iter().take_while(|(effect, ..)| *effect <= most);
-        for &entry @ (effect, _, transition) in candidates.take(LOOKED_AT) {
+        for &entry @ (effect, _, transition) in candidates.take(MAX_IMMEDIATE_TRIES) {
             if goals.within_reach(machine, transition, walk.here.state()).all(|goal| closed[goal]) {
                 done.push(entry);
                 continue;

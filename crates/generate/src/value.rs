@@ -41,12 +41,13 @@ impl Constants {
     }
 
     pub fn add(&mut self, json: &Json) -> Result<Value, Invalid> {
-        let mut stranger = None;
+        let mut unexpected_character = None;
         json.templates(&mut |template: &Template| {
             let is_known = |name: &&str| *name == TOKEN_VARIABLE || name.starts_with("secret.");
-            stranger = stranger.or(template.variables().find(|name| !is_known(name)));
+            unexpected_character =
+                unexpected_character.or(template.variables().find(|name| !is_known(name)));
         });
-        if let Some(name) = stranger {
+        if let Some(name) = unexpected_character {
             return Err(invalid!(
                 "a value cannot hold `{{{{ {name} }}}}`",
                 "write the bare name in an expression under `let` or `set`"

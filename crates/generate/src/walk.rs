@@ -1,13 +1,14 @@
 //! The moves of one test, as they are being chosen.
 
-use crate::machine::{Machine, Move, Situation};
 use insitu_model::Problem;
 
+use crate::machine::{Machine, Move, Situation};
+
 /// Of all tests of one model.
-pub const MOST_STEPS: usize = 200_000;
+pub const MAX_STEPS: usize = 200_000;
 
 pub fn too_many_steps() -> Problem {
-    let cause = format!("the tests would have more than {MOST_STEPS} steps");
+    let cause = format!("the tests would have more than {MAX_STEPS} steps");
     Problem::new(&[], cause, "observe less, or bring far states nearer to the start")
 }
 
@@ -34,7 +35,7 @@ impl<'a> Walk<'a> {
         };
         self.moves.push(by);
         self.steps += self.machine.transitions[by.transition].form.steps.len();
-        if self.steps > MOST_STEPS {
+        if self.steps > MAX_STEPS {
             return Err(too_many_steps());
         }
         Ok(Some(std::mem::replace(&mut self.here, after)))

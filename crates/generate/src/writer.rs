@@ -13,10 +13,10 @@ use crate::{
     goals::Goals,
     machine::{Machine, Move},
     purpose::{Outcome, Purpose},
-    random, render,
-    survey::Survey,
-    tour,
-    walk::{MOST_STEPS, Walk, too_many_steps},
+    random,
+    reachability::Reachability,
+    render, tour,
+    walk::{MAX_STEPS, Walk, too_many_steps},
 };
 
 pub struct Writer<'a> {
@@ -52,9 +52,9 @@ impl<'a> Writer<'a> {
 
     pub fn write_all(&mut self, purposes: &[Purpose<'_>]) -> Result<(), Problem> {
         let (machine, goals) = (self.machine, Goals::of(self.machine));
-        let survey = Survey::make(machine, &goals)?;
-        let tour = tour::tour(machine, &goals, &survey)?;
-        self.suite.gaps = Gap::of_transitions(machine, &goals, &survey, &tour.met);
+        let reachability = Reachability::make(machine, &goals)?;
+        let tour = tour::tour(machine, &goals, &reachability)?;
+        self.suite.gaps = Gap::of_transitions(machine, &goals, &reachability, &tour.met);
         for purpose in purposes {
             match purpose.find(machine)? {
                 Outcome::Found(way) => {
@@ -78,7 +78,7 @@ impl<'a> Writer<'a> {
     fn add(&mut self, name: &str, purpose: Option<&str>, moves: &[Move]) -> Result<(), Problem> {
         let mut test = render::render(self.machine, &self.blank, moves)?;
         self.steps += test.steps.len();
-        if self.steps > MOST_STEPS {
+        if self.steps > MAX_STEPS {
             return Err(too_many_steps());
         }
         test.generated_from = Some(self.suite.component.clone());

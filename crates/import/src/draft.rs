@@ -4,27 +4,27 @@ use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
-use crate::{Place, files::Files, mentions::Mention, probe::Request};
+use crate::{Location, files::Files, mentions::Mention, probe::Request};
 
 pub struct Draft {
     pub name: String,
-    pub source: Place,
-    pub parts: Vec<Part>,
+    pub source: Location,
+    pub parts: Vec<DraftComponent>,
 }
 
-pub struct Part {
+pub struct DraftComponent {
     pub name: String,
-    pub place: Place,
+    pub place: Location,
     pub address: Option<String>,
     pub ready: Option<String>,
     pub watch: Option<Watch>,
     /// By the callee's position in the draft: where each dependency was seen.
     pub calls: IndexMap<usize, IndexSet<String>>,
     /// Hosts that it uses and that nothing defines, each with its setting and place.
-    strangers: IndexMap<String, (String, Place)>,
+    unknown_hosts: IndexMap<String, (String, Location)>,
     /// Comments for the reader of the system file.
     pub notes: Vec<String>,
-    pub check: Option<(Check, Place)>,
+    pub check: Option<(Check, Location)>,
 }
 
 pub enum Watch {
@@ -59,12 +59,12 @@ pub enum Check {
 #[derive(Clone, Copy)]
 pub enum State {
     Healthy { within_seconds: u64 },
-    Running,
+    WorkloadPod,
     Completed,
 }
 
-impl Part {
-    pub fn new(name: &str, place: &Place) -> Self {
+impl DraftComponent {
+    pub fn new(name: &str, place: &Location) -> Self {
         Self {
             name: name.into(),
             place: place.clone(),
@@ -72,19 +72,21 @@ impl Part {
             ready: None,
             watch: None,
             calls: IndexMap::new(),
-            strangers: IndexMap::new(),
+            unknown_hosts: IndexMap::new(),
             notes: Vec::new(),
             check: None,
         }
     }
 
-    pub fn call(&mut self, callee: usize, setting: &str, place: &Place) {
+    pub fn call(&mut self, callee: usize, setting: &str, place: &Location) {
         self.calls.entry(callee).or_default().insert(format!("{setting} ({place})"));
     }
 
-    pub fn stranger(&mut self, mention: &Mention, setting: &str, place: &Place) {
+    pub fn unknown_host(&mut self, mention: &Mention, setting: &str, place: &Location) {
         if mention.is_certain && !mention.is_local() {
-            self.strangers.entry(mention.host.clone()).or_insert((setting.into(), place.clone()));
+            self.unknown_hosts
+                .entry(mention.host.clone())
+                .or_insert((setting.into(), place.clone()));
         }
     }
 }
@@ -99,7 +101,7 @@ impl Draft {
                 part.name = format!("{:.80}-{}", part.name, index + 1);
             }
             part.calls.shift_remove(&index);
-            for (host, (setting, place)) in &part.strangers {
+            for (host, (setting, place)) in &part.unknown_hosts {
                 let message =
                     format!("{} uses {host} in {setting}, and nothing defines it", part.name);
                 files.warn(place, format!("{message}; if it is called, add it as a component"));

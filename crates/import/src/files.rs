@@ -9,10 +9,10 @@ use std::{
 use indexmap::{IndexMap, IndexSet};
 use insitu_config::{MAX_FILES, read_text};
 
-use crate::{Place, Result};
+use crate::{Location, Result};
 
 /// Aliases, variables, `extends` and `envFrom` all repeat text, and can be nested.
-const MOST_EXPANDED: usize = 256 << 20;
+const MAX_EXPANDED_BYTES: usize = 256 << 20;
 
 #[derive(Default)]
 pub struct Files {
@@ -24,7 +24,7 @@ pub struct Files {
 
 impl Files {
     pub fn read(&self, path: &Path) -> Result<Rc<str>> {
-        let place = Place::of(path);
+        let place = Location::of(path);
         let mut texts = self.texts.borrow_mut();
         if texts.len() >= MAX_FILES {
             return Err(place.error(format!("more than {MAX_FILES} files would be read")));
@@ -47,9 +47,9 @@ impl Files {
             .collect()
     }
 
-    pub fn spend(&self, bytes: usize, place: &Place) -> Result<()> {
+    pub fn spend(&self, bytes: usize, place: &Location) -> Result<()> {
         self.spent.set(self.spent.get().saturating_add(bytes));
-        if self.spent.get() > MOST_EXPANDED {
+        if self.spent.get() > MAX_EXPANDED_BYTES {
             return Err(
                 place.error("with aliases and variables expanded, the input passes 256 MiB")
             );
@@ -57,7 +57,7 @@ impl Files {
         Ok(())
     }
 
-    pub fn warn(&self, place: &Place, message: impl AsRef<str>) {
+    pub fn warn(&self, place: &Location, message: impl AsRef<str>) {
         self.warnings.borrow_mut().insert(format!("{place}: {}", message.as_ref()));
     }
 

@@ -66,12 +66,12 @@ pub struct GateFile {
 
 /// A file, and a line in it unless that is 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct Location {
     file: Arc<str>,
     line: u32,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.line {
             0 => f.write_str(&self.file),
@@ -80,7 +80,7 @@ impl fmt::Display for Place {
     }
 }
 
-impl Place {
+impl Location {
     fn of(path: &std::path::Path) -> Self {
         Self { file: path.strip_prefix(".").unwrap_or(path).to_string_lossy().into(), line: 0 }
     }
@@ -98,7 +98,7 @@ impl Place {
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {cause}")]
 pub struct Error {
-    place: Place,
+    place: Location,
     cause: String,
 }
 
@@ -106,7 +106,7 @@ type Result<T> = std::result::Result<T, Error>;
 
 pub fn import(request: &Request<'_>) -> Result<Imported> {
     let files = Files::default();
-    let first = Place::of(request.paths.first().map_or("--from".as_ref(), PathBuf::as_path));
+    let first = Location::of(request.paths.first().map_or("--from".as_ref(), PathBuf::as_path));
     let (mut draft, gates) = match compose::find(request, &files)? {
         Some(paths) => compose::import(&paths, request, &files)?,
         None if request.gates.is_some() => {

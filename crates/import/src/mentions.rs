@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-/// Last words of a setting's name that promise a host.
+/// Suffixes of setting names whose value is a host.
 const HOST_WORDS: &str = "ADDR ADDRESS ADDRESSES HOST HOSTNAME HOSTS PGHOST";
 /// Last words that often go with an address, but also with a mode or a switch.
 const ADDRESS_WORDS: &str = "BACKEND BROKER BROKERS CONNECT DSN ENDPOINT ENDPOINTS MASTER NODES \
@@ -19,7 +19,7 @@ pub struct Mention {
     pub host: String,
     pub port: Option<u16>,
     pub scheme: Option<String>,
-    /// It is a host beyond doubt, and so no part of a password. Only then may it be shown.
+    /// It is certainly a host and not part of a password, so it may be shown.
     pub is_certain: bool,
 }
 

@@ -1,17 +1,18 @@
 //! Writes a draft as a system file, with comments on where each fact came from.
 
+use insitu_config::yaml::{one_line, scalar};
+
 use crate::{
-    draft::{Check, Draft, Part, State, Watch, Workload},
+    draft::{Check, Draft, DraftComponent, State, Watch, Workload},
     probe::Request,
 };
-use insitu_config::yaml::{one_line, scalar};
 
 const PREFACE: &str = "\
 # Every dependency is under `calls`, which assumes that it may be written to. Add those that only
 # code or configuration files name. `insitu check` says what tests that write would need.
 ";
 /// A component that has just been started gets this long to answer.
-const PATIENCE_SECONDS: u64 = 20;
+const STARTUP_SECONDS: u64 = 20;
 const SOURCES_SHOWN: usize = 3;
 
 pub fn system(draft: &Draft) -> String {
@@ -23,7 +24,7 @@ pub fn system(draft: &Draft) -> String {
     lines.join("\n") + "\n"
 }
 
-fn component(part: &Part, draft: &Draft, lines: &mut Vec<String>) {
+fn component(part: &DraftComponent, draft: &Draft, lines: &mut Vec<String>) {
     lines.push(format!("  {}: # {}", scalar(&part.name), one_line(&part.place.to_string())));
     lines.extend(part.notes.iter().map(|note| format!("    # {}", one_line(note))));
     lines.extend(part.address.iter().map(|address| format!("    address: {}", scalar(address))));
@@ -53,13 +54,13 @@ fn watch(watch: &Watch) -> String {
     }
 }
 
-fn test(part: &Part, lines: &mut Vec<String>) {
+fn test(part: &DraftComponent, lines: &mut Vec<String>) {
     let Some((check, place)) = &part.check else { return };
     let (claim, step) = step(check);
     let name = scalar(&format!("{}-{claim}", part.name));
     lines.push(format!("  {name}: # {}", one_line(&place.to_string())));
     lines.push(format!("    covers: [{}]", scalar(&part.name)));
-    let mut seconds = PATIENCE_SECONDS;
+    let mut seconds = STARTUP_SECONDS;
     if let Check::Engine { state: State::Healthy { within_seconds }, .. } = check {
         seconds = seconds.max(*within_seconds);
         lines.push(format!("    timeout: {}s", seconds + 10));
@@ -107,7 +108,7 @@ fn step(check: &Check) -> (&'static str, Vec<String>) {
 fn engine(project: &str, service: &str, state: State) -> (&'static str, Vec<String>) {
     let (claim, status) = match state {
         State::Healthy { .. } => ("is-healthy", r"Up .*\(healthy\)"),
-        State::Running => ("is-running", r"Up [^(\n]*(\(healthy\))?"),
+        State::WorkloadPod => ("is-running", r"Up [^(\n]*(\(healthy\))?"),
         State::Completed => ("has-completed", r"Exited \(0\).*"),
     };
     let filter = |label: &str, value: &str| {

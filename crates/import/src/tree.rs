@@ -7,12 +7,12 @@ use std::path::Path;
 use indexmap::IndexMap;
 use insitu_config::yaml;
 
-use crate::{Place, Result, files::Files};
+use crate::{Location, Result, files::Files};
 
 #[derive(Clone, Debug)]
 pub struct Node {
     pub value: Value,
-    pub place: Place,
+    pub place: Location,
     /// Compose's `!reset` or `!override`.
     pub tag: Option<Tag>,
     /// Its text holds the value of a secret.
@@ -35,11 +35,11 @@ pub enum Tag {
 }
 
 impl Node {
-    pub fn new(value: Value, place: &Place) -> Self {
+    pub fn new(value: Value, place: &Location) -> Self {
         Self { value, place: place.clone(), tag: None, is_secret: false }
     }
 
-    pub fn map(entries: impl IntoIterator<Item = (String, Self)>, place: &Place) -> Self {
+    pub fn map(entries: impl IntoIterator<Item = (String, Self)>, place: &Location) -> Self {
         Self::new(Value::Map(Box::new(entries.into_iter().collect())), place)
     }
 
@@ -127,7 +127,7 @@ impl Node {
 
 /// The documents of a file, without empty ones.
 pub fn parse(path: &Path, files: &Files) -> Result<Vec<Node>> {
-    let (text, file) = (files.read(path)?, Place::of(path));
+    let (text, file) = (files.read(path)?, Location::of(path));
     let documents = yaml::parse(&text).map_err(|error| {
         file.at_line(error.position.map_or(0, |at| at.line)).error(error.to_string())
     })?;
@@ -135,7 +135,7 @@ pub fn parse(path: &Path, files: &Files) -> Result<Vec<Node>> {
 }
 
 /// Copies what aliases share, so that it can be changed. A map's value gets the place of its key.
-fn expand(node: &yaml::Node, place: Place, files: &Files) -> Result<Node> {
+fn expand(node: &yaml::Node, place: Location, files: &Files) -> Result<Node> {
     let value = match &node.value {
         _ if node.is_null() => Value::Null,
         yaml::Value::Plain(text) | yaml::Value::Text(text) => Value::Text(text.to_string()),

@@ -24,7 +24,7 @@ use crate::objects::{Kind, Object};
 const PAGE: u32 = 200;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) enum State {
@@ -72,7 +72,7 @@ impl Mirror {
         loop {
             let started = Instant::now();
             let cause = self.watch(api.clone(), kind, changed).await;
-            if started.elapsed() > LONGEST_PAUSE {
+            if started.elapsed() > MAX_PAUSE {
                 pause = FIRST_PAUSE;
             }
             let is_denied = matches!(&cause, Interruption::Refused(status) if status.code == 403);
@@ -95,7 +95,7 @@ impl Mirror {
             *self.state() = next;
             changed.notify_one();
             sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = MAX_PAUSE.min(pause * 2);
         }
     }
 

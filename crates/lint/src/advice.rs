@@ -16,11 +16,11 @@ pub struct Advice {
     /// Why it would not run. The cause may lie in a component further on.
     pub reason: Option<String>,
     /// Ways to isolate it, if it has none that works.
-    pub options: Vec<Mend>,
+    pub options: Vec<Remedy>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Mend {
+pub struct Remedy {
     pub technique: Technique,
     /// What must be true of the component. insitu cannot verify it.
     pub only_if: &'static str,
@@ -29,8 +29,8 @@ pub struct Mend {
 }
 
 pub fn advise(system: &System) -> Result<Vec<Advice>, Error> {
-let with_blocks = match System::new(with_block_everywhere(system)) {
-Ok(trial) => isolation_options(&trial)?,
+    let with_blocks = match System::new(with_block_everywhere(system)) {
+        Ok(trial) => isolation_options(&trial)?,
         Err(_) => Vec::new(),
     };
     let advice = system.components.iter().zip(isolation_options(system)?).enumerate();
@@ -46,7 +46,7 @@ Ok(trial) => isolation_options(&trial)?,
         let options = techniques()
             .filter(|technique| !is_settled && is_usable(technique))
             .filter(|&technique| technique != Technique::Block || could_block)
-            .map(|technique| mend(component, technique));
+            .map(|technique| remedy(component, technique));
         Advice {
             component: name.clone(),
             options: options.collect(),
@@ -85,7 +85,7 @@ fn with_block_everywhere(system: &Definition) -> Definition {
     trial
 }
 
-fn mend(component: &Component, technique: Technique) -> Mend {
+fn remedy(component: &Component, technique: Technique) -> Remedy {
     let (only_if, yaml) = match technique {
         Technique::Tag => {
             ("it keeps tagged data apart and passes the tag on", "test_aware: true\n".into())
@@ -93,7 +93,7 @@ fn mend(component: &Component, technique: Technique) -> Mend {
         Technique::Block => block(component),
         _ => ("a copy can start with no access to live data", duplicate(component)),
     };
-    Mend { technique, only_if, yaml }
+    Remedy { technique, only_if, yaml }
 }
 
 fn block(component: &Component) -> (&'static str, String) {

@@ -11,11 +11,11 @@ use crate::{
 };
 
 /// Each branch is compared with this many of the first.
-const MOST_RIVALS: usize = 256;
+const MAX_COMPARISONS: usize = 256;
 
 struct Branch {
     id: Id,
-    stimulus: String,
+    request_key: String,
     claims: Claims,
     within: Option<Period>,
 }
@@ -47,7 +47,7 @@ fn compare_replies(flow: &Flow<'_>, step: Id, report: &mut Report) {
     for (id, node) in flow.branches(step).filter(|(_, node)| node.step.after.is_none()) {
         let within = node.step.expect.as_ref().and_then(|expect| expect.within);
         let claims = Claims::of(node, &names);
-        let branch = Branch { id, stimulus: names.stimulus(flow, id), claims, within };
+        let branch = Branch { id, request_key: names.request_key(flow, id), claims, within };
         if branch.claims.0.values().any(|claim| claim.fact.is_impossible()) {
             refuse_impossible(flow, id, &branch.claims, Rule::UnreachableBranch, report);
             continue;
@@ -55,12 +55,12 @@ fn compare_replies(flow: &Flow<'_>, step: Id, report: &mut Report) {
         let shadows = shadows(&rivals, &branch);
         if !shadows.is_empty() {
             report_hidden(flow, id, &shadows, "every reply that this one would", report);
-        } else if rivals.len() < MOST_RIVALS {
+        } else if rivals.len() < MAX_COMPARISONS {
             rivals.push(branch);
         }
     }
-    if rivals.len() == MOST_RIVALS && flow[step].branches.len() > MOST_RIVALS + 1 {
-        let cause = format!("each branch was compared only with the first {MOST_RIVALS}");
+    if rivals.len() == MAX_COMPARISONS && flow[step].branches.len() > MAX_COMPARISONS + 1 {
+        let cause = format!("each branch was compared only with the first {MAX_COMPARISONS}");
         let remedy = "choose in two steps, with an `alt` under `then`";
         report.warn(Rule::ReviewLimit, flow.at(step).key("alt"), cause, remedy);
     }
@@ -70,7 +70,7 @@ fn compare_replies(flow: &Flow<'_>, step: Id, report: &mut Report) {
 fn shadows(rivals: &[Branch], branch: &Branch) -> Vec<Id> {
     let rivals = rivals.iter().filter(|rival| {
         let is_as_patient = |limit| branch.within.is_some_and(|own| own <= limit);
-        rival.stimulus == branch.stimulus && rival.within.is_none_or(is_as_patient)
+        rival.request_key == branch.request_key && rival.within.is_none_or(is_as_patient)
     });
     if let Some(rival) = rivals.clone().find(|rival| branch.claims.imply(&rival.claims)) {
         return vec![rival.id];

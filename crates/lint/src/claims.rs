@@ -17,9 +17,9 @@ use crate::{
 };
 
 /// Comparing two matchers takes the product of their sizes.
-const LARGEST_FACT: usize = 64;
+const MAX_FACT_SIZE: usize = 64;
 /// Each member of a `subset` gets a copy of its path.
-const LONGEST_PATH: usize = 200;
+const MAX_PATH_BYTES: usize = 200;
 
 /// A part of a reply, by its keys under `expect`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -114,7 +114,7 @@ impl Claims {
         let mut waiting: Vec<_> = subsets.filter(|(path, _)| is_single(path)).collect();
         while let Some((path, part)) = waiting.pop() {
             match part {
-                Value::Object(members) if path.len() < LONGEST_PATH => {
+                Value::Object(members) if path.len() < MAX_PATH_BYTES => {
                     let members = members.into_iter().filter(|(name, _)| is_name(name));
                     waiting.extend(members.map(|(name, it)| (format!("{path}.{name}"), it)));
                 }
@@ -129,14 +129,14 @@ impl Claims {
         self
     }
 
-    /// What is so whichever of these holds.
+    /// The claims that hold in all of these alternatives.
     pub fn either(self, mut other: Self) -> Self {
         let shared = self.0.into_iter().filter_map(|(subject, Claim { fact, keys })| {
             let fact = match (fact, other.0.remove(&subject)?.fact) {
                 (Fact::Status(own), Fact::Status(other)) => Fact::Status(own.or(*other).into()),
                 (own, other) => Fact::Any(vec![own, other]),
             };
-            (fact.size() <= LARGEST_FACT).then_some((subject, Claim { fact, keys }))
+            (fact.size() <= MAX_FACT_SIZE).then_some((subject, Claim { fact, keys }))
         });
         Self(shared.collect())
     }
@@ -190,7 +190,7 @@ fn shape(path: &JsonPath) -> Shape {
 
 fn bounded<V: Operand + Serialize>(matcher: &Matcher<V>, shape: Shape, names: &Names<'_>) -> Fact {
     Some(fact(matcher, shape, names))
-        .filter(|fact| fact.size() <= LARGEST_FACT)
+        .filter(|fact| fact.size() <= MAX_FACT_SIZE)
         .unwrap_or_else(|| Fact::Opaque(names.spell(matcher)))
 }
 

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// Each claim about a reply is compared with this many different ones, and with an exact value.
-const MOST_RIVALS: usize = 16;
+const MAX_COMPARISONS: usize = 16;
 
 /// Stands for all that a test has sent so far.
 type History = usize;
@@ -68,7 +68,8 @@ pub fn review(flows: &[Flow<'_>], system: &Definition, report: &mut Report) {
 fn conflicts(claims: &[Stated]) -> impl Iterator<Item = (&Stated, &Stated)> {
     let exact = claims.iter().position(|it| matches!(it.claim.fact, Fact::Equals(_)));
     (0..claims.len()).filter_map(move |index| {
-        let mut rivals = (0..index.min(MOST_RIVALS)).chain(exact.filter(|exact| *exact != index));
+        let mut rivals =
+            (0..index.min(MAX_COMPARISONS)).chain(exact.filter(|exact| *exact != index));
         let rival =
             rivals.find(|&rival| claims[rival].claim.fact.excludes(&claims[index].claim.fact))?;
         Some((&claims[rival.min(index)], &claims[rival.max(index)]))
@@ -114,7 +115,7 @@ impl Walk<'_, '_> {
 
     fn step(&mut self, id: Id, before: History) -> History {
         let (flow, node) = (self.flow, &self.flow[id]);
-        let mut history = self.tree.after(before, self.names.stimulus(flow, id));
+        let mut history = self.tree.after(before, self.names.request_key(flow, id));
         let tolerated = |&judge: &Id| flow[judge].step.verdict != Some(Verdict::Fail);
         let judges: Vec<Id> = match node.branches.as_slice() {
             [] => vec![id],
@@ -133,7 +134,7 @@ impl Walk<'_, '_> {
             let mut within = start;
             if !gets_one_reply || ways.len() > 1 {
                 let condition = self.names.spell(&(&step.expect, step.after));
-                within = self.tree.after(start, condition + &self.names.stimulus(flow, way));
+                within = self.tree.after(start, condition + &self.names.request_key(flow, way));
             }
             for (name, source) in step.capture.iter() {
                 self.names.set(name, format!("{within} {}", self.names.spell(source)));
@@ -152,7 +153,7 @@ impl Walk<'_, '_> {
         let node = if let [only] = judges { *only } else { step };
         for (subject, claim) in each.reduce(Claims::either).unwrap_or_default().0 {
             let claims = self.tree.claims.entry((history, subject)).or_default();
-            let is_new = claims.iter().take(MOST_RIVALS).all(|it| it.claim.fact != claim.fact);
+            let is_new = claims.iter().take(MAX_COMPARISONS).all(|it| it.claim.fact != claim.fact);
             if is_new && !claim.fact.is_impossible() {
                 claims.reserve_exact(usize::from(claims.is_empty()));
                 claims.push(Stated { test: self.test, row: self.row, node, claim });

@@ -47,9 +47,9 @@ fn spelling(flow: &Flow<'_>) -> String {
         let step = node.step;
         let place = (node.part, node.in_finally, node.parent, node.is_branch());
         let pace = (step.eventually, step.timeout, step.after, step.verdict, &step.latency);
-        let (stimulus, expect) =
-            (names.stimulus(flow, id), names.spell(&expectation(node, &names)));
-        let _ = write!(spelling, "\n{place:?}{stimulus}{expect}{pace:?}");
+        let (request_key, expect) =
+            (names.request_key(flow, id), names.spell(&expectation(node, &names)));
+        let _ = write!(spelling, "\n{place:?}{request_key}{expect}{pace:?}");
         let mut captures: Vec<_> =
             step.capture.iter().map(|(name, source)| (names.spell(source), name)).collect();
         captures.sort_unstable();
@@ -60,7 +60,7 @@ fn spelling(flow: &Flow<'_>) -> String {
     spelling
 }
 
-/// In its shortest form: without the status that goes without saying, and without a lone `equals`.
+/// In canonical form: without the default status, and without a lone `equals`.
 fn expectation(node: &Node<'_>, names: &Names<'_>) -> Option<Value> {
     let expect = node.step.expect.as_deref()?;
     let Ok(Value::Object(mut keys)) = serde_json::to_value(expect) else { return None };

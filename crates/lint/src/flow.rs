@@ -8,7 +8,7 @@ use insitu_model::{
     step::{Action, Expect, ReplyKind, Step, Tcp},
 };
 
-use crate::report::Spot;
+use crate::report::Location;
 
 pub type Id = usize;
 
@@ -70,7 +70,7 @@ impl Node<'_> {
     }
 
     /// Whether its own action goes to a component.
-    pub fn talks(&self) -> bool {
+    pub fn has_target(&self) -> bool {
         self.step.action().is_some_and(Action::has_target)
     }
 
@@ -95,7 +95,7 @@ impl Node<'_> {
         is_evidence || self.expects() || step.after.is_some() || step.latency.is_some()
     }
 
-    /// A clean-up that merely succeeds says nothing of what the test is about.
+    /// Excludes clean-up steps that have no expectations.
     pub fn checks_on_purpose(&self) -> bool {
         self.checks() && (!self.in_finally || self.expects() || self.is_branch())
     }
@@ -191,16 +191,16 @@ impl<'a> Flow<'a> {
         self.test.silence.contains(&rule)
     }
 
-    pub fn whole(&self) -> Spot<'_> {
-        Spot { flow: self, path: vec!["tests".into(), self.name.into()] }
+    pub fn whole(&self) -> Location<'_> {
+        Location { flow: self, path: vec!["tests".into(), self.name.into()] }
     }
 
-    pub fn at_part(&self, part: usize) -> Spot<'_> {
+    pub fn at_part(&self, part: usize) -> Location<'_> {
         let keys = ["parallel", self.parts[part].name];
         self.whole().keys(keys.into_iter().filter(|_| part > 0))
     }
 
-    pub fn at(&self, id: Id) -> Spot<'_> {
+    pub fn at(&self, id: Id) -> Location<'_> {
         let node = &self[id];
         let outer = node.parent.map_or_else(|| self.at_part(node.part), |parent| self.at(parent));
         outer.key(node.key).key(node.index)

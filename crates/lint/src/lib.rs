@@ -26,7 +26,7 @@ use insitu_config::{LoadError, Loaded, Sources};
 use insitu_model::{Checker, Definition, Problem, Rule, System};
 
 use self::{flow::Flow, report::Report, rows::Budget};
-pub use advice::{Advice, Mend, advise};
+pub use advice::{Advice, Remedy, advise};
 use insitu_generate::trace_back;
 pub use report::{Finding, Severity};
 
@@ -54,11 +54,11 @@ pub fn review_with_gaps(
     };
     if refusals.iter().any(|problem| problem.rule.is_none() || problem.test().is_none()) {
         refusals.sort_by_key(|problem| problem.rule.is_some());
-        refusals.truncate(Checker::MOST_SHOWN);
+        refusals.truncate(Checker::MAX_SHOWN);
         return Err(sources.error(refusals));
     }
     let mut report = Report::default();
-    if refusals.len() >= Checker::MOST_WITH_RULE {
+    if refusals.len() >= Checker::MAX_WITH_RULE {
         // The rest has not been validated, so the rules could not rely on it.
         refusals.push(Problem {
             path: refusals.last().map(|last| last.path.clone()).unwrap_or_default(),
@@ -99,15 +99,15 @@ fn apply_rules(definition: &Definition, report: &mut Report) {
     contradictions::review(&flows, definition, report);
 }
 
-/// Refuses a system in which a test would write to live state under the cover of `read_only`.
-/// No other finding can do harm, so no other keeps the remaining tests from running.
+/// Rejects a system in which a `read_only` step would write to live state. Other findings do no
+/// harm, so they do not stop a run.
 pub fn refuse_unsafe(Loaded { system, sources }: &Loaded) -> Result<(), LoadError> {
     let (mut report, mut budget) = (Report::default(), Budget::default());
     for (name, test) in system.tests.iter().filter(|(_, test)| read_only::is_declared_in(test)) {
         let created = read_only::Created::default();
         read_only::review(&Flow::new(name, test), system, &created, &mut budget, &mut report);
     }
-    let errors = report.errors().take(Checker::MOST_SHOWN);
+    let errors = report.errors().take(Checker::MAX_SHOWN);
     match sources.locate(errors.map(|problem| trace_back(problem, system)).collect()) {
         diagnostics if diagnostics.is_empty() => Ok(()),
         diagnostics => Err(LoadError { diagnostics }),

@@ -106,7 +106,7 @@ impl<'a> Names<'a> {
     }
 
     /// What a node sends, and where.
-    pub fn stimulus(&self, flow: &Flow<'_>, id: Id) -> String {
+    pub fn request_key(&self, flow: &Flow<'_>, id: Id) -> String {
         let step = flow[id].step;
         let Some(action) = step.action() else { return String::new() };
         if !action.has_target() && step.send.is_none() {

@@ -3,11 +3,11 @@
 use std::fmt;
 
 use insitu_config::Sources;
+use insitu_generate::trace_back;
 use insitu_model::{Definition, Problem, Rule};
 use serde::Serialize;
 
 use crate::flow::Flow;
-use insitu_generate::trace_back;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -38,12 +38,12 @@ pub struct Finding {
 }
 
 /// A place in a test.
-pub struct Spot<'f> {
+pub struct Location<'f> {
     pub flow: &'f Flow<'f>,
     pub path: Vec<String>,
 }
 
-impl Spot<'_> {
+impl Location<'_> {
     pub fn key(self, key: impl fmt::Display) -> Self {
         self.keys([key])
     }
@@ -66,7 +66,7 @@ impl Report {
         &mut self,
         severity: Severity,
         rule: Rule,
-        Spot { flow, path }: Spot<'_>,
+        Location { flow, path }: Location<'_>,
         cause: impl Into<String>,
         remedy: impl Into<String>,
     ) {
@@ -76,11 +76,17 @@ impl Report {
         }
     }
 
-    pub fn error(&mut self, rule: Rule, spot: Spot<'_>, cause: impl Into<String>, remedy: &str) {
+    pub fn error(
+        &mut self,
+        rule: Rule,
+        spot: Location<'_>,
+        cause: impl Into<String>,
+        remedy: &str,
+    ) {
         self.note(Severity::Error, rule, spot, cause, remedy);
     }
 
-    pub fn warn(&mut self, rule: Rule, spot: Spot<'_>, cause: impl Into<String>, remedy: &str) {
+    pub fn warn(&mut self, rule: Rule, spot: Location<'_>, cause: impl Into<String>, remedy: &str) {
         self.note(Severity::Warning, rule, spot, cause, remedy);
     }
 

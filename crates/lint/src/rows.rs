@@ -4,9 +4,9 @@ use insitu_model::Rule;
 
 use crate::{flow::Flow, names::Names, report::Report};
 
-/// A table multiplies a test's steps. The rows past its first few draw on one store of steps.
+/// A table multiplies a test's steps. Rows past the first few share one budget of steps.
 const FREE_ROWS: usize = 16;
-const MOST_STEPS: usize = 250_000;
+const MAX_STEPS: usize = 250_000;
 /// A longer step counts as several.
 const STEP_BYTES: usize = 500;
 
@@ -25,7 +25,7 @@ impl Budget {
         let test = flow.test;
         let length = Names::default().spell(&(&test.steps, &test.finally, &test.parallel)).len();
         let steps = flow.nodes.len().max(length / STEP_BYTES).max(1);
-        let more = (all - FREE_ROWS).min((MOST_STEPS - self.spent) / steps);
+        let more = (all - FREE_ROWS).min((MAX_STEPS - self.spent) / steps);
         self.spent += more * steps;
         let rows = FREE_ROWS + more;
         if rows < all {

@@ -52,14 +52,14 @@ fn waits_without_timer(flow: &Flow<'_>, id: Id) -> bool {
         _ if node.is_branch() => false,
         Some(action) => {
             let within = step.expect.as_ref().and_then(|expect| expect.within);
-            action.listens() && node.talks() && within.is_none()
+            action.listens() && node.has_target() && within.is_none()
         }
         None => {
-            flow.branches(id).any(|(_, branch)| branch.talks())
+            flow.branches(id).any(|(_, branch)| branch.has_target())
                 && step.alt.iter().all(|branch| branch.after.is_none())
         }
     };
-    // A timeout that was chosen for the test is timer enough for its last step.
+    // An explicit test timeout is a sufficient limit for the last step.
     let is_timed_by_test = flow.test.timeout != DEFAULT_TIMEOUT
         && flow.test.parameters.len() < 2
         && flow.parts[node.part].steps.last() == Some(&id);

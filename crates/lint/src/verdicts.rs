@@ -59,7 +59,7 @@ fn early_verdicts(flow: &Flow<'_>, report: &mut Report) {
             let cause = "this timer gives its verdict before any reply can come";
             let remedy = "give the component time to answer, such as `after: 2s`";
             report.error(Rule::EarlyVerdict, flow.at(id).key("after"), cause, remedy);
-        // A timer that gives up on a meeting of the parts is a fair guard.
+        // A timer on a `sync` is a legitimate guard.
         } else if informed.get(id) == Some(&false)
             && (node.checks() || node.halts() && step.after.is_none())
         {
@@ -83,7 +83,7 @@ fn informed(flow: &Flow<'_>) -> Vec<bool> {
         match node.step.action() {
             Some(Action::Receive(name)) => listeners.entry(Way::Value(name)).or_default().push(id),
             Some(Action::Sync(name)) => listeners.entry(Way::Meeting(name)).or_default().push(id),
-            _ => waiting.extend(node.talks().then_some(id)),
+            _ => waiting.extend(node.has_target().then_some(id)),
         }
     }
     let mut informed = vec![false; flow.nodes.len()];

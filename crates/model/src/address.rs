@@ -66,7 +66,8 @@ impl Address {
         &self.uri
     }
 
-    /// The same protocol and base path without TLS at a local socket: a copy or an entrance.
+    /// The same protocol and base path, without TLS, at the local socket of a copy or a tagging
+    /// proxy.
     pub fn moved_to(&self, socket: SocketAddr) -> Self {
         let moved = format!("{}://{socket}{}", plain_scheme(&self.scheme), self.base);
         moved.parse().unwrap_or_else(|_| Self::local(socket))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Address, Checker, Component, Definition, Period};
 
-const LONGEST_HOLD: Duration = Duration::from_secs(10 * 60);
+const MAX_HOLD: Duration = Duration::from_secs(10 * 60);
 
 /// Holds business traffic at the gate while a test runs, and puts the state back afterwards.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -117,7 +117,7 @@ impl Block {
     }
 
     pub fn holds_too_long(&self) -> bool {
-        *self.max_hold > LONGEST_HOLD
+        *self.max_hold > MAX_HOLD
     }
 }
 

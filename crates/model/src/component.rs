@@ -2,12 +2,12 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{Address, Block, Duplicate, Model, Needs, Period, Template, Test, Watch};
-use derive_more::Display;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -44,7 +44,8 @@ pub struct Component {
     pub block: Option<Block>,
     pub built_in_test: Option<BuiltInTest>,
     /// How it behaves. The tests that are generated from this are among the system's.
-    // Those tests travel in its place, so a changed model is no change of the component's settings.
+    // Its generated tests are submitted instead, so a changed model does not change the component's
+    // settings.
     #[serde(skip_serializing)]
     pub model: Option<Arc<Model>>,
     /// Chooses among the techniques that hold.

@@ -2,11 +2,11 @@
 
 use std::str::FromStr;
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Invalid, invalid, text_form::text_form};
-use derive_more::Display;
 
 /// Which call paths are counted, and how many of them a run needs to pass.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -118,7 +118,7 @@ pub struct Coverage {
 }
 
 impl Coverage {
-    pub const MOST_PATHS: usize = 20_000;
+    pub const MAX_PATHS: usize = 20_000;
 
     /// The length that was asked for, if it gave too many paths.
     pub fn cut_from(&self) -> Option<usize> {
@@ -160,7 +160,7 @@ impl CallPath {
     }
 
     /// For people: what was seen of it, or before the run whether anything can be.
-    pub fn standing(&self) -> String {
+    pub fn status_text(&self) -> String {
         match (self.evidence, self.unwatched_at.as_deref()) {
             (Some(PathEvidence::Witnessed), _) => "witnessed".into(),
             (Some(PathEvidence::Ambiguous), _) => "seen, but perhaps from another caller".into(),

@@ -52,7 +52,7 @@ pub use review::{AgreedTest, Decision, Review, ReviewPolicy};
 pub use rule::Rule;
 pub use run::{Run, RunEvent, RunId, TestResult, label};
 pub use secrets::{Environment, SecretError, Secrets};
-pub use system::{Definition, Link, NodeSettings, System};
+pub use system::{Definition, NodeLink, NodeSettings, System};
 pub use template::{Piece, TEMPLATE, Template};
 pub use test::*;
 pub use trigger::*;

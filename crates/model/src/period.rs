@@ -1,10 +1,11 @@
 use std::{str::FromStr, time::Duration};
 
-use crate::{Invalid, invalid, text_form::text_form};
 use derive_more::{Deref, Display};
 
+use crate::{Invalid, invalid, text_form::text_form};
+
 /// Keeps every sum of periods and instants far from overflow.
-const LONGEST: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+const MAX_PERIOD: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
 /// A length of time, written with its unit: `150ms`, `2s`, `1m 30s`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Deref)]
@@ -24,7 +25,7 @@ impl FromStr for Period {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         match humantime::parse_duration(&text.trim().to_lowercase()) {
-            Ok(duration) if duration <= LONGEST => Ok(Self(duration)),
+            Ok(duration) if duration <= MAX_PERIOD => Ok(Self(duration)),
             Ok(_) => Err(invalid!(
                 "`{text}` is longer than the limit of one year",
                 "write a shorter time"

@@ -41,9 +41,9 @@ pub struct Checker {
 
 impl Checker {
     /// More than this many would only bury the first ones.
-    pub const MOST_SHOWN: usize = 20;
+    pub const MAX_SHOWN: usize = 20;
     /// A review lists more, as long as each has a rule.
-    pub const MOST_WITH_RULE: usize = 1000;
+    pub const MAX_WITH_RULE: usize = 1000;
 
     /// What `check` reports is a defect of this kind.
     pub fn by_rule(&mut self, rule: Rule, check: impl FnOnce(&mut Self)) {
@@ -95,7 +95,7 @@ impl Checker {
     }
 
     pub fn has_enough(&self) -> bool {
-        self.without_rule >= Self::MOST_SHOWN || self.problems.len() >= Self::MOST_WITH_RULE
+        self.without_rule >= Self::MAX_SHOWN || self.problems.len() >= Self::MAX_WITH_RULE
     }
 
     pub fn finish(self) -> Vec<Problem> {

@@ -10,8 +10,8 @@ use crate::{Checker, Definition, Invalid, Period, Template, Verdict, step::Short
 
 const MERGE_WINDOW: Duration = Duration::from_secs(2);
 const READY_WITHIN: Duration = Duration::from_secs(60);
-const SHORTEST_SCHEDULE: Period = Period::from_millis(1000);
-const MOST_WEBHOOKS: usize = 20;
+const MIN_SCHEDULE: Period = Period::from_millis(1000);
+const MAX_WEBHOOKS: usize = 20;
 
 /// Where the verdict of a triggered run is posted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,11 +61,11 @@ impl Definition {
 }
 
 pub(crate) fn validate(system: &Definition, checker: &mut Checker) {
-    if system.schedule.is_some_and(|every| every < SHORTEST_SCHEDULE) {
+    if system.schedule.is_some_and(|every| every < MIN_SCHEDULE) {
         checker.report_at("schedule", "tests would never rest", "use 1s or more");
     }
-    if system.notify.len() > MOST_WEBHOOKS {
-        checker.report_at("notify", format!("there are more than {MOST_WEBHOOKS}"), "use fewer");
+    if system.notify.len() > MAX_WEBHOOKS {
+        checker.report_at("notify", format!("there are more than {MAX_WEBHOOKS}"), "use fewer");
     }
     checker.each("notify", &system.notify, |webhook, checker| webhook.validate(checker));
     let Some(on_fail) = &system.on_fail else { return };

@@ -2,10 +2,11 @@
 
 use std::{borrow::Cow, collections::BTreeMap, fmt, str::FromStr};
 
-use crate::{Invalid, invalid};
 use derive_more::Deref;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+use crate::{Invalid, invalid};
 
 /// In millicores.
 pub const CPU: &str = "cpu";
@@ -17,7 +18,7 @@ pub const DISK: &str = "disk";
 pub const BATTERY: &str = "battery";
 
 /// A pebibyte: above any real amount, and low enough that sums cannot overflow.
-const LARGEST: f64 = (1u64 << 50) as f64;
+const MAX_AMOUNT: f64 = (1u64 << 50) as f64;
 
 /// Whole amounts by resource name. As a node's room, a resource that is absent is unlimited.
 // Sorted by name, and in one allocation: each plan copies six of these for every node.
@@ -123,7 +124,7 @@ pub fn show_amount(resource: &str, amount: u64) -> String {
 
 fn resource_name(written: &str) -> Result<String, Invalid> {
     let name = written.trim().to_lowercase();
-    // Any name is a resource, so a slip such as `memroy` would otherwise limit nothing.
+    // Any name is a valid resource, so a typo such as `memroy` would otherwise limit nothing.
     let meant = match name.as_str() {
         "mem" | "ram" => Some(MEMORY),
         "cpus" | "cores" => Some(CPU),
@@ -154,7 +155,7 @@ fn parse_amount(resource: &str, text: &str) -> Result<u64, Invalid> {
             "write one like {example}"
         ));
     };
-    if amount > LARGEST {
+    if amount > MAX_AMOUNT {
         return Err(invalid!("`{text}` is more {resource} than the limit of 2^50", "write less"));
     }
     Ok(if amount > 0.0 { amount.round().max(1.0) as u64 } else { 0 })

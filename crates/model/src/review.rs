@@ -1,4 +1,4 @@
-//! A person's say over a plan: holding it for a decision, and agreeing to it in a file.
+//! Reviewing a plan: holding it for a decision, and approving it in a file.
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;

@@ -16,17 +16,17 @@ use regex::{Regex, RegexBuilder, escape};
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 const MASK: &str = "***";
-const LARGEST: u64 = 64 << 10;
+const MAX_SECRET_BYTES: u64 = 64 << 10;
 /// Longer secrets are looked for in pieces, which keeps each pattern small.
-const PIECE: usize = 64;
+const PIECE_CHARS: usize = 64;
 /// Shorter pieces of a longer secret would turn up by chance.
-const SHORTEST_PIECE: usize = 4;
+const MIN_PIECE_CHARS: usize = 4;
 /// With more pieces than this, looking for each would take too long, so all text is masked.
-const MOST_PIECES: usize = 2000;
+const MAX_PIECES: usize = 2000;
 /// insitu's own variables, and so all that hold its credentials, start like this.
-const RESERVED: &str = "INSITU_";
+const RESERVED_PREFIX: &str = "INSITU_";
 
-/// The names and files that this process gives out, unless it gives out any.
+/// The names and files that this process may read. Unset means all.
 static ALLOWED: OnceLock<Vec<String>> = OnceLock::new();
 
 #[derive(Debug, thiserror::Error)]
@@ -72,7 +72,7 @@ impl Secrets {
         if let Some(known) = lock(&self.named).get(name) {
             return Ok(known.clone());
         }
-        if name.starts_with(RESERVED) {
+        if name.starts_with(RESERVED_PREFIX) {
             return Err(SecretError::Reserved(name.into()));
         }
         Self::permit(name)?;
@@ -95,23 +95,23 @@ impl Secrets {
     pub fn hide(&self, secret: &str) {
         let mut pieces = lock(&self.pieces);
         let lines: Vec<_> = secret.lines().map(str::trim).collect();
-        let long_lines = lines.iter().copied().filter(|line| line.len() >= SHORTEST_PIECE);
+        let long_lines = lines.iter().copied().filter(|line| line.len() >= MIN_PIECE_CHARS);
         for text in std::iter::once(secret).chain(long_lines) {
             let chars: Vec<char> = text.chars().collect();
             // Pieces overlap, so that base64, which loses a little at each end, is covered too.
-            for start in (0..chars.len()).step_by(PIECE - 8) {
-                if pieces.len() > MOST_PIECES {
+            for start in (0..chars.len()).step_by(PIECE_CHARS - 8) {
+                if pieces.len() > MAX_PIECES {
                     return;
                 }
-                let piece = chars.iter().skip(start.min(chars.len().saturating_sub(PIECE)));
-                pieces.entry(piece.take(PIECE).collect()).or_default();
+                let piece = chars.iter().skip(start.min(chars.len().saturating_sub(PIECE_CHARS)));
+                pieces.entry(piece.take(PIECE_CHARS).collect()).or_default();
             }
         }
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let pieces = lock(&self.pieces);
-        if pieces.len() > MOST_PIECES {
+        if pieces.len() > MAX_PIECES {
             return MASK.into();
         }
         let mut found: Vec<Range<usize>> = Vec::new();
@@ -142,9 +142,9 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn read(file: &str) -> io::Result<String> {
     let mut text = String::new();
-    let length = File::open(file)?.take(LARGEST + 1).read_to_string(&mut text)?;
+    let length = File::open(file)?.take(MAX_SECRET_BYTES + 1).read_to_string(&mut text)?;
     match text.trim_end_matches(['\r', '\n']) {
-        _ if length as u64 > LARGEST => Err(io::Error::other("it is larger than 64 KiB")),
+        _ if length as u64 > MAX_SECRET_BYTES => Err(io::Error::other("it is larger than 64 KiB")),
         "" => Err(io::Error::other("it is empty")),
         secret => Ok(secret.into()),
     }
@@ -154,7 +154,7 @@ fn read(file: &str) -> io::Result<String> {
 fn spellings(text: &str) -> Option<Regex> {
     let mut forms = vec![text.chars().map(escapes).collect::<String>()];
     let encoded = (0..3).map(|shift| within_base64(text.as_bytes(), shift));
-    for form in encoded.filter(|form| form.len() >= SHORTEST_PIECE) {
+    for form in encoded.filter(|form| form.len() >= MIN_PIECE_CHARS) {
         let letters = form.chars().map(|letter| match letter {
             '+' => format!("(?:-|{})", escapes('+')),
             '/' => format!("(?:_|{})", escapes('/')),
@@ -163,7 +163,7 @@ fn spellings(text: &str) -> Option<Regex> {
         // The `base64` program breaks its lines anywhere.
         forms.push(letters.collect::<Vec<_>>().join(r"(?:\r?\n)?"));
     }
-    forms.extend((text.len() >= SHORTEST_PIECE).then(|| format!("(?i-u:{})", hex::encode(text))));
+    forms.extend((text.len() >= MIN_PIECE_CHARS).then(|| format!("(?i-u:{})", hex::encode(text))));
     RegexBuilder::new(&forms.join("|")).dfa_size_limit(256 << 10).build().ok()
 }
 

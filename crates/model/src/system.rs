@@ -5,15 +5,17 @@ use std::{
     sync::Arc,
 };
 
+use derive_more::Deref;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::{
     Checker, Component, CoverageGoal, KeepFree, Needs, OnFail, Period, Problem, ReviewPolicy, Test,
-    Webhook, step::Short, validate::{self, Strictness},
+    Webhook,
+    step::Short,
+    validate::{self, Strictness},
 };
-use derive_more::Deref;
 
 /// The content of a system file.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,7 +32,7 @@ pub struct Definition {
     pub coverage: CoverageGoal,
     pub nodes: IndexMap<String, NodeSettings>,
     /// Which nodes reach each other. Without it every node reaches every other.
-    pub links: Option<Vec<Link>>,
+    pub links: Option<Vec<NodeLink>>,
     pub components: IndexMap<String, Component>,
     pub tests: IndexMap<String, Arc<Test>>,
     /// How often the coordinator retests everything, changed or not.
@@ -53,7 +55,8 @@ pub struct NodeSettings {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Link {
+#[schemars(rename = "Link")]
+pub struct NodeLink {
     pub between: [String; 2],
     #[serde(default = "one")]
     pub length: u32,
@@ -82,19 +85,19 @@ pub struct System {
 }
 
 fn first_few(mut problems: Vec<Problem>) -> Vec<Problem> {
-problems.truncate(Checker::MOST_SHOWN);
-problems
+    problems.truncate(Checker::MAX_SHOWN);
+    problems
 }
 
 impl System {
     pub fn new(definition: Definition) -> Result<Self, Vec<Problem>> {
         Self::checked(definition, Strictness::Stored).map_err(first_few)
-}
+    }
 
-/// As [`System::new`], with the rules that a system stored by an earlier version may break.
-pub fn from_file(definition: Definition) -> Result<Self, Vec<Problem>> {
-Self::checked(definition, Strictness::File).map_err(first_few)
-}
+    /// As [`System::new`], with the rules that a system stored by an earlier version may break.
+    pub fn from_file(definition: Definition) -> Result<Self, Vec<Problem>> {
+        Self::checked(definition, Strictness::File).map_err(first_few)
+    }
 
     /// As [`System::new`], but gives all the problems that a [`Checker`] collects, including those
     /// that only keep a component from being blocked.

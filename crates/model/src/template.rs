@@ -2,9 +2,10 @@
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
-use crate::Invalid;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::Invalid;
 
 /// The newtype name by which the YAML reader knows to keep `{{ env.X }}` values apart as data.
 pub const TEMPLATE: &str = "Template";

@@ -12,7 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Checker, Definition, Needs, Period, Rule,
-    step::{Access, Action, Cell, Pairs, Step, Tls, Ttcn3, Walk, check_variable_name, is_default},
+    step::{
+        Access, Action, Cell, Pairs, Step, StepValidator, Tls, Ttcn3, check_variable_name,
+        is_default,
+    },
 };
 
 /// The variable that holds the test's tag, which is new in each run.
@@ -22,9 +25,9 @@ pub const MAIN_PART: &str = "main";
 
 pub const DEFAULT_TIMEOUT: Period = Period::from_millis(30_000);
 
-const MOST_RETRIES: u32 = 10;
-const MOST_PARTS: usize = 64;
-const LONGEST_CLEANUP: Duration = Duration::from_secs(5);
+const MAX_RETRIES: u32 = 10;
+const MAX_PARTS: usize = 64;
+const MAX_CLEANUP: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -100,7 +103,7 @@ pub struct Entry<'a> {
     pub writes: bool,
     /// Whether every write there can carry the tag. If not, it may only enter a copy.
     pub tagged: bool,
-    /// Whether a program writes there. An entrance can tag its traffic only if that is HTTP.
+    /// Whether a program writes there. A proxy can tag its traffic only if that is HTTP.
     pub by_program: bool,
 }
 
@@ -184,7 +187,7 @@ impl Test {
         entries
     }
 
-    /// Files and folders, relative to `folder`, that travel to the agent.
+    /// Files and folders, relative to `folder`, that are uploaded to the agent.
     pub fn files(&self) -> Vec<&Path> {
         let mut files: IndexSet<&Path> = self.tls.files().collect();
         self.walk(|step| files.extend(step.files()));
@@ -218,7 +221,7 @@ impl Test {
     /// How long `finally` steps may go on past the timeout.
     pub fn cleanup_time(&self) -> Duration {
         let cleans_up = self.scripts().any(|script| !script.finally.is_empty());
-        if cleans_up { LONGEST_CLEANUP.min(*self.timeout) } else { Duration::ZERO }
+        if cleans_up { MAX_CLEANUP.min(*self.timeout) } else { Duration::ZERO }
     }
 
     /// Checks the steps. The names in `covers` and `never_reaches` are checked with the system.
@@ -238,17 +241,17 @@ impl Test {
         checker.within("parameters", |checker| self.validate_parameters(checker));
         checker.within("tls", |checker| {
             self.tls.validate(checker);
-            let walk = Walk { variables: IndexSet::new(), ..self.walk_of(MAIN_PART, system) };
+            let walk =
+                StepValidator { variables: IndexSet::new(), ..self.validator(MAIN_PART, system) };
             self.tls.templates().for_each(|template| walk.template(template, &[], checker));
         });
-        if self.parallel.len() > MOST_PARTS || self.parallel.contains_key(MAIN_PART) {
-            let cause =
-                format!("a test has up to {MOST_PARTS} parts, and `{MAIN_PART}` is its own");
+        if self.parallel.len() > MAX_PARTS || self.parallel.contains_key(MAIN_PART) {
+            let cause = format!("a test has up to {MAX_PARTS} parts, and `{MAIN_PART}` is its own");
             return checker.report_at("parallel", cause, "join or rename them");
         }
         for script in self.scripts() {
             let check = |checker: &mut Checker| {
-                let mut walk = self.walk_of(script.name, system);
+                let mut walk = self.validator(script.name, system);
                 walk.steps("steps", script.steps, checker);
                 walk.steps("finally", script.finally, checker);
             };
@@ -262,12 +265,12 @@ impl Test {
 
     /// Checks `steps` as a piece of a longer test, in which the variables `given` have values.
     pub fn validate_piece(&self, given: &[String], system: &Definition, checker: &mut Checker) {
-        let mut walk = self.walk_of(MAIN_PART, system);
+        let mut walk = self.validator(MAIN_PART, system);
         walk.variables.extend(given.iter().map(String::as_str));
         walk.steps("steps", &self.steps, checker);
     }
 
-    fn walk_of<'a>(&'a self, part: &str, system: &'a Definition) -> Walk<'a> {
+    fn validator<'a>(&'a self, part: &str, system: &'a Definition) -> StepValidator<'a> {
         let (mut sent_by_others, mut synced_by_others) = (HashSet::new(), HashSet::new());
         for other in self.scripts().filter(|other| other.name != part) {
             other.walk(|step| {
@@ -277,7 +280,7 @@ impl Test {
         }
         let columns = self.parameters.iter().take(1).flat_map(Pairs::keys).map(String::as_str);
         let variables = columns.chain([TOKEN_VARIABLE]).collect();
-        Walk { system, test: self, sent_by_others, synced_by_others, variables }
+        StepValidator { system, test: self, sent_by_others, synced_by_others, variables }
     }
 
     fn validate_retries(&self, checker: &mut Checker) {
@@ -287,7 +290,7 @@ impl Test {
             _ if !self.parallel.is_empty() => {
                 ("parallel parts cannot be tried again", "use `eventually` on their steps")
             }
-            1..=MOST_RETRIES => return,
+            1..=MAX_RETRIES => return,
             _ => ("so many retries would hide any fault", "use up to 10"),
         };
         checker.report_at("retries", cause, remedy);

@@ -1,11 +1,11 @@
 //! Why a run started by itself, and who was told of its verdict.
 
+use derive_more::Display;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::RunId;
-use derive_more::Display;
 
 /// The triggers that were merged into one run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

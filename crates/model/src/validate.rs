@@ -9,10 +9,10 @@ use crate::{Checker, Component, Definition, Problem, Technique, Test, suggest};
 /// Which rules apply. Each level includes those before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Strictness {
-/// What a system stored by an earlier version meets.
-Stored,
-File,
-Review,
+    /// What a system stored by an earlier version meets.
+    Stored,
+    File,
+    Review,
 }
 
 /// Checks the whole definition, and returns the tests that its `built_in_test` keys stand for.
@@ -37,7 +37,9 @@ pub(crate) fn check(
         for (name, component) in &system.components {
             checker.within(name, |checker| {
                 check_component(name, component, system, checker);
-                if let Some(block) = component.block.as_ref().filter(|_| strictness == Strictness::Review) {
+                if let Some(block) =
+                    component.block.as_ref().filter(|_| strictness == Strictness::Review)
+                {
                     checker
                         .within("block", |checker| block.validate_strictly(name, system, checker));
                 }
@@ -190,7 +192,7 @@ fn check_test(name: &str, test: &Test, system: &Definition, checker: &mut Checke
     test.validate(system, checker);
 }
 
-/// The first covered component that the test's traffic cannot get to, and so could not vouch for.
+/// The first covered component that the test's traffic cannot reach.
 fn first_unreachable<'a>(test: &'a Test, system: &'a Definition) -> Option<&'a String> {
     let mut waiting: std::collections::VecDeque<&str> =
         test.entries().iter().map(|entry| entry.component).collect();

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
@@ -10,9 +11,8 @@ use crate::{
     Checker, Component, Invalid, Period, Template, invalid,
     step::{JsonPath, Short, Shorthand, is_default},
 };
-use derive_more::Display;
 
-const SHORTEST_POLL: Period = Period::from_millis(50);
+const MIN_POLL_INTERVAL: Period = Period::from_millis(50);
 
 #[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -138,7 +138,7 @@ impl VersionEndpoint {
         if !component.first_address().is_some_and(|address| address.scheme().starts_with("http")) {
             checker.report("a version is asked for over HTTP", "give an http or https `address`");
         }
-        if self.every < SHORTEST_POLL {
+        if self.every < MIN_POLL_INTERVAL {
             checker.report_at("every", "that would load the component", "use 50ms or more");
         }
     }

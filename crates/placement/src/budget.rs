@@ -1,10 +1,10 @@
-//! Work and time, counted together so that every loop has one question to ask.
+//! One budget for work and time, so that every loop has a single stop condition.
 
 use std::time::{Duration, Instant};
 
 /// Reading the clock costs a few steps, so it is read once in this many.
 const STEPS_PER_READING: u64 = 2_048;
-/// The pace that is assumed until there is one to measure.
+/// The assumed speed, until it has been measured.
 const ASSUMED_STEPS: f64 = 40_000.0;
 const ASSUMED_SECONDS: f64 = 0.001;
 
@@ -44,7 +44,7 @@ impl Budget {
         result
     }
 
-    /// Ends this much sooner.
+    /// Moves the deadline forward by this much.
     pub fn reserve(&mut self, time: Duration) {
         self.clock = self.clock.map(|(began, limit)| (began, limit.saturating_sub(time)));
     }

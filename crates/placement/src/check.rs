@@ -1,6 +1,7 @@
-//! Judges an assignment from the problem as given. It shares only the network with the solvers.
+//! Verifies an assignment against the original problem. It shares only the network with the
+//! solvers.
 
-use crate::network::Ruler;
+use crate::network::Distances;
 use crate::{Error, Problem, Tester};
 
 /// The profit of putting each tester on its entry in `nodes`.
@@ -22,13 +23,13 @@ pub(crate) fn check_valid(problem: &Problem, nodes: &[Option<usize>]) -> Result<
     }
     let resources = problem.resources();
     let mut used = vec![0_u128; problem.capacity.len() * resources];
-    let mut ruler = Ruler::new(problem.network);
+    let mut distances = Distances::new(problem.network);
     let mut total = 0;
     for (index, (tester, node)) in problem.testers.iter().zip(nodes).enumerate() {
         let Some(node) = *node else { continue };
         let barred = || Error::Rejected(format!("tester {index} may not run on node {node}"));
         let capacity = problem.capacity.get(node).ok_or_else(barred)?;
-        let (profit, needs) = terms(problem, &mut ruler, tester, node).ok_or_else(barred)?;
+        let (profit, needs) = terms(problem, &mut distances, tester, node).ok_or_else(barred)?;
         total += profit;
         for (resource, (&need, limit)) in needs.iter().zip(capacity).enumerate() {
             let used = &mut used[node * resources + resource];
@@ -46,7 +47,7 @@ pub(crate) fn check_valid(problem: &Problem, nodes: &[Option<usize>]) -> Result<
 /// The profit and needs of a tester on a node, if it is allowed there.
 fn terms<'a>(
     problem: &Problem,
-    ruler: &mut Ruler,
+    distances: &mut Distances,
     tester: &'a Tester,
     node: usize,
 ) -> Option<(i64, &'a [u64])> {
@@ -54,7 +55,7 @@ fn terms<'a>(
         Tester::Near { forbidden, .. } if forbidden.contains(&node) => None,
         Tester::Near { needs, targets, .. } => {
             let distance: Option<u64> =
-                targets.iter().map(|&target| ruler.distance(target, node)).sum();
+                targets.iter().map(|&target| distances.distance(target, node)).sum();
             Some((problem.max_profit.checked_sub_unsigned(distance?)?, needs))
         }
         Tester::Options(choices) => choices

@@ -53,8 +53,9 @@ pub enum Violation {
 }
 
 fn located(error: &insitu_config::yaml::Error) -> String {
-    let place = error.position.map(|at| format!("line {}, column {}: ", at.line, at.column));
-    format!("{}{error}", place.unwrap_or_default())
+    let path = if error.path.is_empty() { String::new() } else { format!("{}: ", error.path) };
+    let line = error.position.map(|at| format!("line {}, column {}: ", at.line, at.column));
+    format!("{path}{}{error}", line.unwrap_or_default())
 }
 
 impl Violation {

@@ -12,6 +12,7 @@ mod exact;
 pub mod file;
 mod greedy;
 mod improve;
+mod incumbent;
 mod merge;
 mod milp;
 mod model;
@@ -21,7 +22,6 @@ mod problem;
 mod search;
 mod settings;
 mod solve;
-mod standing;
 
 pub use check::check;
 pub use error::{Error, Violation};

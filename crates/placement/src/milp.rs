@@ -7,13 +7,13 @@ use good_lp::{WithInitialSolution, WithTimeLimit, variable};
 
 use crate::amounts::Amounts;
 use crate::budget::Budget;
+use crate::incumbent::Incumbent;
 use crate::model::{COMPLETE_PAIRS, Model, Picks, Score};
 use crate::packing::Packing;
-use crate::standing::Standing;
 use crate::{Error, Settings, Violation};
 
 /// The back ends work to a tolerance of about a millionth, so with larger numbers they prove nothing.
-const LARGEST_TRUSTED: f64 = 100_000.0;
+const MAX_EXACT_VALUE: f64 = 100_000.0;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Goal {
@@ -24,7 +24,7 @@ enum Goal {
 /// Solves for the count, then for the profit at that count. That needs no huge bonus per tester.
 pub(crate) fn improve<const R: usize>(
     model: &Model<R>,
-    standing: &mut Standing,
+    incumbent: &mut Incumbent,
     settings: &Settings,
     budget: &Budget,
 ) -> Result<(), Error> {
@@ -32,16 +32,16 @@ pub(crate) fn improve<const R: usize>(
         return Err(Violation::TooLargeForMilp.at("testers"));
     }
     let trusted = is_well_scaled(model);
-    if !standing.is_full() && pursue(Goal::Count, model, standing, budget)? && trusted {
-        standing.least_unplaced = standing.score.unplaced;
+    if !incumbent.is_full() && optimize(Goal::Count, model, incumbent, budget)? && trusted {
+        incumbent.least_unplaced = incumbent.score.unplaced;
     }
     if !settings.feasible_only
-        && !standing.is_optimal(model)
-        && pursue(Goal::Profit, model, standing, budget)?
+        && !incumbent.is_optimal(model)
+        && optimize(Goal::Profit, model, incumbent, budget)?
         && trusted
-        && standing.is_full()
+        && incumbent.is_full()
     {
-        standing.bound = model.profit(standing.score);
+        incumbent.bound = model.profit(incumbent.score);
     }
     Ok(())
 }
@@ -53,15 +53,15 @@ fn is_well_scaled<const R: usize>(model: &Model<R>) -> bool {
             .chain([None])
             .map(move |pick| model.loss(item, pick))
     };
-    (0..model.items.len()).flat_map(losses).all(|loss| loss as f64 <= LARGEST_TRUSTED)
-        && model.needs.iter().all(|needs| needs.fits(Amounts([LARGEST_TRUSTED; R])))
+    (0..model.items.len()).flat_map(losses).all(|loss| loss as f64 <= MAX_EXACT_VALUE)
+        && model.needs.iter().all(|needs| needs.fits(Amounts([MAX_EXACT_VALUE; R])))
 }
 
 /// Returns whether the back end proved its answer best.
-fn pursue<const R: usize>(
+fn optimize<const R: usize>(
     goal: Goal,
     model: &Model<R>,
-    standing: &mut Standing,
+    incumbent: &mut Incumbent,
     budget: &Budget,
 ) -> Result<bool, Error> {
     let time = budget.time_left();
@@ -83,7 +83,7 @@ fn pursue<const R: usize>(
             placed += variable;
             loss += (slot.loss - model.loss(item, None)) as f64 * variable;
             loads[slot.node as usize].push((variable, model.needs_of(slot)));
-            start.push((variable, f64::from(standing.picks[item] == Some(pick))));
+            start.push((variable, f64::from(incumbent.picks[item] == Some(pick))));
         }
     }
 
@@ -93,7 +93,7 @@ fn pursue<const R: usize>(
         program = program.with_time_limit(time.as_secs_f64().min(1e9));
     }
     if goal == Goal::Profit {
-        program.add_constraint(placed.eq((chosen.len() - standing.score.unplaced) as f64));
+        program.add_constraint(placed.eq((chosen.len() - incumbent.score.unplaced) as f64));
     }
     for row in &chosen {
         program.add_constraint(row.iter().sum::<Expression>().leq(1));
@@ -101,7 +101,7 @@ fn pursue<const R: usize>(
     for (load, capacity) in loads.iter().zip(&model.capacity) {
         let demand: Amounts<R> = load.iter().map(|&(_, needs)| needs).sum();
         for r in (0..R).filter(|&r| demand.0[r] > capacity.0[r]) {
-            let scale = (LARGEST_TRUSTED / capacity.0[r]).min(1.0);
+            let scale = (MAX_EXACT_VALUE / capacity.0[r]).min(1.0);
             let used: Expression =
                 load.iter().map(|&(variable, needs)| needs.0[r] * scale * variable).sum();
             program.add_constraint(used.leq(capacity.0[r] * scale));
@@ -123,11 +123,11 @@ fn pursue<const R: usize>(
     };
     let picks: Picks = chosen.iter().map(pick).collect();
     let claimed: Score = model.score(&picks);
-    standing.adopt(model, &Packing::mend(model, &picks));
+    incumbent.adopt(model, &Packing::complete(model, &picks));
     let stands = if goal == Goal::Count {
-        claimed.unplaced == standing.score.unplaced
+        claimed.unplaced == incumbent.score.unplaced
     } else {
-        claimed == standing.score
+        claimed == incumbent.score
     };
     Ok(stands && matches!(solution.status(), SolutionStatus::Optimal))
 }

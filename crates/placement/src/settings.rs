@@ -11,7 +11,7 @@ pub enum Solver {
     Milp,
 }
 
-/// The solver stops at the first of: a proof, the time limit, the work budget, a long spell without gain.
+/// The solver stops at the first of: a proof, the time limit, the work budget, a long time without gain.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Settings {
     pub time_limit: Option<Duration>,

@@ -3,19 +3,19 @@
 use std::time::Instant;
 
 use crate::amounts::Amounts;
-use crate::bounds::Census;
+use crate::bounds::CapacityBound;
 use crate::budget::Budget;
 use crate::check::check_valid;
-use crate::improve::{PROVABLE, improve};
-use crate::model::{COMPLETE_PAIRS, Model, Scout, split};
+use crate::improve::{MAX_TESTERS_FOR_PROOF, improve};
+use crate::incumbent::Incumbent;
+use crate::model::{COMPLETE_PAIRS, CandidateFinder, Model, split};
 use crate::packing::Packing;
-use crate::standing::Standing;
 use crate::{Error, MAX_RESOURCES, Problem, Settings, Solution, Solver, greedy, milp};
 
-/// Passes over the testers that move each to the least burdened of its equally good nodes.
+/// Passes over the testers that move each to the least loaded of its equally good nodes.
 const BALANCING_PASSES: usize = 8;
-/// Steps per tester in the first look at each small part.
-const GLANCE: u64 = 10_000;
+/// Steps per tester in the first pass over each small part.
+const FIRST_PASS_WORK: u64 = 10_000;
 
 /// The best solution found within the settings. It has passed [`crate::check`].
 ///
@@ -48,23 +48,26 @@ fn solve_padded<const R: usize>(
     let began = Instant::now();
     let weights: Vec<u64> = problem.weights.iter().map(|&weight| weight.into()).collect();
     let weights = if weights.is_empty() { Amounts([1.0; R]) } else { Amounts::needs(&weights) };
-    let mut scout = Scout::<R>::new(problem, settings.seed);
+    let mut finder = CandidateFinder::<R>::new(problem, settings.seed);
     let mut parts = Vec::new();
     for part in split(problem) {
-        let mut model = Model::new(part, &mut scout, COMPLETE_PAIRS);
-        let census = Census::take(&model);
-        let picks = greedy::start(&mut model, &mut scout, &census, weights, &mut budget);
-        let standing = Standing::new(&model, picks, census.least_unplaced);
-        parts.push((model, census, standing));
+        let mut model = Model::new(part, &mut finder, COMPLETE_PAIRS);
+        let capacity_bound = CapacityBound::new(&model);
+        let picks = greedy::start(&mut model, &mut finder, &capacity_bound, weights, &mut budget);
+        let incumbent = Incumbent::new(&model, picks, capacity_bound.least_unplaced);
+        parts.push((model, capacity_bound, incumbent));
     }
-    drop(scout);
-    // Winding up takes time in proportion to setting up, and a thread may be late in noticing the end.
+    drop(finder);
+    // Reserves time to finish: that grows with set-up time, and a thread may notice the deadline
+    // late.
     budget.reserve(began.elapsed() / 2 + settings.time_limit.unwrap_or_default() / 50);
 
     if settings.solver == Solver::Search && parts.len() > 1 {
-        // Most small parts are proved at a glance. Knowing which leaves their share to the others.
-        let small = parts.iter_mut().filter(|(model, ..)| model.items.len() <= PROVABLE);
-        budget.lend(0.2, u64::MAX, |budget| share_out(small, settings, GLANCE, budget))?;
+        // Most small parts are proved optimal in a short first pass, which frees their budget for
+        // the others.
+        let small =
+            parts.iter_mut().filter(|(model, ..)| model.items.len() <= MAX_TESTERS_FOR_PROOF);
+        budget.lend(0.2, u64::MAX, |budget| share_out(small, settings, FIRST_PASS_WORK, budget))?;
     }
     share_out(parts.iter_mut(), settings, u64::MAX, &mut budget)?;
 
@@ -75,34 +78,35 @@ fn solve_padded<const R: usize>(
         placed_bound: 0,
         optimal: true,
     };
-    for (model, _, mut standing) in parts {
+    for (model, _, mut incumbent) in parts {
         if !problem.weights.is_empty() {
-            let mut packing = Packing::of(&model, &standing.picks, weights);
+            let mut packing = Packing::of(&model, &incumbent.picks, weights);
             packing.settle(&model, BALANCING_PASSES);
-            standing.adopt(&model, &packing.picks);
+            incumbent.adopt(&model, &packing.picks);
         }
-        solution.add(&model, &standing);
+        solution.add(&model, &incumbent);
     }
     Ok(solution)
 }
 
 /// Improves each part in turn, on a share of what is left that follows its size.
 fn share_out<'a, const R: usize>(
-    parts: impl Iterator<Item = &'a mut (Model<R>, Census<R>, Standing)>,
+    parts: impl Iterator<Item = &'a mut (Model<R>, CapacityBound<R>, Incumbent)>,
     settings: &Settings,
     steps_per_tester: u64,
     budget: &mut Budget,
 ) -> Result<(), Error> {
-    let open: Vec<_> = parts.filter(|(model, _, standing)| !standing.is_optimal(model)).collect();
+    let open: Vec<_> = parts.filter(|(model, _, incumbent)| !incumbent.is_optimal(model)).collect();
     let mut waiting: usize = open.iter().map(|(model, ..)| model.items.len()).sum();
-    for (model, census, standing) in open {
+    for (model, capacity_bound, incumbent) in open {
         let share = model.items.len() as f64 / waiting as f64;
         waiting -= model.items.len();
         let work = steps_per_tester.saturating_mul(model.items.len() as u64);
         match settings.solver {
-            Solver::Search => budget
-                .lend(share, work, |budget| improve(model, census, standing, settings, budget)),
-            Solver::Milp => milp::improve(model, standing, settings, &budget.slice(share, work))?,
+            Solver::Search => budget.lend(share, work, |budget| {
+                improve(model, capacity_bound, incumbent, settings, budget)
+            }),
+            Solver::Milp => milp::improve(model, incumbent, settings, &budget.slice(share, work))?,
             Solver::Greedy => {}
         }
     }
@@ -110,14 +114,14 @@ fn share_out<'a, const R: usize>(
 }
 
 impl Solution {
-    fn add<const R: usize>(&mut self, model: &Model<R>, standing: &Standing) {
-        for (item, pick) in model.items.iter().zip(&standing.picks) {
+    fn add<const R: usize>(&mut self, model: &Model<R>, incumbent: &Incumbent) {
+        for (item, pick) in model.items.iter().zip(&incumbent.picks) {
             self.nodes[item.tester] =
                 pick.map(|pick| model.nodes[item.slots[pick as usize].node as usize]);
         }
-        self.profit += model.profit(standing.score);
-        self.bound = self.bound.map(|bound| bound + standing.bound);
-        self.placed_bound += model.items.len() - standing.least_unplaced;
-        self.optimal &= standing.is_optimal(model);
+        self.profit += model.profit(incumbent.score);
+        self.bound = self.bound.map(|bound| bound + incumbent.bound);
+        self.placed_bound += model.items.len() - incumbent.least_unplaced;
+        self.optimal &= incumbent.is_optimal(model);
     }
 }

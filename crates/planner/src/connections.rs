@@ -27,14 +27,18 @@ pub fn connections<'a>(system: &'a System, planned: &'a PlannedTest) -> Vec<Conn
     let technique = |name: &str| planned.isolation.get(name).copied();
     let mut all = Vec::new();
     for part in &planned.parts {
-        let dialled = dialled(system, test, &part.role, &technique, instance);
-        all.extend(dialled.into_iter().map(|(at, to)| Connection { from: &part.node, to, at }));
+        let live_instances = live_instances(system, test, &part.role, &technique, instance);
+        all.extend(live_instances.into_iter().map(|(at, to)| Connection {
+            from: &part.node,
+            to,
+            at,
+        }));
     }
     all
 }
 
 /// A copy is reached through its agent, so only live instances count.
-pub(crate) fn dialled<'a>(
+pub(crate) fn live_instances<'a>(
     system: &'a System,
     test: &'a Test,
     role: &Role,

@@ -9,7 +9,7 @@ use insitu_placement::Tester;
 
 use crate::{
     Learned,
-    connections::{Instance, dialled},
+    connections::{Instance, live_instances},
     fleet::{Conditions, Fleet},
     reach::Isolation,
     select::Choice,
@@ -49,7 +49,7 @@ pub(crate) fn instances<'a>(
     vec![None]
 }
 
-struct Wanted<'a> {
+struct PartRequest<'a> {
     role: Role,
     declared: &'a Needs,
     default: (u64, u64),
@@ -66,14 +66,14 @@ impl Demand {
         learned: Option<&Learned>,
         pin: Option<&'a str>,
     ) -> Result<Self, Box<Skipped>> {
-        let mut wanted = wanted_parts(system, fleet, choice, isolation, instance);
+        let mut wanted = part_requests(system, fleet, choice, isolation, instance);
         wanted.iter_mut().take(1).for_each(|tester| tester.conditions.pinned_to = pin);
         let mut parts: Vec<Part> = wanted.iter().map(|part| estimate(part, learned)).collect();
         compress_cpu(&mut parts, &wanted, fleet.most_cpu);
         let instance = instance.map(|(_, address)| address.clone());
         let mut items = Vec::with_capacity(parts.len());
         let mut total = vec![0u64; fleet.resources.len()];
-        for (part, Wanted { conditions, .. }) in parts.iter().zip(wanted) {
+        for (part, PartRequest { conditions, .. }) in parts.iter().zip(wanted) {
             if let Some(why) = fleet.why_nowhere(&conditions, &part.needs) {
                 let reason = format!("no node can take {}: {why}", describe(&part.role));
                 return Err(Box::new(Skipped { name: choice.name.into(), instance, reason }));
@@ -112,17 +112,17 @@ pub(crate) fn tester_conditions<'a>(
     isolation: &Isolation,
     instance: Option<Instance<'a>>,
 ) -> Conditions<'a> {
-    let mut parts = wanted_parts(system, fleet, choice, isolation, instance).into_iter();
+    let mut parts = part_requests(system, fleet, choice, isolation, instance).into_iter();
     parts.next().map(|tester| tester.conditions).unwrap_or_default()
 }
 
-fn wanted_parts<'a>(
+fn part_requests<'a>(
     system: &'a System,
     fleet: &Fleet<'a>,
     choice: &Choice<'a>,
     isolation: &Isolation,
     instance: Option<Instance<'a>>,
-) -> Vec<Wanted<'a>> {
+) -> Vec<PartRequest<'a>> {
     let test = choice.test;
     let whereabouts =
         |component: &'a Component| match instance.or_else(|| component.instances().next()) {
@@ -154,12 +154,12 @@ fn wanted_parts<'a>(
             test.covers.first().and_then(|name| whereabouts(system.components.get(name)?).0);
     }
     let mut wanted =
-        vec![Wanted { role: Role::Tester, declared: &test.needs, default, conditions }];
+        vec![PartRequest { role: Role::Tester, declared: &test.needs, default, conditions }];
     for part in test.parts() {
         let conditions =
             tester_conditions(&mut part.near.iter().copied(), &mut part.near.iter().copied());
         let conditions = Conditions { only_on: part.node, ..conditions };
-        wanted.push(Wanted {
+        wanted.push(PartRequest {
             role: Role::Parallel(part.name.into()),
             declared: part.needs,
             default,
@@ -172,7 +172,8 @@ fn wanted_parts<'a>(
         let Some(duplicate) = &component.duplicate else { continue };
         let first = component.instances().next();
         let node = first.map_or(component.node.as_deref(), |(node, _)| node);
-        // A program that does not travel, or a running container, is known to be there only.
+        // A program that is not uploaded, or a running container, exists only on the component's
+        // node.
         let is_portable = duplicate.is_stub() || !duplicate.files.is_empty();
         let is_tied = !is_portable || first.is_some_and(|(_, address)| address.is_loopback());
         let conditions = Conditions {
@@ -186,7 +187,7 @@ fn wanted_parts<'a>(
             ..Conditions::default()
         };
         let default = if duplicate.is_stub() { STEPS_IN_AGENT } else { PROGRAM };
-        wanted.push(Wanted {
+        wanted.push(PartRequest {
             role: Role::Copy(name.clone()),
             declared: &duplicate.needs,
             default,
@@ -195,15 +196,15 @@ fn wanted_parts<'a>(
     }
     let technique = |name: &str| isolation.techniques.get(name).copied();
     for part in wanted.iter_mut().filter(|_| !fleet.attempts.is_empty()) {
-        let addresses = dialled(system, test, &part.role, &technique, instance).into_iter();
+        let addresses = live_instances(system, test, &part.role, &technique, instance).into_iter();
         let tried = addresses.filter_map(|(_, at)| fleet.attempts.get_key_value(&at.authority()));
         part.conditions.connects_to = tried.collect();
     }
     wanted
 }
 
-/// Declared amounts stand. The others are the measured peaks, or else the defaults.
-fn estimate(wanted: &Wanted, learned: Option<&Learned>) -> Part {
+/// Declared amounts are used as given. The others are the measured peaks, or else the defaults.
+fn estimate(wanted: &PartRequest, learned: Option<&Learned>) -> Part {
     let peaks =
         learned.and_then(|learned| learned.peaks.iter().find(|(role, _)| *role == wanted.role));
     let mut part = Part {
@@ -226,7 +227,7 @@ fn estimate(wanted: &Wanted, learned: Option<&Learned>) -> Part {
 }
 
 /// With less CPU a test is only slower, so amounts that nobody declared shrink until it fits a node.
-fn compress_cpu(parts: &mut [Part], wanted: &[Wanted], most: u64) {
+fn compress_cpu(parts: &mut [Part], wanted: &[PartRequest], most: u64) {
     let cpu = |part: &Part| part.needs.get(CPU).unwrap_or(0);
     let declared: u64 =
         wanted.iter().filter_map(|part| part.declared.get(CPU)).fold(0, u64::saturating_add);

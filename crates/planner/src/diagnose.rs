@@ -1,4 +1,4 @@
-//! Pins failures to the components and compositions that explain them.
+//! Attributes failures to the components and compositions that explain them.
 
 use std::collections::HashSet;
 
@@ -7,8 +7,8 @@ use insitu_model::{System, TestResult, Verdict};
 
 use crate::graph::Graph;
 
-/// A component whose own test fails explains failures in all that depends on it or includes it.
-/// A failing composition is named only when no smaller failure explains it.
+/// A component whose own test fails explains the failures of everything that depends on it or
+/// includes it. A failing composition is named only when no smaller failure explains it.
 pub fn suspects(system: &System, results: &[TestResult]) -> Vec<String> {
     let failed: IndexSet<&[String]> = results
         .iter()

@@ -1,8 +1,10 @@
-//! Answers for a reviewer, which a plan does not carry because a run has no use for them.
+//! Explanations for a reviewer, computed on demand as a run does not need them.
 
 use insitu_model::{PlannedTest, System};
 
-use crate::{Error, Snapshot, demand, fleet::Fleet, graph::Graph, reach::Isolator, select::Choice};
+use crate::{
+    Error, Snapshot, demand, fleet::Fleet, graph::Graph, reach::IsolationPlanner, select::Choice,
+};
 
 /// How a node compares as the place of a test's tester.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,7 +32,7 @@ pub fn alternatives(
         urgent: false,
         only_at: Vec::new(),
     };
-    let isolation = Isolator::new(&graph, &fleet, &snapshot.marks).isolate(&choice);
+    let isolation = IsolationPlanner::new(&graph, &fleet, &snapshot.marks).isolate(&choice);
     let isolation = isolation.map_err(Error::Unisolable)?;
     let instance = (demand::instances(system, &choice, &isolation).into_iter().flatten())
         .find(|(_, address)| Some(*address) == planned.instance.as_ref());

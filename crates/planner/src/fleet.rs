@@ -12,7 +12,7 @@ use insitu_placement::{Choice, Network, Tester};
 use crate::{Attempts, Error, Snapshot};
 
 pub(crate) const MAX_PROFIT: i64 = 100;
-const FEW_IS_ONE_IN: usize = 8;
+const FEW_AGENTS_DIVISOR: usize = 8;
 
 pub(crate) type Room = Vec<Vec<Option<u64>>>;
 
@@ -160,7 +160,7 @@ impl<'a> Fleet<'a> {
 
     /// The agents to which one of the conditions confines a part, if they are a small share of all.
     fn few_candidates(&self, conditions: &Conditions) -> Option<Vec<usize>> {
-        let most = self.agents.len() / FEW_IS_ONE_IN;
+        let most = self.agents.len() / FEW_AGENTS_DIVISOR;
         let on = |host: &str| self.machines.get(host).into_iter().flatten().copied();
         let mut candidates: Vec<_> = if let Some(node) = conditions.only_on.or(conditions.pinned_to)
         {
@@ -268,7 +268,7 @@ impl<'a> Fleet<'a> {
         if refusals.is_empty() {
             return Some("no agent is connected: start one with `insitu agent`".into());
         }
-        // A node that lacks only room is the one that the reader can do most about.
+        // Nodes that lack only capacity come first, as that is the easiest to fix.
         refusals.sort_by_key(|(refusal, _)| {
             !matches!(refusal, Refusal::Short(..) | Refusal::Offline | Refusal::Drained)
         });

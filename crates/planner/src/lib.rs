@@ -34,7 +34,7 @@ pub use options::{IsolationOptions, isolation_options, techniques};
 pub use policy::Obstacles;
 pub use refusal::IsolationError;
 
-/// The world as the planner sees it.
+/// All that the planner knows of the system and its nodes.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub nodes: Vec<NodeStatus>,
@@ -75,7 +75,7 @@ pub fn plan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Resu
     let edits = edits::Edits::new(system, selection)?;
     let (mut plan, selected) = select::select(&graph, selection, &edits)?;
     let fleet = fleet::Fleet::new(system, snapshot)?;
-    let mut isolator = reach::Isolator::new(&graph, &fleet, &snapshot.marks);
+    let mut isolator = reach::IsolationPlanner::new(&graph, &fleet, &snapshot.marks);
     let mut demands = Vec::with_capacity(selected.tests.len());
     let mut covered = HashSet::new();
     for choice in &selected.tests {

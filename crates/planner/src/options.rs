@@ -3,7 +3,7 @@
 use insitu_model::{Address, System, Technique};
 
 use crate::{
-    Error, IsolationError, Obstacles, Snapshot, fleet::Fleet, graph::Graph, reach::Isolator,
+    Error, IsolationError, Obstacles, Snapshot, fleet::Fleet, graph::Graph, reach::IsolationPlanner,
 };
 
 /// For one component, from the system file alone. It supposes that every instance that can have a gate has one.
@@ -23,14 +23,15 @@ pub fn techniques(
     snapshot: &Snapshot,
 ) -> Result<Vec<Result<Technique, Obstacles>>, Error> {
     let graph = Graph::new(system);
-    let policy = Isolator::new(&graph, &Fleet::new(system, snapshot)?, &snapshot.marks).policy;
+    let policy =
+        IsolationPlanner::new(&graph, &Fleet::new(system, snapshot)?, &snapshot.marks).policy;
     Ok((0..graph.len()).map(|index| policy.technique(index)).collect())
 }
 
 /// In the order of the system's components.
 pub fn isolation_options(system: &System) -> Result<Vec<IsolationOptions>, Error> {
     let (graph, snapshot) = (Graph::new(system), Snapshot { embedded: true, ..Default::default() });
-    let mut isolator = Isolator::new(&graph, &Fleet::new(system, &snapshot)?, &[]);
+    let mut isolator = IsolationPlanner::new(&graph, &Fleet::new(system, &snapshot)?, &[]);
     let everywhere = |index: usize, holds: fn(&Address) -> bool| {
         graph.components[index].instances().all(|(_, address)| holds(address))
     };

@@ -1,4 +1,4 @@
-//! Which technique holds at one component, and what would mend it when none does.
+//! Which isolation technique applies at one component, and what to change when none does.
 
 use std::cell::OnceCell;
 
@@ -138,10 +138,11 @@ impl<'g, 'a> Policy<'g, 'a> {
     }
 
     /// Why a copy cannot stand in for this component, leaving aside how traffic would get to it.
-    /// With `compelled`, nothing but a copy will do, so the component's own choice is no obstacle.
-    pub fn duplicate_obstacle(&self, index: usize, compelled: bool) -> Option<&'static str> {
+    /// With `must_be_copy`, nothing but a copy will do, so the component's own choice is no obstacle.
+    pub fn duplicate_obstacle(&self, index: usize, must_be_copy: bool) -> Option<&'static str> {
         let component = self.graph.components[index];
-        if !compelled && component.isolation.is_some_and(|chosen| chosen != Technique::Duplicate) {
+        if !must_be_copy && component.isolation.is_some_and(|chosen| chosen != Technique::Duplicate)
+        {
             Some("duplicate needs `isolation` removed")
         } else if component.duplicate.is_none() {
             Some(

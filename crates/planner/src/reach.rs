@@ -1,4 +1,4 @@
-//! Isolates everything that a test's traffic can get to.
+//! Isolates everything that a test's traffic can reach.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -27,7 +27,7 @@ pub(crate) struct Isolation {
 
 /// All about a test that its isolation depends on.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-struct Approach {
+struct EntryPoints {
     writes_at: Vec<usize>,
     reads_at: Vec<usize>,
     /// Entered by writes that cannot carry the tag.
@@ -38,27 +38,27 @@ struct Approach {
     never_reaches: Vec<usize>,
 }
 
-pub(crate) struct Isolator<'g, 'a> {
+pub(crate) struct IsolationPlanner<'g, 'a> {
     graph: &'g Graph<'a>,
     pub policy: Policy<'g, 'a>,
-    known: HashMap<Approach, Result<Isolation, IsolationError>>,
+    known: HashMap<EntryPoints, Result<Isolation, IsolationError>>,
 }
 
 /// Components in the order that writes get to them, each with its technique.
 type Written = Vec<(usize, Technique)>;
 
-impl<'g, 'a> Isolator<'g, 'a> {
+impl<'g, 'a> IsolationPlanner<'g, 'a> {
     pub fn new(graph: &'g Graph<'a>, fleet: &Fleet<'a>, marks: &'g [Mark]) -> Self {
         Self { graph, policy: Policy::new(graph, fleet, marks), known: HashMap::new() }
     }
 
     pub fn isolate(&mut self, choice: &Choice<'a>) -> Result<Isolation, IsolationError> {
-        let approach = self.approach(choice);
-        let mut isolation = match self.known.get(&approach) {
+        let entry_points = self.entry_points(choice);
+        let mut isolation = match self.known.get(&entry_points) {
             Some(known) => known.clone(),
             None => {
-                let found = self.work_out(&approach);
-                self.known.entry(approach).or_insert(found).clone()
+                let found = self.compute(&entry_points);
+                self.known.entry(entry_points).or_insert(found).clone()
             }
         }?;
         for index in self.graph.indices(&choice.test.covers) {
@@ -76,8 +76,9 @@ impl<'g, 'a> Isolator<'g, 'a> {
     /// What would isolate a test that writes at this component, or why such a test may not run.
     pub fn try_writing_at(&self, index: usize, tagged: bool) -> Result<Written, IsolationError> {
         let untagged_at = Vec::from_iter((!tagged).then_some(index));
-        let approach = Approach { writes_at: vec![index], untagged_at, ..Approach::default() };
-        let written = self.follow_writes(&approach, &self.graph.empty_set())?;
+        let entry_points =
+            EntryPoints { writes_at: vec![index], untagged_at, ..EntryPoints::default() };
+        let written = self.follow_writes(&entry_points, &self.graph.empty_set())?;
         let mut technique = vec![None; self.graph.len()];
         written.iter().for_each(|&(index, chosen)| technique[index] = Some(chosen));
         self.check_hops(&written, &technique).map(|()| written)
@@ -103,44 +104,44 @@ impl<'g, 'a> Isolator<'g, 'a> {
         calls
     }
 
-    fn approach(&self, choice: &Choice<'a>) -> Approach {
+    fn entry_points(&self, choice: &Choice<'a>) -> EntryPoints {
         let never_reaches = self.graph.indices(&choice.test.never_reaches).collect();
-        let mut approach = Approach { never_reaches, ..Approach::default() };
-        approach.fresh_at =
+        let mut entry_points = EntryPoints { never_reaches, ..EntryPoints::default() };
+        entry_points.fresh_at =
             self.graph.indices(&choice.test.covers).next().filter(|_| choice.test.fresh);
-        approach.writes_at.extend(approach.fresh_at);
+        entry_points.writes_at.extend(entry_points.fresh_at);
         for entry in choice.test.entries() {
             let Some(index) = self.graph.index(entry.component) else { continue };
             if self.graph.system.is_built_in(choice.name) {
-                approach.built_in_of = Some(index);
-                approach.reads_at.push(index);
+                entry_points.built_in_of = Some(index);
+                entry_points.reads_at.push(index);
             } else if entry.writes {
-                approach.writes_at.push(index);
+                entry_points.writes_at.push(index);
                 let mut instances = self.graph.components[index].instances();
                 let has_no_entrance = instances.any(|(_, address)| !address.is_http());
                 let untagged = !entry.tagged || (entry.by_program && has_no_entrance);
-                approach.untagged_at.extend(untagged.then_some(index));
+                entry_points.untagged_at.extend(untagged.then_some(index));
             } else {
-                approach.reads_at.push(index);
+                entry_points.reads_at.push(index);
             }
         }
-        approach
+        entry_points
     }
 
-    fn work_out(&self, approach: &Approach) -> Result<Isolation, IsolationError> {
+    fn compute(&self, entry_points: &EntryPoints) -> Result<Isolation, IsolationError> {
         let graph = self.graph;
         let mut barred = graph.empty_set();
-        barred.extend(approach.never_reaches.iter().copied());
-        let mut written = self.follow_writes(approach, &barred)?;
+        barred.extend(entry_points.never_reaches.iter().copied());
+        let mut written = self.follow_writes(entry_points, &barred)?;
         let mut technique = vec![None; graph.len()];
         written.iter().for_each(|&(index, chosen)| technique[index] = Some(chosen));
         self.check_hops(&written, &technique)?;
-        if let Some(index) = approach.built_in_of {
+        if let Some(index) = entry_points.built_in_of {
             written.push((index, Technique::BuiltIn));
             technique[index] = Some(Technique::BuiltIn);
         }
 
-        let (touched, called_by_live) = self.follow_all(approach, &barred, &technique);
+        let (touched, called_by_live) = self.follow_all(entry_points, &barred, &technique);
         let mut gate_roles = Vec::new();
         let mut modes = Vec::new();
         for index in touched.ones().chain(barred.ones()) {
@@ -197,25 +198,25 @@ impl<'g, 'a> Isolator<'g, 'a> {
 
     fn follow_writes(
         &self,
-        approach: &Approach,
+        entry_points: &EntryPoints,
         barred: &FixedBitSet,
     ) -> Result<Written, IsolationError> {
         let graph = self.graph;
-        let mut compelled: HashMap<usize, String> = approach
+        let mut must_be_copy: HashMap<usize, String> = entry_points
             .untagged_at
             .iter()
             .map(|&index| (index, "a step's writes cannot carry the tag".into()))
-            .chain(approach.fresh_at.map(|index| (index, "the test is `fresh`".into())))
+            .chain(entry_points.fresh_at.map(|index| (index, "the test is `fresh`".into())))
             .collect();
-        // A copy compels others to be copies, which may already have been passed as live.
+        // A copy forces others to be copies, even some already treated as live, so this repeats.
         loop {
-            let compelled_before = compelled.len();
+            let compelled_before = must_be_copy.len();
             let mut seen = barred.clone();
             let mut reached: Vec<usize> =
-                approach.writes_at.iter().copied().filter(|&index| !seen.put(index)).collect();
+                entry_points.writes_at.iter().copied().filter(|&index| !seen.put(index)).collect();
             let mut written = Vec::new();
             while let Some(&index) = reached.get(written.len()) {
-                let technique = self.choose(index, compelled.get(&index))?;
+                let technique = self.choose(index, must_be_copy.get(&index))?;
                 written.push((index, technique));
                 if technique == Technique::Duplicate {
                     if self.graph.is_stub(index) {
@@ -223,7 +224,7 @@ impl<'g, 'a> Isolator<'g, 'a> {
                     }
                     let name = graph.names[index];
                     for &store in &graph.stores[index] {
-                        compelled
+                        must_be_copy
                             .entry(store)
                             .or_insert_with(|| format!("it holds the state of the copy of {name}"));
                         reached.extend((!seen.put(store)).then_some(store));
@@ -232,14 +233,14 @@ impl<'g, 'a> Isolator<'g, 'a> {
                         !graph.components[**callee].first_address().is_some_and(|at| at.is_http())
                     };
                     for &callee in graph.calls[index].iter().filter(takes_no_tag) {
-                        compelled.entry(callee).or_insert_with(|| {
+                        must_be_copy.entry(callee).or_insert_with(|| {
                             format!("the copy of {name} cannot tag what is not HTTP")
                         });
                     }
                 }
                 reached.extend(graph.calls[index].iter().filter(|&&callee| !seen.put(callee)));
             }
-            if compelled.len() == compelled_before {
+            if must_be_copy.len() == compelled_before {
                 return Ok(written);
             }
         }
@@ -248,10 +249,10 @@ impl<'g, 'a> Isolator<'g, 'a> {
     fn choose(
         &self,
         index: usize,
-        compelled: Option<&String>,
+        must_be_copy: Option<&String>,
     ) -> Result<Technique, IsolationError> {
         let name = self.graph.names[index];
-        let Some(why) = compelled else {
+        let Some(why) = must_be_copy else {
             return self
                 .policy
                 .technique(index)
@@ -290,12 +291,13 @@ impl<'g, 'a> Isolator<'g, 'a> {
     /// All that the tag can get to, reads included, and those of them that a live component addresses.
     fn follow_all(
         &self,
-        approach: &Approach,
+        entry_points: &EntryPoints,
         barred: &FixedBitSet,
         technique: &[Option<Technique>],
     ) -> (FixedBitSet, FixedBitSet) {
         let (mut seen, mut called_by_live) = (barred.clone(), self.graph.empty_set());
-        let mut waiting: Vec<usize> = [&approach.writes_at[..], &approach.reads_at].concat();
+        let mut waiting: Vec<usize> =
+            [&entry_points.writes_at[..], &entry_points.reads_at].concat();
         seen.extend(waiting.iter().copied());
         while let Some(index) = waiting.pop() {
             let is_copy = technique[index] == Some(Technique::Duplicate);

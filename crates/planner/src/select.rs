@@ -120,7 +120,7 @@ pub(crate) fn untested_by_choice(graph: &Graph, plan: &Plan, selected: &Selected
     plan.untested.iter().filter(|name| coverable.contains(name)).cloned().collect()
 }
 
-/// The components that a test vouches for. Meeting a stub says nothing about the real one.
+/// The components that a test covers. Stubs do not count, as they are not the real component.
 pub(crate) fn covered<'a>(
     graph: &Graph,
     test: &'a Test,

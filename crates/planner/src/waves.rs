@@ -16,10 +16,10 @@ use crate::{
 /// How often a wave is offered further tests for the room that is left.
 const ROUNDS: usize = 4;
 /// How many tests too large for what is left are passed over before a round stops looking.
-const PATIENCE: usize = 32;
+const MAX_SKIPPED: usize = 32;
 
 /// How much harder the solver tries for a test that is otherwise given up.
-const LAST_TRY: usize = 100;
+const LAST_TRY_WORK_FACTOR: usize = 100;
 
 /// A test's locks, as bits `component * 3 + mode` of a wave's set.
 pub(crate) struct LockSet {
@@ -39,7 +39,8 @@ impl LockSet {
     }
 }
 
-/// A test without a wave yet. Every wave looks at all of them, so what it needs for that is at hand.
+/// A test without a wave yet. Every wave scans all of these, so the fields for that scan are kept
+/// inline.
 struct Pending {
     /// In `demands`.
     position: usize,
@@ -115,7 +116,7 @@ pub(crate) fn arrange(
     }
     packer.use_room(fleet.room(|node| &node.offered));
     while let Some(&Pending { position: first, .. }) = packer.pending.first() {
-        if packer.fill_wave(plan)? || packer.place(&[first], LAST_TRY, plan)? {
+        if packer.fill_wave(plan)? || packer.place(&[first], LAST_TRY_WORK_FACTOR, plan)? {
             packer.wave += 1;
         } else {
             packer.settled.insert(first);
@@ -173,7 +174,9 @@ impl Packer<'_> {
     fn next_batch(&mut self, cursor: &mut usize) -> Vec<usize> {
         let (mut held, mut left) = (self.held.clone(), self.total.clone());
         let (mut batch, mut urgency, mut passed_over) = (Vec::new(), None, 0);
-        while let Some(pending) = self.pending.get_mut(*cursor).filter(|_| passed_over < PATIENCE) {
+        while let Some(pending) =
+            self.pending.get_mut(*cursor).filter(|_| passed_over < MAX_SKIPPED)
+        {
             if pending.is_kept_out(&held) {
                 *cursor += 1;
                 continue;

@@ -8,8 +8,9 @@ use std::{
 
 use crate::{Error, Spec};
 
-/// With these a listed program would load or start code of the caller's choice.
-const STEERING: [&str; 6] = ["PATH", "GCONV_PATH", "GLIBC_TUNABLES", "LOCPATH", "BASH_ENV", "ENV"];
+/// Variables that would make an allowed program load or start code of the caller's choice.
+const CODE_LOADING_VARIABLES: [&str; 6] =
+    ["PATH", "GCONV_PATH", "GLIBC_TUNABLES", "LOCPATH", "BASH_ENV", "ENV"];
 const LOADER_PREFIX: &str = "LD_";
 const IMAGE_PREFIX: &str = "docker:";
 
@@ -20,9 +21,9 @@ struct Allowed {
 
 static ALLOWED: OnceLock<Allowed> = OnceLock::new();
 
-/// From now on only these programs start, and containers of those listed as `docker:NAME`.
-/// A bare name is looked for on `PATH` here, once, so that neither a file that travels nor a
-/// child's own `PATH` can stand in for it. A second call changes nothing.
+/// From now on only these programs start, and containers of those listed as `docker:NAME`. A bare
+/// name is resolved on `PATH` here, once, so that neither an uploaded file nor a child's own `PATH`
+/// can replace it. A second call changes nothing.
 pub fn allow_only(listed: &[String]) -> Result<(), Error> {
     let find = |program: &String| {
         let found = if program.contains('/') {
@@ -67,7 +68,8 @@ pub(crate) fn check_environment(spec: &Spec) -> Result<(), Error> {
     let steers = |(name, value): &&(String, String)| {
         // The kernel gets `name=value` as one string.
         let is_special = name.contains('=') || name.starts_with(LOADER_PREFIX);
-        (is_special || STEERING.contains(&name.as_str())) && env::var(name).as_ref() != Ok(value)
+        (is_special || CODE_LOADING_VARIABLES.contains(&name.as_str()))
+            && env::var(name).as_ref() != Ok(value)
     };
     match ALLOWED.get().and_then(|_| spec.env.iter().find(steers)) {
         Some((name, _)) => Err(Error::Steered(name.clone())),

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use crate::{Spec, Usage, launch::NICE_TEXT, tree::Tree, unblock};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const MAX_PAUSE: Duration = Duration::from_millis(100);
 /// CPU time comes in ticks of 10 ms, and a short burst is not a need.
 const CPU_WINDOW: Duration = Duration::from_secs(1);
 
@@ -22,7 +22,7 @@ pub(crate) async fn until_over_memory(tree: Tree, spec: &Spec) -> u64 {
     let mut pause = FIRST_PAUSE;
     loop {
         sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        pause = MAX_PAUSE.min(pause * 2);
         let (limit, low_priority) = (spec.memory_limit, spec.low_priority);
         let (ticks, memory_bytes) = unblock(move || sample(tree, limit, low_priority)).await;
         gauge.set(Usage { cpu_millicores: cpu.millicores(ticks), memory_bytes });

@@ -9,9 +9,9 @@ use std::{
 use insitu_model::Secrets;
 use regex::Regex;
 
-use crate::{Host, Job, lock, trouble::Trouble};
+use crate::{Host, Job, error::StepError, lock};
 
-const MOST_PATTERNS: usize = 256;
+const MAX_PATTERNS: usize = 256;
 
 pub struct Context {
     pub job: Job,
@@ -35,9 +35,9 @@ impl Context {
         }
     }
 
-    pub fn secret(&self, name: &str) -> Result<String, Trouble> {
+    pub fn secret(&self, name: &str) -> Result<String, StepError> {
         let secret = self.secrets.get(name, &|variable| self.host.variable(variable));
-        secret.map_err(|error| Trouble::error(error.to_string()))
+        secret.map_err(|error| StepError::error(error.to_string()))
     }
 
     /// Where programs run. The test's own folder exists only on some nodes.
@@ -51,14 +51,15 @@ impl Context {
         self.job.folder.as_ref().unwrap_or(&self.job.test.folder).join(path)
     }
 
-    pub fn regex(&self, pattern: String) -> Result<Arc<Regex>, Trouble> {
+    pub fn regex(&self, pattern: String) -> Result<Arc<Regex>, StepError> {
         let mut patterns = lock(&self.patterns);
         if let Some(known) = patterns.get(&pattern) {
             return Ok(known.clone());
         }
-        let regex = Regex::new(&pattern)
-            .map_err(|error| Trouble::error(format!("cannot use a regular expression: {error}")))?;
-        if patterns.len() == MOST_PATTERNS {
+        let regex = Regex::new(&pattern).map_err(|error| {
+            StepError::error(format!("cannot use a regular expression: {error}"))
+        })?;
+        if patterns.len() == MAX_PATTERNS {
             patterns.clear();
         }
         Ok(patterns.entry(pattern).or_insert(Arc::new(regex)).clone())

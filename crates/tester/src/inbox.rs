@@ -9,11 +9,11 @@ use tokio::{
 
 use crate::{
     adapter::Call,
+    error::{ErrorKind, StepError},
     reply::{BODY_LIMIT, Reply, show_time},
-    trouble::{Kind, Trouble},
 };
 
-const MOST_MESSAGES: usize = 10_000;
+const MAX_MESSAGES: usize = 10_000;
 
 #[derive(Clone, Default)]
 pub struct Inbox(watch::Sender<Queue>);
@@ -26,7 +26,7 @@ struct Queue {
     bytes: usize,
     /// Messages below this number may have been dropped for lack of room.
     kept_from: u64,
-    closed: Option<Trouble>,
+    closed: Option<StepError>,
 }
 
 fn size(message: &Reply) -> usize {
@@ -40,7 +40,7 @@ impl Inbox {
             queue.bytes += size(&message);
             queue.messages.push_back((queue.arrived, message));
             queue.arrived += 1;
-            while (queue.messages.len() > MOST_MESSAGES || queue.bytes > BODY_LIMIT)
+            while (queue.messages.len() > MAX_MESSAGES || queue.bytes > BODY_LIMIT)
                 && let Some((number, oldest)) = queue.messages.pop_front()
             {
                 queue.bytes -= size(&oldest);
@@ -49,14 +49,14 @@ impl Inbox {
         });
     }
 
-    /// Says why no more messages will come.
-    pub fn close(&self, why: Trouble) {
+    /// Records why no more messages will come.
+    pub fn close(&self, why: StepError) {
         self.0.send_modify(|queue| queue.closed = Some(why));
     }
 
     /// Removes the first message that the step accepts. Others stay for later steps. If none comes,
     /// the last that was passed over is returned, so that the failure shows how it differs.
-    pub async fn take(&self, call: &Call<'_>) -> Result<Reply, Trouble> {
+    pub async fn take(&self, call: &Call<'_>) -> Result<Reply, StepError> {
         let started = Instant::now();
         let mut changes = self.0.subscribe();
         let (mut next, mut lost, mut passed_over) = (0, false, None);
@@ -82,7 +82,7 @@ impl Inbox {
                 queue.closed.clone().filter(|_| queue.arrived == next)
             };
             let end = match closed {
-                Some(why) if why.kind != Kind::Unheard => return Err(why),
+                Some(why) if why.kind != ErrorKind::NoMessage => return Err(why),
                 Some(why) => why,
                 None if Instant::now() < call.deadline
                     && timeout_at(call.deadline, changes.changed()).await.is_ok() =>
@@ -90,12 +90,13 @@ impl Inbox {
                     continue;
                 }
                 None => {
-                    let reason = format!("no message came within {}", show_time(call.patience()));
-                    Trouble::fail(reason).of_kind(Kind::Unheard)
+                    let reason =
+                        format!("no message came within {}", show_time(call.time_allowed()));
+                    StepError::fail(reason).of_kind(ErrorKind::NoMessage)
                 }
             };
             if lost {
-                return Err(Trouble::inconc(
+                return Err(StepError::inconc(
                     "more messages came than the queue holds (10,000 or 8 MiB), so the expected one may have been dropped",
                 ));
             }

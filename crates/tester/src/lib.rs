@@ -6,12 +6,12 @@
 mod adapter;
 mod check;
 mod context;
+mod error;
 mod inbox;
 mod parts;
 mod reply;
 mod runner;
 mod scope;
-mod trouble;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -19,11 +19,11 @@ use std::{
     sync::Arc,
 };
 
+pub use error::StepError;
 pub use futures_util::future::BoxFuture;
 use insitu_model::{Address, Outcome, Test};
 use insitu_process::Meter;
 use tokio_util::sync::CancellationToken;
-pub use trouble::Trouble;
 
 /// One test component to run.
 pub struct Job {
@@ -76,25 +76,25 @@ pub fn abilities() -> Vec<String> {
     Vec::from_iter(adapter::ttcn3::is_installed().then(|| insitu_model::step::Ttcn3::NAME.into()))
 }
 
-/// Compiles what [`run`] would have to, so that neither a hold nor the test's timeout pays for it.
-/// The test's files are in `folder`.
+/// Compiles ahead of [`run`], so that compile time counts against neither a hold nor the test's
+/// timeout. The test's files are in `folder`.
 pub async fn compile(
     test: &Test,
     folder: &Path,
     cache: &Path,
     memory_limit: Option<u64>,
-) -> Result<(), Trouble> {
+) -> Result<(), StepError> {
     let mut suites = Vec::new();
     test.walk(|step| suites.extend(step.ttcn3.as_deref()));
     for suite in suites {
         let compiled =
-            adapter::ttcn3::Workshop { cache, memory_limit }.compile(suite, folder).await;
+            adapter::ttcn3::Toolchain { cache, memory_limit }.compile(suite, folder).await;
         compiled?;
     }
     Ok(())
 }
 
-/// A panic elsewhere leaves these plain collections usable.
+/// Ignores poisoning: a panic elsewhere leaves these plain collections usable.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

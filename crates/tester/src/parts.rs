@@ -25,24 +25,24 @@ use tokio::{
 use crate::{
     adapter::Call,
     context::Context,
+    error::{ErrorKind, StepError},
     inbox::Inbox,
     lock,
     reply::Reply,
     scope::as_text,
-    trouble::{Kind, Trouble},
 };
 
-const LARGEST_VALUE: usize = 256 << 10;
+const MAX_VALUE_BYTES: usize = 256 << 10;
 
 #[derive(Serialize, Deserialize)]
 struct Message {
     from: String,
     round: usize,
-    news: News,
+    news: Event,
 }
 
 #[derive(Serialize, Deserialize)]
-enum News {
+enum Event {
     Ready,
     Reached(String),
     Value {
@@ -50,7 +50,7 @@ enum News {
         json: String,
         secret: bool,
     },
-    /// The sender will say no more in this round.
+    /// The sender has finished this round.
     Ended,
     Gone,
 }
@@ -60,7 +60,7 @@ type Arrivals = HashMap<(usize, String), usize>;
 
 /// Another part: what its steps hold, and how far it has come.
 #[derive(Default)]
-struct Other<'a> {
+struct Peer<'a> {
     name: &'a str,
     syncs: HashSet<&'a str>,
     sends: HashSet<&'a str>,
@@ -74,7 +74,7 @@ pub struct Parts<'a> {
     own_name: &'a str,
     round: AtomicUsize,
     reached: Mutex<Arrivals>,
-    others: watch::Sender<Vec<Other<'a>>>,
+    others: watch::Sender<Vec<Peer<'a>>>,
     /// By round and the value's name.
     inboxes: Mutex<HashMap<(usize, String), Inbox>>,
 }
@@ -84,7 +84,7 @@ impl<'a> Parts<'a> {
         let own_name = context.job.part.as_deref().unwrap_or(MAIN_PART);
         let others = context.job.test.scripts().filter(|script| script.name != own_name);
         let others = others.map(|script| {
-            let mut other = Other { name: script.name, ..Other::default() };
+            let mut other = Peer { name: script.name, ..Peer::default() };
             script.walk(|step| {
                 other.syncs.extend(step.sync.as_deref());
                 other.sends.extend(step.send.iter().flat_map(Pairs::keys).map(String::as_str));
@@ -105,7 +105,7 @@ impl<'a> Parts<'a> {
         self.context.job.test.parallel.is_empty()
     }
 
-    fn tell(&self, news: News) {
+    fn tell(&self, news: Event) {
         if self.is_alone() {
             return;
         }
@@ -115,7 +115,7 @@ impl<'a> Parts<'a> {
         }
     }
 
-    /// Takes in the other parts' messages, for as long as it is polled.
+    /// Receives the other parts' messages for as long as it is polled.
     pub async fn listen(&self) -> Infallible {
         while !self.is_alone()
             && let Ok(message) =
@@ -130,24 +130,24 @@ impl<'a> Parts<'a> {
         std::future::pending().await
     }
 
-    fn note(&self, Message { round, news, .. }: Message, sender: &mut Other<'_>) {
+    fn note(&self, Message { round, news, .. }: Message, sender: &mut Peer<'_>) {
         match news {
-            News::Ready => {
+            Event::Ready => {
                 // The sender may have started after this part said that it was ready.
                 if sender.ready_for == 0 && self.round.load(Relaxed) > 0 {
-                    self.tell(News::Ready);
+                    self.tell(Event::Ready);
                 }
                 sender.ready_for = round;
             }
-            News::Reached(point) => *sender.reached.entry((round, point)).or_default() += 1,
-            News::Value { name, json, secret } => {
+            Event::Reached(point) => *sender.reached.entry((round, point)).or_default() += 1,
+            Event::Value { name, json, secret } => {
                 if secret && let Ok(value) = serde_json::from_str(&json) {
                     self.context.secrets.hide(&as_text(&value));
                 }
                 self.inbox(round, &name).push(Reply { body: json.into(), ..Reply::default() });
             }
-            News::Ended => sender.ended = round,
-            News::Gone => sender.ended = usize::MAX,
+            Event::Ended => sender.ended = round,
+            Event::Gone => sender.ended = usize::MAX,
         }
     }
 
@@ -160,9 +160,9 @@ impl<'a> Parts<'a> {
         &self,
         place: &str,
         deadline: Instant,
-        is_awaited: impl Fn(&Other<'_>) -> bool,
-    ) -> Result<(), Trouble> {
-        let has_ended = |other: &Other<'_>| other.ended >= self.round.load(Relaxed);
+        is_awaited: impl Fn(&Peer<'_>) -> bool,
+    ) -> Result<(), StepError> {
+        let has_ended = |other: &Peer<'_>| other.ended >= self.round.load(Relaxed);
         let mut changes = self.others.subscribe();
         let settled = changes.wait_for(|others| {
             let mut awaited = others.iter().filter(|other| is_awaited(other)).peekable();
@@ -173,16 +173,16 @@ impl<'a> Parts<'a> {
         match others.iter().filter(|other| is_awaited(other)).max_by_key(|other| has_ended(other)) {
             None => Ok(()),
             Some(other) if has_ended(other) => {
-                Err(Trouble::inconc(format!("the part `{}` ended before {place}", other.name)))
+                Err(StepError::inconc(format!("the part `{}` ended before {place}", other.name)))
             }
-            Some(other) => Err(Trouble::inconc(format!(
+            Some(other) => Err(StepError::inconc(format!(
                 "the part `{}` did not come to {place} in time",
                 other.name
             ))),
         }
     }
 
-    pub async fn begin_round(&self, deadline: Instant) -> Result<(), Trouble> {
+    pub async fn begin_round(&self, deadline: Instant) -> Result<(), StepError> {
         let round = self.round.fetch_add(1, Relaxed) + 1;
         if self.is_alone() {
             return Ok(());
@@ -190,12 +190,12 @@ impl<'a> Parts<'a> {
         lock(&self.reached).clear();
         lock(&self.inboxes).clear();
         self.others.send_modify(|others| others.iter_mut().for_each(|other| other.reached.clear()));
-        self.tell(News::Ready);
+        self.tell(Event::Ready);
         self.meet("its first step", deadline, |other| other.ready_for < round).await
     }
 
     pub fn end_round(&self) {
-        self.tell(News::Ended);
+        self.tell(Event::Ended);
     }
 
     /// Waits until the other parts have ended this round. A late one reports that by itself.
@@ -206,12 +206,12 @@ impl<'a> Parts<'a> {
         }
     }
 
-    pub async fn sync(&self, point: &str, call: &Call<'_>) -> Result<Reply, Trouble> {
+    pub async fn sync(&self, point: &str, call: &Call<'_>) -> Result<Reply, StepError> {
         let key = (self.round.load(Relaxed), point.to_owned());
         let times =
             *lock(&self.reached).entry(key.clone()).and_modify(|times| *times += 1).or_insert(1);
-        self.tell(News::Reached(point.into()));
-        let is_awaited = |other: &Other<'_>| {
+        self.tell(Event::Reached(point.into()));
+        let is_awaited = |other: &Peer<'_>| {
             other.syncs.contains(point)
                 && other.reached.get(&key).is_none_or(|their| *their < times)
         };
@@ -219,28 +219,28 @@ impl<'a> Parts<'a> {
         Ok(Reply::default())
     }
 
-    pub fn send(&self, values: &Pairs<String, Json>, call: &Call<'_>) -> Result<Reply, Trouble> {
+    pub fn send(&self, values: &Pairs<String, Json>, call: &Call<'_>) -> Result<Reply, StepError> {
         for (name, value) in values.iter() {
             let json = call.scope.json(value)?.to_string();
-            if json.len() > LARGEST_VALUE {
-                return Err(Trouble::inconc(format!(
+            if json.len() > MAX_VALUE_BYTES {
+                return Err(StepError::inconc(format!(
                     "`{name}` is larger than the 256 KiB that a part may send"
                 )));
             }
             let secret = self.context.secrets.mask(&json) != json;
-            self.tell(News::Value { name: name.clone(), json, secret });
+            self.tell(Event::Value { name: name.clone(), json, secret });
         }
         Ok(Reply::default())
     }
 
-    pub async fn receive(&self, name: &str, call: &Call<'_>) -> Result<Reply, Trouble> {
+    pub async fn receive(&self, name: &str, call: &Call<'_>) -> Result<Reply, StepError> {
         let round = self.round.load(Relaxed);
         let inbox = self.inbox(round, name);
         let close = async {
-            let may_send = |other: &Other<'_>| other.sends.contains(name) && other.ended < round;
+            let may_send = |other: &Peer<'_>| other.sends.contains(name) && other.ended < round;
             let _ = self.others.subscribe().wait_for(|others| !others.iter().any(may_send)).await;
-            let why = Trouble::inconc(format!("the other parts ended without sending `{name}`"));
-            inbox.close(why.of_kind(Kind::Unheard));
+            let why = StepError::inconc(format!("the other parts ended without sending `{name}`"));
+            inbox.close(why.of_kind(ErrorKind::NoMessage));
             std::future::pending().await
         };
         tokio::select! {
@@ -252,6 +252,6 @@ impl<'a> Parts<'a> {
 
 impl Drop for Parts<'_> {
     fn drop(&mut self) {
-        self.tell(News::Gone);
+        self.tell(Event::Gone);
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use insitu_model::{Case, Mismatch};
 
-use crate::trouble::Trouble;
+use crate::error::StepError;
 
 /// The most that is read of one body, before and after it is decompressed.
 pub const BODY_LIMIT: usize = 8 << 20;
@@ -14,8 +14,8 @@ pub const BODY_LIMIT: usize = 8 << 20;
 /// These hold credentials that were got with a secret, and so are as good as one.
 const PRIVATE_HEADERS: [&str; 4] = ["authorization", "proxy-authorization", "cookie", "set-cookie"];
 
-pub fn too_large(what: &str) -> Trouble {
-    Trouble::inconc(format!("{what} is larger than the limit of 8 MiB, so it was not judged"))
+pub fn too_large(what: &str) -> StepError {
+    StepError::inconc(format!("{what} is larger than the limit of 8 MiB, so it was not judged"))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,7 +29,7 @@ pub struct Reply {
     pub body_cut: bool,
     pub stderr_cut: bool,
     pub elapsed: Duration,
-    /// Whether it counts as a check that this came at all.
+    /// Whether receiving this reply counts as a check by itself.
     pub is_evidence: bool,
     /// What is wrong with it by the rules of its protocol, whatever the step expects.
     pub faults: Vec<Mismatch>,
@@ -83,7 +83,7 @@ impl Status {
     }
 
     /// Whether a test means this status by `404`, `4xx` or `NOT_FOUND`.
-    pub fn is_called(&self, name: &str) -> bool {
+    pub fn matches_name(&self, name: &str) -> bool {
         let name = name.trim().replace(['_', ' '], "").to_lowercase();
         self.code().is_some_and(|code| name == code.to_string())
             || match self {

@@ -8,7 +8,7 @@ use insitu_model::{
 };
 use serde_json::Value;
 
-use crate::{context::Context, trouble::Trouble};
+use crate::{context::Context, error::StepError};
 
 #[derive(Clone)]
 pub struct Scope<'a> {
@@ -34,7 +34,7 @@ impl<'a> Scope<'a> {
         self.variables.contains_key(name)
     }
 
-    fn value(&self, name: &str) -> Result<Value, Trouble> {
+    fn value(&self, name: &str) -> Result<Value, StepError> {
         if let Some(value) = self.variables.get(name) {
             Ok(value.clone())
         } else if let Some(secret) = name.strip_prefix("secret.") {
@@ -43,16 +43,16 @@ impl<'a> Scope<'a> {
             Ok(self.context.job.token.as_str().into())
         } else {
             let reason = format!("`{name}` has no value, as no step that gives it one was taken");
-            Err(Trouble::error(reason))
+            Err(StepError::error(reason))
         }
     }
 
-    pub fn lookup(&self, name: &str) -> Result<String, Trouble> {
+    pub fn lookup(&self, name: &str) -> Result<String, StepError> {
         self.value(name).map(|value| as_text(&value).into_owned())
     }
 
     /// Fills the holes with the values as they are.
-    pub fn text<'t>(&self, template: &'t Template) -> Result<Cow<'t, str>, Trouble> {
+    pub fn text<'t>(&self, template: &'t Template) -> Result<Cow<'t, str>, StepError> {
         match template.literal() {
             Some(text) => Ok(text.into()),
             None => template.render(|name| self.lookup(name)).map(Cow::from),
@@ -65,7 +65,7 @@ impl<'a> Scope<'a> {
         template: &Template,
         signs: &[char],
         place: &str,
-    ) -> Result<String, Trouble> {
+    ) -> Result<String, StepError> {
         let mut found = None;
         let text = template.render_with(
             |name| self.lookup(name),
@@ -75,12 +75,14 @@ impl<'a> Scope<'a> {
             },
         )?;
         found.map_or(Ok(text), |sign| {
-            Err(Trouble::fail(format!("a value holds {sign:?}, so it cannot be put into {place}")))
+            Err(StepError::fail(format!(
+                "a value holds {sign:?}, so it cannot be put into {place}"
+            )))
         })
     }
 
     /// Text that is one hole and nothing else takes the variable's type.
-    pub fn json(&self, json: &Json) -> Result<Value, Trouble> {
+    pub fn json(&self, json: &Json) -> Result<Value, StepError> {
         Ok(match json {
             Json::Null => Value::Null,
             Json::Bool(value) => Value::Bool(*value),
@@ -94,13 +96,13 @@ impl<'a> Scope<'a> {
             }
             Json::Map(pairs) => (pairs.iter())
                 .map(|(key, value)| Ok((self.text(key)?, self.json(value)?)))
-                .collect::<Result<_, Trouble>>()?,
+                .collect::<Result<_, StepError>>()?,
         })
     }
 
-    pub fn select<'v>(&self, path: &JsonPath, root: &'v Value) -> Result<Selected<'v>, Trouble> {
+    pub fn select<'v>(&self, path: &JsonPath, root: &'v Value) -> Result<Selected<'v>, StepError> {
         path.select(root, |name| match self.value(name)? {
-            value @ (Value::Array(_) | Value::Object(_)) => Err(Trouble::error(format!(
+            value @ (Value::Array(_) | Value::Object(_)) => Err(StepError::error(format!(
                 "`{name}` is {value}, which cannot be put into a JSONPath"
             ))),
             value => Ok(value.to_string()),

@@ -44,7 +44,7 @@ pub struct CopyOrder {
     pub meter: Meter,
 }
 
-/// Where a copy's calls to another component go: a live address or another copy's door.
+/// Where a copy's calls to another component go: a live address or another copy's listener.
 #[derive(Clone, Debug)]
 pub struct Peer {
     pub name: String,

@@ -38,7 +38,7 @@ impl Ports {
             let listener = TcpListener::bind((LOOPBACK, 0))?;
             let port = listener.local_addr()?.port();
             listeners.push(listener);
-            // A live component that is restarting will want its port back.
+            // Skips live components' ports, which are free while they restart.
             if !order.live.iter().any(|(_, address)| address.port() == port) {
                 return io::Result::Ok(port);
             }

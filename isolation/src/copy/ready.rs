@@ -14,13 +14,13 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{CopyOrder, Deadline, TimedOut};
 
-const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_millis(50);
 /// A server that is still starting may accept a request and never answer it.
 const ONE_REQUEST: Duration = Duration::from_secs(5);
 
 /// Notices a change within a tenth of the time waited so far.
 async fn pause(began: Instant) {
-    sleep(LONGEST_PAUSE.min(began.elapsed() / 10)).await;
+    sleep(MAX_PAUSE.min(began.elapsed() / 10)).await;
 }
 
 /// The first of `sockets` to accept a connection. Nothing is sent: it may not be the copy's.

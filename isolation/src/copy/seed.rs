@@ -8,7 +8,7 @@ use super::{
 };
 use crate::Error;
 
-const LEAST_MEMORY: u64 = 256 << 20;
+const MIN_MEMORY: u64 = 256 << 20;
 
 pub(super) async fn run(copy: &dyn Driver, launch: Launch<'_>) -> Result<(), Error> {
     let Launch { order, peers, site, deadline } = launch;
@@ -24,7 +24,7 @@ pub(super) async fn run(copy: &dyn Driver, launch: Launch<'_>) -> Result<(), Err
     let command = scope.arguments("seed", &order.duplicate.seed)?;
 
     // The seed is another program than the one whose memory was declared.
-    let limit = order.memory_limit.map(|limit| limit.max(LEAST_MEMORY));
+    let limit = order.memory_limit.map(|limit| limit.max(MIN_MEMORY));
     let mut seed = spawn(order, site, command, environment, limit).await?;
     let event = match deadline.meet("done", seed.wait()).await {
         Ok(Ok(exit)) if exit.ending.is_success() => return Ok(()),

@@ -28,8 +28,8 @@ use crate::{
 };
 
 const RECORD_PATH: &str = "/_insitu/requests";
-const LARGEST_BODY: usize = 1 << 20;
-const LARGEST_RECORD: usize = 8 << 20;
+const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_RECORD_BYTES: usize = 8 << 20;
 
 type Reply = Response<Full<Bytes>>;
 
@@ -100,7 +100,7 @@ impl Script {
         if head.method == Method::GET && path == RECORD_PATH {
             return Ok(lock(&self.record).show());
         }
-        let Ok(body) = Limited::new(body, LARGEST_BODY).collect().await else {
+        let Ok(body) = Limited::new(body, MAX_BODY_BYTES).collect().await else {
             lock(&self.record).add(None);
             return Ok(text(
                 StatusCode::PAYLOAD_TOO_LARGE,
@@ -124,14 +124,14 @@ impl Script {
 impl Record {
     fn add(&mut self, entry: Option<String>) {
         self.received += 1;
-        match entry.filter(|entry| self.entries.len() + entry.len() <= LARGEST_RECORD) {
+        match entry.filter(|entry| self.entries.len() + entry.len() <= MAX_RECORD_BYTES) {
             Some(entry) if self.entries.is_empty() => self.entries = entry,
             Some(entry) => self.entries.extend([",", &entry]),
             None => self.incomplete = true,
         }
     }
 
-    /// A part of the record could make a wrong assertion pass, so it is all or nothing.
+    /// Fails if the record is incomplete, as a partial one could make a wrong assertion pass.
     fn show(&self) -> Reply {
         if self.incomplete {
             let complaint = "the record is incomplete: a body was cut off or over 1 MiB, \

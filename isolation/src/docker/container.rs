@@ -20,10 +20,10 @@ use super::{DockerError, Network, uncancelled};
 /// Where a container finds the duplicate's `files`.
 pub(crate) const FILES_FOLDER: &str = "/insitu";
 /// Docker refuses a lower limit.
-const LEAST_MEMORY: u64 = 6 << 20;
+const MIN_MEMORY: u64 = 6 << 20;
 const CPU_PERIOD_MICROS: i64 = 100_000;
 const LOW_CPU_SHARES: i64 = 110;
-const MOST_THREADS: i64 = 4096;
+const MAX_THREADS: i64 = 4096;
 /// For questions that only improve a report.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -40,7 +40,7 @@ pub(crate) struct ContainerSpec {
 impl ContainerSpec {
     fn into_body(self, network: &Network) -> ContainerCreateBody {
         let signed = |amount: u64| i64::try_from(amount).unwrap_or(i64::MAX);
-        let memory = self.memory_limit.map(|limit| signed(limit.max(LEAST_MEMORY)));
+        let memory = self.memory_limit.map(|limit| signed(limit.max(MIN_MEMORY)));
         let quota =
             |millicores| signed(millicores).max(10).saturating_mul(CPU_PERIOD_MICROS / 1000);
         let files = self.files.map(|folder| Mount {
@@ -59,7 +59,7 @@ impl ContainerSpec {
             cpu_period: Some(CPU_PERIOD_MICROS),
             cpu_quota: self.millicores.map(quota),
             cpu_shares: Some(LOW_CPU_SHARES),
-            pids_limit: Some(MOST_THREADS),
+            pids_limit: Some(MAX_THREADS),
             oom_score_adj: Some(1000),
             cap_drop: Some(vec!["NET_RAW".into()]),
             // The node's default driver may send the copy's output to the business logs.

@@ -2,12 +2,11 @@
 
 use std::{borrow::Cow, marker::PhantomData, rc::Rc};
 
+use insitu_model::{Environment, TEMPLATE, Template, step::CELL};
 use serde::de::{
     self, DeserializeOwned, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, MapAccess,
     SeqAccess, Visitor, value::MapAccessDeserializer,
 };
-
-use insitu_model::{Environment, TEMPLATE, Template, step::CELL};
 
 use super::{
     Error, Node, Position, Value,
@@ -122,16 +121,18 @@ impl<'r> Reader<'r> {
     }
 
     fn items<'de, V: Visitor<'de>>(self, items: &'r [Node], visitor: V) -> Result<V::Value, Error> {
-        let mut access = Items { reader: self, rest: items.iter() };
+        let mut access = Items { reader: self, rest: items.iter().enumerate() };
         let value = visitor.visit_seq(&mut access)?;
         match access.rest.next() {
-            Some(extra) => Err(Error::new("one value too many", "remove it").at(extra.position)),
+            Some((_, extra)) => {
+                Err(Error::new("one value too many", "remove it").at(extra.position))
+            }
             None => Ok(value),
         }
     }
 
     fn entries<'de>(self) -> impl MapAccess<'de, Error = Error> + use<'de, 'r> {
-        Entries { value: self, rest: self.node.entries() }
+        Entries { key: "", value: self, rest: self.node.entries() }
     }
 }
 
@@ -266,7 +267,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
 struct Items<'r> {
     reader: Reader<'r>,
-    rest: std::slice::Iter<'r, Node>,
+    rest: std::iter::Enumerate<std::slice::Iter<'r, Node>>,
 }
 
 impl<'de> SeqAccess<'de> for Items<'_> {
@@ -276,7 +277,9 @@ impl<'de> SeqAccess<'de> for Items<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
-        self.rest.next().map(|node| Reader { node, ..self.reader }.read(seed)).transpose()
+        let Some((index, node)) = self.rest.next() else { return Ok(None) };
+        let item = Reader { node, ..self.reader }.read(seed);
+        item.map(Some).map_err(|error| error.within(&format!("[{index}]")))
     }
 
     fn size_hint(&self) -> Option<usize> {
@@ -285,7 +288,8 @@ impl<'de> SeqAccess<'de> for Items<'_> {
 }
 
 struct Entries<'r, I> {
-    /// Points at the value of the key that was read last.
+    /// The key that was read last, and its value.
+    key: &'r str,
     value: Reader<'r>,
     rest: I,
 }
@@ -300,13 +304,13 @@ impl<'de, 'r, I: Iterator<Item = (&'r Rc<str>, Position, &'r Node)>> MapAccess<'
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
         let Some((key, position, value)) = self.rest.next() else { return Ok(None) };
-        self.value.node = value;
+        (self.key, self.value.node) = (key, value);
         let key = Node { position, value: Value::Text(key.clone()) };
         Reader { node: &key, environment: self.value.environment }.read(seed).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        self.value.read(seed)
+        self.value.read(seed).map_err(|error| error.within(self.key))
     }
 
     fn size_hint(&self) -> Option<usize> {

@@ -1,8 +1,7 @@
 use std::fmt;
 
-use serde::de::{self, Expected, Unexpected};
-
 use insitu_model::{Invalid, suggest};
+use serde::de::{self, Expected, Unexpected};
 
 use super::Position;
 
@@ -12,16 +11,24 @@ pub struct Error {
     pub cause: String,
     pub remedy: Option<String>,
     pub position: Option<Position>,
+    /// The keys and indexes that lead to the value, as in `testers[1].needs`.
+    pub path: Box<str>,
 }
 
 impl Error {
     pub(crate) fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { cause: cause.into(), remedy: Some(remedy.into()), position: None }
+        Self { cause: cause.into(), remedy: Some(remedy.into()), position: None, path: "".into() }
     }
 
     /// Keeps an earlier position, which is the more exact one.
     pub(crate) fn at(self, position: Position) -> Self {
         Self { position: self.position.or(Some(position)), ..self }
+    }
+
+    /// Puts a key, or an `[index]`, before the path.
+    pub(crate) fn within(self, step: &str) -> Self {
+        let dot = if self.path.is_empty() || self.path.starts_with('[') { "" } else { "." };
+        Self { path: format!("{step}{dot}{}", self.path).into(), ..self }
     }
 }
 
@@ -29,7 +36,9 @@ impl de::Error for Error {
     fn custom<T: fmt::Display>(message: T) -> Self {
         match Invalid::recover(&message) {
             Some(Invalid { cause, remedy }) => Self::new(cause, remedy),
-            None => Self { cause: message.to_string(), remedy: None, position: None },
+            None => {
+                Self { cause: message.to_string(), remedy: None, position: None, path: "".into() }
+            }
         }
     }
 

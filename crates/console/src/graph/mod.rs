@@ -13,8 +13,8 @@ use layout::{BOX_HEIGHT, BOX_WIDTH, Point};
 use crate::parts::Badge;
 
 /// More boxes or arrows than these cannot be read.
-pub(crate) const MOST_BOXES: usize = 40;
-pub(crate) const MOST_ARROWS: usize = 120;
+pub(crate) const MAX_BOXES: usize = 40;
+pub(crate) const MAX_ARROWS: usize = 120;
 /// For a graph that does not tell the kinds of dependency apart.
 pub(crate) const ANY_KIND: &str = "depends on";
 const MARGIN: f64 = 4.0;
@@ -97,8 +97,8 @@ impl Graph {
         card: impl Fn(&str) -> Card,
         cover: impl Fn(&str, &str) -> Option<Cover>,
     ) -> Self {
-        let omitted_arrows = edges.len().saturating_sub(MOST_ARROWS);
-        edges.truncate(MOST_ARROWS);
+        let omitted_arrows = edges.len().saturating_sub(MAX_ARROWS);
+        edges.truncate(MAX_ARROWS);
         let ends: Vec<_> = edges.iter().map(|&(ends, _)| ends).collect();
         let layout = layout::lay_out(names.len(), &ends);
         let evidence =

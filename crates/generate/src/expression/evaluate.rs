@@ -2,12 +2,13 @@
 
 use std::rc::Rc;
 
-use super::{Expression, Operator, Table, Time, Value};
-use crate::value::Constants;
 use insitu_model::{Invalid, invalid};
 
+use super::{Expression, Operator, Table, Time, Value};
+use crate::value::Constants;
+
 #[derive(Clone, Copy)]
-pub struct Moment<'a> {
+pub struct EvalContext<'a> {
     pub before: &'a [Value],
     pub after: &'a [Value],
     /// Stands for a value of each input.
@@ -17,14 +18,14 @@ pub struct Moment<'a> {
 }
 
 #[derive(Debug)]
-pub enum Trouble {
-    /// A number passes 64 bits. That ends a search's way, and is no fault of the model.
+pub enum EvalError {
+    /// A number exceeds 64 bits. That prunes the search there, and is not an error in the model.
     Overflow,
     Wrong(Invalid),
     NoKey(Rc<Table>, Value),
 }
 
-impl Trouble {
+impl EvalError {
     /// `None` for an overflow.
     pub fn into_message(self, constants: &Constants) -> Option<Invalid> {
         match self {
@@ -42,34 +43,37 @@ impl Trouble {
     }
 }
 
-impl Moment<'_> {
+impl EvalContext<'_> {
     fn at(&self, time: Time) -> &[Value] {
         if time == Time::Before { self.before } else { self.after }
     }
 }
 
-fn unfit(found: Value, wanted: &str) -> Trouble {
+fn type_error(found: Value, wanted: &str) -> EvalError {
     let remedy = match found {
         Value::Captured(_) => "only compare it with null or another captured value, by == or !=",
         Value::Null => "rule that out first, as in `x != null and x > 0`",
         _ => "correct the expression",
     };
-    Trouble::Wrong(Invalid::new(format!("found {} where {wanted} should be", found.kind()), remedy))
+    EvalError::Wrong(Invalid::new(
+        format!("found {} where {wanted} should be", found.kind()),
+        remedy,
+    ))
 }
 
-fn equal(left: Value, right: Value) -> Result<bool, Trouble> {
+fn equal(left: Value, right: Value) -> Result<bool, EvalError> {
     match (left, right) {
         (Value::Captured(_), other) | (other, Value::Captured(_))
             if !matches!(other, Value::Null | Value::Captured(_)) =>
         {
-            Err(unfit(Value::Captured(0), "a known value"))
+            Err(type_error(Value::Captured(0), "a known value"))
         }
         _ => Ok(left == right),
     }
 }
 
 impl Expression {
-    pub fn value(&self, moment: &Moment<'_>) -> Result<Value, Trouble> {
+    pub fn value(&self, moment: &EvalContext<'_>) -> Result<Value, EvalError> {
         Ok(match self {
             Self::Value(value) => *value,
             Self::Slot(time, _) | Self::Element(time, ..) => moment.at(*time)[self.slot(moment)?],
@@ -80,49 +84,49 @@ impl Expression {
     }
 
     /// The one of [`Self::slots`] that it stands for now.
-    pub fn slot(&self, moment: &Moment<'_>) -> Result<usize, Trouble> {
+    pub fn slot(&self, moment: &EvalContext<'_>) -> Result<usize, EvalError> {
         let Self::Element(_, table, key) = self else { return Ok(self.slots().start) };
         let key = match key.value(moment)? {
             Value::Number(number) => Value::Digits(number),
             other => other,
         };
         let place = table.keys.iter().position(|own| *own == key);
-        let place = place.ok_or_else(|| Trouble::NoKey(table.clone(), key))?;
+        let place = place.ok_or_else(|| EvalError::NoKey(table.clone(), key))?;
         Ok(table.slots.start + place)
     }
 
-    pub fn holds(&self, moment: &Moment<'_>) -> Result<bool, Trouble> {
+    pub fn holds(&self, moment: &EvalContext<'_>) -> Result<bool, EvalError> {
         match self.value(moment)? {
             Value::Bool(holds) => Ok(holds),
-            other => Err(unfit(other, "true or false")),
+            other => Err(type_error(other, "true or false")),
         }
     }
 
-    fn number(&self, moment: &Moment<'_>) -> Result<i64, Trouble> {
+    fn number(&self, moment: &EvalContext<'_>) -> Result<i64, EvalError> {
         match self.value(moment)? {
             Value::Number(number) => Ok(number),
-            other => Err(unfit(other, "a whole number")),
+            other => Err(type_error(other, "a whole number")),
         }
     }
 }
 
 impl Operator {
     /// The parser gives each operator as many operands as it takes.
-    fn apply(self, operands: &[Expression], moment: &Moment<'_>) -> Result<Value, Trouble> {
+    fn apply(self, operands: &[Expression], moment: &EvalContext<'_>) -> Result<Value, EvalError> {
         let value = |index: usize| operands[index].value(moment);
         let holds = |index: usize| operands[index].holds(moment);
         let number = |index: usize| operands[index].number(moment);
         let fold = |join: fn(i64, i64) -> Option<i64>| {
             let joined = (1..operands.len()).try_fold(number(0)?, |so_far, index| {
-                join(so_far, number(index)?).ok_or(Trouble::Overflow)
+                join(so_far, number(index)?).ok_or(EvalError::Overflow)
             });
             joined.map(Value::Number)
         };
         let divide = |divide: fn(i64, i64) -> Option<i64>| match (number(0)?, number(1)?) {
             (_, 0) => {
-                Err(Trouble::Wrong(Invalid::new("this divides by 0", "rule that out in `when`")))
+                Err(EvalError::Wrong(Invalid::new("this divides by 0", "rule that out in `when`")))
             }
-            (left, right) => divide(left, right).map(Value::Number).ok_or(Trouble::Overflow),
+            (left, right) => divide(left, right).map(Value::Number).ok_or(EvalError::Overflow),
         };
         Ok(match self {
             Self::Or => Value::Bool(holds(0)? || holds(1)?),

@@ -7,7 +7,7 @@ mod tokens;
 
 use std::{collections::BTreeSet, ops::Range, rc::Rc};
 
-pub use evaluate::{Moment, Trouble};
+pub use evaluate::{EvalContext, EvalError};
 pub use names::{Locals, Names, Variable, Variables};
 
 use super::value::Value;

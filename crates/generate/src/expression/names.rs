@@ -62,7 +62,7 @@ impl<'a> Names<'a> {
     }
 
     /// Why [`Self::find`] finds nothing.
-    pub(super) fn lack_of(&self, name: &str) -> Invalid {
+    pub(super) fn not_found_error(&self, name: &str) -> Invalid {
         if let Some((name, key)) = name.split_once('.')
             && let Some(table) = self.table(name)
         {

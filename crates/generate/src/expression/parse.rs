@@ -14,8 +14,8 @@ const FUNCTIONS: [(&str, Operator); 5] = [
     ("text", Operator::Text),
 ];
 /// Counted with each `let` and table written out.
-const MOST_PARTS: usize = 1000;
-const DEEPEST: usize = 32;
+const MAX_PARTS: usize = 1000;
+const MAX_DEPTH: usize = 32;
 
 type Parsed = Result<Expression, Invalid>;
 
@@ -59,9 +59,9 @@ impl<'a> Parser<'a> {
 
     fn count(&mut self, parts: usize) -> Result<(), Invalid> {
         self.parts += parts;
-        if self.parts > MOST_PARTS || self.depth > DEEPEST {
+        if self.parts > MAX_PARTS || self.depth > MAX_DEPTH {
             return Err(invalid!(
-                "an expression may have {MOST_PARTS} parts, nested {DEEPEST} deep",
+                "an expression may have {MAX_PARTS} parts, nested {MAX_DEPTH} deep",
                 "keep some of this one in a variable"
             ));
         }
@@ -177,7 +177,7 @@ impl<'a> Parser<'a> {
                 self.enclosed("]")?.into(),
             ));
         }
-        let named = self.names.find(name).ok_or_else(|| self.names.lack_of(name))?;
+        let named = self.names.find(name).ok_or_else(|| self.names.not_found_error(name))?;
         self.count(named.size()).map(|()| named)
     }
 

@@ -21,7 +21,7 @@ pub fn split(text: &str) -> Result<Vec<&str>, Invalid> {
             _ if in_word(first) => rest.find(|c| !in_word(c)).unwrap_or(rest.len()),
             _ => match SIGNS.iter().find(|sign| rest.starts_with(**sign)) {
                 Some(sign) => sign.len(),
-                None => return Err(stranger(first)),
+                None => return Err(unexpected_character(first)),
             },
         };
         tokens.push(&rest[..length]);
@@ -30,7 +30,7 @@ pub fn split(text: &str) -> Result<Vec<&str>, Invalid> {
     Ok(tokens)
 }
 
-fn stranger(sign: char) -> Invalid {
+fn unexpected_character(sign: char) -> Invalid {
     let remedy = match sign {
         '=' => "compare with `==`",
         '&' => "write `and`",

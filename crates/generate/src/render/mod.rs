@@ -14,14 +14,14 @@ use self::{
     fill::{Place, fill, hole},
 };
 use super::{
-    expression::{Expression, Moment, Time},
+    expression::{EvalContext, Expression, Time},
     machine::{Machine, Move},
     value::Value,
     walk::Walk,
 };
 
-const TIME_FOR_A_STEP: Duration = Duration::from_millis(250);
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+const TIME_PER_STEP: Duration = Duration::from_millis(250);
+const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// `blank` has the model's settings. Each step is named after its move.
 pub fn render(machine: &Machine<'_>, blank: &Test, moves: &[Move]) -> Result<Test, Problem> {
@@ -34,7 +34,7 @@ pub fn render(machine: &Machine<'_>, blank: &Test, moves: &[Move]) -> Result<Tes
         (Walk::new(machine), Captures::default(), Vec::new());
     for (index, &by) in moves.iter().enumerate() {
         let Some(before) = walk.take(by)? else { continue };
-        let moment = Moment { after: &walk.here.values, ..before.moment(by.choice) };
+        let moment = EvalContext { after: &walk.here.values, ..before.moment(by.choice) };
         let mut filler =
             Filler { machine, by, moment, captures: &mut captures, captured: Vec::new() };
         for step in &machine.transitions[by.transition].form.steps {
@@ -59,12 +59,12 @@ pub fn render(machine: &Machine<'_>, blank: &Test, moves: &[Move]) -> Result<Tes
 fn time_for(test: &Test) -> Period {
     let (mut acting, mut waiting) = (Duration::ZERO, Duration::ZERO);
     test.walk(|step| {
-        acting += TIME_FOR_A_STEP * step.repeat.unwrap_or(1);
+        acting += TIME_PER_STEP * step.repeat.unwrap_or(1);
         let within = step.expect.as_ref().and_then(|expect| expect.within);
         let periods = [step.wait, step.eventually, step.after, step.timeout, within];
         waiting += periods.into_iter().flatten().max().map_or(Duration::ZERO, |period| *period);
     });
-    let whole = (acting.max(*test.timeout) + waiting).min(LONGEST_TIMEOUT);
+    let whole = (acting.max(*test.timeout) + waiting).min(MAX_TIMEOUT);
     Period::from_millis(whole.as_millis().next_multiple_of(1000) as u64)
 }
 
@@ -72,7 +72,7 @@ fn time_for(test: &Test) -> Period {
 struct Filler<'a> {
     machine: &'a Machine<'a>,
     by: Move,
-    moment: Moment<'a>,
+    moment: EvalContext<'a>,
     captures: &'a mut Captures,
     /// The transition's captures that its steps so far have made, by their places.
     captured: Vec<usize>,
@@ -165,7 +165,7 @@ impl Filler<'_> {
                 )),
             },
             Ok(known) => Ok(self.machine.constants.json(known)),
-            Err(trouble) => Err(match trouble.into_message(&self.machine.constants) {
+            Err(error) => Err(match error.into_message(&self.machine.constants) {
                 Some(Invalid { cause, remedy }) => invalid!("in `{name}`, {cause}", "{remedy}"),
                 None => invalid!("`{name}` does not fit in 64 bits", "limit it in `when`"),
             }),

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use super::service::Service;
 use crate::{
-    draft::Part,
+    draft::DraftComponent,
     files::Files,
     mentions::{self, Mention},
     protocol,
     tree::Node,
 };
 
-/// One sign that a service is called.
+/// One piece of evidence that a service is called.
 pub struct Use {
     pub caller: usize,
     /// Inside the callee's container.
@@ -25,7 +25,7 @@ pub struct Use {
 pub fn find(
     services: &[Service<'_>],
     project: &str,
-    parts: &mut [Part],
+    parts: &mut [DraftComponent],
     files: &Files,
 ) -> Vec<Vec<Use>> {
     let mut finder = Finder::new(services, project);
@@ -60,7 +60,7 @@ impl<'a> Finder<'a> {
         Self { services, by_name, by_host, by_published_port, uses }
     }
 
-    fn declared(&mut self, caller: usize, part: &mut Part, files: &Files) {
+    fn declared(&mut self, caller: usize, part: &mut DraftComponent, files: &Files) {
         let service = &self.services[caller];
         let node = service.node;
         let depends_on = node.entries_at("depends_on").map(|(name, at)| ("depends_on", name, at));
@@ -89,7 +89,7 @@ impl<'a> Finder<'a> {
         }
     }
 
-    fn in_settings(&mut self, caller: usize, part: &mut Part) {
+    fn in_settings(&mut self, caller: usize, part: &mut DraftComponent) {
         let service = &self.services[caller];
         let links = service
             .links()
@@ -107,7 +107,7 @@ impl<'a> Finder<'a> {
                 };
                 let through_host = self.through_host(&mention, service);
                 if callees.is_empty() && through_host.is_none() {
-                    part.stranger(&mention, setting, &node.place);
+                    part.unknown_host(&mention, setting, &node.place);
                 }
                 for &callee in callees.iter().chain(&through_host) {
                     part.call(callee, setting, &node.place);

@@ -9,17 +9,17 @@ use std::{
 };
 
 use indexmap::{IndexMap, IndexSet};
+use insitu_config::yaml::scalar;
 
 use super::{
-    WayIn,
+    PublishedPort,
     calls::Use,
     load::folder_of,
     ports::Port,
     protocol_at,
     service::{Service, replicas},
 };
-use crate::{GateFile, GateSettings, Place, Request, Result, files::Files, tree::Node};
-use insitu_config::yaml::scalar;
+use crate::{GateFile, GateSettings, Location, Request, Result, files::Files, tree::Node};
 
 const FILE_NAME: &str = "compose.insitu.yaml";
 /// The agent must reach every gate, so one that publishes nothing gets a loopback port from here on.
@@ -32,12 +32,12 @@ pub struct Gate {
     /// Where both the service and its gate listen.
     port: u16,
     published: Vec<Port>,
-    /// The services that are led to it, each with its own names for the service.
+    /// The services that are linked to it, each with its own names for the service.
     callers: IndexMap<usize, IndexSet<String>>,
 }
 
 impl Gate {
-    pub fn way_in(&self) -> WayIn {
+    pub fn published_port(&self) -> PublishedPort {
         Some((self.port, self.published.iter().find_map(Port::authority)?))
     }
 }
@@ -47,7 +47,7 @@ pub fn choose(
     uses: &[Vec<Use>],
     model: &Node,
     settings: &GateSettings<'_>,
-    source: &Place,
+    source: &Location,
     files: &Files,
 ) -> Result<Gates> {
     let names = || services.iter().map(|service| service.name);
@@ -117,7 +117,7 @@ fn http_port(
     }
 }
 
-/// A link leads every port to the gate, so a caller that may use another port keeps its way.
+/// A link sends every port to the gate, so a caller that may use another port gets no link.
 fn callers(
     service: &Service<'_>,
     port: u16,
@@ -246,7 +246,7 @@ fn gate_service(service: &Service<'_>, gate: &Gate, settings: &GateSettings<'_>)
 
 fn command(paths: &[PathBuf], own: &Path, request: &Request<'_>) -> String {
     let files = paths.iter().map(PathBuf::as_path).chain([own]);
-    let options = (files.map(|path| ("-f", Place::of(path).to_string())))
+    let options = (files.map(|path| ("-f", Location::of(path).to_string())))
         .chain(request.project.map(|name| ("-p", name.into())))
         .chain(request.profiles.iter().map(|name| ("--profile", name.clone())));
     let options: String = options

@@ -9,12 +9,12 @@ use super::{
     variables::{Lookup, interpolate, read_env_file},
 };
 use crate::{
-    Place, Result,
+    Location, Result,
     files::Files,
     tree::{self, Node, Value},
 };
 
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 /// One project, or one that another includes.
 #[derive(Clone, Copy)]
@@ -40,7 +40,7 @@ pub fn dot_env(folder: &Path, outer: Lookup<'_>, files: &Files) -> Result<IndexM
 
 impl Loader<'_> {
     pub fn load(self, paths: &[PathBuf]) -> Result<Node> {
-        let mut model = Node::map([], &Place::of(self.folder));
+        let mut model = Node::map([], &Location::of(self.folder));
         for path in paths {
             for mut document in self.documents(path)? {
                 for include in document.items_at("include") {
@@ -55,7 +55,7 @@ impl Loader<'_> {
                 }
                 merge(&mut model, document);
                 settle(&mut model);
-                self.files.spend(model.size(), &Place::of(path))?;
+                self.files.spend(model.size(), &Location::of(path))?;
             }
         }
         Ok(model)
@@ -73,9 +73,9 @@ impl Loader<'_> {
         Ok(documents)
     }
 
-    fn deeper(self, key: &str, place: &Place) -> Result<Self> {
-        if self.depth == DEEPEST {
-            return Err(place.error(format!("`{key}` goes in a circle, or over {DEEPEST} deep")));
+    fn deeper(self, key: &str, place: &Location) -> Result<Self> {
+        if self.depth == MAX_DEPTH {
+            return Err(place.error(format!("`{key}` goes in a circle, or over {MAX_DEPTH} deep")));
         }
         Ok(Self { depth: self.depth + 1, ..self })
     }

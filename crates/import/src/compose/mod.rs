@@ -20,8 +20,8 @@ use self::{
     variables::{Lookup, interpolate},
 };
 use super::{
-    GateFile, Place, Request, Result,
-    draft::{Check, Draft, Part, State, Watch},
+    GateFile, Location, Request, Result,
+    draft::{Check, Draft, DraftComponent, State, Watch},
     files::Files,
     protocol,
     tree::{self, Node, Value},
@@ -71,7 +71,7 @@ pub fn find(request: &Request<'_>, files: &Files) -> Result<Option<Vec<PathBuf>>
 
 fn from_shell(request: &Request<'_>, name: &str) -> Option<Node> {
     let value = (request.environment)(name)?;
-    Some(Node::new(Value::Text(value), &Place::of("the environment".as_ref())))
+    Some(Node::new(Value::Text(value), &Location::of("the environment".as_ref())))
 }
 
 pub fn import(
@@ -80,7 +80,7 @@ pub fn import(
     files: &Files,
 ) -> Result<(Draft, Option<GateFile>)> {
     let first = paths.first().map_or(Path::new(""), PathBuf::as_path);
-    let (folder, source) = (folder_of(first), Place::of(first));
+    let (folder, source) = (folder_of(first), Location::of(first));
     let shell = |name: &str| from_shell(request, name);
     let variables = dot_env(folder, &shell, files)?;
     let given = |name: &str| shell(name).or_else(|| variables.get(name).cloned());
@@ -92,7 +92,8 @@ pub fn import(
     let model = Loader { files, folder, lookup: &lookup, depth: 0 }.load(paths)?;
     let services = active_services(&model, request, &lookup, files)?;
 
-    let mut parts: Vec<_> = services.iter().map(|it| Part::new(it.name, &it.node.place)).collect();
+    let mut parts: Vec<_> =
+        services.iter().map(|it| DraftComponent::new(it.name, &it.node.place)).collect();
     let uses = calls::find(&services, &project, &mut parts, files);
     let gates = match &request.gates {
         Some(settings) => gates::choose(&services, &uses, &model, settings, &source, files)?,
@@ -104,12 +105,12 @@ pub fn import(
         .map(|(name, _)| name)
         .collect();
     for (index, (service, part)) in services.iter().zip(&mut parts).enumerate() {
-        let way_in = match gates.get(&index) {
-            Some(gate) => gate.way_in(),
-            None => way_in(service, &services),
+        let published_port = match gates.get(&index) {
+            Some(gate) => gate.published_port(),
+            None => published_port(service, &services),
         };
         let is_job = jobs.contains(service.name) || service.looks_like_a_job();
-        describe(service, &project, way_in, &uses[index], is_job, part);
+        describe(service, &project, published_port, &uses[index], is_job, part);
     }
     let gate_file = (request.gates.as_ref())
         .map(|settings| gates::file(&gates, &services, settings, paths, request));
@@ -136,7 +137,8 @@ fn project_name(
         name.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c), "");
     match name.trim_start_matches(['-', '_']) {
         "" => {
-            Err(Place::of("--project".as_ref()).error("the project has no usable name; give one"))
+            Err(Location::of("--project".as_ref())
+                .error("the project has no usable name; give one"))
         }
         name => Ok(name.into()),
     }
@@ -183,9 +185,9 @@ fn active_services<'a>(
 }
 
 /// A port inside the container, and the `host:port` that leads to it from the engine's machine.
-type WayIn = Option<(u16, String)>;
+type PublishedPort = Option<(u16, String)>;
 
-fn way_in(service: &Service<'_>, services: &[Service<'_>]) -> WayIn {
+fn published_port(service: &Service<'_>, services: &[Service<'_>]) -> PublishedPort {
     let owner = service.network_owner().and_then(|name| services.iter().find(|it| it.name == name));
     let mut published = HashMap::new();
     for port in owner.unwrap_or(service).ports.iter().rev() {
@@ -202,14 +204,14 @@ fn way_in(service: &Service<'_>, services: &[Service<'_>]) -> WayIn {
 fn describe(
     service: &Service<'_>,
     project: &str,
-    way_in: WayIn,
+    published_port: PublishedPort,
     uses: &[Use],
     is_job: bool,
-    part: &mut Part,
+    part: &mut DraftComponent,
 ) {
     part.watch = Some(Watch::Compose { project: project.into(), service: service.name.into() });
     let (mut probe, mut takes_get) = (None, false);
-    if let Some((port, authority)) = way_in {
+    if let Some((port, authority)) = published_port {
         let scheme;
         (scheme, takes_get) = protocol_at(service, port, uses);
         part.address = Some(format!("{scheme}://{authority}"));
@@ -228,7 +230,7 @@ fn describe(
             engine(State::Healthy { within_seconds: service.seconds_until_healthy() })
         }
         (None, None) if takes_get => Check::Answers,
-        (None, None) => engine(State::Running),
+        (None, None) => engine(State::WorkloadPod),
     };
     part.check = Some((check, health_check.unwrap_or(service.node).place.clone()));
 }

@@ -1,4 +1,4 @@
-//! What one Compose service says of itself.
+//! The settings of one Compose service.
 
 use std::{collections::HashMap, path::Path};
 

@@ -5,13 +5,13 @@ use std::path::Path;
 use indexmap::IndexMap;
 
 use crate::{
-    Place, Result,
+    Location, Result,
     files::Files,
     mentions::names_a_secret,
     tree::{Node, Value},
 };
 
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<Node>;
 
@@ -33,14 +33,16 @@ pub fn interpolate(node: &mut Node, lookup: Lookup<'_>, files: &Files) -> Result
 struct Filler<'a> {
     lookup: Lookup<'a>,
     files: &'a Files,
-    place: &'a Place,
+    place: &'a Location,
     is_secret: bool,
 }
 
 impl Filler<'_> {
     fn fill(&mut self, mut text: &str, depth: usize) -> Result<String> {
-        if depth > DEEPEST {
-            return Err(self.place.error(format!("variables are nested more than {DEEPEST} deep")));
+        if depth > MAX_DEPTH {
+            return Err(self
+                .place
+                .error(format!("variables are nested more than {MAX_DEPTH} deep")));
         }
         let mut filled = String::new();
         while let Some((before, after)) = text.split_once('$') {
@@ -118,7 +120,7 @@ pub fn read_env_file(
     variables: &mut IndexMap<String, Node>,
     files: &Files,
 ) -> Result<()> {
-    let (text, file) = (files.read(path)?, Place::of(path));
+    let (text, file) = (files.read(path)?, Location::of(path));
     let mut lines = text.lines().zip(1..);
     while let Some((line, number)) = lines.next() {
         let (line, place) = (line.trim_start(), file.at_line(number));

@@ -2,8 +2,8 @@
 
 use super::services::{Route, container_port};
 use crate::{
-    Place, Result,
-    draft::{Check, Part, Watch, Workload},
+    Location, Result,
+    draft::{Check, DraftComponent, Watch, Workload},
     probe::Probe,
     protocol,
     tree::Node,
@@ -16,12 +16,12 @@ struct Probed {
     /// If a test can make the same request.
     probe: Option<Probe>,
     is_readiness: bool,
-    place: Place,
+    place: Location,
 }
 
 /// `workload` is given if it is of a kind that can be watched.
 pub fn describe(
-    part: &mut Part,
+    part: &mut DraftComponent,
     workload: Option<Workload>,
     containers: &[&Node],
     routes: &[Route<'_>],

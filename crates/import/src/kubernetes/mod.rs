@@ -13,8 +13,8 @@ use self::{
     settings::Reader,
 };
 use super::{
-    Place, Request, Result,
-    draft::{Check, Draft, Part, Workload},
+    Location, Request, Result,
+    draft::{Check, Draft, DraftComponent, Workload},
     files::Files,
     mentions,
     tree::Node,
@@ -23,7 +23,7 @@ use super::{
 const WATCHED_KINDS: [&str; 3] = ["Deployment", "StatefulSet", "DaemonSet"];
 
 /// A workload, and the pod that it runs.
-struct Running<'a> {
+struct WorkloadPod<'a> {
     object: &'a Object,
     pod: &'a Node,
 }
@@ -33,7 +33,7 @@ pub fn import(request: &Request<'_>, files: &Files) -> Result<Draft> {
     let (workloads, stopped): (Vec<_>, Vec<_>) = (objects.all())
         .filter_map(|object| running(object, files))
         .partition(|it| it.object.node.text_at("spec.replicas") != Some("0"));
-    for Running { object, .. } in &stopped {
+    for WorkloadPod { object, .. } in &stopped {
         files.warn(
             &object.node.place,
             format!("{} is left out, as it has no replicas", object.name),
@@ -58,11 +58,11 @@ pub fn import(request: &Request<'_>, files: &Files) -> Result<Draft> {
     for service in services.iter_mut().filter(|service| service.backends.is_empty()) {
         if stopped.selected_by(service.object).is_empty() {
             service.backends.push(parts.len());
-            parts.push(lone_service(service.object, files)?);
+            parts.push(external_service(service.object, files)?);
             owners.push(service.object);
         }
     }
-    tell_apart(&mut parts, &owners);
+    disambiguate(&mut parts, &owners);
 
     let directory = Directory::new(&services);
     for (workload, part) in workloads.iter().zip(&mut parts) {
@@ -70,10 +70,10 @@ pub fn import(request: &Request<'_>, files: &Files) -> Result<Draft> {
     }
     let first = request.paths.first().cloned().unwrap_or_default();
     let name = system_name(&owners, &first);
-    Ok(Draft { name, source: Place::of(&first), parts })
+    Ok(Draft { name, source: Location::of(&first), parts })
 }
 
-fn running<'a>(object: &'a Object, files: &Files) -> Option<Running<'a>> {
+fn running<'a>(object: &'a Object, files: &Files) -> Option<WorkloadPod<'a>> {
     let Object { kind, name, node, .. } = object;
     let pod = match kind.as_str() {
         "ConfigMap" | "Secret" | "Service" => return None,
@@ -91,16 +91,16 @@ fn running<'a>(object: &'a Object, files: &Files) -> Option<Running<'a>> {
     if pod.is_none() {
         files.warn(&node.place, format!("{kind} {name} is left out, as it has no containers"));
     }
-    Some(Running { object, pod: pod? })
+    Some(WorkloadPod { object, pod: pod? })
 }
 
 /// The workloads whose pods have each label, by namespace, key and value.
 struct Labels<'a>(HashMap<[&'a str; 3], HashSet<usize>>);
 
 impl<'a> Labels<'a> {
-    fn of(workloads: &[Running<'a>]) -> Self {
+    fn of(workloads: &[WorkloadPod<'a>]) -> Self {
         let mut labels = HashMap::<_, HashSet<_>>::new();
-        for (index, Running { object, pod }) in workloads.iter().enumerate() {
+        for (index, WorkloadPod { object, pod }) in workloads.iter().enumerate() {
             for (key, value) in pod.entries_at("metadata.labels") {
                 let label = [&object.namespace, key, value.text().unwrap_or_default()];
                 labels.entry(label).or_default().insert(index);
@@ -122,12 +122,12 @@ impl<'a> Labels<'a> {
 }
 
 fn part(
-    Running { object, pod }: &Running<'_>,
+    WorkloadPod { object, pod }: &WorkloadPod<'_>,
     services: &[&Object],
     files: &Files,
-) -> Result<Part> {
+) -> Result<DraftComponent> {
     let Object { kind, namespace, name, node } = object;
-    let mut part = Part::new(name, &node.place);
+    let mut part = DraftComponent::new(name, &node.place);
     let is_sidecar = |container: &&Node| container.text_at("restartPolicy") == Some("Always");
     let sidecars = pod.items_at("spec.initContainers").iter().filter(is_sidecar);
     let containers: Vec<_> = pod.items_at("spec.containers").iter().chain(sidecars).collect();
@@ -157,8 +157,8 @@ fn part(
 }
 
 /// A Service for something outside these manifests, such as a managed database.
-fn lone_service(service: &Object, files: &Files) -> Result<Part> {
-    let mut part = Part::new(&service.name, &service.node.place);
+fn external_service(service: &Object, files: &Files) -> Result<DraftComponent> {
+    let mut part = DraftComponent::new(&service.name, &service.node.place);
     if !selector(service).is_empty() {
         let message = format!("Service {} selects pods that nothing defines", service.name);
         files.warn(&service.node.place, message);
@@ -169,7 +169,7 @@ fn lone_service(service: &Object, files: &Files) -> Result<Part> {
 }
 
 /// Names that occur in several namespaces get the namespace added.
-fn tell_apart(parts: &mut [Part], owners: &[&Object]) {
+fn disambiguate(parts: &mut [DraftComponent], owners: &[&Object]) {
     let mut namespaces = HashMap::<&str, HashSet<&str>>::new();
     for owner in owners {
         namespaces.entry(&owner.name).or_default().insert(&owner.namespace);
@@ -182,10 +182,10 @@ fn tell_apart(parts: &mut [Part], owners: &[&Object]) {
 }
 
 fn find_calls(
-    Running { object: workload, pod }: &Running<'_>,
+    WorkloadPod { object: workload, pod }: &WorkloadPod<'_>,
     objects: &Objects,
     directory: &Directory<'_>,
-    part: &mut Part,
+    part: &mut DraftComponent,
     files: &Files,
 ) -> Result<()> {
     let none = HashMap::new();
@@ -213,7 +213,7 @@ fn find_calls(
                     );
                     files.warn(&value.place, message);
                 }
-                None => part.stranger(&mention, label, &value.place),
+                None => part.unknown_host(&mention, label, &value.place),
             }
         }
     }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use walkdir::WalkDir;
 
 use crate::{
-    Place, Request, Result,
+    Location, Request, Result,
     files::Files,
     tree::{self, Node},
 };
@@ -107,17 +107,20 @@ fn manifests(path: &Path, files: &Files) -> Result<Vec<PathBuf>> {
     };
     let mut found = Vec::new();
     for entry in WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_shown) {
-        let file = entry.map_err(|error| Place::of(path).error(error.to_string()))?.into_path();
+        let file = entry.map_err(|error| Location::of(path).error(error.to_string()))?.into_path();
         let folder = file.parent().unwrap_or(path).display();
         if file.ends_with("Chart.yaml") {
             let remedy = format!("run `helm template {folder} | insitu init --from /dev/stdin`");
             return Err(
-                Place::of(&file).error(format!("a chart has to be rendered first; {remedy}"))
+                Location::of(&file).error(format!("a chart has to be rendered first; {remedy}"))
             );
         } else if file.file_stem().is_some_and(|stem| stem == "kustomization") {
             let remedy =
                 format!("run `kubectl kustomize {folder} | insitu init --from /dev/stdin`");
-            files.warn(&Place::of(&file), format!("this is not applied; for its effect {remedy}"));
+            files.warn(
+                &Location::of(&file),
+                format!("this is not applied; for its effect {remedy}"),
+            );
         } else if file.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json")
             && file.is_file()
         {

@@ -126,12 +126,12 @@ impl Reader<'_> {
 
     /// `$(NAME)` takes an earlier variable and stays as it is without one. `$$` is one `$`.
     fn expand(&self, node: &Node, variables: &Variables) -> Result<Node> {
-        const LONGEST_NAME: usize = 256;
+        const MAX_NAME_BYTES: usize = 256;
         let (mut text, mut expanded) = (node.text().unwrap_or_default(), String::new());
         let mut is_secret = false;
         while let Some((before, after)) = text.split_once('$') {
             let name = after.strip_prefix('(').and_then(|inside| {
-                inside.get(..inside.bytes().take(LONGEST_NAME).position(|byte| byte == b')')?)
+                inside.get(..inside.bytes().take(MAX_NAME_BYTES).position(|byte| byte == b')')?)
             });
             let known = name.and_then(|name| {
                 let own = variables.get(name);

@@ -15,7 +15,7 @@ use crate::{
     names::{Names, TOKEN},
 };
 
-/// Something that a write brings about.
+/// The effect of a write.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Effect {
     /// Of a write whose reach is unknown.
@@ -41,9 +41,9 @@ pub struct Awaited {
 
 /// The parts that do something, as far as needed to tell whether another than a given one does.
 #[derive(Clone, Copy, Default)]
-struct Doers(Option<usize>, bool);
+struct Writers(Option<usize>, bool);
 
-impl Doers {
+impl Writers {
     fn add(&mut self, part: usize) {
         self.1 |= *self.0.get_or_insert(part) != part;
     }
@@ -55,8 +55,8 @@ impl Doers {
 
 #[derive(Default)]
 struct Place {
-    writers: Doers,
-    texts: HashMap<String, Doers>,
+    writers: Writers,
+    texts: HashMap<String, Writers>,
     is_polled: bool,
 }
 
@@ -85,7 +85,8 @@ fn goal(flow: &Flow<'_>, id: Id) -> Option<Id> {
 impl Awaited {
     pub fn new(flow: &Flow<'_>) -> Self {
         let names = Names::with_token();
-        let (mut places, mut token_writers) = (IndexMap::<String, Place>::new(), Doers::default());
+        let (mut places, mut token_writers) =
+            (IndexMap::<String, Place>::new(), Writers::default());
         let mut writes = Vec::new();
         for (id, node) in flow.iter().filter(|(_, node)| node.step.writes()) {
             let place = place_of(flow, id, &names);

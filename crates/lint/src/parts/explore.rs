@@ -16,9 +16,9 @@ use crate::{
     flow::{Flow, Id},
 };
 
-pub const MOST_STATES: usize = 20_000;
+pub const MAX_STATES: usize = 20_000;
 /// Beside states, the bound counts each step that is taken and each value that is copied as 1.
-const WORK_OF_A_STATE: usize = 100;
+const WORK_PER_STATE: usize = 100;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct State<'a> {
@@ -32,7 +32,7 @@ struct State<'a> {
     is_guessed: bool,
 }
 
-pub struct Standstill {
+pub struct Deadlock {
     /// Steps that wait for a write.
     pub polls: Vec<Id>,
     /// Steps that wait for a value or a meeting.
@@ -40,7 +40,7 @@ pub struct Standstill {
     pub is_guessed: bool,
 }
 
-impl Standstill {
+impl Deadlock {
     pub fn first(&self) -> Id {
         self.polls.iter().chain(&self.waits).copied().next().unwrap_or_default()
     }
@@ -51,8 +51,8 @@ pub struct Explored {
     pub visited: Vec<bool>,
     pub can_end: bool,
     pub can_end_unchecked: bool,
-    pub stuck: Option<Standstill>,
-    pub polling: Option<Standstill>,
+    pub stuck: Option<Deadlock>,
+    pub polling: Option<Deadlock>,
     /// Different values were queued together, and only one of their orders was tried.
     pub is_approximate: bool,
     pub was_cut_short: bool,
@@ -69,8 +69,8 @@ struct Search<'s, 'a> {
 
 pub fn explore<'a>(flow: &Flow<'a>, channels: &Channels<'a>) -> Explored {
     let found = Explored { visited: vec![false; flow.nodes.len()], ..Explored::default() };
-    // One plain pass over a long test is not held against it.
-    let budget = MOST_STATES * WORK_OF_A_STATE + flow.nodes.len();
+    // The budget grows with the test, so that one linear pass always fits.
+    let budget = MAX_STATES * WORK_PER_STATE + flow.nodes.len();
     let mut search = Search { flow, channels, awaited: Awaited::new(flow), found, work: 0, budget };
     let start = State {
         at: flow.parts.iter().map(|part| part.first()).collect(),
@@ -91,7 +91,7 @@ pub fn explore<'a>(flow: &Flow<'a>, channels: &Channels<'a>) -> Explored {
             continue;
         }
         let size = state.effects.len() + state.queues.values().map(VecDeque::len).sum::<usize>();
-        search.work += WORK_OF_A_STATE;
+        search.work += WORK_PER_STATE;
         for (branch, is_guess) in search.choices(&state) {
             search.work += size + state.at.len();
             if search.work > budget {
@@ -139,7 +139,7 @@ impl<'a> Search<'_, 'a> {
     /// The first queued value that a `receive` may take, and whether it surely does.
     fn offer(&mut self, state: &State<'a>, id: Id) -> Option<(usize, bool)> {
         self.queue(state, id)?.iter().enumerate().find_map(|(index, message)| {
-            self.work += if index > 0 { WORK_OF_A_STATE / 10 } else { 0 };
+            self.work += if index > 0 { WORK_PER_STATE / 10 } else { 0 };
             match accepts(&self.flow[id], self.channels.value(*message)) {
                 Some(false) => None,
                 answer => Some((index, answer.is_some())),
@@ -237,7 +237,7 @@ impl<'a> Search<'_, 'a> {
             let timer = flow.branches(step).filter_map(|(id, it)| Some((it.step.after?, id))).min();
             if !lacks_value {
                 own.extend(timer.map(|(_, id)| (id, has_value)));
-                return self.going_on(own);
+                return self.continuing_branches(own);
             }
             moves.extend(own);
             timers.extend(timer);
@@ -247,29 +247,29 @@ impl<'a> Search<'_, 'a> {
         let shortest = timers.iter().min().map(|(wait, _)| *wait).filter(|_| is_quiet);
         let has_options = !moves.is_empty() || !timers.is_empty();
         moves.extend(timers.into_iter().map(|(wait, id)| (id, Some(wait) != shortest)));
-        let mut choices = self.going_on(moves);
+        let mut choices = self.continuing_branches(moves);
         if !polls.is_empty() {
             let is_stuck = choices.is_empty() && (polls.len() > 1 || polls[0].1.is_sure);
             if is_stuck && !state.is_guessed && self.found.polling.is_none() {
                 let polls = polls.into_iter().map(|(id, _)| id).collect();
-                self.found.polling = Some(Standstill { polls, waits, is_guessed: false });
+                self.found.polling = Some(Deadlock { polls, waits, is_guessed: false });
             }
             choices.push((None, is_stuck));
         } else if is_quiet && choices.is_empty() && !self.refuses_a_value(state, &waits) {
-            // A timer that fails is the author's answer to a value that may not come.
+            // A failing timer is the author's intended handling of a value that may not come.
             let is_guessed = state.is_guessed || has_options;
             if self.found.stuck.as_ref().is_none_or(|known| known.is_guessed && !is_guessed) {
-                self.found.stuck = Some(Standstill { polls: Vec::new(), waits, is_guessed });
+                self.found.stuck = Some(Deadlock { polls: Vec::new(), waits, is_guessed });
             }
         }
         choices
     }
 
     /// A branch that fails ends the path with a verdict, and then other parts are not waited for.
-    fn going_on(&mut self, branches: Vec<(Id, bool)>) -> Vec<(Option<Id>, bool)> {
+    fn continuing_branches(&mut self, branches: Vec<(Id, bool)>) -> Vec<(Option<Id>, bool)> {
         branches.iter().for_each(|(id, _)| self.found.visited[*id] = true);
-        let going_on = branches.into_iter().filter(|(id, _)| !self.flow[*id].halts());
-        going_on.map(|(id, is_guess)| (Some(id), is_guess)).collect()
+        let continuing_branches = branches.into_iter().filter(|(id, _)| !self.flow[*id].halts());
+        continuing_branches.map(|(id, is_guess)| (Some(id), is_guess)).collect()
     }
 
     /// A value that came and was not as expected is a failure, not a deadlock.

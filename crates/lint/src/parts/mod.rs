@@ -8,7 +8,7 @@ use insitu_model::{Rule, step::Action};
 
 use self::{
     channels::Channels,
-    explore::{Explored, MOST_STATES, Standstill},
+    explore::{Deadlock, Explored, MAX_STATES},
 };
 use super::{
     flow::{Flow, Id},
@@ -22,11 +22,11 @@ pub fn review(flow: &Flow<'_>, report: &mut Report) -> bool {
     }
     let channels = Channels::new(flow);
     idle_parts(flow, report);
-    unheard_values(flow, &channels, report);
+    unreceived_values(flow, &channels, report);
     let explored = explore::explore(flow, &channels);
     if explored.was_cut_short {
         let cause = format!(
-            "the parts can interleave in too many ways: the search for deadlocks stopped at its bound of {MOST_STATES} states"
+            "the parts can interleave in too many ways: the search for deadlocks stopped at its bound of {MAX_STATES} states"
         );
         let remedy = "split the test, or have fewer parts choose by `receive` at one time";
         report.warn(Rule::ReviewLimit, flow.whole().key("parallel"), cause, remedy);
@@ -59,7 +59,7 @@ fn idle_parts(flow: &Flow<'_>, report: &mut Report) {
     let mut is_busy = vec![false; flow.parts.len()];
     for node in &flow.nodes {
         let only_subscribes = node.step.mqtt.as_ref().is_some_and(|mqtt| mqtt.subscribe.is_some());
-        is_busy[node.part] |= node.talks() && !only_subscribes
+        is_busy[node.part] |= node.has_target() && !only_subscribes
             || node.step.send.is_some()
             || node.checks()
             || node.halts();
@@ -72,7 +72,7 @@ fn idle_parts(flow: &Flow<'_>, report: &mut Report) {
     }
 }
 
-fn unheard_values(flow: &Flow<'_>, channels: &Channels<'_>, report: &mut Report) {
+fn unreceived_values(flow: &Flow<'_>, channels: &Channels<'_>, report: &mut Report) {
     for (id, node) in flow.iter() {
         for name in node.step.send.iter().flat_map(|values| values.keys()) {
             if channels.receivers(name).all(|part| part == node.part) {
@@ -104,7 +104,7 @@ fn starved_branches(
     }
 }
 
-fn waits(flow: &Flow<'_>, stuck: &Standstill) -> String {
+fn waits(flow: &Flow<'_>, stuck: &Deadlock) -> String {
     const LISTED: usize = 4;
     let each = stuck.polls.iter().chain(&stuck.waits).take(LISTED).map(|&id| {
         let in_branches = || flow.branches(id).find_map(|(_, branch)| branch.action);

@@ -34,7 +34,7 @@ const SQL_CLIENTS: &str = "psql mysql mariadb sqlite3 clickhouse-client";
 pub enum Evidence {
     /// The protocol says that it writes.
     Proof(String),
-    /// Its words or its use suggest so.
+    /// Its name or its use suggests that it writes.
     Sign(String),
 }
 

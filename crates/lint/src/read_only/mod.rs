@@ -20,7 +20,7 @@ use super::{
 /// A component, and a path without its query.
 type Route<'a> = (&'a str, String);
 
-/// Where a POST creates something, by the word of the test that is named.
+/// The routes at which a POST creates something, each with the test that shows it.
 #[derive(Default)]
 pub struct Created<'a>(HashMap<Route<'a>, &'a str>);
 
@@ -114,7 +114,7 @@ fn read_back(flow: &Flow<'_>) -> HashMap<Id, String> {
             let is_telling =
                 |text: &String| text.len() > 2 && !["true", "false", "null"].contains(&&**text);
             for text in texts.into_iter().filter(is_telling) {
-                // The token is the test's alone, wherever it turns up.
+                // The token is unique to the test, so it matches on any route.
                 posted.insert(((!text.contains(TOKEN)).then(|| route.clone()), text), step);
             }
             continue;

@@ -76,7 +76,8 @@ pub fn includes(actual: &Value, expected: &Value) -> bool {
             .iter()
             .all(|(key, value)| actual.get(key).is_some_and(|own| includes(own, value))),
         (Value::Array(actual), Value::Array(expected)) if expected.len() <= actual.len() => {
-            // An element with as many candidates as there are rivals always finds a free one.
+            // An element with as many candidates as there are expected elements can always be
+            // matched.
             let candidates = expected.iter().map(|value| {
                 let fitting = actual.iter().enumerate().filter(|(_, own)| includes(own, value));
                 fitting.map(|(index, _)| index).take(expected.len()).collect()
@@ -87,7 +88,7 @@ pub fn includes(actual: &Value, expected: &Value) -> bool {
     }
 }
 
-/// Bipartite matching: gives each seeker one of its candidates, moving earlier ones where needed.
+/// Bipartite matching by augmenting paths: gives each expected element one of its candidates.
 fn can_pair(candidates: &[Vec<usize>], places: usize) -> bool {
     let mut holders: Vec<Option<usize>> = vec![None; places];
     let mut held: Vec<Option<usize>> = vec![None; candidates.len()];

@@ -2,15 +2,16 @@
 
 use std::str::FromStr;
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
 use super::{
-    Json, JsonPath, Matcher, Pairs, Pattern, Shorthand, Text, Visit, is_default, json::given,
+    Json, JsonPath, Matcher, Pairs, Pattern, Shorthand, TemplateVisitor, Text, is_default,
+    json::given,
 };
 use crate::{Invalid, Period, Template, invalid, text_form::text_form};
-use derive_more::Display;
 
 #[apply(_ => #[serde(deserialize_with = "given", skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,7 +33,7 @@ pub struct Expect {
 }
 
 impl Expect {
-    pub(super) fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+    pub(super) fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         self.json.keys().for_each(|path| visit(path.template()));
         let values = self.status.iter().chain(&self.exit_code).chain(self.json.values());
         values.for_each(|matcher| matcher.templates(visit));

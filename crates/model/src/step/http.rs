@@ -5,17 +5,17 @@ use std::{
     str::FromStr,
 };
 
+use derive_more::Display;
 use http::{HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
 use super::{
-    Access, Json, Operand, Pairs, Protocol, ReplyKind, Shorthand, Text, Visit, is_default,
-    json::present,
+    Access, Json, Operand, Pairs, Protocol, ReplyKind, Shorthand, TemplateVisitor, Text,
+    is_default, json::present,
 };
 use crate::{Checker, Invalid, Piece, Template, invalid, text_form::text_form};
-use derive_more::Display;
 
 /// The client writes these, from the body and the connection.
 const FRAMING: [&str; 3] = ["content-length", "transfer-encoding", "upgrade"];
@@ -66,7 +66,7 @@ impl FromStr for Method {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let method = text.trim().to_uppercase().parse().ok();
-        // CONNECT asks for a way to some other host.
+        // CONNECT would open a tunnel to another host.
         let method = method.filter(|method| method != http::Method::CONNECT);
         method
             .map(Self)
@@ -127,7 +127,7 @@ impl Protocol for Http {
         ReplyKind::Response
     }
 
-    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+    fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         visit(&self.path);
         let form = self.form.iter().flat_map(Pairs::values);
         let texts = self.query.values().chain(self.headers.values()).chain(form);
@@ -216,7 +216,7 @@ pub struct Tls {
 impl Tls {
     pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
         let files = self.ca.iter().chain(&self.cert).filter_map(Template::literal);
-        // An absolute path is the node's own.
+        // An absolute path refers to a file on the node, which is not uploaded.
         files
             .filter(|text| !text.contains("-----BEGIN"))
             .map(Path::new)

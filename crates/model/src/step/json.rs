@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::Number;
 
-use super::{Pairs, Visit};
+use super::{Pairs, TemplateVisitor};
 use crate::{Invalid, Template, template::TEMPLATE};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -98,7 +98,7 @@ impl Json {
         }
     }
 
-    pub fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+    pub fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         match self {
             Self::Text(text) => visit(text),
             Self::List(items) => items.iter().for_each(|item| item.templates(visit)),
@@ -111,7 +111,7 @@ impl Json {
     }
 }
 
-/// Says what a [`Reading`] makes of a scalar or list, and of keys and values.
+/// Says what a [`ValueVisitor`] makes of a scalar or list, and of keys and values.
 pub(super) trait FromValue<'de>: Sized {
     type Item: Operand + Deserialize<'de>;
 
@@ -121,9 +121,9 @@ pub(super) trait FromValue<'de>: Sized {
 }
 
 /// The one visitor behind operands and matchers. An untagged enum would lose the file's positions.
-pub(super) struct Reading<T>(std::marker::PhantomData<T>);
+pub(super) struct ValueVisitor<T>(std::marker::PhantomData<T>);
 
-impl<'de, T: FromValue<'de>> Reading<T> {
+impl<'de, T: FromValue<'de>> ValueVisitor<T> {
     pub fn read<D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
         let reading = Self(std::marker::PhantomData);
         if T::Item::AS_TYPED {
@@ -138,7 +138,7 @@ impl<'de, T: FromValue<'de>> Reading<T> {
     }
 }
 
-impl<'de, T: FromValue<'de>> de::Visitor<'de> for Reading<T> {
+impl<'de, T: FromValue<'de>> de::Visitor<'de> for ValueVisitor<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -204,7 +204,7 @@ macro_rules! operand {
 
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                Reading::read(from)
+                ValueVisitor::read(from)
             }
         }
 

@@ -9,8 +9,8 @@ use serde::{
 };
 
 use super::{
-    Json, Operand, Visit,
-    json::{FromValue, Reading, given, present},
+    Json, Operand, TemplateVisitor,
+    json::{FromValue, ValueVisitor, given, present},
 };
 use crate::{Invalid, Template, invalid};
 
@@ -207,7 +207,7 @@ impl<V: Operand> Matcher<V> {
         }
     }
 
-    pub(super) fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+    pub(super) fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         let rules = match self {
             Self::Equals(value) => return value.json().templates(visit),
             Self::Rules(rules) => rules,
@@ -236,7 +236,7 @@ impl<'de, V: Operand + Deserialize<'de>> FromValue<'de> for Matcher<V> {
 
 impl<'de, V: Operand + Deserialize<'de>> Deserialize<'de> for Matcher<V> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Reading::read(from)
+        ValueVisitor::read(from)
     }
 }
 

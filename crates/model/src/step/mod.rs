@@ -33,9 +33,9 @@ pub use protocol::{Access, Protocol, ReplyKind};
 pub use protocols::{Exec, Grpc, Mqtt, Tcp};
 pub use status::status_codes;
 pub use ttcn3::Ttcn3;
-pub(crate) use validate::{Walk, check_variable_name};
+pub(crate) use validate::{StepValidator, check_variable_name};
 
-type Visit<'v, 'a> = &'v mut dyn FnMut(&'a Template);
+type TemplateVisitor<'v, 'a> = &'v mut dyn FnMut(&'a Template);
 
 /// One action, what its reply must be like, and what to keep of it. A branch of `alt` is a step too.
 #[apply(_ => #[serde(skip_serializing_if = "is_default")])]
@@ -220,12 +220,12 @@ impl Step {
         self.reply_templates(visit);
     }
 
-    pub fn action_templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+    pub fn action_templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         self.protocol().iter().for_each(|protocol| protocol.templates(visit));
         self.send.iter().flat_map(Pairs::values).for_each(|json| json.templates(visit));
     }
 
-    pub fn reply_templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+    pub fn reply_templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         self.expect.iter().for_each(|expect| expect.templates(visit));
         for capture in self.capture.values() {
             capture.json.iter().for_each(|path| visit(path.template()));

@@ -5,7 +5,7 @@
 
 use std::{fmt::Display, path::PathBuf};
 
-use super::Visit;
+use super::TemplateVisitor;
 use crate::Checker;
 
 /// `Display` gives the action as written, with its holes unfilled, and so without secrets.
@@ -16,7 +16,7 @@ pub trait Protocol: Display {
     fn reply(&self) -> ReplyKind;
 
     /// Visits every template, so that undefined variables and missing secrets are found early.
-    fn templates<'a>(&'a self, visit: Visit<'_, 'a>);
+    fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>);
 
     fn validate(&self, checker: &mut Checker);
 

@@ -2,16 +2,16 @@
 
 use std::{fmt, path::PathBuf};
 
+use derive_more::Display;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
 use super::{
-    Access, Json, Operand, Pairs, Protocol, ReplyKind, Shorthand, Text, Visit,
+    Access, Json, Operand, Pairs, Protocol, ReplyKind, Shorthand, TemplateVisitor, Text,
     http::validate_headers, is_default, json::present,
 };
 use crate::{Checker, Invalid, Piece, Template, invalid};
-use derive_more::Display;
 
 #[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, Display)]
@@ -71,7 +71,7 @@ impl Protocol for Grpc {
         ReplyKind::Response
     }
 
-    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+    fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         let values = self.headers.values().map(Text::json).chain(&self.json);
         values.for_each(|json| json.templates(visit));
     }
@@ -122,7 +122,7 @@ impl Protocol for Tcp {
         ReplyKind::Body
     }
 
-    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+    fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         self.send.iter().chain(&self.until).for_each(visit);
     }
 
@@ -189,7 +189,7 @@ impl Protocol for Mqtt {
         if self.wait_for.is_some() { ReplyKind::Message } else { ReplyKind::Nothing }
     }
 
-    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+    fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         let topics = [&self.publish, &self.subscribe, &self.wait_for];
         let texts = topics.into_iter().chain([&self.body, &self.user, &self.password]);
         texts.flatten().for_each(&mut *visit);
@@ -265,7 +265,7 @@ impl Protocol for Exec {
         ReplyKind::ProgramOutput
     }
 
-    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+    fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         self.command.iter().chain(self.env.values()).chain(&self.junit).for_each(visit);
     }
 

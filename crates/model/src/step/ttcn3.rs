@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Json, Pairs, Protocol, ReplyKind, Visit, is_default};
+use super::{Access, Json, Pairs, Protocol, ReplyKind, TemplateVisitor, is_default};
 use crate::Checker;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +42,7 @@ impl Protocol for Ttcn3 {
         ReplyKind::ProgramCases
     }
 
-    fn templates<'a>(&'a self, visit: Visit<'_, 'a>) {
+    fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         self.parameters.values().for_each(|json| json.templates(visit));
     }
 

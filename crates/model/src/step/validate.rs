@@ -8,12 +8,12 @@ use indexmap::IndexSet;
 use super::{ADD_AN_ACTION, Action, Latency, Protocol, ReplyKind, Step, status::check_status};
 use crate::{Checker, Definition, Rule, Template, Test, Verdict, suggest};
 
-const MOST_REPEATS: u32 = 1_000_000;
+const MAX_REPEATS: u32 = 1_000_000;
 /// A mistyped variable is compared with this many of the latest.
-const MOST_SUGGESTED: usize = 100;
+const MAX_SUGGESTED: usize = 100;
 
 /// What is known at one point of a part's steps.
-pub(crate) struct Walk<'a> {
+pub(crate) struct StepValidator<'a> {
     pub system: &'a Definition,
     pub test: &'a Test,
     /// The values that other parts send, and their `sync` points.
@@ -30,7 +30,7 @@ fn refuse(keys: &[(&str, bool)], why: &str, remedy: &str, checker: &mut Checker)
     }
 }
 
-impl<'a> Walk<'a> {
+impl<'a> StepValidator<'a> {
     pub fn steps(&mut self, key: &str, steps: &'a [Step], checker: &mut Checker) {
         checker.each(key, steps, |step, checker| {
             if !checker.has_enough() {
@@ -150,7 +150,7 @@ impl<'a> Walk<'a> {
         for name in template.variables() {
             let is_secret = name.strip_prefix("secret.").is_some_and(|name| !name.is_empty());
             if !is_secret && !self.variables.contains(name) && !own.contains(&name) {
-                let latest = self.variables.iter().rev().take(MOST_SUGGESTED);
+                let latest = self.variables.iter().rev().take(MAX_SUGGESTED);
                 let known = latest.chain(own).copied();
                 let cause = format!("no earlier step or parameter gives `{name}` a value");
                 let mut remedy = suggest(name, known);
@@ -216,8 +216,8 @@ impl<'a> Walk<'a> {
             let why = "is for a request without `alt` or `eventually`";
             refuse(&repeats, why, "move it to such a step", checker);
         }
-        if step.repeat.is_some_and(|times| !(1..=MOST_REPEATS).contains(&times)) {
-            checker.report_at("repeat", "this is out of range", format!("use 1 to {MOST_REPEATS}"));
+        if step.repeat.is_some_and(|times| !(1..=MAX_REPEATS).contains(&times)) {
+            checker.report_at("repeat", "this is out of range", format!("use 1 to {MAX_REPEATS}"));
         }
         if step.latency.is_some() && step.repeat.is_none() {
             checker.report_at("latency", "one request gives no percentiles", "add `repeat: 100`");

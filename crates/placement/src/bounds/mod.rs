@@ -1,9 +1,9 @@
-//! What no assignment can beat.
+//! Bounds on the number of testers placed and on profit.
 
-mod census;
+mod capacity_bound;
 mod prices;
 
-pub(crate) use census::Census;
+pub(crate) use capacity_bound::CapacityBound;
 pub(crate) use prices::Prices;
 
 /// Far above the rounding error of any sum here, relative to the size of its terms. Bounds give up this much.

@@ -12,18 +12,18 @@ use crate::model::{Item, Model, Score, Slot};
 /// The share of the last direction that the next one keeps.
 const MOMENTUM: f64 = 0.8;
 /// Steps without gain before the step size halves.
-const PATIENCE: usize = 8;
+const MAX_STALLED_STEPS: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Prices<const R: usize> {
     pub by_node: Vec<Amounts<R>>,
-    /// The price of staying out at which just the right number of testers would.
+    /// The price of being left out at which exactly the required number of testers prefer that.
     pub out: f64,
 }
 
-/// What one tester would do at given prices.
+/// A tester's cheapest slot at given prices.
 #[derive(Clone, Copy)]
-struct Wish {
+struct Preference {
     /// What placing it costs beyond leaving it out.
     surcharge: f64,
     slot: Option<Slot>,
@@ -48,22 +48,22 @@ impl<const R: usize> Prices<R> {
         let (mut best, mut step_size, mut stalled) = (f64::MIN, 0.5_f64, 0);
         while !budget.is_over() && step_size > 0.0005 && best < known.loss as f64 - 0.99 {
             budget.spend(steps);
-            let mut wishes = trial.wishes(model, false);
-            let placed = wishes.len() - known.unplaced;
+            let mut preferences = trial.preferences(model, false);
+            let placed = preferences.len() - known.unplaced;
             if known.unplaced > 0 {
-                trial.out = wishes
+                trial.out = preferences
                     .select_nth_unstable_by(placed, |a, b| a.surcharge.total_cmp(&b.surcharge))
                     .1
                     .surcharge;
             }
             let value = trial.fixed_terms(model).0
-                + wishes[..placed].iter().map(|wish| wish.surcharge).sum::<f64>();
+                + preferences[..placed].iter().map(|preference| preference.surcharge).sum::<f64>();
             stalled += 1;
             if value > best {
                 (best, stalled) = (value, 0);
                 self.clone_from(&trial);
                 step_size = (step_size * 1.1).min(2.0);
-            } else if stalled == PATIENCE {
+            } else if stalled == MAX_STALLED_STEPS {
                 (step_size, stalled) = (step_size / 2.0, 0);
                 trial.clone_from(self);
                 direction.fill(Amounts::ZERO);
@@ -72,7 +72,7 @@ impl<const R: usize> Prices<R> {
 
             let mut excess: Vec<_> =
                 model.capacity.iter().map(|&capacity| Amounts::ZERO - capacity).collect();
-            for slot in wishes[..placed].iter().filter_map(|wish| wish.slot) {
+            for slot in preferences[..placed].iter().filter_map(|preference| preference.slot) {
                 excess[slot.node as usize] += model.needs_of(slot);
             }
             let mut norm = 0.0;
@@ -102,7 +102,7 @@ impl<const R: usize> Prices<R> {
     /// No assignment that leaves out from `least_unplaced` to `unplaced` testers has a higher profit.
     pub fn profit_bound(&self, model: &Model<R>, least_unplaced: usize, unplaced: usize) -> i64 {
         let mut surcharges: Vec<f64> =
-            self.wishes(model, true).iter().map(|wish| wish.surcharge).collect();
+            self.preferences(model, true).iter().map(|preference| preference.surcharge).collect();
         if unplaced > 0 {
             surcharges.sort_unstable_by(f64::total_cmp);
         }
@@ -124,8 +124,8 @@ impl<const R: usize> Prices<R> {
     }
 
     /// With `unlisted`, a node outside a tester's list counts as free of charge, which keeps the bound true.
-    fn wishes(&self, model: &Model<R>, unlisted: bool) -> Vec<Wish> {
-        let wish = |(index, item): (usize, &Item)| {
+    fn preferences(&self, model: &Model<R>, unlisted: bool) -> Vec<Preference> {
+        let preference = |(index, item): (usize, &Item)| {
             let (mut least, mut choice) =
                 (item.unlisted.filter(|_| unlisted).map_or(UNLIMITED, |loss| loss as f64), None);
             for &slot in &item.slots {
@@ -133,9 +133,9 @@ impl<const R: usize> Prices<R> {
                     (least, choice) = (self.cost(model, slot), Some(slot));
                 }
             }
-            Wish { surcharge: least - model.loss(index, None) as f64, slot: choice }
+            Preference { surcharge: least - model.loss(index, None) as f64, slot: choice }
         };
-        model.items.iter().enumerate().map(wish).collect()
+        model.items.iter().enumerate().map(preference).collect()
     }
 
     /// The loss of leaving everyone out less the refund, and the size of those two.

@@ -14,9 +14,9 @@ pub(super) struct Offer<const R: usize> {
 }
 
 /// Past this many steps a fractional answer stands in for the exact one.
-const MOST_STEPS: u64 = 4_000;
+const MAX_STEPS: u64 = 4_000;
 /// The chosen offers are bits of one word.
-const MOST_OFFERS: usize = 128;
+const MAX_OFFERS: usize = 128;
 
 pub(super) struct Knapsack<'a, const R: usize> {
     offers: &'a [Offer<R>],
@@ -44,7 +44,7 @@ impl<'a, const R: usize> Knapsack<'a, R> {
         offers.sort_unstable_by(|a, b| (a.size / a.value).total_cmp(&(b.size / b.value)));
         let mut knapsack = Self { offers, scarcity, value: 0.0, chosen: 0, steps: 2 * steps };
         knapsack.branch(0, room, 0.0, 0);
-        if knapsack.steps >= MOST_STEPS || knapsack.offers.len() > MOST_OFFERS {
+        if knapsack.steps >= MAX_STEPS || knapsack.offers.len() > MAX_OFFERS {
             knapsack.value = knapsack.fractional(0, room);
         }
         knapsack
@@ -52,7 +52,7 @@ impl<'a, const R: usize> Knapsack<'a, R> {
 
     pub fn chosen(&self) -> impl Iterator<Item = &Offer<R>> {
         let taken = |index: usize| {
-            self.chosen == u128::MAX || (index < MOST_OFFERS && self.chosen >> index & 1 == 1)
+            self.chosen == u128::MAX || (index < MAX_OFFERS && self.chosen >> index & 1 == 1)
         };
         self.offers
             .iter()
@@ -65,10 +65,10 @@ impl<'a, const R: usize> Knapsack<'a, R> {
         if value > self.value {
             (self.value, self.chosen) = (value, chosen);
         }
-        for (index, offer) in self.offers.iter().enumerate().take(MOST_OFFERS).skip(first) {
+        for (index, offer) in self.offers.iter().enumerate().take(MAX_OFFERS).skip(first) {
             if offer.needs.fits(room) {
                 self.steps += 3;
-                if self.steps >= MOST_STEPS || value + self.fractional(index, room) <= self.value {
+                if self.steps >= MAX_STEPS || value + self.fractional(index, room) <= self.value {
                     return;
                 }
                 self.branch(

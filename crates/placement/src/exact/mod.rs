@@ -1,7 +1,7 @@
 //! Two complete searches, which give the proofs for small problems. Each is quick where the other is slow.
 
+mod depth_first;
 mod knapsack;
-mod plain;
 mod relaxation;
 mod tree;
 
@@ -10,7 +10,7 @@ use crate::budget::Budget;
 use crate::model::{Model, Picks};
 
 /// The search for an assignment that leaves out exactly `unplaced` testers and loses less than `to_beat`.
-pub(crate) struct Quest<'a, const R: usize> {
+pub(crate) struct ExactSearch<'a, const R: usize> {
     /// It must be complete.
     pub model: &'a Model<R>,
     pub smallest_first: &'a [usize],
@@ -21,7 +21,7 @@ pub(crate) struct Quest<'a, const R: usize> {
     pub for_profit: bool,
 }
 
-pub(crate) struct Finding {
+pub(crate) struct ExactResult {
     /// The best that was found.
     pub picks: Option<Picks>,
     /// The search was complete: there is no better one, or none at all.
@@ -30,11 +30,11 @@ pub(crate) struct Finding {
     pub least_loss: i64,
 }
 
-impl<const R: usize> Quest<'_, R> {
-    pub fn pursue(&self, budget: &mut Budget) -> Finding {
+impl<const R: usize> ExactSearch<'_, R> {
+    pub fn optimize(&self, budget: &mut Budget) -> ExactResult {
         let few_nodes = self.model.nodes.len() <= 8 && self.model.items.len() <= 40;
         let share = if few_nodes { 0.7 } else { 0.05 };
-        let quick = budget.lend(share, u64::MAX, |budget| plain::search(self, budget));
+        let quick = budget.lend(share, u64::MAX, |budget| depth_first::search(self, budget));
         if quick.proved || quick.picks.is_some() {
             return quick;
         }

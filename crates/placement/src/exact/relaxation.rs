@@ -3,7 +3,7 @@
 //! A tester may then be on several nodes or on none. Rewards rise for those on none and fall for those on
 //! several. Since nodes take whole testers, this is tighter than prices on capacity.
 
-use super::Quest;
+use super::ExactSearch;
 use super::knapsack::{Knapsack, Offer};
 use crate::amounts::Amounts;
 use crate::bounds::ROUNDING;
@@ -21,7 +21,7 @@ pub(super) struct Branch<const R: usize> {
 }
 
 pub(super) struct Relaxation<'a, const R: usize> {
-    pub quest: &'a Quest<'a, R>,
+    pub exact: &'a ExactSearch<'a, R>,
     /// For a free tester, the last node that took it; for the others, their place in the branch.
     pub picks: Picks,
     /// For a free tester, how often it was taken or left out.
@@ -31,19 +31,19 @@ pub(super) struct Relaxation<'a, const R: usize> {
 }
 
 impl<'a, const R: usize> Relaxation<'a, R> {
-    pub fn new(quest: &'a Quest<R>) -> Self {
-        let model = quest.model;
+    pub fn new(exact: &'a ExactSearch<R>) -> Self {
+        let model = exact.model;
         let (items, offers) = (model.items.len(), vec![Vec::new(); model.nodes.len()]);
-        Self { quest, picks: vec![None; items], taken: vec![0; items], offers, leavers: Vec::new() }
+        Self { exact, picks: vec![None; items], taken: vec![0; items], offers, leavers: Vec::new() }
     }
 
     pub fn loss(&self, item: usize, pick: Option<u32>) -> f64 {
-        self.quest.loss(item, pick) as f64
+        self.exact.loss(item, pick) as f64
     }
 
     /// A loss that no completion of `branch` is below, and the steps taken.
     pub fn bound(&mut self, branch: &Branch<R>) -> (f64, u64) {
-        let (model, loss_weight) = (self.quest.model, f64::from(self.quest.for_profit));
+        let (model, loss_weight) = (self.exact.model, f64::from(self.exact.for_profit));
         let (mut bound, mut size, mut steps) =
             (branch.loss, branch.loss, model.nodes.len() as u64 / 2);
         self.offers.iter_mut().for_each(Vec::clear);

@@ -1,7 +1,7 @@
 //! Branch and bound on the knapsack relaxation. It is slow per branch and needs few of them.
 
 use super::relaxation::{Branch, Relaxation};
-use super::{Finding, Quest};
+use super::{ExactResult, ExactSearch};
 use crate::amounts::Amounts;
 use crate::bounds::ROUNDING;
 use crate::budget::Budget;
@@ -12,30 +12,30 @@ use crate::packing::Packing;
 struct Schedule {
     iterations: usize,
     /// Iterations without gain before the step size halves.
-    patience: usize,
+    max_stalled: usize,
 }
 
-const IN_A_BRANCH: Schedule = Schedule { iterations: 15, patience: 5 };
+const IN_A_BRANCH: Schedule = Schedule { iterations: 15, max_stalled: 5 };
 
 pub(super) fn search<const R: usize>(
-    quest: &Quest<R>,
+    exact: &ExactSearch<R>,
     rewards: Vec<f64>,
     budget: &mut Budget,
-) -> Finding {
-    let model = quest.model;
+) -> ExactResult {
+    let model = exact.model;
     let free = (0..model.items.len()).collect();
     let mut root =
-        Branch { free, outs: quest.unplaced, room: model.capacity.clone(), loss: 0.0, rewards };
+        Branch { free, outs: exact.unplaced, room: model.capacity.clone(), loss: 0.0, rewards };
     // The longer the search may take, the more a good bound at its root is worth.
     let iterations = (budget.work_left() / (10 * model.pairs() as u64)).clamp(40, 1_000) as usize;
     let mut tree = Tree {
-        relaxation: Relaxation::new(quest),
+        relaxation: Relaxation::new(exact),
         budget,
-        to_beat: quest.to_beat as f64,
+        to_beat: exact.to_beat as f64,
         best: None,
         cut_short: false,
     };
-    let (bound, _) = tree.tighten(&mut root, Schedule { iterations, patience: iterations / 10 });
+    let (bound, _) = tree.tighten(&mut root, Schedule { iterations, max_stalled: iterations / 10 });
     let known = tree.to_beat;
     let mut least_loss = bound.ceil().clamp(0.0, known);
     // The best answer usually lies just above the bound, where there is least to search. So look there first.
@@ -48,11 +48,11 @@ pub(super) fn search<const R: usize>(
             break;
         }
         if tree.to_beat < ceiling {
-            return Finding { picks: tree.best, proved: true, least_loss: tree.to_beat as i64 };
+            return ExactResult { picks: tree.best, proved: true, least_loss: tree.to_beat as i64 };
         }
         (least_loss, leap) = (ceiling, (leap * 1.3).ceil());
     }
-    Finding { picks: tree.best, proved: !tree.cut_short, least_loss: least_loss as i64 }
+    ExactResult { picks: tree.best, proved: !tree.cut_short, least_loss: least_loss as i64 }
 }
 
 struct Tree<'a, const R: usize> {
@@ -74,7 +74,7 @@ impl<'a, const R: usize> Tree<'a, R> {
         let (bound, contested) = self.tighten(&mut branch, IN_A_BRANCH);
         let Some(position) = contested.filter(|_| !self.is_hopeless(bound)) else { return };
         let item = branch.free.swap_remove(position);
-        let model = self.relaxation.quest.model;
+        let model = self.relaxation.exact.model;
 
         let fits = |&pick: &u32| {
             model
@@ -119,7 +119,7 @@ impl<'a, const R: usize> Tree<'a, R> {
     fn tighten(&mut self, branch: &mut Branch<R>, schedule: Schedule) -> (f64, Option<usize>) {
         let (mut best, mut rewards) = (f64::MIN, branch.rewards.clone());
         let mut direction = vec![0.0; branch.free.len()];
-        let mut trouble = vec![0.0; branch.free.len()];
+        let mut violation = vec![0.0; branch.free.len()];
         let (mut step_size, mut stalled) = (1.0, 0);
         for _ in 0..schedule.iterations {
             let (bound, steps) = self.relaxation.bound(branch);
@@ -128,7 +128,7 @@ impl<'a, const R: usize> Tree<'a, R> {
             if bound > best {
                 (best, stalled) = (bound, 0);
                 rewards.clone_from(&branch.rewards);
-            } else if stalled >= schedule.patience {
+            } else if stalled >= schedule.max_stalled {
                 (step_size, stalled) = (step_size / 2.0, 0);
             }
             let settled = branch.free.iter().all(|&item| self.relaxation.taken[item] == 1);
@@ -141,7 +141,7 @@ impl<'a, const R: usize> Tree<'a, R> {
             let mut norm = 0.0;
             for (position, &item) in branch.free.iter().enumerate() {
                 let slope = f64::from(1 - self.relaxation.taken[item]);
-                trouble[position] += slope.abs();
+                violation[position] += slope.abs();
                 direction[position] = 0.5 * direction[position] + slope;
                 norm += direction[position] * direction[position];
             }
@@ -155,17 +155,17 @@ impl<'a, const R: usize> Tree<'a, R> {
         branch.rewards = rewards;
         // Branch on a tester that is valuable and that the nodes could not agree on.
         let urgency = |position: usize| {
-            (trouble[position] + 1.0) * (branch.rewards[branch.free[position]].abs() + 0.01)
+            (violation[position] + 1.0) * (branch.rewards[branch.free[position]].abs() + 0.01)
         };
         (best, (0..branch.free.len()).max_by(|&a, &b| urgency(a).total_cmp(&urgency(b))))
     }
 
     fn record(&mut self) {
-        let model = self.relaxation.quest.model;
+        let model = self.relaxation.exact.model;
         let picks = Packing::of(model, &self.relaxation.picks, Amounts::ZERO).picks;
         let score = model.score(&picks);
-        let loss = if self.relaxation.quest.for_profit { score.loss as f64 } else { 0.0 };
-        if score.unplaced == self.relaxation.quest.unplaced && loss < self.to_beat {
+        let loss = if self.relaxation.exact.for_profit { score.loss as f64 } else { 0.0 };
+        if score.unplaced == self.relaxation.exact.unplaced && loss < self.to_beat {
             (self.to_beat, self.best) = (loss, Some(picks));
         }
     }

@@ -59,7 +59,7 @@ pub fn parse(text: &str) -> Result<NamedProblem, Error> {
 }
 
 impl NamedProblem {
-    /// Replaces the weights that break ties toward the least burdened node.
+    /// Replaces the weights that break ties toward the least loaded node.
     ///
     /// # Errors
     /// No node limits one of the resources.
@@ -98,7 +98,7 @@ impl NamedProblem {
         self.nodes.index(name).ok_or_else(|| Violation::UnknownNode(name.into()))
     }
 
-    fn link(&self, link: &syntax::Link) -> Result<(usize, usize, u32), Violation> {
+    fn link(&self, link: &syntax::LinkEntry) -> Result<(usize, usize, u32), Violation> {
         let [a, b] = &link.between;
         Ok((self.node(a)?, self.node(b)?, link.length.unwrap_or(1)))
     }

@@ -13,7 +13,7 @@ use crate::Error;
 pub(super) struct File {
     pub max_profit: i64,
     pub nodes: Vec<Node>,
-    pub links: Option<Vec<Link>>,
+    pub links: Option<Vec<LinkEntry>>,
     #[serde(default)]
     pub weights: Entries<u32>,
     pub testers: Vec<Tester>,
@@ -29,7 +29,7 @@ pub(super) struct Node {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a link with `between` and `length`")]
-pub(super) struct Link {
+pub(super) struct LinkEntry {
     pub between: [String; 2],
     pub length: Option<u32>,
 }

@@ -1,13 +1,13 @@
 //! One part of a problem as the solvers see it: each tester has a list of slots, each with a loss.
 
+mod candidates;
 mod parts;
-mod scout;
 
 use crate::Tester;
 use crate::amounts::Amounts;
+pub(crate) use candidates::CandidateFinder;
+use candidates::NearTester;
 pub(crate) use parts::{Part, split};
-pub(crate) use scout::Scout;
-use scout::Seeker;
 
 /// A part with at most this many (tester, node) pairs lists them all, which a proof needs.
 pub(crate) const COMPLETE_PAIRS: usize = 40_000;
@@ -56,10 +56,10 @@ pub(crate) struct Model<const R: usize> {
 }
 
 impl<const R: usize> Model<R> {
-    pub fn new(part: Part, scout: &mut Scout<R>, pairs: usize) -> Self {
+    pub fn new(part: Part, finder: &mut CandidateFinder<R>, pairs: usize) -> Self {
         let Part { testers, nodes } = part;
-        nodes.iter().enumerate().for_each(|(local, &node)| scout.local[node] = local as u32);
-        let capacity = nodes.iter().map(|&node| scout.capacity[node]).collect();
+        nodes.iter().enumerate().for_each(|(local, &node)| finder.local[node] = local as u32);
+        let capacity = nodes.iter().map(|&node| finder.capacity[node]).collect();
         let mut model = Self {
             nodes,
             capacity,
@@ -67,18 +67,20 @@ impl<const R: usize> Model<R> {
             needs: Vec::new(),
             base: 0,
         };
-        let (problem, mut found) = (scout.problem, Vec::new());
+        let (problem, mut found) = (finder.problem, Vec::new());
         for &tester in &testers {
             // Losses start as negated profits, until the top profit is known.
             let (mut slots, mut unlisted) = (Vec::new(), None);
             match &problem.testers[tester] {
                 Tester::Near { needs, targets, forbidden } => {
-                    let seeker = Seeker { needs: Amounts::needs(needs), targets, forbidden };
+                    let near_tester =
+                        NearTester { needs: Amounts::needs(needs), targets, forbidden };
                     let loss = |distance: u64| distance as i64 - problem.max_profit;
-                    unlisted = scout.shortlist(seeker, pairs / testers.len(), &mut found).map(loss);
-                    let needs = model.add_needs(seeker.needs);
+                    unlisted =
+                        finder.shortlist(near_tester, pairs / testers.len(), &mut found).map(loss);
+                    let needs = model.add_needs(near_tester.needs);
                     slots.extend(found.iter().map(|&(node, d)| Slot {
-                        node: scout.local[node],
+                        node: finder.local[node],
                         needs,
                         loss: loss(d),
                     }));
@@ -86,10 +88,10 @@ impl<const R: usize> Model<R> {
                 Tester::Options(choices) => {
                     for choice in choices {
                         let needs = Amounts::needs(&choice.needs);
-                        if needs.fits(scout.capacity[choice.node]) {
+                        if needs.fits(finder.capacity[choice.node]) {
                             let needs = model.add_needs(needs);
                             slots.push(Slot {
-                                node: scout.local[choice.node],
+                                node: finder.local[choice.node],
                                 needs,
                                 loss: -choice.profit,
                             });
@@ -117,19 +119,24 @@ impl<const R: usize> Model<R> {
     }
 
     /// Looks beyond an item's list for a node with room, and adds it to the list.
-    pub fn widen(&mut self, item: usize, room: &[Amounts<R>], scout: &mut Scout<R>) -> Option<u32> {
+    pub fn widen(
+        &mut self,
+        item: usize,
+        room: &[Amounts<R>],
+        finder: &mut CandidateFinder<R>,
+    ) -> Option<u32> {
         let Item { tester, top, slots, unlisted: Some(_) } = &mut self.items[item] else {
             return None;
         };
-        let problem = scout.problem;
+        let problem = finder.problem;
         let Tester::Near { needs, targets, forbidden } = &problem.testers[*tester] else {
             return None;
         };
-        let seeker = Seeker { needs: Amounts::needs(needs), targets, forbidden };
-        let (node, distance) =
-            scout.refuge(seeker, |node| seeker.needs.fits(room[node as usize]))?;
+        let near_tester = NearTester { needs: Amounts::needs(needs), targets, forbidden };
+        let (node, distance) = finder
+            .any_with_room(near_tester, |node| near_tester.needs.fits(room[node as usize]))?;
         let loss = *top - problem.max_profit + distance as i64;
-        slots.push(Slot { node: scout.local[node], needs: slots[0].needs, loss });
+        slots.push(Slot { node: finder.local[node], needs: slots[0].needs, loss });
         Some(slots.len() as u32 - 1)
     }
 

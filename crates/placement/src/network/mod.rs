@@ -1,15 +1,15 @@
 //! Nodes, links and shortest distances, without ever holding a full matrix of a large network.
 
+mod distances;
 mod graph;
-mod ruler;
 mod trees;
 
 use std::sync::OnceLock;
 
 use crate::problem::within_limit;
 use crate::{Error, MAX_NODES, Violation};
+pub(crate) use distances::Distances;
 use graph::Graph;
-pub(crate) use ruler::Ruler;
 use trees::Trees;
 
 /// A core of at most this many nodes keeps each row of distances once it has been computed.
@@ -20,11 +20,11 @@ const CACHED_CORE: usize = 256;
 pub struct Network {
     nodes: usize,
     /// `None` puts every two nodes at distance 1.
-    links: Option<Links>,
+    links: Option<Topology>,
 }
 
 #[derive(Debug)]
-struct Links {
+struct Topology {
     graph: Graph,
     island: Vec<u32>,
     /// By island: no two of its nodes are farther apart.
@@ -62,7 +62,7 @@ impl Network {
         let trees = Trees::new(&graph);
         let core = trees.core.nodes();
         let rows = vec![OnceLock::new(); if core <= CACHED_CORE { core } else { 0 }];
-        Ok(Self { nodes, links: Some(Links { graph, island, span, trees, rows }) })
+        Ok(Self { nodes, links: Some(Topology { graph, island, span, trees, rows }) })
     }
 
     pub fn nodes(&self) -> usize {
@@ -71,7 +71,7 @@ impl Network {
 
     /// The length of the shortest route, if both nodes exist and there is one.
     pub fn distance(&self, from: usize, to: usize) -> Option<u64> {
-        (from.max(to) < self.nodes).then(|| Ruler::new(self).distance(from, to))?
+        (from.max(to) < self.nodes).then(|| Distances::new(self).distance(from, to))?
     }
 
     /// Two nodes reach each other when they are on the same island.

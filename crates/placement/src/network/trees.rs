@@ -5,7 +5,7 @@
 use super::graph::Graph;
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Place {
+struct TreeNode {
     parent: u32,
     /// An ancestor chosen so that any other is a logarithmic number of hops away (skew-binary jumps).
     jump: u32,
@@ -17,7 +17,7 @@ struct Place {
 
 #[derive(Debug)]
 pub(super) struct Trees {
-    places: Vec<Place>,
+    places: Vec<TreeNode>,
     pub core: Graph,
 }
 
@@ -42,10 +42,10 @@ impl Trees {
             }
         }
 
-        let mut places = vec![Place::default(); nodes];
+        let mut places = vec![TreeNode::default(); nodes];
         let roots: Vec<usize> = (0..nodes).filter(|&node| in_core[node]).collect();
         for (root, &node) in roots.iter().enumerate() {
-            places[node] = Place {
+            places[node] = TreeNode {
                 parent: node as u32,
                 jump: node as u32,
                 level: 0,
@@ -59,7 +59,8 @@ impl Trees {
             let even = above.level - far.level == far.level - places[far.jump as usize].level;
             let jump = if even { far.jump } else { parent };
             let depth = above.depth + u64::from(length);
-            places[node] = Place { parent, jump, level: above.level + 1, root: above.root, depth };
+            places[node] =
+                TreeNode { parent, jump, level: above.level + 1, root: above.root, depth };
         }
 
         let mut links = Vec::new();
@@ -88,7 +89,7 @@ impl Trees {
             (low, high) = (high, low);
         }
         while place(low).level > place(high).level {
-            let Place { jump, parent, .. } = *place(low);
+            let TreeNode { jump, parent, .. } = *place(low);
             low = if place(jump).level >= place(high).level { jump } else { parent };
         }
         while low != high {

@@ -1,13 +1,13 @@
 //! Simulated annealing for profit, with the number of testers placed held fixed.
 
-use super::menu::Menu;
+use super::priced_slots::PricedSlots;
 use super::state::State;
 use crate::budget::Budget;
 use crate::merge::merge;
 use crate::model::{Picks, Score};
 use crate::packing::Packing;
 
-/// The first and last temperatures, in [`Menu::step`]s.
+/// The first and last temperatures, in [`PricedSlots::step`]s.
 const TEMPERATURE: (f64, f64) = (0.25, 0.05);
 /// The share of the time that a resource may be overloaded before its penalty tends to rise, first and last.
 const TOLERANCE: (f64, f64) = (0.25, 0.03);
@@ -15,8 +15,8 @@ const FIRST_PENALTY: f64 = 0.3;
 /// The share of the budget spent cooling. The rest turns nearly feasible states into feasible ones.
 const COOLING: f64 = 0.75;
 /// With fewer steps per tester than this, the search could not recover from a hot, lax start.
-const UNHURRIED: f64 = 4_000.0;
-/// A chain may hope to save this share of the mean cost of a node, by filling idle room.
+const MIN_WORK_FOR_HOT_START: f64 = 4_000.0;
+/// A chain is assumed able to save this share of a node's mean cost, by filling idle room.
 const REACH: f64 = 0.7;
 
 struct Annealer<'a, const R: usize> {
@@ -29,22 +29,23 @@ struct Annealer<'a, const R: usize> {
 
 /// The result is feasible, and no worse than `picks`. `heat` scales the temperatures.
 pub(crate) fn anneal<const R: usize>(
-    menu: &Menu<R>,
+    priced: &PricedSlots<R>,
     picks: &[Option<u32>],
     heat: f64,
     seed: u64,
     budget: &mut Budget,
 ) -> Picks {
-    let haste = (UNHURRIED * picks.len() as f64 / budget.work_left().max(1) as f64).max(1.0);
-    let cold = TEMPERATURE.1 * menu.step * heat;
-    let hot = (TEMPERATURE.0 * menu.step * heat / haste).max(cold);
-    let mut state = State::new(menu, picks, seed);
+    let haste =
+        (MIN_WORK_FOR_HOT_START * picks.len() as f64 / budget.work_left().max(1) as f64).max(1.0);
+    let cold = TEMPERATURE.1 * priced.step * heat;
+    let hot = (TEMPERATURE.0 * priced.step * heat / haste).max(cold);
+    let mut state = State::new(priced, picks, seed);
     state.set_penalties(FIRST_PENALTY * haste.powf(1.5));
     let mut annealer =
-        Annealer { state, best: picks.to_vec(), score: menu.model.score(picks), rate: 0.0 };
+        Annealer { state, best: picks.to_vec(), score: priced.model.score(picks), rate: 0.0 };
     budget.lend(COOLING, u64::MAX, |budget| annealer.cool((hot, cold), budget));
-    annealer.harvest(0.7 * cold, budget);
-    annealer.keep(&Packing::mend(menu.model, &annealer.state.picks()));
+    annealer.force_feasible(0.7 * cold, budget);
+    annealer.keep(&Packing::complete(priced.model, &annealer.state.picks()));
     annealer.best
 }
 
@@ -65,8 +66,9 @@ impl<const R: usize> Annealer<'_, R> {
         }
     }
 
-    /// Many nodes are seldom all within their limits at once, so this forces them, again and again.
-    fn harvest(&mut self, temperature: f64, budget: &mut Budget) {
+    /// Repeatedly forces a feasible state, as many nodes are seldom all within their limits by
+    /// chance.
+    fn force_feasible(&mut self, temperature: f64, budget: &mut Budget) {
         while !budget.is_over() {
             let penalties: Vec<_> = self.state.nodes.iter().map(|node| node.penalty).collect();
             if !self.state.repair(temperature, budget) {
@@ -106,7 +108,7 @@ impl<const R: usize> Annealer<'_, R> {
     }
 
     fn keep(&mut self, feasible: &[Option<u32>]) {
-        let model = self.state.menu.model;
+        let model = self.state.priced.model;
         self.best = merge(model, &self.best, feasible);
         self.score = model.score(&self.best);
     }

@@ -4,10 +4,10 @@
 //! node that takes the last tester as it is, or back where it began. Shifts and swaps are its short cases.
 //! It is followed only while what it has gained so far could pay for the next link.
 
-use super::menu::Entry;
+use super::priced_slots::Entry;
 use super::state::State;
 
-const LONGEST: usize = 8;
+const MAX_CHAIN_LENGTH: usize = 8;
 /// How many nodes each link tries, and how many of each node's members it tries to push out.
 const NODES_TRIED: usize = 7;
 const MEMBERS_TRIED: usize = 10;
@@ -16,25 +16,25 @@ impl<const R: usize> State<'_, R> {
     /// Applies a chain from `first` if it finds one that costs less than `allowance`. Entries that cost up to
     /// `reach` more than the gain are tried too. As many testers stay out as before. Returns the steps taken.
     pub fn try_chain(&mut self, first: usize, allowance: f64, reach: f64) -> u64 {
-        let menu = self.menu;
+        let priced = self.priced;
         let start = self.entries[first];
         let origin = &self.nodes[start.node as usize];
-        let vacated = origin.room + menu.needs(start);
+        let vacated = origin.room + priced.needs(start);
         let mut gain = allowance + f64::from(start.cost) + origin.cost;
         let left_vacant =
-            if start.node == menu.out { f64::INFINITY } else { origin.cost_with(vacated) };
+            if start.node == priced.out { f64::INFINITY } else { origin.cost_with(vacated) };
 
-        let mut links = [(first, start); LONGEST];
+        let mut links = [(first, start); MAX_CHAIN_LENGTH];
         let (mut item, mut steps) = (first, 1);
-        for length in 0..LONGEST {
-            let entries = menu.of(item);
+        for length in 0..MAX_CHAIN_LENGTH {
+            let entries = priced.of(item);
             let limit = (gain + reach) as f32;
             let entries = &entries[..entries.iter().take_while(|entry| entry.cost < limit).count()];
             steps += 1 + entries.len() as u64 / 8;
             if length > 0
                 && let Some(&back) = entries.iter().find(|entry| entry.node == start.node)
                 && f64::from(back.cost)
-                    + self.nodes[start.node as usize].cost_with(vacated - menu.needs(back))
+                    + self.nodes[start.node as usize].cost_with(vacated - priced.needs(back))
                     < gain
             {
                 links[length] = (item, back);
@@ -55,8 +55,9 @@ impl<const R: usize> State<'_, R> {
                 steps += 1 + members.min(MEMBERS_TRIED) as u64;
                 let node = &self.nodes[entry.node as usize];
                 let (crowded, moved) =
-                    (node.room - menu.needs(entry), f64::from(entry.cost) - node.cost);
-                if entry.node != menu.out && moved + node.cost_with(crowded) + left_vacant < gain {
+                    (node.room - priced.needs(entry), f64::from(entry.cost) - node.cost);
+                if entry.node != priced.out && moved + node.cost_with(crowded) + left_vacant < gain
+                {
                     links[length] = (item, entry);
                     return steps + self.apply(&links[..=length]);
                 }
@@ -65,7 +66,7 @@ impl<const R: usize> State<'_, R> {
                     position = if position + 1 == members { 0 } else { position + 1 };
                     let seat = self.entries[other];
                     let cost =
-                        moved + node.cost_with(crowded + menu.needs(seat)) - f64::from(seat.cost);
+                        moved + node.cost_with(crowded + priced.needs(seat)) - f64::from(seat.cost);
                     if cost < next_cost {
                         (next, next_cost) = (Some((entry, other)), cost);
                     }

@@ -2,12 +2,12 @@
 
 mod anneal;
 mod chain;
-mod menu;
 mod penalties;
+mod priced_slots;
 mod repair;
 mod state;
 mod trade;
 
 pub(crate) use anneal::anneal;
-pub(crate) use menu::Menu;
-pub(crate) use repair::squeeze;
+pub(crate) use priced_slots::PricedSlots;
+pub(crate) use repair::place_more;

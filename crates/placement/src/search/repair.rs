@@ -1,6 +1,6 @@
 //! Gets rid of overload by working on the overloaded nodes alone, and uses that to place more testers.
 
-use super::menu::Menu;
+use super::priced_slots::PricedSlots;
 use super::state::State;
 use crate::amounts::Amounts;
 use crate::budget::Budget;
@@ -10,18 +10,18 @@ use crate::packing::Packing;
 
 /// How much a node's penalty grows with each try that leaves it overloaded.
 const GROWTH: f64 = 0.04;
-/// Most newcomers find room within this many tries of a rougher and cheaper search.
+/// Most added testers find room within this many tries of a cheaper search.
 const QUICK_TRIES: usize = 50;
 
-/// Seeks to place more testers, down to `least_unplaced` left out. The result is feasible.
-pub(crate) fn squeeze<const R: usize>(
-    menu: &Menu<R>,
+/// Tries to place more testers, down to `least_unplaced` left out. The result is feasible.
+pub(crate) fn place_more<const R: usize>(
+    priced: &PricedSlots<R>,
     picks: &[Option<u32>],
     least_unplaced: usize,
     seed: u64,
     budget: &mut Budget,
 ) -> Picks {
-    let mut state = State::new(menu, picks, seed);
+    let mut state = State::new(priced, picks, seed);
     let mut best = picks.to_vec();
     state.set_penalties(30.0);
     while state.left_out().len() > least_unplaced && !budget.is_over() {
@@ -30,12 +30,12 @@ pub(crate) fn squeeze<const R: usize>(
         }
         let effort =
             |tries, _: &Budget| if tries < QUICK_TRIES { (0.3, 0.15) } else { (GROWTH, 1.0) };
-        if state.relieve(0.2 * menu.step, effort, budget) {
+        if state.relieve(0.2 * priced.step, effort, budget) {
             best = state.picks();
             budget.spend(1 + picks.len() as u64 / 8);
         }
     }
-    merge(menu.model, &best, &Packing::mend(menu.model, &state.picks()))
+    merge(priced.model, &best, &Packing::complete(priced.model, &state.picks()))
 }
 
 impl<const R: usize> State<'_, R> {
@@ -63,7 +63,7 @@ impl<const R: usize> State<'_, R> {
             let node = self.overloaded[position];
             let Some(item) = self.any_member(node) else {
                 // Only rounding, after an overload beyond 2^53, can leave an empty node overloaded.
-                self.nodes[node as usize].room = self.menu.model.capacity[node as usize];
+                self.nodes[node as usize].room = self.priced.model.capacity[node as usize];
                 self.refresh(node);
                 continue;
             };
@@ -84,13 +84,13 @@ impl<const R: usize> State<'_, R> {
 
     /// Places the cheapest of a few testers that are left out, whether or not it fits.
     fn admit(&mut self) {
-        let menu = self.menu;
+        let priced = self.priced;
         let (mut best, mut least) = (None, f64::INFINITY);
         for _ in 0..8 {
-            let Some(item) = self.any_member(menu.out) else { return };
-            for &entry in menu.of(item).iter().filter(|entry| entry.node != menu.out) {
+            let Some(item) = self.any_member(priced.out) else { return };
+            for &entry in priced.of(item).iter().filter(|entry| entry.node != priced.out) {
                 let node = &self.nodes[entry.node as usize];
-                let cost = f64::from(entry.cost) + node.cost_with(node.room - menu.needs(entry))
+                let cost = f64::from(entry.cost) + node.cost_with(node.room - priced.needs(entry))
                     - node.cost;
                 if cost < least {
                     (best, least) = (Some((item, entry)), cost);

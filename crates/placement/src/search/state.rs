@@ -1,6 +1,6 @@
 //! An assignment that may overload nodes, at a cost.
 
-use super::menu::{Entry, Menu};
+use super::priced_slots::{Entry, PricedSlots};
 use crate::amounts::{Amounts, UNLIMITED};
 use crate::model::{Picks, Score};
 
@@ -35,7 +35,7 @@ impl<const R: usize> Node<R> {
 }
 
 pub(super) struct State<'a, const R: usize> {
-    pub menu: &'a Menu<'a, R>,
+    pub priced: &'a PricedSlots<'a, R>,
     pub nodes: Vec<Node<R>>,
     pub entries: Vec<Entry>,
     /// Each tester's position among the members of its node.
@@ -46,7 +46,7 @@ pub(super) struct State<'a, const R: usize> {
 }
 
 impl<'a, const R: usize> State<'a, R> {
-    pub fn new(menu: &'a Menu<R>, picks: &[Option<u32>], seed: u64) -> Self {
+    pub fn new(priced: &'a PricedSlots<R>, picks: &[Option<u32>], seed: u64) -> Self {
         let node = |(&room, &price)| Node {
             room,
             price,
@@ -55,14 +55,14 @@ impl<'a, const R: usize> State<'a, R> {
             members: Vec::new(),
             listed: None,
         };
-        let real = menu.model.capacity.iter().zip(&menu.prices.by_node);
+        let real = priced.model.capacity.iter().zip(&priced.prices.by_node);
         let nodes = real.chain([(&Amounts([UNLIMITED; R]), &Amounts::ZERO)]).map(node).collect();
         let entry = |(item, &pick): (usize, &Option<u32>)| {
-            let entries = menu.of(item);
-            *entries.iter().find(|&&entry| pick_of(menu, entry) == pick).unwrap_or(&entries[0])
+            let entries = priced.of(item);
+            *entries.iter().find(|&&entry| pick_of(priced, entry) == pick).unwrap_or(&entries[0])
         };
         let mut state = Self {
-            menu,
+            priced,
             nodes,
             entries: picks.iter().enumerate().map(entry).collect(),
             positions: vec![0; picks.len()],
@@ -71,12 +71,12 @@ impl<'a, const R: usize> State<'a, R> {
             rng: fastrand::Rng::with_seed(seed),
         };
         (0..picks.len()).for_each(|item| state.enter(item, state.entries[item]));
-        (0..menu.out).for_each(|node| state.refresh(node));
+        (0..priced.out).for_each(|node| state.refresh(node));
         state
     }
 
     pub fn picks(&self) -> Picks {
-        self.entries.iter().map(|&entry| pick_of(self.menu, entry)).collect()
+        self.entries.iter().map(|&entry| pick_of(self.priced, entry)).collect()
     }
 
     pub fn score(&self) -> Score {
@@ -84,18 +84,18 @@ impl<'a, const R: usize> State<'a, R> {
     }
 
     pub fn left_out(&self) -> &[u32] {
-        &self.nodes[self.menu.out as usize].members
+        &self.nodes[self.priced.out as usize].members
     }
 
     pub fn shift(&mut self, item: usize, to: Entry) {
         let from = self.entries[item];
         let (node, position) = (&mut self.nodes[from.node as usize], self.positions[item]);
-        node.room += self.menu.needs(from);
+        node.room += self.priced.needs(from);
         node.members.swap_remove(position as usize);
         if let Some(&moved) = node.members.get(position as usize) {
             self.positions[moved as usize] = position;
         }
-        self.loss -= self.menu.model.loss(item, pick_of(self.menu, from));
+        self.loss -= self.priced.model.loss(item, pick_of(self.priced, from));
         self.enter(item, to);
         self.refresh(from.node);
         self.refresh(to.node);
@@ -103,11 +103,11 @@ impl<'a, const R: usize> State<'a, R> {
 
     fn enter(&mut self, item: usize, entry: Entry) {
         let node = &mut self.nodes[entry.node as usize];
-        node.room -= self.menu.needs(entry);
+        node.room -= self.priced.needs(entry);
         self.positions[item] = node.members.len() as u32;
         node.members.push(item as u32);
         self.entries[item] = entry;
-        self.loss += self.menu.model.loss(item, pick_of(self.menu, entry));
+        self.loss += self.priced.model.loss(item, pick_of(self.priced, entry));
     }
 
     /// Brings a node's cost and its place in `overloaded` up to date.
@@ -144,6 +144,6 @@ impl<'a, const R: usize> State<'a, R> {
     }
 }
 
-fn pick_of<const R: usize>(menu: &Menu<R>, entry: Entry) -> Option<u32> {
-    (entry.node != menu.out).then_some(entry.pick)
+fn pick_of<const R: usize>(priced: &PricedSlots<R>, entry: Entry) -> Option<u32> {
+    (entry.node != priced.out).then_some(entry.pick)
 }

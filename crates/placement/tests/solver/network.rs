@@ -1,9 +1,9 @@
 use fastrand::Rng;
 use insitu_placement::Network;
 
-use crate::random::{Link, links};
+use crate::random::{Edge, links};
 
-fn bellman_ford(nodes: usize, links: &[Link], source: usize) -> Vec<Option<u64>> {
+fn bellman_ford(nodes: usize, links: &[Edge], source: usize) -> Vec<Option<u64>> {
     let mut distance: Vec<Option<u64>> =
         (0..nodes).map(|node| (node == source).then_some(0)).collect();
     loop {
@@ -43,7 +43,7 @@ fn distances_match_bellman_ford_on_forests_and_on_small_and_large_cores() {
 #[test]
 fn distances_match_bellman_ford_in_a_deep_tree() {
     let mut rng = Rng::with_seed(1);
-    let links: Vec<Link> = (1..300_usize)
+    let links: Vec<Edge> = (1..300_usize)
         .map(|node| (node, rng.usize(node.saturating_sub(3)..node), rng.u32(..)))
         .collect();
     let network = Network::linked(300, links.clone()).unwrap();

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use insitu_placement::{Choice, Network, Problem, Settings, Tester};
 
-pub type Link = (usize, usize, u32);
+pub type Edge = (usize, usize, u32);
 
 pub fn by_work(work: u64) -> Settings {
     Settings { time_limit: None, work: Some(work), threads: 1, ..Settings::default() }
@@ -13,7 +13,7 @@ pub fn near(needs: &[u64], targets: &[usize]) -> Tester {
     Tester::Near { needs: needs.to_vec(), targets: targets.to_vec(), forbidden: Vec::new() }
 }
 
-pub fn links(rng: &mut Rng, nodes: usize, count: usize) -> Vec<Link> {
+pub fn links(rng: &mut Rng, nodes: usize, count: usize) -> Vec<Edge> {
     (0..if nodes == 0 { 0 } else { count })
         .map(|_| (rng.usize(..nodes), rng.usize(..nodes), rng.u32(0..6)))
         .collect()

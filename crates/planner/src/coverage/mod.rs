@@ -15,13 +15,13 @@ use insitu_model::{CallPath, Coverage, CoverageGoal};
 use paths::{Calls, DEEPER};
 pub use witness::witnessed;
 
-use crate::{graph::Graph, reach::Isolator, select::Selected};
+use crate::{graph::Graph, reach::IsolationPlanner, select::Selected};
 
 /// The paths of the affected part, before any test has run.
 pub(crate) fn plan(
     graph: &Graph,
     selected: &Selected,
-    isolator: &Isolator,
+    isolator: &IsolationPlanner,
     goal: CoverageGoal,
 ) -> Option<Coverage> {
     let asked = goal.path_length.unwrap_or_default().calls();
@@ -29,7 +29,7 @@ pub(crate) fn plan(
         (1..=asked).rev().map(|length| Scope::new(graph, selected, length)).find(Scope::fits);
     let mut coverage = Coverage { goal, ..Coverage::default() };
     if let Some(scope) = fitting {
-        let watch = Watch::new(graph, isolator);
+        let watch = ObservableCalls::new(graph, isolator);
         scope.walk(|path, declared_by| {
             coverage.paths.push(CallPath {
                 path: paths::text(graph, path),
@@ -90,21 +90,21 @@ impl<'s> Scope<'s> {
         let mut count = 0;
         self.walk(|_, _| {
             count += 1;
-            count <= Coverage::MOST_PATHS
+            count <= Coverage::MAX_PATHS
         });
-        count <= Coverage::MOST_PATHS
+        count <= Coverage::MAX_PATHS
     }
 }
 
 /// The calls whose arrival a gate or a planned copy can see.
-struct Watch {
+struct ObservableCalls {
     gated: Vec<bool>,
     into_copies: HashSet<(usize, usize)>,
     calls: Vec<Vec<usize>>,
 }
 
-impl Watch {
-    fn new(graph: &Graph, isolator: &Isolator) -> Self {
+impl ObservableCalls {
+    fn new(graph: &Graph, isolator: &IsolationPlanner) -> Self {
         let mut watch = Self {
             gated: isolator.policy.gates.iter().map(|gates| !gates.drivers.is_empty()).collect(),
             into_copies: isolator.calls_into_copies(),

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use insitu_model::{CallPath, Coverage, PathEvidence, Percent};
 
-const MOST_NAMED: usize = 10;
+const MAX_NAMED: usize = 10;
 
 /// Before the run it tells only of a shortfall that is certain.
 pub(super) fn shortfall(coverage: &Coverage) -> Option<String> {
@@ -17,7 +17,7 @@ pub(super) fn shortfall(coverage: &Coverage) -> Option<String> {
         return (declared.max(witnessed) > Percent::default()).then(|| {
             format!(
                 "its coverage cannot be checked: `path_length` {asked} gives more than {} call paths; {remedy}",
-                Coverage::MOST_PATHS
+                Coverage::MAX_PATHS
             )
         });
     }
@@ -25,7 +25,7 @@ pub(super) fn shortfall(coverage: &Coverage) -> Option<String> {
     let unwitnessed = |path: &CallPath| {
         let is_missing = (path.evidence)
             .map_or(path.unwatched_at.is_some(), |evidence| evidence != PathEvidence::Witnessed);
-        is_missing.then(|| format!(" ({})", path.standing()))
+        is_missing.then(|| format!(" ({})", path.status_text()))
     };
     let saw = match coverage.witnessed {
         Some(_) => "gates and copies witnessed",
@@ -38,7 +38,8 @@ pub(super) fn shortfall(coverage: &Coverage) -> Option<String> {
     lacks.into_iter().flatten().reduce(|first, second| format!("{first}; and {second}"))
 }
 
-/// `missing` gives, for a path that is, what to say after it. Paths with the same are named together.
+/// For each uncovered path, `missing` gives the text to follow it. Paths with the same text are
+/// named together.
 fn lack(
     coverage: &Coverage,
     required: Percent,
@@ -58,13 +59,13 @@ fn lack(
     // A longer path cannot be covered before its parts are.
     missing.sort_by_cached_key(|(path, _)| path.steps().count());
     let mut by_cause = IndexMap::<&str, Vec<&str>>::new();
-    for (path, cause) in missing.iter().take(MOST_NAMED) {
+    for (path, cause) in missing.iter().take(MAX_NAMED) {
         by_cause.entry(cause).or_default().push(&path.path);
     }
     let mut named: Vec<_> =
         by_cause.iter().map(|(cause, paths)| paths.join(", ") + cause).collect();
     named.extend(
-        (missing.len() > MOST_NAMED).then(|| format!("and {} more", missing.len() - MOST_NAMED)),
+        (missing.len() > MAX_NAMED).then(|| format!("and {} more", missing.len() - MAX_NAMED)),
     );
     Some(format!(
         "{subject} {covered} of {all} call paths, {share} where {required} is required; missing: {}",

@@ -1,4 +1,4 @@
-//! What the sightings of gates and copies prove about paths.
+//! What the traffic seen by gates and copies proves about call paths.
 //!
 //! A sighting says that a test's traffic arrived, and not who sent it. So a call is witnessed only if
 //! no other sender is left: of all that the traffic may have got to, one alone calls there.
@@ -77,12 +77,12 @@ struct Traffic<'t> {
 }
 
 /// Every way that the traffic may have gone. The first vertex, which has no component, is the tester.
-struct Ways {
+struct TrafficGraph {
     graph: DiGraph<Option<usize>, ()>,
     vertices: HashMap<usize, NodeIndex>,
 }
 
-impl Ways {
+impl TrafficGraph {
     fn tester() -> NodeIndex {
         NodeIndex::new(0)
     }
@@ -115,7 +115,7 @@ impl<'t> Traffic<'t> {
     /// The calls that were certainly made, and all that may have been, to where it was seen.
     fn calls(&self) -> (FewCalls, FewCalls) {
         let ways = self.ways(self.copies_took_all());
-        let dominators = simple_fast(&ways.graph, Ways::tester());
+        let dominators = simple_fast(&ways.graph, TrafficGraph::tester());
         let (mut certain, mut possible) = (FewCalls::new(), FewCalls::new());
         for &called in &self.seen {
             let Some(&vertex) = ways.vertices.get(&called) else { continue };
@@ -147,19 +147,19 @@ impl<'t> Traffic<'t> {
         })
     }
 
-    fn ways(&self, copies_took_all: bool) -> Ways {
+    fn ways(&self, copies_took_all: bool) -> TrafficGraph {
         let silent: HashSet<usize> = (self.graph.indices(&self.result.silent))
             .filter(|&component| copies_took_all || !self.is_copy(component))
             .collect();
         let calls_on =
             |&from: &usize| !(copies_took_all && self.is_copy(from) && self.graph.is_stub(from));
-        let mut ways = Ways { graph: DiGraph::new(), vertices: HashMap::new() };
+        let mut ways = TrafficGraph { graph: DiGraph::new(), vertices: HashMap::new() };
         let mut next = ways.graph.add_node(None).index() + 1;
-        let mut spread = |ways: &mut Ways, starts: &[usize]| {
+        let mut spread = |ways: &mut TrafficGraph, starts: &[usize]| {
             starts
                 .iter()
                 .filter(|to| !silent.contains(to))
-                .for_each(|&to| ways.add(Ways::tester(), to));
+                .for_each(|&to| ways.add(TrafficGraph::tester(), to));
             while let Some(&component) = ways.graph.node_weight(NodeIndex::new(next)) {
                 let called = component.filter(calls_on).map(|from| &self.graph.dependencies[from]);
                 for &to in called.into_iter().flatten().filter(|to| !silent.contains(to)) {

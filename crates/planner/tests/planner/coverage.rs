@@ -135,7 +135,7 @@ fn too_many_paths_shorten_the_length_and_then_no_threshold_is_met() {
 #[test]
 fn not_seen_is_told_from_nothing_there_to_see_it() {
     let coverage = after("a:bcd b: c: d:", "a", "b", "c");
-    let isolation_options: Vec<_> = coverage.paths.iter().map(|path| path.standing()).collect();
+    let isolation_options: Vec<_> = coverage.paths.iter().map(|path| path.status_text()).collect();
     assert_eq!(isolation_options, ["witnessed", "not seen", "no gate or copy at d"]);
     assert_eq!((coverage.declared, coverage.witnessed), (0, Some(1)));
 

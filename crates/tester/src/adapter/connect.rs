@@ -13,10 +13,10 @@ use tokio::{net::TcpStream, sync::OnceCell};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 
-use crate::{context::Context, scope::Scope, trouble::Trouble};
+use crate::{context::Context, error::StepError, scope::Scope};
 
 /// ENFILE and EMFILE: this node is out of descriptors, which says nothing of the target.
-const OWN_FAULTS: [i32; 2] = [23, 24];
+const OUT_OF_DESCRIPTORS: [i32; 2] = [23, 24];
 
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
@@ -25,11 +25,11 @@ pub async fn connect(
     target: &Address,
     protocol: Option<&str>,
     context: &Context,
-) -> Result<Stream, Trouble> {
+) -> Result<Stream, StepError> {
     let stream = TcpStream::connect((target.host(), target.port())).await.map_err(|error| {
         let reason = format!("cannot connect to {}: {error}", target.authority());
-        let is_own = error.raw_os_error().is_some_and(|code| OWN_FAULTS.contains(&code));
-        if is_own { Trouble::error(reason) } else { Trouble::fail(reason) }
+        let is_own = error.raw_os_error().is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code));
+        if is_own { StepError::error(reason) } else { StepError::fail(reason) }
     })?;
     let _ = stream.set_nodelay(true);
     if !target.is_tls() {
@@ -41,7 +41,7 @@ pub async fn connect(
     let protocols = protocol.into_iter().map(Vec::from).collect();
     let secured = Box::pin(connector.with_alpn(protocols).connect(name, stream)).await;
     let secured = secured.map_err(|error| {
-        Trouble::broken(format_args!("no TLS with {}", target.authority()), &error)
+        StepError::broken(format_args!("no TLS with {}", target.authority()), &error)
     })?;
     Ok(Either::Right(Box::new(secured)))
 }
@@ -50,7 +50,7 @@ pub async fn connect(
 pub async fn connect_http2<B>(
     target: &Address,
     context: &Context,
-) -> Result<http2::SendRequest<B>, Trouble>
+) -> Result<http2::SendRequest<B>, StepError>
 where
     B: Body<Data: Send, Error: Into<Box<dyn std::error::Error + Send + Sync>>>
         + Send
@@ -59,20 +59,20 @@ where
 {
     let stream = TokioIo::new(connect(target, Some("h2"), context).await?);
     let (sender, connection) = (http2::handshake(TokioExecutor::new(), stream).await)
-        .map_err(|error| Trouble::broken("no HTTP/2 connection", &error))?;
+        .map_err(|error| StepError::broken("no HTTP/2 connection", &error))?;
     tokio::spawn(connection);
     Ok(sender)
 }
 
-fn unusable(key: &str, cause: impl Display) -> Trouble {
-    Trouble::error(format!("cannot use `tls.{key}`: {cause}"))
+fn unusable(key: &str, cause: impl Display) -> StepError {
+    StepError::error(format!("cannot use `tls.{key}`: {cause}"))
 }
 
-pub async fn tls_settings(context: &Context) -> Result<Arc<ClientConfig>, Trouble> {
+pub async fn tls_settings(context: &Context) -> Result<Arc<ClientConfig>, StepError> {
     context.tls.get_or_try_init(|| Box::pin(load_settings(context))).await.cloned()
 }
 
-async fn load_settings(context: &Context) -> Result<Arc<ClientConfig>, Trouble> {
+async fn load_settings(context: &Context) -> Result<Arc<ClientConfig>, StepError> {
     let tls = &context.job.test.tls;
     let roots = match &tls.ca {
         None => system_roots().await,
@@ -88,7 +88,7 @@ async fn load_settings(context: &Context) -> Result<Arc<ClientConfig>, Trouble> 
     let provider = rustls::crypto::ring::default_provider();
     let builder = ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()
-        .map_err(|error| Trouble::error(error.to_string()))?
+        .map_err(|error| StepError::error(error.to_string()))?
         .with_root_certificates(roots);
     let (Some(cert), Some(key)) = (&tls.cert, &tls.key) else {
         return Ok(builder.with_no_client_auth().into());
@@ -116,22 +116,22 @@ fn certificates(
     key: &str,
     source: &Template,
     context: &Context,
-) -> Result<Vec<CertificateDer<'static>>, Trouble> {
+) -> Result<Vec<CertificateDer<'static>>, StepError> {
     let found: Result<Vec<_>, _> =
         CertificateDer::pem_slice_iter(&pem(key, source, context)?).collect();
     let found = found.ok().filter(|found| !found.is_empty());
     found.ok_or_else(|| unusable(key, "it holds no certificate in PEM"))
 }
 
-fn pem(key: &str, source: &Template, context: &Context) -> Result<Vec<u8>, Trouble> {
+fn pem(key: &str, source: &Template, context: &Context) -> Result<Vec<u8>, StepError> {
     let text = Scope::new(context).text(source)?;
     if text.contains("-----BEGIN") {
         return Ok(text.as_bytes().into());
     }
-    let has_travelled = context.job.test.files().contains(&std::path::Path::new(&*text));
+    let was_uploaded = context.job.test.files().contains(&std::path::Path::new(&*text));
     let file =
-        if has_travelled { context.file(&*text) } else { context.job.test.folder.join(&*text) };
-    if key == "key" && !has_travelled {
+        if was_uploaded { context.file(&*text) } else { context.job.test.folder.join(&*text) };
+    if key == "key" && !was_uploaded {
         insitu_model::Secrets::permit(&file.to_string_lossy())
             .map_err(|error| unusable(key, error))?;
     }

@@ -1,9 +1,9 @@
-//! The headers of HTTP and gRPC requests, and what gates and entrances say in those of a reply.
+//! Request headers for HTTP and gRPC, and the reply headers that gates and tagging proxies add.
 
 use http::{HeaderMap, HeaderName, HeaderValue, header::USER_AGENT};
 use insitu_model::step::{Pairs, Text};
 
-use crate::{scope::Scope, trouble::Trouble};
+use crate::{error::StepError, scope::Scope};
 
 /// The name under which baggage and MQTT user properties carry the tag.
 pub const TAG: &str = "insitu-test";
@@ -13,23 +13,23 @@ const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
 const REFUSED: HeaderName = HeaderName::from_static("x-insitu-refused");
 const FAILED: HeaderName = HeaderName::from_static("x-insitu-failed");
 
-pub fn value(name: &HeaderName, text: &str) -> Result<HeaderValue, Trouble> {
+pub fn value(name: &HeaderName, text: &str) -> Result<HeaderValue, StepError> {
     HeaderValue::from_bytes(text.trim().as_bytes()).map_err(|_| {
-        Trouble::fail(format!(
+        StepError::fail(format!(
             "a value with a line break or control character cannot be put into the header {name}"
         ))
     })
 }
 
 /// The step's own headers, with the tag in place of any that they hold.
-pub fn tagged(own: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<HeaderMap, Trouble> {
+pub fn tagged(own: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<HeaderMap, StepError> {
     let token = &scope.context.job.token;
     let mut headers = HeaderMap::with_capacity(own.len() + 6);
     // First, as libraries that shorten baggage drop members from the end.
     let mut baggage = format!("{TAG}={token}");
     for (name, values) in own.iter() {
         let name = HeaderName::try_from(name)
-            .map_err(|_| Trouble::error(format!("`{name}` cannot name a header")))?;
+            .map_err(|_| StepError::error(format!("`{name}` cannot name a header")))?;
         for text in values.items() {
             let text = scope.text(text)?;
             if name == BAGGAGE {
@@ -44,7 +44,7 @@ pub fn tagged(own: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<HeaderMap,
                 baggage.extend(others.flat_map(|member| [",", member]));
             } else {
                 let added = headers.try_append(&name, value(&name, &text)?);
-                added.map_err(|_| Trouble::error("the step has too many headers"))?;
+                added.map_err(|_| StepError::error("the step has too many headers"))?;
             }
         }
     }
@@ -54,14 +54,16 @@ pub fn tagged(own: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<HeaderMap,
     Ok(headers)
 }
 
-/// A reply that a gate or an entrance made up is not the component's, whatever the step expects.
-pub fn from_component(headers: &HeaderMap) -> Result<(), Trouble> {
+/// Rejects a reply that a gate or tagging proxy generated, whatever the step expects.
+pub fn from_component(headers: &HeaderMap) -> Result<(), StepError> {
     let said =
         |name| headers.get(name).map(|why: &HeaderValue| String::from_utf8_lossy(why.as_bytes()));
     match (said(REFUSED), said(FAILED)) {
-        (Some(why), _) => Err(Trouble::inconc(format!("a gate refused the test's request: {why}"))),
+        (Some(why), _) => {
+            Err(StepError::inconc(format!("a gate refused the test's request: {why}")))
+        }
         (_, Some(why)) => {
-            Err(Trouble::fail(format!("the component behind the gate did not answer: {why}")))
+            Err(StepError::fail(format!("the component behind the gate did not answer: {why}")))
         }
         (None, None) => Ok(()),
     }

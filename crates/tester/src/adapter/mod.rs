@@ -22,12 +22,12 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::{connect::tls_settings, exec::ttcn3};
 use crate::{
+    error::{ErrorKind, StepError},
     reply::{Reply, show_time},
     scope::Scope,
-    trouble::{Kind, Trouble},
 };
 
-/// One taking of one step.
+/// One execution of a step.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub step: &'a Step,
@@ -50,10 +50,10 @@ pub trait Adapter: Default {
     type Action;
 
     /// Returns by `call.deadline`, and sends nothing twice. It may be dropped at any wait.
-    async fn exchange(&self, action: &Self::Action, call: &Call<'_>) -> Result<Reply, Trouble>;
+    async fn exchange(&self, action: &Self::Action, call: &Call<'_>) -> Result<Reply, StepError>;
 
     /// What `exchange` sent. It is asked only after a failure.
-    fn describe(&self, action: &Self::Action, call: &Call<'_>) -> Result<Sent, Trouble>;
+    fn describe(&self, action: &Self::Action, call: &Call<'_>) -> Result<Sent, StepError>;
 
     /// Sets up what must be in place before the test's first step.
     async fn prepare(&self, _action: &Self::Action, _call: &Call<'_>) {}
@@ -72,8 +72,8 @@ impl Call<'_> {
         job.targets.get(job.test.target_of(self.step)?)
     }
 
-    pub fn target(&self) -> Result<&Address, Trouble> {
-        self.address().ok_or_else(|| Trouble::error("the step's component has no address here"))
+    pub fn target(&self) -> Result<&Address, StepError> {
+        self.address().ok_or_else(|| StepError::error("the step's component has no address here"))
     }
 
     /// To be called before the first byte of the action leaves.
@@ -84,19 +84,19 @@ impl Call<'_> {
         }
     }
 
-    pub fn patience(&self) -> Duration {
+    pub fn time_allowed(&self) -> Duration {
         self.deadline.saturating_duration_since(self.started)
     }
 
-    pub fn silence(&self) -> Trouble {
-        Trouble::fail(format!("no reply within {}", show_time(self.patience())))
-            .of_kind(Kind::Silent)
+    pub fn silence(&self) -> StepError {
+        StepError::fail(format!("no reply within {}", show_time(self.time_allowed())))
+            .of_kind(ErrorKind::Unanswered)
     }
 
     pub async fn in_time<T>(
         &self,
-        work: impl Future<Output = Result<T, Trouble>>,
-    ) -> Result<T, Trouble> {
+        work: impl Future<Output = Result<T, StepError>>,
+    ) -> Result<T, StepError> {
         timeout_at(self.deadline, work).await.unwrap_or_else(|_| Err(self.silence()))
     }
 }
@@ -109,11 +109,11 @@ macro_rules! adapters {
         }
 
         impl Adapters {
-            pub async fn exchange(&self, action: Action<'_>, call: &Call<'_>) -> Result<Reply, Trouble> {
+            pub async fn exchange(&self, action: Action<'_>, call: &Call<'_>) -> Result<Reply, StepError> {
                 match action {
                     $(Action::$variant(action) => Box::pin(self.$field.exchange(action, call)).await,)*
                     Action::Send(_) | Action::Receive(_) | Action::Sync(_) | Action::Wait(_) => {
-                        Err(Trouble::error(format!("no adapter takes `{}`", action.key())))
+                        Err(StepError::error(format!("no adapter takes `{}`", action.key())))
                     }
                 }
             }

@@ -17,15 +17,15 @@ use super::{
     connect::{Stream, connect},
 };
 use crate::{
+    error::StepError,
     lock,
     reply::{BODY_LIMIT, Reply, too_large},
-    trouble::Trouble,
 };
 
 /// A reply with no stated end is over after this much silence.
 const QUIET: Duration = Duration::from_secs(1);
 /// Trying each part of a longer reply as the whole would take quadratic time.
-const LONGEST_GUESS: usize = 64 << 10;
+const MAX_UNDELIMITED_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub struct TcpAdapter {
@@ -42,13 +42,13 @@ struct Connection {
 impl Adapter for TcpAdapter {
     type Action = Tcp;
 
-    async fn exchange(&self, tcp: &Tcp, call: &Call<'_>) -> Result<Reply, Trouble> {
+    async fn exchange(&self, tcp: &Tcp, call: &Call<'_>) -> Result<Reply, StepError> {
         let target = call.target()?;
         let message = tcp.send.as_ref().map(|text| encode(text, tcp, call)).transpose()?;
         let reads = call.step.expect.is_some()
             || !call.step.capture.is_empty()
             || !call.step.alt.is_empty();
-        // A step that only connects must not take an old connection as evidence.
+        // A step that only connects needs a new connection to prove anything.
         let only_connects =
             message.is_none() && !reads && tcp.until.is_none() && tcp.bytes.is_none();
         let kept = lock(&self.connections).remove(target).filter(|_| !only_connects);
@@ -66,7 +66,7 @@ impl Adapter for TcpAdapter {
                 connection.stream.flush().await
             };
             let write =
-                async { write.await.map_err(|error| Trouble::broken("cannot send", &error)) };
+                async { write.await.map_err(|error| StepError::broken("cannot send", &error)) };
             call.in_time(write).await?;
         }
         let reply = if only_connects {
@@ -80,7 +80,7 @@ impl Adapter for TcpAdapter {
         Ok(reply)
     }
 
-    fn describe(&self, tcp: &Tcp, call: &Call<'_>) -> Result<Sent, Trouble> {
+    fn describe(&self, tcp: &Tcp, call: &Call<'_>) -> Result<Sent, StepError> {
         let mut summary = format!("tcp {}", call.target()?.authority());
         if let Some(text) = &tcp.send {
             summary += &format!(" {}", serde_json::Value::from(call.scope.text(text)?));
@@ -94,13 +94,13 @@ impl Adapter for TcpAdapter {
 }
 
 /// A line break in a value would start a command of its own.
-fn encode(template: &Template, tcp: &Tcp, call: &Call<'_>) -> Result<Vec<u8>, Trouble> {
+fn encode(template: &Template, tcp: &Tcp, call: &Call<'_>) -> Result<Vec<u8>, StepError> {
     let text = call.scope.text_without(template, &['\r', '\n', '\0'], "a line")?;
     if !tcp.hex {
         return Ok(text.into());
     }
     hex::decode(text.split_whitespace().collect::<String>())
-        .map_err(|error| Trouble::error(format!("`{text}` is not hexadecimal: {error}")))
+        .map_err(|error| StepError::error(format!("`{text}` is not hexadecimal: {error}")))
 }
 
 impl Connection {
@@ -109,7 +109,7 @@ impl Connection {
         tcp: &Tcp,
         is_checked: bool,
         call: &Call<'_>,
-    ) -> Result<Reply, Trouble> {
+    ) -> Result<Reply, StepError> {
         let until = tcp.until.as_ref().map(|text| encode(text, tcp, call)).transpose()?;
         let length = tcp.bytes.map(|length| length as usize);
         let has_stated_end = until.is_some() || length.is_some();
@@ -127,7 +127,8 @@ impl Connection {
                 Some(until) => find(unread, until, &mut searched),
                 None => length.filter(|length| *length <= unread.len()),
             };
-            let looks_whole = may_guess && unread.ends_with(b"\n") && unread.len() <= LONGEST_GUESS;
+            let looks_whole =
+                may_guess && unread.ends_with(b"\n") && unread.len() <= MAX_UNDELIMITED_BYTES;
             if let Some(end) = end {
                 break end;
             } else if looks_whole && (!is_checked || (call.accepts)(&as_reply(unread, last_read))) {
@@ -139,7 +140,7 @@ impl Connection {
             let quiet_at = Some(last_read + QUIET).filter(|at| may_end && *at < call.deadline);
             self.unread.reserve(4096);
             let read = self.stream.read_buf(&mut self.unread);
-            let trouble = match timeout_at(quiet_at.unwrap_or(call.deadline), read).await {
+            let error = match timeout_at(quiet_at.unwrap_or(call.deadline), read).await {
                 Ok(Ok(1..)) => {
                     last_read = Instant::now();
                     continue;
@@ -149,11 +150,11 @@ impl Connection {
                     break self.unread.len();
                 }
                 Err(_) if quiet_at.is_some() => break self.unread.len(),
-                Ok(Ok(0)) => Trouble::fail("the connection was closed before the reply's end"),
-                Ok(Err(error)) => Trouble::broken("no whole reply", &error),
+                Ok(Ok(0)) => StepError::fail("the connection was closed before the reply's end"),
+                Ok(Err(error)) => StepError::broken("no whole reply", &error),
                 Err(_) => call.silence(),
             };
-            return Err(trouble
+            return Err(error
                 .after(String::from_utf8_lossy(&as_reply(&self.unread, last_read).body).into()));
         };
         Ok(as_reply(&self.unread.split_to(end), last_read))

@@ -9,9 +9,9 @@ use insitu_model::step::{
 use serde_json::Value;
 
 use crate::{
+    error::StepError,
     reply::Status,
     scope::{Scope, as_text},
-    trouble::Trouble,
 };
 
 /// Only `Yes` passes, and `not` turns only `No` into it. So a missing value, a value of the wrong
@@ -86,7 +86,7 @@ impl Subject<'_> {
             (Source::Status(_), Value::Array(choices)) => {
                 choices.iter().map(|choice| self.equals(choice)).max().unwrap_or(Truth::No)
             }
-            (Source::Status(status), name) => status.is_called(&as_text(name)).into(),
+            (Source::Status(status), name) => status.matches_name(&as_text(name)).into(),
             (Source::Query | Source::Header, Value::Array(list)) => {
                 let values = || self.values.iter().copied();
                 let is_the_list = matches!(self.values, [only] if equal(only, expected));
@@ -140,7 +140,7 @@ impl Subject<'_> {
     }
 }
 
-/// What all say, if there are any and they agree.
+/// The common result, if there is at least one and all are equal.
 fn agreed(truths: impl Iterator<Item = Truth>) -> Truth {
     let agreed = truths.reduce(|all, one| if all == one { all } else { Truth::Unclear });
     agreed.unwrap_or(Truth::Unclear)
@@ -158,7 +158,7 @@ fn bounds<V>(rules: &Rules<V>) -> impl Iterator<Item = (&Json, &'static str, Rel
     all.into_iter().filter_map(|(bound, words, holds)| Some((bound.as_ref()?, words, holds)))
 }
 
-/// Whether a matcher speaks of each value by itself, not of all of them together.
+/// Whether a matcher applies to each value, rather than to the whole set.
 fn is_per_value<V: Operand>(matcher: &Matcher<V>) -> bool {
     let is_single = |value: &V| !matches!(value.json(), Json::List(_));
     match matcher {
@@ -173,7 +173,7 @@ fn is_per_value<V: Operand>(matcher: &Matcher<V>) -> bool {
 }
 
 /// Where text is expected, a captured number stands for its digits.
-fn operand<V: Operand>(value: &V, scope: &Scope<'_>) -> Result<Value, Trouble> {
+fn operand<V: Operand>(value: &V, scope: &Scope<'_>) -> Result<Value, StepError> {
     let text = |value: &Value| Value::from(as_text(value));
     Ok(match scope.json(value.json())? {
         Value::Array(items) if V::AS_TYPED && matches!(value.json(), Json::List(_)) => {
@@ -188,7 +188,7 @@ pub fn evaluate<V: Operand>(
     matcher: &Matcher<V>,
     subject: Subject<'_>,
     scope: &Scope<'_>,
-) -> Result<Truth, Trouble> {
+) -> Result<Truth, StepError> {
     let rules = match matcher {
         Matcher::Equals(expected) => return Ok(subject.equals(&operand(expected, scope)?)),
         Matcher::Rules(rules) => rules,
@@ -240,7 +240,7 @@ fn any_of<V: Operand>(
     choices: &[Matcher<V>],
     subject: Subject<'_>,
     scope: &Scope<'_>,
-) -> Result<Truth, Trouble> {
+) -> Result<Truth, StepError> {
     if subject.values.len() > 1 && choices.iter().all(is_per_value) {
         let each = subject
             .values
@@ -253,7 +253,7 @@ fn any_of<V: Operand>(
         .try_fold(Truth::No, |best, choice| Ok(best.max(evaluate(choice, subject, scope)?)))
 }
 
-pub fn describe<V: Operand>(matcher: &Matcher<V>, scope: &Scope<'_>) -> Result<String, Trouble> {
+pub fn describe<V: Operand>(matcher: &Matcher<V>, scope: &Scope<'_>) -> Result<String, StepError> {
     let rules = match matcher {
         Matcher::Equals(expected) => return Ok(operand(expected, scope)?.to_string()),
         Matcher::Rules(rules) => rules,

@@ -10,13 +10,13 @@ use serde_json::Value;
 
 use self::matcher::{Source, Subject, Truth, describe, evaluate};
 use crate::{
+    error::StepError,
     reply::{Reply, Status, show_time},
     scope::{Scope, as_text},
-    trouble::Trouble,
 };
 
 /// Parsed JSON takes up to 50 times the room of its text.
-const MOST_JSON_VALUES: usize = 250_000;
+const MAX_JSON_VALUES: usize = 250_000;
 
 #[derive(Default)]
 pub struct Findings<'s> {
@@ -43,7 +43,7 @@ pub fn check<'s>(
     step: &'s Step,
     reply: &Reply,
     scope: &Scope<'_>,
-) -> Result<Findings<'s>, Trouble> {
+) -> Result<Findings<'s>, StepError> {
     let expect = step.expect.as_deref();
     let reads_json = expect.is_some_and(|expect| !expect.json.is_empty())
         || step.capture.values().any(|capture| capture.json.is_some())
@@ -62,7 +62,7 @@ pub fn check<'s>(
     for (name, capture) in step.capture.iter() {
         match inspection.capture(capture, &json)? {
             Ok(value) => {
-                // Also of a reply that fails, as that is the one which is shown.
+                // Secrets are masked in a failing reply too, as that reply is shown.
                 if capture.secret {
                     scope.context.secrets.hide(&as_text(&value));
                 }
@@ -80,9 +80,9 @@ pub fn check<'s>(
     Ok(inspection.findings)
 }
 
-fn whole(bytes: &[u8], cut: bool) -> Result<&[u8], Trouble> {
+fn whole(bytes: &[u8], cut: bool) -> Result<&[u8], StepError> {
     if cut {
-        return Err(Trouble::inconc(
+        return Err(StepError::inconc(
             "the program printed more than the limit of 1 MiB, so its output was not judged",
         ));
     }
@@ -96,10 +96,10 @@ fn text(bytes: &[u8]) -> Value {
 /// What came in place of JSON, for a report.
 struct NotJson(String);
 
-fn parse(body: &[u8]) -> Result<Result<Value, NotJson>, Trouble> {
+fn parse(body: &[u8]) -> Result<Result<Value, NotJson>, StepError> {
     let separators = || body.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
-    if body.len() > MOST_JSON_VALUES && separators() > MOST_JSON_VALUES {
-        return Err(Trouble::inconc(
+    if body.len() > MAX_JSON_VALUES && separators() > MAX_JSON_VALUES {
+        return Err(StepError::inconc(
             "the JSON has more than the limit of 250,000 commas and brackets, so it was not judged",
         ));
     }
@@ -155,7 +155,7 @@ impl Inspection<'_, '_> {
         matcher: &Matcher<V>,
         values: &[&Value],
         source: Source<'_>,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), StepError> {
         self.findings.checks += 1;
         let subject = Subject { values, source };
         if evaluate(matcher, subject, self.scope)? != Truth::Yes {
@@ -176,7 +176,7 @@ impl Inspection<'_, '_> {
         }
     }
 
-    fn status(&mut self, expect: Option<&Expect>) -> Result<(), Trouble> {
+    fn status(&mut self, expect: Option<&Expect>) -> Result<(), StepError> {
         let status = &self.reply.status;
         let (name, success) = match status {
             Status::Exit(_) => ("exit code", "0"),
@@ -209,7 +209,7 @@ impl Inspection<'_, '_> {
         self.reply.headers.get_all(name).iter().map(|value| text(value.as_bytes())).collect()
     }
 
-    fn content(&mut self, expect: &Expect, json: &Result<Value, NotJson>) -> Result<(), Trouble> {
+    fn content(&mut self, expect: &Expect, json: &Result<Value, NotJson>) -> Result<(), StepError> {
         let reply = self.reply;
         for (name, matcher) in expect.headers.iter() {
             let values = self.header(name);
@@ -261,7 +261,7 @@ impl Inspection<'_, '_> {
         &self,
         capture: &Capture,
         json: &Result<Value, NotJson>,
-    ) -> Result<Result<Value, (String, String)>, Trouble> {
+    ) -> Result<Result<Value, (String, String)>, StepError> {
         let mut found = match (&capture.header, &capture.json, json) {
             (Some(name), ..) => self.header(name),
             (_, Some(_), Err(NotJson(actual))) => return Ok(Err(("JSON".into(), actual.clone()))),
@@ -288,7 +288,7 @@ impl Inspection<'_, '_> {
         })
     }
 
-    fn selected(&self, path: &JsonPath, json: &Value) -> Result<Vec<Value>, Trouble> {
+    fn selected(&self, path: &JsonPath, json: &Value) -> Result<Vec<Value>, StepError> {
         Ok(match self.scope.select(path, json)? {
             Selected::One(value) => value.into_iter().cloned().collect(),
             // Two are enough to show that it is not one.

@@ -6,13 +6,13 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     Runner,
-    attempt::{Attempt, Goal, Judged, shows_absence},
+    attempt::{Attempt, CheckedReply, Goal, shows_absence},
 };
-use crate::{scope::Scope, trouble::Kind};
+use crate::{error::ErrorKind, scope::Scope};
 
 pub enum Taken<'a> {
     /// The branch at this position expects the reply. Its captures may still have missed.
-    Reply(usize, Judged<'a>),
+    Reply(usize, CheckedReply<'a>),
     Timer(usize),
     /// No branch was taken. The attempt of this step shows why.
     Nothing(&'a Step, Attempt<'a>),
@@ -43,8 +43,8 @@ impl<'a> Runner<'a> {
                     return Taken::Reply(judged.choice, judged);
                 }
                 // This timer is about a reply that does not come.
-                (Err(trouble), Some((fires, index)))
-                    if trouble.kind == Kind::Silent
+                (Err(error), Some((fires, index)))
+                    if error.kind == ErrorKind::Unanswered
                         && step.eventually.is_none()
                         && Instant::now() >= fires =>
                 {
@@ -63,7 +63,7 @@ impl<'a> Runner<'a> {
         let fails_anyway =
             step.alt.get(index).is_some_and(|timer| timer.verdict == Some(Verdict::Fail));
         let is_system_fault =
-            miss.as_ref().err().is_none_or(|trouble| trouble.verdict == Verdict::Fail);
+            miss.as_ref().err().is_none_or(|error| error.verdict == Verdict::Fail);
         if shows_absence(&miss) || (fails_anyway && is_system_fault && Instant::now() >= fires) {
             sleep_until(fires).await;
             return Taken::Timer(index);
@@ -96,7 +96,7 @@ impl<'a> Runner<'a> {
         match misses.into_iter().min_by_key(|(index, _, attempt)| (shows_absence(attempt), *index))
         {
             Some((_, branch, attempt)) => Taken::Nothing(branch, attempt),
-            None => Taken::Nothing(step, Err(crate::trouble::Trouble::error("no branch acts"))),
+            None => Taken::Nothing(step, Err(crate::error::StepError::error("no branch acts"))),
         }
     }
 }

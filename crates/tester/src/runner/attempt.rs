@@ -12,25 +12,25 @@ use super::Runner;
 use crate::{
     adapter::Call,
     check::{Findings, check},
+    error::{ErrorKind, StepError},
     reply::Reply,
     scope::Scope,
-    trouble::{Kind, Trouble},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-/// A request that the end of polling cuts off sooner than this has not shown the system to be silent.
-const FAIR_WAIT: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_millis(100);
+/// A request that the polling deadline cuts off sooner than this does not count as unanswered.
+const MIN_CONCLUSIVE_WAIT: Duration = Duration::from_secs(1);
 
 /// A reply, and how it compares with one of the steps that were offered it.
-pub struct Judged<'a> {
+pub struct CheckedReply<'a> {
     pub reply: Reply,
     pub findings: Findings<'a>,
     /// The first that expects it, or else the one that best shows what is wrong.
     pub choice: usize,
 }
 
-pub type Attempt<'a> = Result<Judged<'a>, Trouble>;
+pub type Attempt<'a> = Result<CheckedReply<'a>, StepError>;
 
 /// What a step is polled for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub enum Goal {
     Branch,
 }
 
-impl Judged<'_> {
+impl CheckedReply<'_> {
     pub fn matches(&self) -> bool {
         self.findings.mismatches.is_empty()
     }
@@ -51,12 +51,12 @@ impl Judged<'_> {
 pub fn shows_absence(attempt: &Attempt<'_>) -> bool {
     match attempt {
         Ok(judged) => !judged.findings.is_expected && !judged.findings.is_failure,
-        Err(trouble) => trouble.kind == Kind::Unheard,
+        Err(error) => error.kind == ErrorKind::NoMessage,
     }
 }
 
 /// The steps that judge a reply to `step`: its branches, or itself. Timers do not look at replies.
-fn judges(step: &Step) -> impl Iterator<Item = (usize, &Step)> {
+fn checking_steps(step: &Step) -> impl Iterator<Item = (usize, &Step)> {
     let all = if step.alt.is_empty() { std::slice::from_ref(step) } else { &step.alt };
     all.iter().enumerate().filter(|(_, judge)| judge.after.is_none())
 }
@@ -65,11 +65,11 @@ fn judge<'a>(
     step: &'a Step,
     reply: &Reply,
     scope: &Scope<'_>,
-) -> Result<(usize, Findings<'a>), Trouble> {
+) -> Result<(usize, Findings<'a>), StepError> {
     let mut miss: Option<(usize, Findings<'a>)> = None;
-    for (choice, judge) in judges(step) {
+    for (choice, judge) in checking_steps(step) {
         let mut findings = check(judge, reply, scope)?;
-        // A branch that expects nothing is the `else`. Even so, it does not call an error a pass.
+        // A branch without `expect` is the `else` branch, but it never turns an error into a pass.
         let is_else =
             !step.alt.is_empty() && judge.expect.is_none() && judge.verdict != Some(Verdict::Pass);
         if is_else && !findings.is_expected {
@@ -84,7 +84,7 @@ fn judge<'a>(
             miss = Some((choice, findings));
         }
     }
-    miss.ok_or_else(|| Trouble::fail("a reply came, and no branch takes one"))
+    miss.ok_or_else(|| StepError::fail("a reply came, and no branch takes one"))
 }
 
 impl<'a> Runner<'a> {
@@ -104,7 +104,7 @@ impl<'a> Runner<'a> {
         limit: Instant,
         goal: Goal,
     ) -> Attempt<'a> {
-        let action = step.action().ok_or_else(|| Trouble::error("the step has no action"))?;
+        let action = step.action().ok_or_else(|| StepError::error("the step has no action"))?;
         let started = Instant::now();
         // A branch listens on past `within`, as a message that comes late has still come.
         let within = step.expect.as_ref().and_then(|expect| expect.within);
@@ -120,7 +120,7 @@ impl<'a> Runner<'a> {
                 findings.is_expected
             }
             Ok((_, findings)) => findings.mismatches.is_empty(),
-            // It is taken too, so that the reason is reported.
+            // An unreadable message is taken too, so that its error is reported.
             Err(_) => true,
         };
         let call = Call { step, scope, started, deadline, accepts: &accepts };
@@ -129,7 +129,7 @@ impl<'a> Runner<'a> {
             Action::Receive(name) => Box::pin(self.parts.receive(name, &call)).await,
             Action::Sync(point) => Box::pin(self.parts.sync(point, &call)).await,
             Action::Wait(period) if started + *period > deadline => {
-                Err(Trouble::inconc("this wait is longer than what is left of the timeout"))
+                Err(StepError::inconc("this wait is longer than what is left of the timeout"))
             }
             Action::Wait(period) => {
                 sleep_until(started + *period).await;
@@ -139,7 +139,7 @@ impl<'a> Runner<'a> {
         };
         let judged = |reply: Reply| {
             let (choice, findings) = judge(step, &reply, scope)?;
-            Ok(Judged { reply, findings, choice })
+            Ok(CheckedReply { reply, findings, choice })
         };
         let attempt = reply.and_then(judged);
         // Later messages do not make up for one that may have been what was sought.
@@ -149,7 +149,7 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Tries until a reply matches. At the deadline it gives the last attempt that says anything.
+    /// Retries until a reply matches. At the deadline it returns the last conclusive attempt.
     pub(super) async fn poll(
         &self,
         step: &'a Step,
@@ -160,7 +160,8 @@ impl<'a> Runner<'a> {
         if step.action().is_some_and(Action::listens) {
             return self.attempt(step, scope, deadline, goal).await;
         }
-        let fair_wait = FAIR_WAIT.min(deadline.saturating_duration_since(Instant::now()) / 2);
+        let fair_wait =
+            MIN_CONCLUSIVE_WAIT.min(deadline.saturating_duration_since(Instant::now()) / 2);
         let (mut pause, mut last) = (FIRST_PAUSE, None::<Attempt<'a>>);
         loop {
             let started = Instant::now();
@@ -169,12 +170,12 @@ impl<'a> Runner<'a> {
                 (Ok(judged), _) if goal == Goal::Branch && judged.findings.is_expected => {
                     return Ok(judged);
                 }
-                (Err(trouble), _) if trouble.verdict != Verdict::Fail => return Err(trouble),
-                // What was seen too late did happen, even if it is gone by now.
+                (Err(error), _) if error.verdict != Verdict::Fail => return Err(error),
+                // A match that came too late still counts, even if later polls miss it.
                 (_, Some(Ok(earlier))) if goal == Goal::Branch && earlier.findings.is_late => {
                     Ok(earlier)
                 }
-                (Err(Trouble { kind: Kind::Silent, .. }), Some(earlier))
+                (Err(StepError { kind: ErrorKind::Unanswered, .. }), Some(earlier))
                     if deadline < started + fair_wait =>
                 {
                     earlier
@@ -185,7 +186,7 @@ impl<'a> Runner<'a> {
             if Instant::now() >= deadline {
                 return attempt;
             }
-            (pause, last) = (LONGEST_PAUSE.min(pause * 2), Some(attempt));
+            (pause, last) = (MAX_PAUSE.min(pause * 2), Some(attempt));
         }
     }
 }

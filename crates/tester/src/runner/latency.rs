@@ -7,7 +7,7 @@ use insitu_model::{Mismatch, step::Latency};
 use crate::reply::show_time;
 
 /// A smaller rise is noise, however large a share it is of a very short time.
-const LEAST_REGRESSION: Duration = Duration::from_millis(1);
+const MIN_REGRESSION: Duration = Duration::from_millis(1);
 
 pub struct Times(Vec<Duration>);
 
@@ -23,7 +23,7 @@ impl Times {
         self.0.get(rank.saturating_sub(1)).copied().unwrap_or_default()
     }
 
-    /// How many limits were checked, and those that were passed. `before_ms` is the earlier p95.
+    /// How many limits were checked, and those that were exceeded. `before_ms` is the earlier p95.
     pub fn judge(&self, limits: &Latency, before_ms: Option<f64>) -> (u64, Vec<Mismatch>) {
         let fixed = [
             (50, limits.p50),
@@ -42,7 +42,7 @@ impl Times {
                 "at most {share} above the {} of the last passing version",
                 show_time(before)
             );
-            Some((95, before.saturating_add(rise.max(LEAST_REGRESSION)), words))
+            Some((95, before.saturating_add(rise.max(MIN_REGRESSION)), words))
         });
         let (mut checks, mut mismatches) = (0, Vec::new());
         for (percent, limit, expected) in fixed.chain(relative) {

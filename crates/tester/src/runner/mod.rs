@@ -1,4 +1,4 @@
-//! The course of one test component: its retries, its rows, its steps and its `finally`.
+//! Runs one test component: its retries, rows, steps and `finally`.
 
 mod alt;
 mod attempt;
@@ -17,15 +17,15 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    record::{Place, Record},
-    steps::{Halt, Round},
+    record::{Record, StepPosition},
+    steps::{Round, Stopped},
 };
 use crate::{
     adapter::{Adapters, Call, tls_settings},
     context::Context,
+    error::StepError,
     parts::Parts,
     scope::{Scope, as_text},
-    trouble::Trouble,
 };
 
 type Row = Pairs<String, Cell>;
@@ -47,13 +47,13 @@ pub async fn run(context: Context, stop: CancellationToken) -> Outcome {
     let mut record = Record::new(&context.secrets);
     let ended = tokio::select! {
         biased;
-        () = stop.cancelled() => Err(Trouble::inconc("the test was stopped")),
+        () = stop.cancelled() => Err(StepError::inconc("the test was stopped")),
         never = runner.parts.listen() => match never {},
         ended = runner.attempts(&mut record) => ended,
     };
     runner.adapters.close().await;
-    if let Err(trouble) = ended {
-        record.conclude(trouble.verdict, &trouble.reason);
+    if let Err(error) = ended {
+        record.conclude(error.verdict, &error.reason);
     }
     let mut outcome = Outcome { wrote: context.wrote.load(Ordering::Relaxed), ..record.outcome };
     if outcome.verdict == Verdict::None {
@@ -63,13 +63,13 @@ pub async fn run(context: Context, stop: CancellationToken) -> Outcome {
 }
 
 impl<'a> Runner<'a> {
-    async fn attempts(&self, record: &mut Record<'a>) -> Result<(), Trouble> {
+    async fn attempts(&self, record: &mut Record<'a>) -> Result<(), StepError> {
         let job = &self.context.job;
         let name = job.part.as_deref().unwrap_or(MAIN_PART);
         let script = job.test.scripts().find(|script| script.name == name);
         let script =
-            script.ok_or_else(|| Trouble::error(format!("the test has no part `{name}`")))?;
-        self.gather(script).await?;
+            script.ok_or_else(|| StepError::error(format!("the test has no part `{name}`")))?;
+        self.load_credentials(script).await?;
         self.rows(script, record).await?;
 
         let retries = if job.test.retries == 0 || job.test.writes() { 0 } else { job.test.retries };
@@ -91,14 +91,14 @@ impl<'a> Runner<'a> {
     }
 
     /// Reads secrets and certificates first, so that a test that lacks one sends nothing at all.
-    async fn gather(&self, script: Script<'a>) -> Result<(), Trouble> {
+    async fn load_credentials(&self, script: Script<'a>) -> Result<(), StepError> {
         let job = &self.context.job;
         for name in self.secrets_of(script) {
             self.context.secret(name)?;
         }
         let others = job.test.scripts().filter(|part| part.name != script.name);
-        // What another part sends can come back in a reply to this one. A secret that this node
-        // lacks is that part's concern.
+        // Another part's secrets are masked too, as they may appear in replies to this one. That
+        // part reports any that are missing.
         for name in others.flat_map(|part| self.secrets_of(part)) {
             let _ = self.context.secret(name);
         }
@@ -126,8 +126,8 @@ impl<'a> Runner<'a> {
         names
     }
 
-    async fn rows(&self, script: Script<'a>, record: &mut Record<'a>) -> Result<(), Trouble> {
-        let part = Place::named(self.context.job.part.as_deref().unwrap_or_default());
+    async fn rows(&self, script: Script<'a>, record: &mut Record<'a>) -> Result<(), StepError> {
+        let part = StepPosition::named(self.context.job.part.as_deref().unwrap_or_default());
         let rows = &self.context.job.test.parameters;
         if rows.is_empty() {
             return self.round(script, Scope::new(self.context), &part, record).await.map(drop);
@@ -136,7 +136,7 @@ impl<'a> Runner<'a> {
             let (started, checks_before) = (Instant::now(), record.outcome.checks);
             let (place, (scope, values)) = (part.row(index), self.scope_of(row)?);
             let (verdict, reason) = match self.round(script, scope, &place, record).await? {
-                Some(Halt { verdict, reason }) => (verdict, Some(reason)),
+                Some(Stopped { verdict, reason }) => (verdict, Some(reason)),
                 None if record.outcome.checks == checks_before => (Verdict::None, None),
                 None => (Verdict::Pass, None),
             };
@@ -159,7 +159,7 @@ impl<'a> Runner<'a> {
     }
 
     /// With the row in words.
-    fn scope_of(&self, row: &'a Row) -> Result<(Scope<'a>, String), Trouble> {
+    fn scope_of(&self, row: &'a Row) -> Result<(Scope<'a>, String), StepError> {
         let (mut scope, mut words) = (Scope::new(self.context), Vec::new());
         for (name, cell) in row.iter() {
             let value = scope.json(&cell.0)?;
@@ -173,9 +173,9 @@ impl<'a> Runner<'a> {
         &self,
         script: Script<'a>,
         scope: Scope<'a>,
-        place: &Place<'_>,
+        place: &StepPosition<'_>,
         record: &mut Record<'a>,
-    ) -> Result<Option<Halt>, Trouble> {
+    ) -> Result<Option<Stopped>, StepError> {
         self.prepare(script, &scope).await;
         self.parts.begin_round(self.deadline).await?;
         let mut round = Round {

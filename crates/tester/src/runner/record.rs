@@ -9,25 +9,25 @@ use crate::{
     reply::{Reply, Status, show_headers, show_time},
 };
 
-const MOST_FAILURES: usize = 20;
-const MOST_MISMATCHES: usize = 20;
-const MOST_CASES: usize = 10_000;
+const MAX_FAILURES: usize = 20;
+const MAX_MISMATCHES: usize = 20;
+const MAX_CASES: usize = 10_000;
 /// Cases past this number keep their verdict but no reason, unless they are among the first to fail.
-const MOST_REASONS: usize = 200;
+const MAX_REASONS: usize = 200;
 const NAME: usize = 200;
 const VALUE: usize = 500;
 const EXCERPT: usize = 4000;
 
 /// Where a step stands: `nurse, row 2, step 3 (log in), branch 1`.
 #[derive(Clone, Copy, Default)]
-pub struct Place<'p> {
-    outer: Option<&'p Place<'p>>,
+pub struct StepPosition<'p> {
+    outer: Option<&'p StepPosition<'p>>,
     word: &'p str,
     index: Option<usize>,
     name: Option<&'p str>,
 }
 
-impl<'p> Place<'p> {
+impl<'p> StepPosition<'p> {
     pub fn named(word: &'p str) -> Self {
         Self { word, ..Self::default() }
     }
@@ -41,7 +41,7 @@ impl<'p> Place<'p> {
     }
 }
 
-impl Display for Place<'_> {
+impl Display for StepPosition<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(outer) = self.outer.filter(|outer| !outer.word.is_empty()) {
             write!(f, "{outer}, ")?;
@@ -90,7 +90,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// The first of the worst verdicts gives the reason.
+    /// Keeps the worst verdict, with the reason of its first occurrence.
     pub fn conclude(&mut self, verdict: Verdict, reason: &str) {
         if verdict > self.outcome.verdict {
             (self.outcome.verdict, self.outcome.reason) =
@@ -101,18 +101,18 @@ impl<'a> Record<'a> {
     /// Records a step that went wrong, and returns why in one line.
     pub fn failure(
         &mut self,
-        place: &Place<'_>,
+        place: &StepPosition<'_>,
         verdict: Verdict,
         sent: &Sent,
         problem: Problem<'_>,
     ) -> String {
         let (reason, mismatches, received) = match problem {
-            Problem::Trouble { reason, transcript } => {
+            Problem::StepError { reason, transcript } => {
                 (self.line(reason, VALUE), Vec::new(), self.clean(transcript, EXCERPT))
             }
             Problem::Mismatches { all, reply } => {
                 let shown: Vec<_> =
-                    all.iter().take(MOST_MISMATCHES).map(|one| self.mismatch(one)).collect();
+                    all.iter().take(MAX_MISMATCHES).map(|one| self.mismatch(one)).collect();
                 (
                     summary(&shown, all.len()),
                     shown,
@@ -123,7 +123,7 @@ impl<'a> Record<'a> {
         let step = self.line(&place.to_string(), NAME);
         let reason = format!("{step}: {reason}");
         self.conclude(verdict, &reason);
-        if self.outcome.failures.len() < MOST_FAILURES {
+        if self.outcome.failures.len() < MAX_FAILURES {
             let detail = self.clean(&sent.detail, EXCERPT);
             let lines = detail
                 .lines()
@@ -162,10 +162,10 @@ impl<'a> Record<'a> {
     pub fn case(&mut self, case: &Case) {
         let has_failed = case.verdict > Verdict::Pass;
         let kept = self.outcome.cases.len();
-        if kept >= MOST_CASES + if has_failed { MOST_CASES / 10 } else { 0 } {
+        if kept >= MAX_CASES + if has_failed { MAX_CASES / 10 } else { 0 } {
             return;
         }
-        let has_room = if has_failed { self.reasons < MOST_REASONS } else { kept < MOST_REASONS };
+        let has_room = if has_failed { self.reasons < MAX_REASONS } else { kept < MAX_REASONS };
         self.reasons += usize::from(has_failed);
         let reason =
             case.reason.as_deref().filter(|_| has_room).map(|reason| self.line(reason, VALUE));
@@ -175,7 +175,7 @@ impl<'a> Record<'a> {
 
 #[derive(Clone, Copy)]
 pub enum Problem<'a> {
-    Trouble { reason: &'a str, transcript: &'a str },
+    StepError { reason: &'a str, transcript: &'a str },
     Mismatches { all: &'a [Mismatch], reply: Option<&'a Reply> },
 }
 

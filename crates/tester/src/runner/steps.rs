@@ -9,19 +9,19 @@ use tokio::time::Instant;
 use super::{
     Runner,
     alt::Taken,
-    attempt::{Attempt, Goal, Judged},
+    attempt::{Attempt, CheckedReply, Goal},
     latency::Times,
-    record::{Place, Problem, Record},
+    record::{Problem, Record, StepPosition},
     withhold::withhold_uncaptured_secrets,
 };
 use crate::{
     adapter::{Call, Sent},
+    error::StepError,
     scope::Scope,
-    trouble::Trouble,
 };
 
 /// Why a list of steps ended early. It has been recorded.
-pub struct Halt {
+pub struct Stopped {
     pub verdict: Verdict,
     pub reason: String,
 }
@@ -37,7 +37,11 @@ pub struct Round<'r, 'a> {
 }
 
 impl<'a> Round<'_, 'a> {
-    pub async fn take_all(&mut self, steps: &'a [Step], outer: &Place<'_>) -> Result<(), Halt> {
+    pub async fn take_all(
+        &mut self,
+        steps: &'a [Step],
+        outer: &StepPosition<'_>,
+    ) -> Result<(), Stopped> {
         for (index, step) in steps.iter().enumerate() {
             self.take(index, step, &outer.step("step", index, step)).await?;
         }
@@ -48,8 +52,8 @@ impl<'a> Round<'_, 'a> {
         &mut self,
         index: usize,
         step: &'a Step,
-        place: &Place<'_>,
-    ) -> Result<(), Halt> {
+        place: &StepPosition<'_>,
+    ) -> Result<(), Stopped> {
         if self.lacks_a_value(step) {
             return Ok(());
         }
@@ -80,7 +84,8 @@ impl<'a> Round<'_, 'a> {
         self.judge_latency(step, place, times)
     }
 
-    /// Asked before the step starts, or a timer could pass on what its branches never looked for.
+    /// Checked before the step starts, or a timer branch could pass although the other branches
+    /// never ran.
     fn lacks_a_value(&self, step: &Step) -> bool {
         if self.optional.is_empty() {
             return false;
@@ -92,14 +97,14 @@ impl<'a> Round<'_, 'a> {
         names.into_iter().any(|name| self.optional.contains(name) && !self.scope.has(name))
     }
 
-    fn out_of_time(&self) -> Trouble {
-        Trouble::fail(format!(
+    fn out_of_time(&self) -> StepError {
+        StepError::fail(format!(
             "the test's timeout of {} ran out",
             self.runner.context.job.test.timeout
         ))
     }
 
-    fn keep(&mut self, Judged { reply, findings, .. }: Judged<'a>) {
+    fn keep(&mut self, CheckedReply { reply, findings, .. }: CheckedReply<'a>) {
         reply.cases.iter().for_each(|case| self.record.case(case));
         findings.captured.into_iter().for_each(|(name, value)| self.scope.set(name, value));
     }
@@ -114,29 +119,30 @@ impl<'a> Round<'_, 'a> {
     fn halt(
         &mut self,
         step: &Step,
-        place: &Place<'_>,
+        place: &StepPosition<'_>,
         verdict: Verdict,
         problem: Problem<'_>,
-    ) -> Halt {
+    ) -> Stopped {
         let sent = self.sent(step);
-        Halt { verdict, reason: self.record.failure(place, verdict, &sent, problem) }
+        Stopped { verdict, reason: self.record.failure(place, verdict, &sent, problem) }
     }
 
-    fn missed(&mut self, step: &Step, place: &Place<'_>, mut miss: Attempt<'a>) -> Halt {
+    fn missed(&mut self, step: &Step, place: &StepPosition<'_>, mut miss: Attempt<'a>) -> Stopped {
         withhold_uncaptured_secrets(step, &mut miss);
         match miss {
-            Err(Trouble { verdict, reason, transcript, .. }) => self.halt(
+            Err(StepError { verdict, reason, transcript, .. }) => self.halt(
                 step,
                 place,
                 verdict,
-                Problem::Trouble { reason: &reason, transcript: &transcript },
+                Problem::StepError { reason: &reason, transcript: &transcript },
             ),
             Ok(judged) => {
-                let Judged { reply, findings, .. } = &judged;
+                let CheckedReply { reply, findings, .. } = &judged;
                 self.record.outcome.checks += findings.checks;
                 let problem = Problem::Mismatches { all: &findings.mismatches, reply: Some(reply) };
                 let halt = self.halt(step, place, findings.verdict, problem);
-                // What a wrong reply did give, such as an id, lets `finally` clean up.
+                // Captures from a wrong reply, such as an id, are kept so that `finally` can clean
+                // up.
                 self.keep(judged);
                 halt
             }
@@ -146,9 +152,9 @@ impl<'a> Round<'_, 'a> {
     fn judge_latency(
         &mut self,
         step: &Step,
-        place: &Place<'_>,
+        place: &StepPosition<'_>,
         times: Vec<std::time::Duration>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), Stopped> {
         let (Some(limits), Some(action)) = (&step.latency, step.action()) else { return Ok(()) };
         let times = Times::new(times);
         let name = format!("{place}: {action}: p95 ms");
@@ -170,8 +176,8 @@ impl<'a> Round<'_, 'a> {
     fn alt<'f>(
         &'f mut self,
         step: &'a Step,
-        place: &'f Place<'f>,
-    ) -> BoxFuture<'f, Result<(), Halt>> {
+        place: &'f StepPosition<'f>,
+    ) -> BoxFuture<'f, Result<(), Stopped>> {
         Box::pin(async move {
             if Instant::now() >= self.deadline {
                 return Err(self.missed(step, place, Err(self.out_of_time())));
@@ -209,7 +215,7 @@ impl<'a> Round<'_, 'a> {
                         source,
                         &place,
                         verdict,
-                        Problem::Trouble { reason: &reason, transcript: "" },
+                        Problem::StepError { reason: &reason, transcript: "" },
                     ));
                 }
             }

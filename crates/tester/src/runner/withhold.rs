@@ -2,7 +2,7 @@
 
 use insitu_model::step::Step;
 
-use super::attempt::{Attempt, Judged};
+use super::attempt::{Attempt, CheckedReply};
 use crate::reply::Reply;
 
 const NOTE: &str = "(withheld, as it may hold a secret that was not captured)";
@@ -17,9 +17,9 @@ pub fn withhold_uncaptured_secrets(step: &Step, miss: &mut Attempt<'_>) {
         return;
     }
     match miss {
-        Err(trouble) if trouble.transcript.is_empty() => {}
-        Err(trouble) => trouble.transcript = NOTE.into(),
-        Ok(Judged { reply, findings, .. }) => {
+        Err(error) if error.transcript.is_empty() => {}
+        Err(error) => error.transcript = NOTE.into(),
+        Ok(CheckedReply { reply, findings, .. }) => {
             let Reply { status, elapsed, cases, .. } = std::mem::take(reply);
             *reply = Reply { status, elapsed, cases, body: NOTE.into(), ..Reply::default() };
             for mismatch in &mut findings.mismatches {

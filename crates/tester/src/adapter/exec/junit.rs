@@ -15,7 +15,7 @@ use quick_xml::{
 };
 use walkdir::WalkDir;
 
-const LARGEST: u64 = 32 << 20;
+const MAX_REPORT_BYTES: u64 = 32 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReportError {
@@ -59,13 +59,13 @@ impl Report {
         })
     }
 
-    /// A file from an earlier run is no evidence.
+    /// Ignores files that the suite did not rewrite.
     pub fn read(&self) -> Result<Vec<Case>, ReportError> {
         let fresh: Vec<_> = self.files().filter(|file| !self.earlier.contains(file)).collect();
         if fresh.is_empty() {
             return Err(ReportError::Missing(self.place.clone()));
         }
-        let (mut cases, mut room) = (Vec::new(), LARGEST);
+        let (mut cases, mut room) = (Vec::new(), MAX_REPORT_BYTES);
         for (file, _) in fresh {
             let unreadable = |cause| ReportError::Unreadable(file.clone(), cause);
             let mut text = File::open(&file).map_err(|error| unreadable(error.into()))?.take(room);
@@ -103,7 +103,7 @@ fn new_case(element: &BytesStart<'_>) -> Case {
 }
 
 /// An open element whose attributes say that something within it failed.
-struct Claim {
+struct FailureCount {
     depth: usize,
     cases_before: usize,
     reason: String,
@@ -143,7 +143,7 @@ fn parse(text: impl BufRead) -> Result<Vec<Case>, ReadError> {
             Event::Eof => return Ok(cases),
             Event::Start(element) => {
                 depth += 1;
-                let claim = |reason| Claim { depth, cases_before: cases.len(), reason };
+                let claim = |reason| FailureCount { depth, cases_before: cases.len(), reason };
                 claims.extend(claimed_failure(&element).map(claim));
                 let verdict = match element.local_name().as_ref() {
                     "testcase" => {

@@ -1,4 +1,4 @@
-//! The `exec` step. A program knows no tags, so it reaches its target through an entrance.
+//! The `exec` step. A program does not send the tag, so its traffic goes through a tagging proxy.
 
 mod junit;
 mod programs;
@@ -21,12 +21,12 @@ use self::{
 };
 use super::{Adapter, Call, Sent};
 use crate::{
+    error::StepError,
     lock,
     reply::{Reply, Status},
-    trouble::Trouble,
 };
 
-/// By these a shell says that it could not start a program.
+/// The exit codes of a shell that could not start a program.
 const COULD_NOT_START: [i32; 2] = [126, 127];
 
 #[derive(Default)]
@@ -39,9 +39,9 @@ pub struct ExecAdapter {
 impl Adapter for ExecAdapter {
     type Action = Exec;
 
-    async fn exchange(&self, exec: &Exec, call: &Call<'_>) -> Result<Reply, Trouble> {
+    async fn exchange(&self, exec: &Exec, call: &Call<'_>) -> Result<Reply, StepError> {
         let context = call.scope.context;
-        let way_in = self.way_in(call).await?;
+        let program_address = self.program_address(call).await?;
         let mut uses_scratch = false;
         exec.templates(&mut |template| {
             uses_scratch |= template.variables().any(|name| name == "scratch")
@@ -52,9 +52,9 @@ impl Adapter for ExecAdapter {
         let fill = |template: &Template| self.fill(template, call);
         let command = exec.command.iter().map(fill).collect::<Result<_, _>>()?;
         let own_env = exec.env.iter().map(|(name, value)| Ok((name.clone(), fill(value)?)));
-        let mut env = own_env.collect::<Result<Vec<_>, Trouble>>()?;
+        let mut env = own_env.collect::<Result<Vec<_>, StepError>>()?;
         env.push(("INSITU_TAG".into(), context.job.token.clone()));
-        if let Some(address) = way_in {
+        if let Some(address) = program_address {
             env.push(("INSITU_ADDRESS".into(), address.to_string()));
             env.push(("INSITU_HOST".into(), address.host()));
             env.push(("INSITU_PORT".into(), address.port().to_string()));
@@ -70,22 +70,23 @@ impl Adapter for ExecAdapter {
         let (code, output) = self.programs.run(command, env, call).await?;
         let mut reply =
             Reply { status: Status::Exit(code), elapsed: started.elapsed(), ..Reply::default() };
-        let judges = std::iter::once(call.step).chain(&call.step.alt);
-        let mut matchers = judges.filter_map(|step| step.expect.as_ref()?.exit_code.as_ref());
+        let checking_steps = std::iter::once(call.step).chain(&call.step.alt);
+        let mut matchers =
+            checking_steps.filter_map(|step| step.expect.as_ref()?.exit_code.as_ref());
         let expects_code = matchers.any(|matcher| matcher.names(code));
         let read = if COULD_NOT_START.contains(&code) && !expects_code {
-            Err(Trouble::error(format!("exit code {code}: a program could not be started")))
+            Err(StepError::error(format!("exit code {code}: a program could not be started")))
         } else if report.is_some() || exec.tap {
             read_suite(report, &output, &mut reply).await
         } else {
             Ok(())
         };
-        read.map_err(|trouble| trouble.after(transcript(&output)))?;
+        read.map_err(|error| error.after(transcript(&output)))?;
         let Output { stdout, stderr, stdout_cut: body_cut, stderr_cut } = output;
         Ok(Reply { body: stdout.into(), stderr: stderr.into(), body_cut, stderr_cut, ..reply })
     }
 
-    fn describe(&self, exec: &Exec, call: &Call<'_>) -> Result<Sent, Trouble> {
+    fn describe(&self, exec: &Exec, call: &Call<'_>) -> Result<Sent, StepError> {
         let words = exec.command.iter().map(|word| self.fill(word, call));
         let words = words.collect::<Result<Vec<_>, _>>()?;
         Ok(Sent { summary: format!("exec {}", words.join(" ")), ..Sent::default() })
@@ -98,8 +99,8 @@ impl Adapter for ExecAdapter {
 }
 
 impl ExecAdapter {
-    /// No entrance can tag what is not HTTP. The planner lets such writes go only to a copy.
-    async fn way_in(&self, call: &Call<'_>) -> Result<Option<Address>, Trouble> {
+    /// Only HTTP can be proxied and tagged. The planner sends other writes to a copy.
+    async fn program_address(&self, call: &Call<'_>) -> Result<Option<Address>, StepError> {
         let Some(target) = call.address() else { return Ok(None) };
         if let Some(known) = lock(&self.entrances).get(target) {
             return Ok(Some(known.clone()));
@@ -108,14 +109,14 @@ impl ExecAdapter {
         if target.is_http() {
             let opened = call.scope.context.host.entrance(target).await;
             address = opened
-                .map_err(|cause| Trouble::error(format!("cannot open an entrance: {cause}")))?;
+                .map_err(|cause| StepError::error(format!("cannot open an entrance: {cause}")))?;
         }
         lock(&self.entrances).insert(target.clone(), address.clone());
         Ok(Some(address))
     }
 
     /// Created on first use, and shared by the test's steps.
-    async fn scratch(&self) -> Result<String, Trouble> {
+    async fn scratch(&self) -> Result<String, StepError> {
         if let Some(made) = &*lock(&self.scratch) {
             return Ok(made.path.clone());
         }
@@ -128,14 +129,14 @@ impl ExecAdapter {
         unblock(|| drop(scratch)).await;
     }
 
-    fn fill(&self, template: &Template, call: &Call<'_>) -> Result<String, Trouble> {
+    fn fill(&self, template: &Template, call: &Call<'_>) -> Result<String, StepError> {
         template.render(|name| match name {
             "address" => {
                 let entrance = lock(&self.entrances).get(call.target()?).map(Address::to_string);
-                entrance.ok_or_else(|| Trouble::error("there is no entrance"))
+                entrance.ok_or_else(|| StepError::error("there is no entrance"))
             }
             "scratch" => (lock(&self.scratch).as_ref().map(|made| made.path.clone()))
-                .ok_or_else(|| Trouble::error("there is no scratch folder")),
+                .ok_or_else(|| StepError::error("there is no scratch folder")),
             other => call.scope.lookup(other),
         })
     }
@@ -145,16 +146,16 @@ async fn read_suite(
     report: Option<junit::Report>,
     output: &Output,
     reply: &mut Reply,
-) -> Result<(), Trouble> {
+) -> Result<(), StepError> {
     let ended = format!("the suite exited with code {}", reply.status);
     let fault: Option<Mismatch>;
     (reply.cases, fault) = match report {
         Some(report) => {
             let cases = unblock(move || report.read()).await;
-            (cases.map_err(|cause| Trouble::error(format!("{ended}, and {cause}")))?, None)
+            (cases.map_err(|cause| StepError::error(format!("{ended}, and {cause}")))?, None)
         }
         None if output.stdout_cut => {
-            return Err(Trouble::inconc(format!(
+            return Err(StepError::inconc(format!(
                 "{ended}, and printed more than the limit of 1 MiB"
             )));
         }
@@ -162,7 +163,7 @@ async fn read_suite(
     };
     reply.faults.extend(fault);
     if reply.faults.is_empty() && reply.cases.iter().all(|case| case.verdict == Verdict::None) {
-        return Err(Trouble::inconc(format!("{ended}, and ran no test case")));
+        return Err(StepError::inconc(format!("{ended}, and ran no test case")));
     }
     Ok(())
 }

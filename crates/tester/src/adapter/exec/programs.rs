@@ -8,11 +8,11 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     adapter::Call,
-    trouble::{Kind, Trouble},
+    error::{ErrorKind, StepError},
 };
 
-/// What tools need to find themselves. The agent's other variables may hold credentials, and a
-/// proxy setting would lead traffic past the entrance.
+/// The variables that programs inherit. Others may hold credentials, and a proxy setting would
+/// bypass the tagging proxy.
 const INHERITED: [&str; 24] = [
     "PATH",
     "HOME",
@@ -52,7 +52,7 @@ impl Programs {
         command: Vec<String>,
         own_env: Vec<(String, String)>,
         call: &Call<'_>,
-    ) -> Result<(i32, Output), Trouble> {
+    ) -> Result<(i32, Output), StepError> {
         let context = call.scope.context;
         let inherited =
             INHERITED.iter().filter_map(|&name| Some((name.into(), context.host.variable(name)?)));
@@ -65,7 +65,7 @@ impl Programs {
             meter: Some(context.job.meter.clone()),
             ..Spec::new(command)
         };
-        // Noted first, as the step may be dropped while the program starts.
+        // Set before the spawn, as the step may be dropped while the program starts.
         let wrote_before = context.wrote.load(Relaxed);
         call.sending();
 
@@ -74,26 +74,26 @@ impl Programs {
         let _abandon_on_drop = abandoned.clone().drop_guard();
         let watched = self.0.spawn(watch(spec, call.deadline, abandoned)).await;
         let (ending, output) =
-            watched.map_err(|error| Trouble::error(error.to_string()))?.map_err(|error| {
+            watched.map_err(|error| StepError::error(error.to_string()))?.map_err(|error| {
                 context.wrote.store(wrote_before, Relaxed);
-                Trouble::error(error.to_string())
+                StepError::error(error.to_string())
             })?;
-        let trouble = match ending {
+        let error = match ending {
             Some(Ending::Code(code)) => return Ok((code, output)),
             Some(Ending::Signal(signal)) if !ENDED_FROM_OUTSIDE.contains(&signal) => {
                 return Ok((128 + signal, output));
             }
             Some(ending @ Ending::OverMemory { .. }) => {
-                Trouble::error(format!("`{program}` {ending}; raise the test's `needs`"))
+                StepError::error(format!("`{program}` {ending}; raise the test's `needs`"))
             }
-            Some(ending) => Trouble::error(format!("`{program}` {ending}")),
+            Some(ending) => StepError::error(format!("`{program}` {ending}")),
             None => {
-                let waited = crate::reply::show_time(call.patience());
-                Trouble::fail(format!("`{program}` did not end within {waited}"))
-                    .of_kind(Kind::Silent)
+                let waited = crate::reply::show_time(call.time_allowed());
+                StepError::fail(format!("`{program}` did not end within {waited}"))
+                    .of_kind(ErrorKind::Unanswered)
             }
         };
-        Err(trouble.after(transcript(&output)))
+        Err(error.after(transcript(&output)))
     }
 
     pub async fn all_gone(&self) {

@@ -17,11 +17,11 @@ use tonic::{
 use crate::{
     adapter::{connect::connect_http2, headers::from_component},
     context::Context,
+    error::StepError,
     reply::{BODY_LIMIT, too_large},
-    trouble::Trouble,
 };
 
-const MOST_MESSAGES: usize = 100_000;
+const MAX_MESSAGES: usize = 100_000;
 
 #[derive(Clone)]
 pub struct Channel {
@@ -39,12 +39,12 @@ pub struct Answer {
 }
 
 impl Channel {
-    pub async fn open(target: &Address, context: &Context) -> Result<Self, Trouble> {
+    pub async fn open(target: &Address, context: &Context) -> Result<Self, StepError> {
         let origin =
             format!("{}{}", target.uri().to_string().trim_end_matches('/'), target.base_path());
         let origin = origin
             .parse()
-            .map_err(|error| Trouble::error(format!("cannot call {origin}: {error}")))?;
+            .map_err(|error| StepError::error(format!("cannot call {origin}: {error}")))?;
         Ok(Self { sender: connect_http2(target, context).await?, origin })
     }
 
@@ -59,15 +59,15 @@ impl Channel {
         metadata: HeaderMap,
         message: Vec<u8>,
         enough: Option<usize>,
-    ) -> Result<Answer, Trouble> {
+    ) -> Result<Answer, StepError> {
         let path = PathAndQuery::try_from(format!("/{method}"))
-            .map_err(|error| Trouble::error(format!("cannot call {method}: {error}")))?;
+            .map_err(|error| StepError::error(format!("cannot call {method}: {error}")))?;
         let mut sender = self.sender.clone();
         let transport = tower::service_fn(move |request| {
             let response = sender.send_request(request);
             async {
                 let response =
-                    response.await.map_err(|error| Trouble::broken("no reply", &error))?;
+                    response.await.map_err(|error| StepError::broken("no reply", &error))?;
                 from_component(response.headers()).map(|()| response)
             }
         });
@@ -101,7 +101,7 @@ impl Channel {
                 }
                 Err(status) => return answer.ended_by(&status),
             }
-            if size > BODY_LIMIT || answer.messages.len() > MOST_MESSAGES {
+            if size > BODY_LIMIT || answer.messages.len() > MAX_MESSAGES {
                 return Err(too_large("the stream"));
             }
         }
@@ -110,11 +110,11 @@ impl Channel {
 }
 
 impl Answer {
-    /// A status with a source was made up on this side, so no `expect` may match it.
-    fn ended_by(mut self, status: &Status) -> Result<Self, Trouble> {
+    /// A status with a source error comes from the client library, so no `expect` may match it.
+    fn ended_by(mut self, status: &Status) -> Result<Self, StepError> {
         if let Some(source) = status.source() {
-            let own = source.downcast_ref::<Trouble>().cloned();
-            return Err(own.unwrap_or_else(|| Trouble::broken("no whole reply", source)));
+            let own = source.downcast_ref::<StepError>().cloned();
+            return Err(own.unwrap_or_else(|| StepError::broken("no whole reply", source)));
         }
         if status.code() == Code::OutOfRange && status.message().contains("decoded message length")
         {

@@ -17,9 +17,9 @@ use tonic::Code;
 use self::channel::Channel;
 use super::{Adapter, Call, Sent, headers::tagged};
 use crate::{
+    error::StepError,
     lock,
     reply::{BODY_LIMIT, Reply, Status, show_headers, too_large},
-    trouble::Trouble,
 };
 
 /// Fields keep their names and their zero values, so that a JSONPath finds what the `.proto` shows.
@@ -44,11 +44,11 @@ enum Origin {
 impl Adapter for GrpcAdapter {
     type Action = Grpc;
 
-    async fn exchange(&self, grpc: &Grpc, call: &Call<'_>) -> Result<Reply, Trouble> {
+    async fn exchange(&self, grpc: &Grpc, call: &Call<'_>) -> Result<Reply, StepError> {
         call.in_time(self.call(grpc, call)).await
     }
 
-    fn describe(&self, grpc: &Grpc, call: &Call<'_>) -> Result<Sent, Trouble> {
+    fn describe(&self, grpc: &Grpc, call: &Call<'_>) -> Result<Sent, StepError> {
         Ok(Sent {
             summary: format!("grpc {} at {}", grpc.method, call.target()?),
             detail: format!(
@@ -61,12 +61,12 @@ impl Adapter for GrpcAdapter {
 }
 
 impl GrpcAdapter {
-    async fn call(&self, grpc: &Grpc, call: &Call<'_>) -> Result<Reply, Trouble> {
+    async fn call(&self, grpc: &Grpc, call: &Call<'_>) -> Result<Reply, StepError> {
         let metadata = tagged(&grpc.headers, call.scope)?;
         let method = self.method(grpc, &metadata, call).await?;
         let message =
             DynamicMessage::deserialize(method.input(), request(grpc, call)?).map_err(|error| {
-                Trouble::error(format!("`json` is not a {}: {error}", method.input().full_name()))
+                StepError::error(format!("`json` is not a {}: {error}", method.input().full_name()))
             })?;
         let name = format!("{}/{}", method.parent_service().full_name(), method.name());
         let enough =
@@ -93,7 +93,7 @@ impl GrpcAdapter {
         Ok(Reply { status, headers: answer.metadata, body, elapsed, faults, ..Reply::default() })
     }
 
-    async fn channel(&self, call: &Call<'_>) -> Result<Channel, Trouble> {
+    async fn channel(&self, call: &Call<'_>) -> Result<Channel, StepError> {
         let target = call.target()?;
         if let Some(open) = lock(&self.channels).get(target).filter(|channel| channel.is_open()) {
             return Ok(open.clone());
@@ -108,7 +108,7 @@ impl GrpcAdapter {
         grpc: &Grpc,
         metadata: &HeaderMap,
         call: &Call<'_>,
-    ) -> Result<MethodDescriptor, Trouble> {
+    ) -> Result<MethodDescriptor, StepError> {
         let (service, method) = grpc.target().unwrap_or_default();
         let origin = match grpc.proto.as_slice() {
             _ if grpc.is_health_check() => Origin::Health,
@@ -128,22 +128,22 @@ impl GrpcAdapter {
             .get_service_by_name(service)
             .and_then(|service| service.methods().find(|own| own.name() == method));
         let missing = match origin {
-            Origin::Reflection(..) => || Trouble::fail("the server has no such method"),
-            _ => || Trouble::error("the .proto files have no such method"),
+            Origin::Reflection(..) => || StepError::fail("the server has no such method"),
+            _ => || StepError::error("the .proto files have no such method"),
         };
         lock(&self.schemas).insert(origin, pool);
         found.ok_or_else(missing)
     }
 }
 
-fn request(grpc: &Grpc, call: &Call<'_>) -> Result<Value, Trouble> {
+fn request(grpc: &Grpc, call: &Call<'_>) -> Result<Value, StepError> {
     grpc.json.as_ref().map_or_else(|| Ok(json!({})), |json| call.scope.json(json))
 }
 
 /// A stream's messages make a list.
-fn as_json(messages: &[Bytes], method: &MethodDescriptor) -> Result<Bytes, Trouble> {
+fn as_json(messages: &[Bytes], method: &MethodDescriptor) -> Result<Bytes, StepError> {
     let garbled = |error: &dyn std::fmt::Display| {
-        Trouble::fail(format!("the reply is not a {}: {error}", method.output().full_name()))
+        StepError::fail(format!("the reply is not a {}: {error}", method.output().full_name()))
     };
     let mut json = Vec::new();
     for (index, bytes) in messages.iter().enumerate() {

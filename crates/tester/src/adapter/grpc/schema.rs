@@ -13,22 +13,22 @@ use tonic_reflection::pb::v1::{
 use walkdir::WalkDir;
 
 use super::channel::Channel;
-use crate::{context::Context, trouble::Trouble};
+use crate::{context::Context, error::StepError};
 
 /// Both have the same messages. Many servers have only the older one.
 const REFLECTION: [&str; 2] = [
     "grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
     "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
 ];
-const MOST_FILES: usize = 1000;
+const MAX_FILES: usize = 1000;
 
-pub fn health() -> Result<DescriptorPool, Trouble> {
+pub fn health() -> Result<DescriptorPool, StepError> {
     DescriptorPool::decode(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        .map_err(|error| Trouble::error(error.to_string()))
+        .map_err(|error| StepError::error(error.to_string()))
 }
 
 /// Imports start from each listed folder, from the folder of each listed file, and from the test's.
-pub async fn compile(listed: &[PathBuf], context: &Context) -> Result<DescriptorPool, Trouble> {
+pub async fn compile(listed: &[PathBuf], context: &Context) -> Result<DescriptorPool, StepError> {
     let listed: Vec<PathBuf> = listed.iter().map(|path| context.file(path)).collect();
     let own_folder = context.file("");
     let compile = move || {
@@ -51,21 +51,21 @@ pub async fn compile(listed: &[PathBuf], context: &Context) -> Result<Descriptor
     insitu_process::unblock(compile).await
 }
 
-fn unreadable(cause: impl std::fmt::Display) -> Trouble {
-    Trouble::error(format!("cannot read the .proto files: {cause}"))
+fn unreadable(cause: impl std::fmt::Display) -> StepError {
+    StepError::error(format!("cannot read the .proto files: {cause}"))
 }
 
 pub async fn reflect(
     service: &str,
     channel: &Channel,
     metadata: &HeaderMap,
-) -> Result<DescriptorPool, Trouble> {
+) -> Result<DescriptorPool, StepError> {
     let garbled = |error: &dyn std::fmt::Display| {
-        Trouble::fail(format!("the server's reflection is unusable: {error}"))
+        StepError::fail(format!("the server's reflection is unusable: {error}"))
     };
     let mut files = HashMap::new();
     let mut question = MessageRequest::FileContainingSymbol(service.into());
-    for _ in 0..MOST_FILES {
+    for _ in 0..MAX_FILES {
         let known = files.len();
         for encoded in ask(question, channel, metadata).await? {
             let file =
@@ -93,7 +93,7 @@ async fn ask(
     question: MessageRequest,
     channel: &Channel,
     metadata: &HeaderMap,
-) -> Result<Vec<Vec<u8>>, Trouble> {
+) -> Result<Vec<Vec<u8>>, StepError> {
     let request = ServerReflectionRequest { host: String::new(), message_request: Some(question) };
     for method in REFLECTION {
         let answer =
@@ -110,7 +110,7 @@ async fn ask(
             _ if answer.code == Code::Unimplemented => continue,
             _ => format!("{:?} ({})", answer.code, answer.explanation),
         };
-        return Err(Trouble::fail(format!("the server does not describe this service: {why}")));
+        return Err(StepError::fail(format!("the server does not describe this service: {why}")));
     }
-    Err(Trouble::error("the server has no reflection; list its .proto files under `proto`"))
+    Err(StepError::error("the server has no reflection; list its .proto files under `proto`"))
 }

@@ -8,12 +8,12 @@ use http::{
 };
 use insitu_model::Address;
 
-const MOST_COOKIES: usize = 300;
+const MAX_COOKIES: usize = 300;
 
 #[derive(Default)]
-pub struct Jar(Vec<Kept>);
+pub struct CookieJar(Vec<StoredCookie>);
 
-struct Kept {
+struct StoredCookie {
     owner: Address,
     path: String,
     name: String,
@@ -21,7 +21,7 @@ struct Kept {
     expires: Option<OffsetDateTime>,
 }
 
-impl Jar {
+impl CookieJar {
     pub fn keep(&mut self, owner: &Address, asked_path: &str, reply: &HeaderMap) {
         let set = reply.get_all(SET_COOKIE).into_iter();
         for cookie in set.filter_map(|text| Cookie::parse(text.to_str().ok()?).ok()) {
@@ -32,11 +32,11 @@ impl Jar {
             let by_age = cookie.max_age().map(|age| OffsetDateTime::now_utc().saturating_add(age));
             let (name, value) = (cookie.name().to_owned(), cookie.value().to_owned());
             self.0.retain(|old| (&old.owner, &old.path, &old.name) != (owner, &path, &name));
-            if self.0.len() == MOST_COOKIES {
+            if self.0.len() == MAX_COOKIES {
                 self.0.remove(0);
             }
             let expires = by_age.or(cookie.expires_datetime());
-            self.0.push(Kept { owner: owner.clone(), path, name, value, expires });
+            self.0.push(StoredCookie { owner: owner.clone(), path, name, value, expires });
         }
     }
 
@@ -45,7 +45,7 @@ impl Jar {
         let own = request.get_all(COOKIE).into_iter().filter_map(|text| text.to_str().ok());
         let mut all: Vec<String> =
             own.flat_map(|text| text.split(';')).map(|one| one.trim().into()).collect();
-        let applies = |kept: &&Kept| {
+        let applies = |kept: &&StoredCookie| {
             let rest = without_query(path).strip_prefix(&kept.path);
             kept.owner == *owner
                 && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))

@@ -8,13 +8,13 @@ use http::{HeaderMap, header::CONTENT_ENCODING};
 use ruzstd::decoding::StreamingDecoder;
 
 use crate::{
+    error::StepError,
     reply::{BODY_LIMIT, too_large},
-    trouble::Trouble,
 };
 
-const MOST_ENCODINGS: usize = 4;
+const MAX_ENCODINGS: usize = 4;
 
-pub fn decode(headers: &HeaderMap, mut body: Bytes) -> Result<Bytes, Trouble> {
+pub fn decode(headers: &HeaderMap, mut body: Bytes) -> Result<Bytes, StepError> {
     if body.is_empty() || !headers.contains_key(CONTENT_ENCODING) {
         return Ok(body);
     }
@@ -22,8 +22,10 @@ pub fn decode(headers: &HeaderMap, mut body: Bytes) -> Result<Bytes, Trouble> {
     let listed = listed.flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
     let encodings: Vec<_> =
         listed.map(|name| String::from_utf8_lossy(name).trim().to_lowercase()).collect();
-    if encodings.len() > MOST_ENCODINGS {
-        return Err(Trouble::inconc("the body is encoded more than 4 times, so it was not judged"));
+    if encodings.len() > MAX_ENCODINGS {
+        return Err(StepError::inconc(
+            "the body is encoded more than 4 times, so it was not judged",
+        ));
     }
     for encoding in encodings.iter().rev() {
         let encoded = &body[..];
@@ -35,13 +37,13 @@ pub fn decode(headers: &HeaderMap, mut body: Bytes) -> Result<Bytes, Trouble> {
             "br" => read(brotli_decompressor::Decompressor::new(encoded, 4096)),
             "zstd" => read_zstd(encoded),
             other => {
-                return Err(Trouble::inconc(format!(
+                return Err(StepError::inconc(format!(
                     "the body is encoded as `{other}`, which insitu cannot decode"
                 )));
             }
         };
         body = decoded
-            .map_err(|error| Trouble::fail(format!("the body is not valid {encoding}: {error}")))?
+            .map_err(|error| StepError::fail(format!("the body is not valid {encoding}: {error}")))?
             .into();
         if body.len() > BODY_LIMIT {
             return Err(too_large("the decoded body"));

@@ -1,8 +1,8 @@
 //! The `http` step.
 
+mod connection;
 mod cookies;
 mod decode;
-mod link;
 mod request;
 
 use std::sync::Mutex;
@@ -15,21 +15,21 @@ use http::{
 use insitu_model::{Address, step::Http};
 use url::{Position, Url};
 
-use self::{cookies::Jar, link::Link, request::Request};
+use self::{connection::Connection, cookies::CookieJar, request::Request};
 use super::{Adapter, Call, Sent, headers::from_component};
 use crate::{
+    error::StepError,
     lock,
     reply::{Reply, Status, show_headers},
-    trouble::Trouble,
 };
 
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
 #[derive(Default)]
 pub struct HttpAdapter {
     /// A step takes one out and returns it only after a whole reply.
-    idle: Mutex<Vec<Link>>,
-    jar: Mutex<Jar>,
+    idle: Mutex<Vec<Connection>>,
+    jar: Mutex<CookieJar>,
     /// The last `body_file` that was read, for the report of a failure.
     upload: Mutex<Bytes>,
 }
@@ -37,7 +37,7 @@ pub struct HttpAdapter {
 impl Adapter for HttpAdapter {
     type Action = Http;
 
-    async fn exchange(&self, http: &Http, call: &Call<'_>) -> Result<Reply, Trouble> {
+    async fn exchange(&self, http: &Http, call: &Call<'_>) -> Result<Reply, StepError> {
         let target = call.target()?;
         let mut upload = Bytes::new();
         if let Some(file) = http.body_file.as_ref().map(|file| call.scope.context.file(file)) {
@@ -49,17 +49,17 @@ impl Adapter for HttpAdapter {
         if !http.follow_redirects {
             return call.in_time(self.send(request, http.http2, call)).await;
         }
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let reply =
                 Box::pin(call.in_time(self.send(request.clone(), http.http2, call))).await?;
             if !redirect(&mut request, &reply, target)? {
                 return Ok(reply);
             }
         }
-        Err(Trouble::fail(format!("more than {MOST_REDIRECTS} redirects")))
+        Err(StepError::fail(format!("more than {MAX_REDIRECTS} redirects")))
     }
 
-    fn describe(&self, http: &Http, call: &Call<'_>) -> Result<Sent, Trouble> {
+    fn describe(&self, http: &Http, call: &Call<'_>) -> Result<Sent, StepError> {
         let target = call.target()?;
         let upload = lock(&self.upload).clone();
         let Request { method, path, headers, body } =
@@ -71,7 +71,7 @@ impl Adapter for HttpAdapter {
     }
 
     fn reset(&self) {
-        *lock(&self.jar) = Jar::default();
+        *lock(&self.jar) = CookieJar::default();
     }
 }
 
@@ -81,18 +81,18 @@ impl HttpAdapter {
         mut request: Request,
         http2: bool,
         call: &Call<'_>,
-    ) -> Result<Reply, Trouble> {
+    ) -> Result<Reply, StepError> {
         let target = call.target()?;
         let path = request.path.clone();
         lock(&self.jar).add_to(target, &path, &mut request.headers);
-        let mut link = match self.idle_link(target, http2) {
-            Some(link) => link,
-            None => Box::pin(Link::open(target, http2, call.scope.context)).await?,
+        let mut connection = match self.idle_connection(target, http2) {
+            Some(connection) => connection,
+            None => Box::pin(Connection::open(target, http2, call.scope.context)).await?,
         };
         call.sending();
-        let (head, body) = link.send(request).await?;
+        let (head, body) = connection.send(request).await?;
         let elapsed = call.started.elapsed();
-        lock(&self.idle).push(link);
+        lock(&self.idle).push(connection);
         from_component(&head.headers)?;
         lock(&self.jar).keep(target, &path, &head.headers);
         let body = decode::decode(&head.headers, body)?;
@@ -105,12 +105,13 @@ impl HttpAdapter {
         })
     }
 
-    fn idle_link(&self, target: &Address, http2: bool) -> Option<Link> {
+    fn idle_connection(&self, target: &Address, http2: bool) -> Option<Connection> {
         let mut idle = lock(&self.idle);
-        let found =
-            idle.iter().position(|link| link.target == *target && link.is_http2() == http2)?;
-        let mut link = idle.swap_remove(found);
-        link.is_usable().then_some(link)
+        let found = idle.iter().position(|connection| {
+            connection.target == *target && connection.is_http2() == http2
+        })?;
+        let mut connection = idle.swap_remove(found);
+        connection.is_usable().then_some(connection)
     }
 }
 
@@ -119,7 +120,7 @@ fn url(target: &Address, path: &str) -> String {
 }
 
 /// Turns the request into the one that the reply asks for, if it asks for one.
-fn redirect(request: &mut Request, reply: &Reply, target: &Address) -> Result<bool, Trouble> {
+fn redirect(request: &mut Request, reply: &Reply, target: &Address) -> Result<bool, StepError> {
     let (Status::Http(status), Some(location)) = (&reply.status, reply.headers.get(LOCATION))
     else {
         return Ok(false);
@@ -134,14 +135,15 @@ fn redirect(request: &mut Request, reply: &Reply, target: &Address) -> Result<bo
     let (from, to) = Url::parse(&url(target, &request.path))
         .and_then(|from| from.join(&location).map(|to| (from, to)))
         .map_err(|error| {
-            Trouble::fail(format!("the redirect to `{location}` is not a URL: {error}"))
+            StepError::fail(format!("the redirect to `{location}` is not a URL: {error}"))
         })?;
     let base = target.base_path();
     let within_base = to.path().strip_prefix(base).is_some_and(|rest| {
-        (rest.is_empty() || rest.starts_with('/')) && request::climbs(rest, base).is_none()
+        (rest.is_empty() || rest.starts_with('/'))
+            && request::escapes_base_path(rest, base).is_none()
     });
     if to.origin() != from.origin() || !within_base {
-        return Err(Trouble::inconc(format!(
+        return Err(StepError::inconc(format!(
             "the redirect to {to} leaves the component, so it was not followed"
         )));
     }

@@ -16,14 +16,14 @@ use percent_encoding::{
 
 use crate::{
     adapter::headers::{tagged, value},
+    error::StepError,
     reply::BODY_LIMIT,
     scope::Scope,
-    trouble::Trouble,
 };
 
-/// All that has any meaning in a URL.
+/// Escaped in variable values: every character that has a meaning in a URL.
 const IN_DATA: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-/// What a URL cannot hold, though people type it.
+/// Escaped in the author's own text: characters that are illegal in a URL.
 const IN_TEXT: &AsciiSet = &CONTROLS
     .add(b' ')
     .add(b'"')
@@ -52,7 +52,7 @@ pub fn build(
     upload: Bytes,
     target: &Address,
     scope: &Scope<'_>,
-) -> Result<Request, Trouble> {
+) -> Result<Request, StepError> {
     let mut path = path(&http.path, target, scope)?;
     if !http.query.is_empty() {
         path.push(if path.contains('?') { '&' } else { '?' });
@@ -74,7 +74,7 @@ pub fn build(
     Ok(Request { method: http.method.0.clone(), path, headers, body })
 }
 
-fn path(template: &Template, target: &Address, scope: &Scope<'_>) -> Result<String, Trouble> {
+fn path(template: &Template, target: &Address, scope: &Scope<'_>) -> Result<String, StepError> {
     let mut path = String::new();
     for piece in template.pieces() {
         match piece {
@@ -86,8 +86,8 @@ fn path(template: &Template, target: &Address, scope: &Scope<'_>) -> Result<Stri
         }
     }
     let base = target.base_path();
-    if let Some(why) = stray_path(&path).or_else(|| climbs(&path, base)) {
-        return Err(Trouble::fail(format!(
+    if let Some(why) = stray_path(&path).or_else(|| escapes_base_path(&path, base)) {
+        return Err(StepError::fail(format!(
             "the path {path} was not sent, as it could leave the component: {why}"
         )));
     }
@@ -97,13 +97,13 @@ fn path(template: &Template, target: &Address, scope: &Scope<'_>) -> Result<Stri
 }
 
 /// Proxies such as nginx decode `..%2F` before they route. Above a base path lie other components.
-pub fn climbs(path: &str, base: &str) -> Option<&'static str> {
+pub fn escapes_base_path(path: &str, base: &str) -> Option<&'static str> {
     let decoded = percent_decode_str(path.split('?').next().filter(|_| !base.is_empty())?);
     let decoded = decoded.decode_utf8_lossy();
     decoded.split(['/', '\\']).any(|segment| segment == "..").then_some("it hides a `..` segment")
 }
 
-fn encode_pairs(pairs: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<String, Trouble> {
+fn encode_pairs(pairs: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<String, StepError> {
     let mut encoded = form_urlencoded::Serializer::new(String::new());
     for (name, values) in pairs.iter() {
         for text in values.items() {
@@ -117,7 +117,7 @@ fn body(
     http: &Http,
     upload: Bytes,
     scope: &Scope<'_>,
-) -> Result<(Bytes, Option<&'static str>), Trouble> {
+) -> Result<(Bytes, Option<&'static str>), StepError> {
     Ok(if let Some(json) = &http.json {
         (scope.json(json)?.to_string().into(), Some("application/json"))
     } else if let Some(form) = &http.form {
@@ -131,7 +131,7 @@ fn body(
     })
 }
 
-pub fn read_upload(file: &std::path::Path) -> Result<Bytes, Trouble> {
+pub fn read_upload(file: &std::path::Path) -> Result<Bytes, StepError> {
     let read = std::fs::metadata(file).and_then(|found| match found.len() {
         length if length > BODY_LIMIT as u64 => {
             Err(std::io::Error::other("it is larger than 8 MiB"))
@@ -139,10 +139,10 @@ pub fn read_upload(file: &std::path::Path) -> Result<Bytes, Trouble> {
         _ => std::fs::read(file),
     });
     read.map(Bytes::from)
-        .map_err(|error| Trouble::error(format!("cannot send {}: {error}", file.display())))
+        .map_err(|error| StepError::error(format!("cannot send {}: {error}", file.display())))
 }
 
-fn credentials(auth: &Auth, scope: &Scope<'_>) -> Result<String, Trouble> {
+fn credentials(auth: &Auth, scope: &Scope<'_>) -> Result<String, StepError> {
     Ok(match auth {
         Auth::Bearer(token) => format!("Bearer {}", scope.text(token)?),
         Auth::Basic { user, password } => {

@@ -13,17 +13,17 @@ use rumqttc::v5::mqttbytes::{
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::session::{FINGERPRINT, LONGEST_SILENCE, RETAINED, Session, fingerprint};
+use self::session::{FINGERPRINT, MAX_SILENCE, RETAINED, Session, fingerprint};
 use super::{Adapter, Call, Sent, headers::TAG};
 use crate::{
+    error::{ErrorKind, StepError},
     inbox::Inbox,
     lock,
     reply::Reply,
-    trouble::{Kind, Trouble},
 };
 
 /// A packet gives the length of a text in 16 bits.
-const LONGEST_TEXT: usize = u16::MAX as usize;
+const MAX_TEXT_BYTES: usize = u16::MAX as usize;
 
 #[derive(Default)]
 pub struct MqttAdapter {
@@ -40,7 +40,7 @@ struct Subscription {
 impl Adapter for MqttAdapter {
     type Action = Mqtt;
 
-    async fn exchange(&self, mqtt: &Mqtt, call: &Call<'_>) -> Result<Reply, Trouble> {
+    async fn exchange(&self, mqtt: &Mqtt, call: &Call<'_>) -> Result<Reply, StepError> {
         self.note_login(mqtt, call)?;
         let Some(filter) = mqtt.filter() else {
             return call.in_time(self.publish(message(mqtt, call)?, call)).await;
@@ -49,18 +49,18 @@ impl Adapter for MqttAdapter {
         if mqtt.wait_for.is_none() {
             return Ok(Reply::default());
         }
-        // What the broker kept from earlier says nothing of the system as it is now.
+        // A retained message predates the test, so it counts only if the step asks for it.
         let is_fresh = |message: &Reply| mqtt.retain || !message.headers.contains_key(RETAINED);
         let accepts = |message: &Reply| is_fresh(message) && (call.accepts)(message);
         let message = inbox.take(&Call { accepts: &accepts, ..*call }).await?;
         if !is_fresh(&message) {
             let reason = "only a retained message came; add `retain: true` if that counts";
-            return Err(Trouble::fail(reason).of_kind(Kind::Unheard));
+            return Err(StepError::fail(reason).of_kind(ErrorKind::NoMessage));
         }
         Ok(message)
     }
 
-    fn describe(&self, mqtt: &Mqtt, call: &Call<'_>) -> Result<Sent, Trouble> {
+    fn describe(&self, mqtt: &Mqtt, call: &Call<'_>) -> Result<Sent, StepError> {
         let target = call.target()?;
         if let Some(filter) = mqtt.filter() {
             let summary = format!("await {} at {target}", topic(filter, call)?);
@@ -73,7 +73,8 @@ impl Adapter for MqttAdapter {
         })
     }
 
-    /// An answer may come before the step that awaits it. That step reports whatever fails here.
+    /// Subscribes early, as a message may arrive before the step that awaits it. That step reports
+    /// any error from here.
     async fn prepare(&self, mqtt: &Mqtt, call: &Call<'_>) {
         if let (Ok(()), Some(filter)) = (self.note_login(mqtt, call), &mqtt.wait_for) {
             let _ = Box::pin(call.in_time(self.subscription(filter, call))).await;
@@ -88,7 +89,7 @@ impl Adapter for MqttAdapter {
 }
 
 impl MqttAdapter {
-    fn note_login(&self, mqtt: &Mqtt, call: &Call<'_>) -> Result<(), Trouble> {
+    fn note_login(&self, mqtt: &Mqtt, call: &Call<'_>) -> Result<(), StepError> {
         let Some(user) = &mqtt.user else { return Ok(()) };
         let password = mqtt.password.as_ref().map(|text| call.scope.text(text)).transpose()?;
         let login =
@@ -100,16 +101,16 @@ impl MqttAdapter {
         Ok(())
     }
 
-    async fn open(&self, call: &Call<'_>) -> Result<Session, Trouble> {
+    async fn open(&self, call: &Call<'_>) -> Result<Session, StepError> {
         let target = call.target()?;
         let login = lock(&self.logins).get(target).cloned();
         Session::open(target, login, call.scope.context).await
     }
 
-    async fn publish(&self, message: Publish, call: &Call<'_>) -> Result<Reply, Trouble> {
+    async fn publish(&self, message: Publish, call: &Call<'_>) -> Result<Reply, StepError> {
         let target = call.target()?;
         let kept = lock(&self.publishers).remove(target);
-        let mut session = match kept.filter(|(_, used)| used.elapsed() < LONGEST_SILENCE) {
+        let mut session = match kept.filter(|(_, used)| used.elapsed() < MAX_SILENCE) {
             Some((session, _)) => session,
             None => self.open(call).await?,
         };
@@ -119,7 +120,7 @@ impl MqttAdapter {
         Ok(Reply { elapsed: call.started.elapsed(), ..Reply::default() })
     }
 
-    async fn subscription(&self, filter: &Template, call: &Call<'_>) -> Result<Inbox, Trouble> {
+    async fn subscription(&self, filter: &Template, call: &Call<'_>) -> Result<Inbox, StepError> {
         let key = (call.target()?.clone(), topic(filter, call)?);
         if let Some(known) = lock(&self.subscriptions).get(&key) {
             return Ok(known.inbox.clone());
@@ -141,21 +142,21 @@ impl MqttAdapter {
     }
 }
 
-fn short(text: impl Into<String>) -> Result<String, Trouble> {
-    Some(text.into()).filter(|text| text.len() <= LONGEST_TEXT).ok_or_else(|| {
-        Trouble::error("in MQTT, a topic, property or login has at most 65,535 bytes")
+fn short(text: impl Into<String>) -> Result<String, StepError> {
+    Some(text.into()).filter(|text| text.len() <= MAX_TEXT_BYTES).ok_or_else(|| {
+        StepError::error("in MQTT, a topic, property or login has at most 65,535 bytes")
     })
 }
 
 /// A value fills one level of a topic, unless it is the whole topic.
-fn topic(template: &Template, call: &Call<'_>) -> Result<String, Trouble> {
+fn topic(template: &Template, call: &Call<'_>) -> Result<String, StepError> {
     let is_whole = matches!(template.pieces(), [Piece::Variable(_) | Piece::Data(_)]);
     let signs: &[char] =
         if is_whole { &['+', '#', '$', '\0'] } else { &['+', '#', '$', '\0', '/'] };
     short(call.scope.text_without(template, signs, "a topic")?)
 }
 
-fn message(mqtt: &Mqtt, call: &Call<'_>) -> Result<Publish, Trouble> {
+fn message(mqtt: &Mqtt, call: &Call<'_>) -> Result<Publish, StepError> {
     let scope = call.scope;
     let payload = match (&mqtt.json, &mqtt.body) {
         (Some(json), _) => scope.json(json)?.to_string(),

@@ -24,13 +24,13 @@ use crate::{
         headers::TAG,
     },
     context::Context,
+    error::StepError,
     inbox::Inbox,
     reply::{BODY_LIMIT, Reply, too_large},
-    trouble::Trouble,
 };
 
-/// A connection is not left silent for longer, well within the keep-alive time that it asks for.
-pub const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// The ping interval, well within the keep-alive time.
+pub const MAX_SILENCE: Duration = Duration::from_secs(10);
 const KEEP_ALIVE_SECONDS: u16 = 60;
 /// Shown among a message's headers.
 const TOPIC: HeaderName = HeaderName::from_static("mqtt-topic");
@@ -48,8 +48,8 @@ pub struct Session {
     unread: BytesMut,
 }
 
-fn refused(what: &str, answer: impl std::fmt::Debug) -> Trouble {
-    Trouble::fail(format!("the broker refused {what}: {answer:?}"))
+fn refused(what: &str, answer: impl std::fmt::Debug) -> StepError {
+    StepError::fail(format!("the broker refused {what}: {answer:?}"))
 }
 
 impl Session {
@@ -57,10 +57,10 @@ impl Session {
         target: &Address,
         login: Option<Login>,
         context: &Context,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, StepError> {
         let mut session =
             Self { stream: connect(target, None, context).await?, unread: BytesMut::new() };
-        // A broker ends the older session of the same name, so this must be nobody else's.
+        // The id must be unique: a broker disconnects an existing client with the same id.
         let client_id = format!("insitu{:016x}", RandomState::new().hash_one(()));
         let hello = Connect {
             keep_alive: KEEP_ALIVE_SECONDS,
@@ -76,40 +76,41 @@ impl Session {
         }
     }
 
-    async fn write(&mut self, packet: Packet) -> Result<(), Trouble> {
+    async fn write(&mut self, packet: Packet) -> Result<(), StepError> {
         let mut bytes = BytesMut::new();
         (packet.write(&mut bytes, None))
-            .map_err(|error| Trouble::error(format!("cannot encode the message: {error}")))?;
+            .map_err(|error| StepError::error(format!("cannot encode the message: {error}")))?;
         let written = self.stream.write_all(&bytes).await.and(self.stream.flush().await);
-        written.map_err(|error| Trouble::broken("lost the broker", &error))
+        written.map_err(|error| StepError::broken("lost the broker", &error))
     }
 
     /// Cancel safe.
-    async fn read(&mut self) -> Result<Packet, Trouble> {
+    async fn read(&mut self) -> Result<Packet, StepError> {
         loop {
             match Packet::read(&mut self.unread, Some(BODY_LIMIT as u32)) {
                 Err(Error::InsufficientBytes(missing)) => self.unread.reserve(missing.max(4096)),
                 Err(Error::PayloadSizeLimitExceeded { .. }) => return Err(too_large("a message")),
-                Err(error) => return Err(Trouble::broken("the answer is not MQTT 5", &error)),
+                Err(error) => return Err(StepError::broken("the answer is not MQTT 5", &error)),
                 Ok(Packet::Disconnect(goodbye)) => {
                     return Err(refused("to go on", goodbye.reason_code));
                 }
                 Ok(packet) => return Ok(packet),
             }
             match self.stream.read_buf(&mut self.unread).await {
-                Ok(0) => return Err(Trouble::fail("the broker closed the connection")),
+                Ok(0) => return Err(StepError::fail("the broker closed the connection")),
                 Ok(_) => {}
-                Err(error) => return Err(Trouble::broken("lost the broker", &error)),
+                Err(error) => return Err(StepError::broken("lost the broker", &error)),
             }
         }
     }
 
     /// Returns once the broker has the message.
-    pub async fn publish(&mut self, message: Publish) -> Result<(), Trouble> {
+    pub async fn publish(&mut self, message: Publish) -> Result<(), StepError> {
         let is_acknowledged = message.qos != QoS::AtMostOnce;
         self.write(Packet::Publish(Publish { pkid: is_acknowledged.into(), ..message })).await?;
         if !is_acknowledged {
-            // Or else the message could arrive after the test's isolation has ended.
+            // Waits for the broker, or the message could arrive after the test's isolation has
+            // ended.
             self.write(Packet::PingReq(PingReq)).await?;
         }
         match self.read().await? {
@@ -128,7 +129,7 @@ impl Session {
         filter: &str,
         token: &str,
         inbox: &Inbox,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), StepError> {
         let request = Subscribe::new(Filter::new(filter, QoS::AtMostOnce), None);
         self.write(Packet::Subscribe(Subscribe { pkid: 1, ..request })).await?;
         loop {
@@ -147,10 +148,8 @@ impl Session {
 
     /// Queues messages until the connection is lost.
     pub async fn listen(mut self, filter: String, token: String, inbox: Inbox) {
-        let mut pings = tokio::time::interval_at(
-            tokio::time::Instant::now() + LONGEST_SILENCE,
-            LONGEST_SILENCE,
-        );
+        let mut pings =
+            tokio::time::interval_at(tokio::time::Instant::now() + MAX_SILENCE, MAX_SILENCE);
         loop {
             let result = tokio::select! {
                 _ = pings.tick() => self.write(Packet::PingReq(PingReq)).await,
@@ -167,7 +166,7 @@ impl Session {
     }
 }
 
-/// Says goodbye if that needs no wait, which keeps errors out of the broker's log.
+/// Sends DISCONNECT if that does not block, which keeps errors out of the broker's log.
 impl Drop for Session {
     fn drop(&mut self) {
         let goodbye = Disconnect::new(DisconnectReasonCode::NormalDisconnection);
@@ -175,7 +174,7 @@ impl Drop for Session {
     }
 }
 
-/// Another test's message is no evidence for this one. Nor is its own, unless it awaits that very topic.
+/// Drops other tests' messages, and this test's own unless it awaits that exact topic.
 fn deliver(message: Publish, filter: &str, token: &str, inbox: &Inbox) {
     let properties = message.properties.map(|all| all.user_properties).unwrap_or_default();
     if properties.iter().any(|(name, value)| name == TAG && value != token) {

@@ -11,7 +11,7 @@ use std::{
 use insitu_model::step::Ttcn3;
 use insitu_process::{Child, Output, Spec, unblock};
 
-use crate::{adapter::exec::programs::transcript, trouble::Trouble};
+use crate::{adapter::exec::programs::transcript, error::StepError};
 
 const TOOLS: [&str; 4] = ["ttcn3_makefilegen", "ttcn3_start", "make", "g++"];
 const SHIPPED: [(&str, &str); 3] = [
@@ -19,7 +19,7 @@ const SHIPPED: [(&str, &str); 3] = [
     ("InsituHttpPort.hh", include_str!("port/InsituHttpPort.hh")),
     ("InsituHttpPort.cc", include_str!("port/InsituHttpPort.cc")),
 ];
-/// What Titan builds from. Other files of a suite only travel with it.
+/// The files that Titan compiles. A suite's other files are only copied with it.
 const SOURCE_ENDINGS: [&str; 10] =
     ["ttcn", "ttcn3", "ttcnpp", "ttcnin", "asn", "asn1", "cc", "hh", "c", "h"];
 const PROGRAM: &str = "insitu_suite";
@@ -40,37 +40,37 @@ pub struct Compiled {
     pub test_cases: Vec<String>,
 }
 
-pub struct Workshop<'a> {
+pub struct Toolchain<'a> {
     pub cache: &'a Path,
     pub memory_limit: Option<u64>,
 }
 
-fn broken(error: io::Error) -> Trouble {
-    Trouble::error(format!("cannot compile the TTCN-3 modules: {error}"))
+fn broken(error: io::Error) -> StepError {
+    StepError::error(format!("cannot compile the TTCN-3 modules: {error}"))
 }
 
-impl Workshop<'_> {
+impl Toolchain<'_> {
     /// The suite's files are relative to `folder`.
-    pub async fn compile(&self, suite: &Ttcn3, folder: &Path) -> Result<Compiled, Trouble> {
+    pub async fn compile(&self, suite: &Ttcn3, folder: &Path) -> Result<Compiled, StepError> {
         let paths: Vec<_> = suite.files.iter().map(|path| folder.join(path)).collect();
         let sources = unblock(move || sources(&paths)).await.map_err(broken)?;
         let place = self.cache.join("ttcn3").join(fingerprint(&sources));
         let (program, listing) = (place.join(PROGRAM), place.join("test-cases"));
-        let turn = take_turn(&place).await.map_err(broken)?;
+        let turn = lock_build(&place).await.map_err(broken)?;
         if !listing.exists() {
-            let bench = place.join("build");
-            let built = self.build(sources, &bench).await;
+            let build_folder = place.join("build");
+            let built = self.build(sources, &build_folder).await;
             let (program, listing) = (program.clone(), listing.clone());
             let keep = move || {
                 let _lock = turn;
                 // The listing is moved into place last, so its presence proves a complete build.
                 let kept = built.and_then(|listed| {
-                    fs::rename(bench.join(PROGRAM), program)
-                        .and_then(|()| fs::write(bench.join("listed"), listed.stdout))
-                        .and_then(|()| fs::rename(bench.join("listed"), listing))
+                    fs::rename(build_folder.join(PROGRAM), program)
+                        .and_then(|()| fs::write(build_folder.join("listed"), listed.stdout))
+                        .and_then(|()| fs::rename(build_folder.join("listed"), listing))
                         .map_err(broken)
                 });
-                let _ = fs::remove_dir_all(&bench);
+                let _ = fs::remove_dir_all(&build_folder);
                 kept
             };
             unblock(keep).await?;
@@ -82,34 +82,38 @@ impl Workshop<'_> {
     }
 
     /// Returns the program's own list of what it can execute.
-    async fn build(&self, sources: Sources, bench: &Path) -> Result<Output, Trouble> {
+    async fn build(&self, sources: Sources, build_folder: &Path) -> Result<Output, StepError> {
         // An interrupted build may have left half-written objects.
-        let _ = tokio::fs::remove_dir_all(bench).await;
-        tokio::fs::create_dir(bench).await.map_err(broken)?;
+        let _ = tokio::fs::remove_dir_all(build_folder).await;
+        tokio::fs::create_dir(build_folder).await.map_err(broken)?;
         for (name, content) in &sources {
-            tokio::fs::write(bench.join(name), content).await.map_err(broken)?;
+            tokio::fs::write(build_folder.join(name), content).await.map_err(broken)?;
         }
         let generate = ["ttcn3_makefilegen", "-f", "-g", "-p", "-e", PROGRAM].map(String::from);
-        self.run(generate.into_iter().chain(sources.keys().map(|name| format!("./{name}"))), bench)
-            .await?;
-        self.run(["make".into(), "-s".into()], bench).await?;
-        self.run([bench.join(PROGRAM).display().to_string(), "-l".into()], bench).await
+        self.run(
+            generate.into_iter().chain(sources.keys().map(|name| format!("./{name}"))),
+            build_folder,
+        )
+        .await?;
+        self.run(["make".into(), "-s".into()], build_folder).await?;
+        self.run([build_folder.join(PROGRAM).display().to_string(), "-l".into()], build_folder)
+            .await
     }
 
     async fn run(
         &self,
         command: impl IntoIterator<Item = String>,
-        bench: &Path,
-    ) -> Result<Output, Trouble> {
+        build_folder: &Path,
+    ) -> Result<Output, StepError> {
         let spec = Spec {
-            folder: Some(bench.into()),
+            folder: Some(build_folder.into()),
             low_priority: true,
             memory_limit: self.memory_limit,
             ..Spec::new(command)
         };
         let exit = async { Child::spawn(spec).await?.wait().await }
             .await
-            .map_err(|error| Trouble::error(error.to_string()))?;
+            .map_err(|error| StepError::error(error.to_string()))?;
         if exit.ending.is_success() {
             return Ok(exit.output);
         }
@@ -118,7 +122,7 @@ impl Workshop<'_> {
             .lines()
             .find(|line| line.contains("error:"))
             .map_or(exit.ending.to_string(), |line| line.trim().into());
-        Err(Trouble::error(format!("the TTCN-3 modules do not compile: {first}")).after(said))
+        Err(StepError::error(format!("the TTCN-3 modules do not compile: {first}")).after(said))
     }
 }
 
@@ -164,7 +168,7 @@ fn fingerprint(sources: &Sources) -> String {
 }
 
 /// Tests and processes that need the same program wait for the first to build it.
-async fn take_turn(place: &Path) -> io::Result<File> {
+async fn lock_build(place: &Path) -> io::Result<File> {
     fs::create_dir_all(place)?;
     let turn = File::create(place.join("lock"))?;
     loop {

@@ -3,7 +3,7 @@
 use insitu_model::step::Ttcn3;
 use serde_json::Value;
 
-use crate::trouble::Trouble;
+use crate::error::StepError;
 
 /// Every text goes in through a macro that Titan fills from the environment. So it stays data, and a
 /// secret never gets into the file.
@@ -25,13 +25,13 @@ impl Configuration {
         }
     }
 
-    pub fn set(&mut self, name: &str, value: &Value) -> Result<(), Trouble> {
+    pub fn set(&mut self, name: &str, value: &Value) -> Result<(), StepError> {
         let value = self.notation(value)?;
         self.text += &format!("{name} := {value};\n");
         Ok(())
     }
 
-    fn notation(&mut self, value: &Value) -> Result<String, Trouble> {
+    fn notation(&mut self, value: &Value) -> Result<String, StepError> {
         let parts: Result<Vec<_>, _> = match value {
             Value::Null => return Ok("omit".into()),
             Value::Bool(_) | Value::Number(_) => return Ok(value.to_string()),
@@ -48,9 +48,9 @@ impl Configuration {
         Ok(format!("{{ {} }}", parts?.join(", ")))
     }
 
-    fn field(&mut self, name: &str, value: &Value) -> Result<String, Trouble> {
+    fn field(&mut self, name: &str, value: &Value) -> Result<String, StepError> {
         if !Ttcn3::is_identifier(name) {
-            return Err(Trouble::error(format!("{name:?} cannot name a field in TTCN-3")));
+            return Err(StepError::error(format!("{name:?} cannot name a field in TTCN-3")));
         }
         Ok(format!("{name} := {}", self.notation(value)?))
     }

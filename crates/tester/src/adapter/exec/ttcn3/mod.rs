@@ -6,7 +6,7 @@ mod verdicts;
 
 use std::path::Path;
 
-pub use compile::{Workshop, is_installed};
+pub use compile::{Toolchain, is_installed};
 use insitu_model::step::Ttcn3;
 use tokio::time::Instant;
 
@@ -14,8 +14,8 @@ use self::configuration::Configuration;
 use super::{ExecAdapter, programs::transcript};
 use crate::{
     adapter::{Adapter, Call, Sent},
+    error::StepError,
     reply::Reply,
-    trouble::Trouble,
 };
 
 #[derive(Default)]
@@ -24,15 +24,15 @@ pub struct Ttcn3Adapter(ExecAdapter);
 impl Adapter for Ttcn3Adapter {
     type Action = Ttcn3;
 
-    async fn exchange(&self, suite: &Ttcn3, call: &Call<'_>) -> Result<Reply, Trouble> {
+    async fn exchange(&self, suite: &Ttcn3, call: &Call<'_>) -> Result<Reply, StepError> {
         let context = call.scope.context;
         let workshop =
-            Workshop { cache: &context.job.cache, memory_limit: context.job.memory_limit };
+            Toolchain { cache: &context.job.cache, memory_limit: context.job.memory_limit };
         let folder = context.file("");
         let compiled =
             tokio::time::timeout_at(call.deadline, workshop.compile(suite, &folder)).await;
         let compiled =
-            compiled.map_err(|_| Trouble::inconc("the modules did not compile in time"))??;
+            compiled.map_err(|_| StepError::inconc("the modules did not compile in time"))??;
 
         // A log from an earlier step must not be read again.
         self.0.remove_scratch().await;
@@ -41,7 +41,7 @@ impl Adapter for Ttcn3Adapter {
         let mut configuration = Configuration::new(&scratch);
         let mut scope = call.scope.clone();
         configuration.set("insitu_tag", &context.job.token.as_str().into())?;
-        if let Some(address) = self.0.way_in(call).await? {
+        if let Some(address) = self.0.program_address(call).await? {
             let values = [address.to_string().into(), address.host().into(), address.port().into()];
             for (name, value) in Ttcn3::VARIABLES.into_iter().zip(values) {
                 configuration.set(&format!("insitu_{name}"), &value)?;
@@ -59,18 +59,18 @@ impl Adapter for Ttcn3Adapter {
         });
         tokio::fs::write(&settings, text)
             .await
-            .map_err(|error| Trouble::error(format!("cannot write {settings}: {error}")))?;
+            .map_err(|error| StepError::error(format!("cannot write {settings}: {error}")))?;
 
         let program = compiled.program.display().to_string();
         let command = ["ttcn3_start", "-ip", "127.0.0.1", &program, &settings].map(String::from);
         let started = Instant::now();
         let (code, output) = self.0.programs.run(command.into(), env, call).await?;
-        // Titan exits 0 whatever the verdicts, so only its log tells.
+        // Titan exits 0 even if test cases fail, so verdicts come from its log.
         let cases = match code {
             0 => verdicts::read(Path::new(&log), &suite.execute).await,
-            _ => Err(Trouble::error(format!("Titan could not run the suite (exit code {code})"))),
+            _ => Err(StepError::error(format!("Titan could not run the suite (exit code {code})"))),
         };
-        let cases = cases.map_err(|trouble| trouble.after(transcript(&output)))?;
+        let cases = cases.map_err(|error| error.after(transcript(&output)))?;
         // What comes before the first test case is Titan's banner.
         let console = String::from_utf8_lossy(&output.stdout);
         let body = console
@@ -81,7 +81,7 @@ impl Adapter for Ttcn3Adapter {
         Ok(Reply { cases, body, elapsed: started.elapsed(), ..Reply::default() })
     }
 
-    fn describe(&self, suite: &Ttcn3, _: &Call<'_>) -> Result<Sent, Trouble> {
+    fn describe(&self, suite: &Ttcn3, _: &Call<'_>) -> Result<Sent, StepError> {
         Ok(Sent { summary: suite.to_string(), ..Sent::default() })
     }
 

@@ -4,21 +4,21 @@ use std::path::Path;
 
 use insitu_model::{Case, Verdict};
 
-use crate::trouble::Trouble;
+use crate::error::StepError;
 
 /// `asked_for` is what the step named under `execute`.
-pub async fn read(log: &Path, asked_for: &[String]) -> Result<Vec<Case>, Trouble> {
+pub async fn read(log: &Path, asked_for: &[String]) -> Result<Vec<Case>, StepError> {
     let log = tokio::fs::read(log)
         .await
-        .map_err(|error| Trouble::error(format!("Titan left no log: {error}")))?;
+        .map_err(|error| StepError::error(format!("Titan left no log: {error}")))?;
     let cases = parse(&String::from_utf8_lossy(&log));
     let names = asked_for
         .iter()
         .filter_map(|name| Some(name.split_once('.')?.1))
         .filter(|&name| name != "control");
     match names.into_iter().find(|name| !cases.iter().any(|case| case.name == *name)) {
-        Some(name) => Err(Trouble::error(format!("the test case {name} did not run"))),
-        None if cases.is_empty() => Err(Trouble::inconc("the suite ran no test case")),
+        Some(name) => Err(StepError::error(format!("the test case {name} did not run"))),
+        None if cases.is_empty() => Err(StepError::inconc("the suite ran no test case")),
         None => Ok(cases),
     }
 }

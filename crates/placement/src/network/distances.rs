@@ -1,14 +1,14 @@
 use super::graph::{UNREACHED, Walk};
-use super::{Links, Network};
+use super::{Network, Topology};
 
 /// Measures distances, with scratch space for one thread. Questions with the same `from` share one search.
-pub(crate) struct Ruler<'a> {
+pub(crate) struct Distances<'a> {
     network: &'a Network,
     core_walk: Walk,
     walk: Walk,
 }
 
-impl<'a> Ruler<'a> {
+impl<'a> Distances<'a> {
     pub fn new(network: &'a Network) -> Self {
         Self { network, core_walk: Walk::default(), walk: Walk::default() }
     }
@@ -37,7 +37,7 @@ impl<'a> Ruler<'a> {
         }))
     }
 
-    fn across_core(&mut self, links: &Links, from: usize, to: usize) -> u64 {
+    fn across_core(&mut self, links: &Topology, from: usize, to: usize) -> u64 {
         let (core, walk) = (&links.trees.core, &mut self.core_walk);
         if let Some(row) = links.rows.get(from) {
             return row.get_or_init(|| {

@@ -6,32 +6,33 @@ use insitu_model::{Invalid, Verdict};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{reason}")]
-pub struct Trouble {
+pub struct StepError {
     pub verdict: Verdict,
-    pub kind: Kind,
+    pub kind: ErrorKind,
     pub reason: String,
     /// What had come so far, such as a program's output.
     pub transcript: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ErrorKind {
     /// A request was still unanswered at the deadline.
-    Silent,
-    /// Listening worked, and no message came. Unlike silence, this is evidence of absence.
-    Unheard,
-    Other,
+    Unanswered,
+    /// The subscription worked and no message came. Unlike `Unanswered`, this is evidence of
+    /// absence.
+    NoMessage,
+    Peer,
 }
 
-impl From<Invalid> for Trouble {
+impl From<Invalid> for StepError {
     fn from(invalid: Invalid) -> Self {
         Self::error(invalid.cause)
     }
 }
 
-impl Trouble {
+impl StepError {
     fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
-        Self { verdict, kind: Kind::Other, reason: reason.into(), transcript: String::new() }
+        Self { verdict, kind: ErrorKind::Peer, reason: reason.into(), transcript: String::new() }
     }
 
     /// The system is wrong, or out of reach.
@@ -49,7 +50,7 @@ impl Trouble {
         Self::new(Verdict::Error, reason)
     }
 
-    /// A connection failed. Libraries keep the telling part of an error in its sources.
+    /// A connection failed. The message includes the error's sources, which name the cause.
     pub fn broken(what: impl Display, error: &(dyn Error + 'static)) -> Self {
         let mut reason = what.to_string();
         for cause in std::iter::successors(Some(error), |&error| error.source()) {
@@ -61,7 +62,7 @@ impl Trouble {
         Self::fail(reason)
     }
 
-    pub fn of_kind(self, kind: Kind) -> Self {
+    pub fn of_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
     }
 

@@ -27,17 +27,17 @@ use super::request::Request;
 use crate::{
     adapter::connect::{Stream, connect, connect_http2},
     context::Context,
+    error::StepError,
     reply::{BODY_LIMIT, too_large},
-    trouble::Trouble,
 };
 
 /// Shorter than any server's keep-alive time, so that a request does not race with its end.
-const LONGEST_IDLE: Duration = Duration::from_millis(500);
+const MAX_IDLE: Duration = Duration::from_millis(500);
 
 type Body = Full<Bytes>;
 type Driver = Pin<Box<Fuse<http1::Connection<TokioIo<Stream>, Body>>>>;
 
-pub struct Link {
+pub struct Connection {
     pub target: Address,
     protocol: Protocol,
     host: HeaderValue,
@@ -50,12 +50,12 @@ enum Protocol {
     Http2(http2::SendRequest<Body>),
 }
 
-fn broken(error: hyper::Error) -> Trouble {
-    Trouble::broken("no whole reply", &error)
+fn broken(error: hyper::Error) -> StepError {
+    StepError::broken("no whole reply", &error)
 }
 
-impl Link {
-    pub async fn open(target: &Address, http2: bool, context: &Context) -> Result<Self, Trouble> {
+impl Connection {
+    pub async fn open(target: &Address, http2: bool, context: &Context) -> Result<Self, StepError> {
         let protocol = if http2 {
             Protocol::Http2(connect_http2(target, context).await?)
         } else {
@@ -73,7 +73,7 @@ impl Link {
     }
 
     pub fn is_usable(&mut self) -> bool {
-        self.used.elapsed() < LONGEST_IDLE
+        self.used.elapsed() < MAX_IDLE
             && match &mut self.protocol {
                 Protocol::Http1(sender, driver) => {
                     !driver.is_terminated()
@@ -84,7 +84,7 @@ impl Link {
             }
     }
 
-    pub async fn send(&mut self, request: Request) -> Result<(Parts, Bytes), Trouble> {
+    pub async fn send(&mut self, request: Request) -> Result<(Parts, Bytes), StepError> {
         let request = self.address(request)?;
         let reply = match &mut self.protocol {
             Protocol::Http2(sender) => read(sender.send_request(request).await).await,
@@ -102,7 +102,7 @@ impl Link {
         reply
     }
 
-    fn address(&self, request: Request) -> Result<http::Request<Body>, Trouble> {
+    fn address(&self, request: Request) -> Result<http::Request<Body>, StepError> {
         let Request { method, path, mut headers, body } = request;
         if body.is_empty() && [Method::POST, Method::PUT, Method::PATCH].contains(&method) {
             headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
@@ -117,14 +117,14 @@ impl Link {
         };
         let mut request = http::Request::new(Full::new(body));
         *request.uri_mut() =
-            uri.map_err(|error| Trouble::error(format!("cannot send this path: {error}")))?;
+            uri.map_err(|error| StepError::error(format!("cannot send this path: {error}")))?;
         *request.method_mut() = method;
         *request.headers_mut() = headers;
         Ok(request)
     }
 }
 
-async fn read(response: hyper::Result<Response<Incoming>>) -> Result<(Parts, Bytes), Trouble> {
+async fn read(response: hyper::Result<Response<Incoming>>) -> Result<(Parts, Bytes), StepError> {
     let (head, mut body) = response.map_err(broken)?.into_parts();
     let mut bytes = Vec::new();
     while let Some(frame) = body.frame().await {

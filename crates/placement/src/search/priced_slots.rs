@@ -15,7 +15,7 @@ pub(super) struct Entry {
     pub pick: u32,
 }
 
-pub(crate) struct Menu<'a, const R: usize> {
+pub(crate) struct PricedSlots<'a, const R: usize> {
     pub(super) model: &'a Model<R>,
     pub(super) prices: &'a Prices<R>,
     entries: Vec<Entry>,
@@ -28,7 +28,7 @@ pub(crate) struct Menu<'a, const R: usize> {
     pub(super) penalty_unit: Amounts<R>,
 }
 
-impl<'a, const R: usize> Menu<'a, R> {
+impl<'a, const R: usize> PricedSlots<'a, R> {
     /// `None` if the budget ends first.
     pub fn new(
         model: &'a Model<R>,

@@ -2,56 +2,57 @@
 
 use std::{collections::BTreeSet, ops::ControlFlow};
 
+use insitu_model::Problem;
+
 use crate::{
     goals::{Goal, Goals, Kind},
     machine::{Machine, Move, STATE},
-    search::{Edge, End, Search, Ways},
+    search::{Edge, End, Search, SearchTree},
 };
-use insitu_model::Problem;
 
-pub struct Survey {
-    searches: Vec<Ways>,
+pub struct Reachability {
+    searches: Vec<SearchTree>,
     /// By goal, the search that met it and the edge.
     found: Vec<Option<(usize, Edge)>>,
     pub connected_states: Vec<bool>,
     /// By goal, whether it is known that no way leads there.
-    pub hopeless: Vec<bool>,
+    pub unreachable: Vec<bool>,
     /// Of the last search.
     pub end: End,
 }
 
-impl Survey {
+impl Reachability {
     /// The first search is after all goals, with a part of the bound. If a required one is left, a
     /// second tells fewer situations apart, and so gets further or to a proof.
     pub fn make(machine: &Machine<'_>, goals: &Goals) -> Result<Self, Problem> {
-        let mut survey = Self {
+        let mut reachability = Self {
             searches: Vec::new(),
             found: vec![None; goals.list.len()],
             connected_states: machine.connected_states(),
-            hopeless: Vec::new(),
+            unreachable: Vec::new(),
             end: End::Stopped,
         };
-        let is_cut_off = |state: &usize| !survey.connected_states[*state];
-        let hopeless = goals.list.iter().map(|goal| match &goal.kind {
+        let is_cut_off = |state: &usize| !reachability.connected_states[*state];
+        let unreachable = goals.list.iter().map(|goal| match &goal.kind {
             Kind::From(state) => state.as_ref().is_some_and(is_cut_off),
             _ => {
                 let from = &machine.transitions[goal.transition].from;
                 !from.is_empty() && from.iter().all(is_cut_off)
             }
         });
-        survey.hopeless = hopeless.collect();
+        reachability.unreachable = unreachable.collect();
         let bound = machine.model.bound;
-        survey.search(machine, goals, |_| true, goals.reads(), bound / 4)?;
-        match survey.end {
+        reachability.search(machine, goals, |_| true, goals.reads(), bound / 4)?;
+        match reachability.end {
             End::Stopped => {}
             End::Exhausted(_) => {
-                survey.hopeless = survey.found.iter().map(Option::is_none).collect()
+                reachability.unreachable = reachability.found.iter().map(Option::is_none).collect()
             }
             End::Bound | End::Limit(_) => {
-                survey.search(machine, goals, Goal::is_required, BTreeSet::new(), bound)?;
+                reachability.search(machine, goals, Goal::is_required, BTreeSet::new(), bound)?;
             }
         }
-        Ok(survey)
+        Ok(reachability)
     }
 
     fn search(
@@ -63,7 +64,7 @@ impl Survey {
         bound: u64,
     ) -> Result<(), Problem> {
         let is_closed = |(index, goal): (usize, &Goal)| {
-            self.hopeless[index] || self.found[index].is_some() || !is_wanted(goal)
+            self.unreachable[index] || self.found[index].is_some() || !is_wanted(goal)
         };
         let mut closed: Vec<bool> = goals.list.iter().enumerate().map(is_closed).collect();
         let mut open = closed.iter().filter(|closed| !**closed).count();

@@ -1,46 +1,45 @@
-//! Depth-first search, largest tester first, with bounds that cost next to nothing.
+//! Depth-first search, largest tester first, with very cheap bounds.
 //!
-//! When a few nodes are nearly full, no relaxation tells which ways of filling them work, and trying
-//! them quickly is the best there is.
+//! When a few nodes are nearly full, relaxations prune little, so fast enumeration works best.
 
-use super::{Finding, Quest};
+use super::{ExactResult, ExactSearch};
 use crate::amounts::Amounts;
 use crate::bounds::ROUNDING;
 use crate::budget::Budget;
 use crate::model::Picks;
 
 #[derive(Clone, Copy)]
-struct Way<const R: usize> {
+struct Candidate<const R: usize> {
     pick: Option<u32>,
     node: usize,
     needs: Amounts<R>,
     loss: i64,
-    /// Its cost at the prices, above the tester's cheapest way.
+    /// Its cost at the prices, above that of the tester's cheapest candidate.
     regret: f64,
 }
 
 /// One tester, and what is known of it together with those after it.
 struct Level<const R: usize> {
     item: usize,
-    ways: Vec<Way<R>>,
+    candidates: Vec<Candidate<R>>,
     /// The least that any one of them needs.
     smallest: Amounts<R>,
     /// The least that they need together, by how many of them stay out.
     demand: Vec<Amounts<R>>,
 }
 
-struct Descent<'a, const R: usize> {
-    quest: &'a Quest<'a, R>,
+struct DepthFirst<'a, const R: usize> {
+    exact: &'a ExactSearch<'a, R>,
     levels: &'a [Level<R>],
     budget: &'a mut Budget,
     room: Vec<Amounts<R>>,
     picks: Picks,
     to_beat: i64,
-    finding: Finding,
+    finding: ExactResult,
 }
 
-pub(super) fn search<const R: usize>(quest: &Quest<R>, budget: &mut Budget) -> Finding {
-    let Quest { model, prices, unplaced, .. } = *quest;
+pub(super) fn search<const R: usize>(exact: &ExactSearch<R>, budget: &mut Budget) -> ExactResult {
+    let ExactSearch { model, prices, unplaced, .. } = *exact;
     let refund: f64 = prices
         .by_node
         .iter()
@@ -52,10 +51,10 @@ pub(super) fn search<const R: usize>(quest: &Quest<R>, budget: &mut Budget) -> F
     let mut levels: Vec<Level<R>> = Vec::new();
     // For each resource on its own, the needs so far in rising order.
     let mut sorted = vec![Vec::new(); R];
-    for &item in quest.smallest_first {
-        let mut ways = ways(quest, item);
-        let cheapest = ways[0].regret;
-        ways.iter_mut().for_each(|way| way.regret -= cheapest);
+    for &item in exact.smallest_first {
+        let mut candidates = candidates(exact, item);
+        let cheapest = candidates[0].regret;
+        candidates.iter_mut().for_each(|candidate| candidate.regret -= cheapest);
         (bound, size) = (bound + cheapest, size + cheapest.abs());
 
         let least = model.least_needs(item);
@@ -68,25 +67,30 @@ pub(super) fn search<const R: usize>(quest: &Quest<R>, budget: &mut Budget) -> F
             }))
         };
         let smallest = Amounts(std::array::from_fn(|r| sorted[r][0]));
-        levels.push(Level { item, ways, smallest, demand: (0..=unplaced).map(demand).collect() });
+        levels.push(Level {
+            item,
+            candidates,
+            smallest,
+            demand: (0..=unplaced).map(demand).collect(),
+        });
     }
     budget.spend(model.pairs() as u64);
 
-    let finding = Finding { picks: None, proved: true, least_loss: 0 };
+    let finding = ExactResult { picks: None, proved: true, least_loss: 0 };
     let (room, picks) = (model.capacity.clone(), vec![None; levels.len()]);
     let mut descent =
-        Descent { quest, levels: &levels, budget, room, picks, to_beat: quest.to_beat, finding };
-    descent.place(levels.len(), unplaced, 0, bound - ROUNDING * (size + quest.to_beat as f64));
+        DepthFirst { exact, levels: &levels, budget, room, picks, to_beat: exact.to_beat, finding };
+    descent.place(levels.len(), unplaced, 0, bound - ROUNDING * (size + exact.to_beat as f64));
     descent.finding
 }
 
 /// Cheapest first, with `regret` holding the whole cost.
-fn ways<const R: usize>(quest: &Quest<R>, item: usize) -> Vec<Way<R>> {
-    let Quest { model, prices, .. } = *quest;
-    let way = |pick: Option<u32>| {
-        let loss = quest.loss(item, pick);
+fn candidates<const R: usize>(exact: &ExactSearch<R>, item: usize) -> Vec<Candidate<R>> {
+    let ExactSearch { model, prices, .. } = *exact;
+    let candidate = |pick: Option<u32>| {
+        let loss = exact.loss(item, pick);
         let Some(slot) = pick.map(|pick| model.slot(item, pick)) else {
-            return Way {
+            return Candidate {
                 pick,
                 node: 0,
                 needs: Amounts::ZERO,
@@ -95,18 +99,18 @@ fn ways<const R: usize>(quest: &Quest<R>, item: usize) -> Vec<Way<R>> {
             };
         };
         let (node, needs) = (slot.node as usize, model.needs_of(slot));
-        Way { pick, node, needs, loss, regret: loss as f64 + needs.dot(prices.by_node[node]) }
+        Candidate { pick, node, needs, loss, regret: loss as f64 + needs.dot(prices.by_node[node]) }
     };
     let picks = (0..model.items[item].slots.len() as u32)
         .map(Some)
-        .chain((quest.unplaced > 0).then_some(None));
-    let mut ways: Vec<_> = picks.map(way).collect();
-    ways.sort_by(|a, b| a.regret.total_cmp(&b.regret));
-    ways
+        .chain((exact.unplaced > 0).then_some(None));
+    let mut candidates: Vec<_> = picks.map(candidate).collect();
+    candidates.sort_by(|a, b| a.regret.total_cmp(&b.regret));
+    candidates
 }
 
-impl<const R: usize> Descent<'_, R> {
-    /// Tries every way for the first `left` levels, of which `outs` stay out.
+impl<const R: usize> DepthFirst<'_, R> {
+    /// Tries every candidate for the first `left` levels, of which `outs` stay out.
     fn place(&mut self, left: usize, outs: usize, loss: i64, bound: f64) {
         let Some(level) = self.levels[..left].last() else {
             (self.to_beat, self.finding.picks) = (loss, Some(self.picks.clone()));
@@ -114,7 +118,7 @@ impl<const R: usize> Descent<'_, R> {
         };
         self.budget.spend(1 + self.room.len() as u64 / 3);
         let (mut usable, mut wasted) = (Amounts::ZERO, 0.0);
-        for (&room, price) in self.room.iter().zip(&self.quest.prices.by_node) {
+        for (&room, price) in self.room.iter().zip(&self.exact.prices.by_node) {
             if level.smallest.fits(room) {
                 usable += room;
             } else {
@@ -124,31 +128,31 @@ impl<const R: usize> Descent<'_, R> {
         if !level.demand[outs].fits(usable) {
             return;
         }
-        for way in &level.ways {
-            if bound + wasted + way.regret > (self.to_beat - 1) as f64 {
+        for candidate in &level.candidates {
+            if bound + wasted + candidate.regret > (self.to_beat - 1) as f64 {
                 break;
             }
-            let possible = if way.pick.is_some() {
-                outs < left && way.needs.fits(self.room[way.node])
+            let possible = if candidate.pick.is_some() {
+                outs < left && candidate.needs.fits(self.room[candidate.node])
             } else {
                 outs > 0
             };
-            if !possible || loss + way.loss >= self.to_beat {
+            if !possible || loss + candidate.loss >= self.to_beat {
                 continue;
             }
             if self.budget.is_over() {
                 self.finding.proved = false;
                 break;
             }
-            self.picks[level.item] = way.pick;
-            self.room[way.node] -= way.needs;
+            self.picks[level.item] = candidate.pick;
+            self.room[candidate.node] -= candidate.needs;
             self.place(
                 left - 1,
-                outs - usize::from(way.pick.is_none()),
-                loss + way.loss,
-                bound + way.regret,
+                outs - usize::from(candidate.pick.is_none()),
+                loss + candidate.loss,
+                bound + candidate.regret,
             );
-            self.room[way.node] += way.needs;
+            self.room[candidate.node] += candidate.needs;
         }
     }
 }

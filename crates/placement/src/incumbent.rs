@@ -3,7 +3,7 @@ use crate::merge::merge;
 use crate::model::{Model, Picks, Score};
 
 /// The best assignment so far, and what is proved about any other.
-pub(crate) struct Standing {
+pub(crate) struct Incumbent {
     pub picks: Picks,
     pub score: Score,
     pub least_unplaced: usize,
@@ -11,7 +11,7 @@ pub(crate) struct Standing {
     pub bound: i64,
 }
 
-impl Standing {
+impl Incumbent {
     pub fn new<const R: usize>(model: &Model<R>, picks: Picks, least_unplaced: usize) -> Self {
         let score = model.score(&picks);
         let bound = if score == Score::default() {
@@ -31,7 +31,7 @@ impl Standing {
         self.is_full() && model.profit(self.score) == self.bound
     }
 
-    /// Takes over whatever is better in a feasible assignment.
+    /// Keeps whatever is better in a feasible assignment.
     pub fn adopt<const R: usize>(&mut self, model: &Model<R>, picks: &[Option<u32>]) {
         self.picks = merge(model, &self.picks, picks);
         self.score = model.score(&self.picks);

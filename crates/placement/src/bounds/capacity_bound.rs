@@ -6,7 +6,7 @@ use crate::model::Model;
 
 const ATTEMPTS: usize = 8;
 
-pub(crate) struct Census<const R: usize> {
+pub(crate) struct CapacityBound<const R: usize> {
     /// Every assignment leaves out at least this many.
     pub least_unplaced: usize,
     /// What a unit of each resource adds to a tester's size.
@@ -14,8 +14,8 @@ pub(crate) struct Census<const R: usize> {
     pub smallest_first: Vec<usize>,
 }
 
-impl<const R: usize> Census<R> {
-    pub fn take(model: &Model<R>) -> Self {
+impl<const R: usize> CapacityBound<R> {
+    pub fn new(model: &Model<R>) -> Self {
         let needs: Vec<_> = (0..model.items.len()).map(|item| model.least_needs(item)).collect();
         let demand: Amounts<R> = needs.iter().copied().sum();
         let supply =
