@@ -68,7 +68,7 @@ pub struct Report {
     pub expired: bool,
     /// Why test data may remain.
     pub dirty: Option<String>,
-    /// Why the gate could not tell whether the restore worked.
+    /// Why the test's verdict does not count, though no test data is known to remain.
     pub unverified: Option<String>,
 }
 

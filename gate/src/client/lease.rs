@@ -72,7 +72,7 @@ impl Lease {
     }
 
     /// Waits until the state is still. With siblings, this vouches that all of them hold.
-    /// After an error the gate has released.
+    /// [`Error::Busy`] means that watching took up the hold: release, and try again.
     pub async fn settle(&mut self) -> Result<(), Error> {
         self.ask(Step::Settle).await.map(drop)
     }

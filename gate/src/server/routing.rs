@@ -59,7 +59,7 @@ impl Handler for Router {
         let tag = tag::read(request.fields.iter());
         let is_business = tag == Tag::Absent;
         // All but the common case are boxed, so that their state is not part of every connection's.
-        match self.gate.traffic.decide(tag) {
+        match self.gate.traffic.decide(tag, !request.method.is_safe()) {
             Decision::Forward(in_flight) => {
                 let (linger, patience) = Default::default();
                 let ticket = Live { in_flight, is_business, linger, patience };

@@ -38,6 +38,7 @@ struct State {
     old_in_flight: usize,
     epoch_began: Option<Instant>,
     untagged: u64,
+    writes: u64,
     tokens: HashMap<String, Entry>,
 }
 
@@ -69,7 +70,7 @@ impl Traffic {
         Arc::new(Self { state, drained, started: Instant::now(), ramp: Semaphore::new(RAMP_WIDTH) })
     }
 
-    pub fn decide(self: &Arc<Self>, tag: Tag<'_>) -> Decision {
+    pub fn decide(self: &Arc<Self>, tag: Tag<'_>, may_write: bool) -> Decision {
         let mut state = lock(&self.state);
         match tag {
             Tag::Absent => state.untagged += 1,
@@ -89,6 +90,7 @@ impl Traffic {
             return Decision::Wait(wait);
         }
         state.in_flight += 1;
+        state.writes += u64::from(may_write);
         Decision::Forward(InFlight(self.clone(), state.epoch))
     }
 
@@ -117,6 +119,11 @@ impl Traffic {
     pub fn idle_since(&self) -> Option<Instant> {
         let state = lock(&self.state);
         (state.in_flight == 0).then(|| state.last_answer.unwrap_or(self.started))
+    }
+
+    /// How many requests with a method that may write have passed without waiting.
+    pub fn writes(&self) -> u64 {
+        lock(&self.state).writes
     }
 
     pub fn has_answered(&self) -> bool {

@@ -44,6 +44,23 @@ async fn a_lag_seen_before_the_hold_protects_the_last_business_write() {
 }
 
 #[tokio::test]
+async fn a_lag_that_traffic_hides_is_learned_in_a_hold_of_its_own() {
+    let rig = Rig::start().await;
+    let terms = Terms { max_hold: SHORT_HOLD / 2, ..rig.terms() };
+    let business = async || assert_eq!(rig.post("/behind/a", None).await, 200);
+    business().await;
+    beside(business, rig.control.prepare(terms.clone())).await.unwrap();
+    let mut lease = rig.hold(terms.clone()).await.unwrap();
+    assert!(matches!(lease.settle().await, Err(Error::Busy(_))));
+    assert!(lease.release().await.unwrap().held > Duration::from_secs(1));
+    assert!(!rig.path("saved").exists());
+
+    assert_eq!(rig.post("/behind/last", None).await, 200);
+    test_behind(&rig, terms).await;
+    assert_eq!(rig.component.lines().last().unwrap(), "last");
+}
+
+#[tokio::test]
 async fn a_late_test_write_is_awaited_at_an_idle_component_and_under_a_declared_settle() {
     let (idle, busy) = (Rig::start().await, Rig::start().await);
     let at_idle = async {

@@ -8,14 +8,17 @@ use super::{
     Admission,
     journal::Journal,
     observer::{Change, Observer},
-    profile::{LONG_WATCH, LONGEST_LAG, Profile, SHORTEST_QUIET},
+    profile::{LONG_WATCH, LONGEST_LAG, Profile, SHORT_WATCH, SHORTEST_QUIET},
     schedule::Schedule,
     state::{Reading, StateReader},
 };
 use crate::{Error, Terms};
 
-/// Stands in for [`LONG_WATCH`] at a gate that can watch only while business waits.
-const WATCH_IN_HOLD: Duration = Duration::from_secs(1);
+/// What is put down to the test after its answer, at a component that has never written late.
+const PROMPT_WRITE: Duration = Duration::from_millis(40);
+
+const CHANGED_EARLY: &str = "the state changed between the snapshot and the test's first request, \
+                             and that may be business data, so nothing was restored";
 
 pub struct Checkpoint {
     pub observer: Observer,
@@ -37,25 +40,22 @@ impl Checkpoint {
         idle_since: Instant,
         terms: &Terms,
         profile: &mut Profile,
-        deadline: Instant,
+        schedule: &Schedule,
     ) -> Result<Self, Error> {
-        let mut longer = std::mem::take(&mut profile.writes.blind_pause) * 5 / 4;
-        if !terms.sees_all_requests() && profile.is_watch_due() {
-            profile.writes.watched_at = Some(SystemTime::now());
-            longer = WATCH_IN_HOLD.min(Schedule::usable(terms) / 6);
-        }
-        let longer = longer.min(LONG_WATCH).min(Schedule::usable(terms) / 2);
+        let deadline = schedule.release_at;
         let mut observer = Observer::start(reader, Some(idle_since), deadline).await?;
         let mut unfit_since = None;
         loop {
             let quiet = profile.quiet(terms);
             let still_for = if observer.late_changes > 0 { quiet / 2 } else { Duration::ZERO };
-            let until = (idle_since + quiet.max(longer))
-                .max(observer.still_since + still_for.max(SHORTEST_QUIET));
+            let mut until = (idle_since + quiet).max(observer.still_since + still_for.max(SHORTEST_QUIET));
+            if profile.writes.needs_watch_in_hold {
+                until = until.max((idle_since + profile.pause_to_watch()).min(schedule.test_ends));
+            }
             if observer.read_at >= until {
                 break;
             }
-            if Instant::now() >= deadline {
+            if Instant::now() >= schedule.restore_starts_by {
                 return Err(Error::Expired("the state was not still in time".into()));
             }
             observer.pause(until).await;
@@ -72,7 +72,8 @@ impl Checkpoint {
         }
         profile.check_fit(terms)?;
         let (saved, covered) = (observer.reading.clone(), observer.read_at - idle_since);
-        let tolerated = profile.quiet(terms);
+        let is_prompt = profile.writes.lag.is_zero() && terms.settle.is_zero();
+        let tolerated = if is_prompt { PROMPT_WRITE } else { profile.quiet(terms) };
         Ok(Self { observer, saved, moved: false, objection: None, covered, tolerated })
     }
 
@@ -111,8 +112,10 @@ impl Checkpoint {
                 if is_awaited_write {
                     self.tolerated = test.profile.quiet(terms).min(self.covered);
                 }
-            } else {
+            } else if test.admission.was_used() {
                 self.objection.get_or_insert(late_change(lag));
+            } else {
+                self.objection.get_or_insert(CHANGED_EARLY.into());
             }
         }
         self.moved |= change != Change::None;
@@ -129,7 +132,7 @@ impl Checkpoint {
         idle_since: Instant,
     ) -> Result<(), Error> {
         let (terms, schedule) = (test.terms, test.schedule);
-        let long = if terms.sees_all_requests() { LONG_WATCH } else { WATCH_IN_HOLD };
+        let long = if terms.sees_all_requests() { LONG_WATCH } else { SHORT_WATCH };
         loop {
             self.look(test, || Some(idle_since)).await?;
             let (profile, observer) = (&*test.profile, &self.observer);

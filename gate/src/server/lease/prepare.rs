@@ -13,6 +13,9 @@ use super::{
 };
 use crate::{Error, Terms, server::Shared};
 
+/// Fewer writes without a change may just be slow or rejected.
+const BACKLOG_WRITES: u64 = 3;
+
 /// Returns once a hold on these terms may begin and is likely to succeed.
 pub(super) async fn prepare(gate: &Shared, terms: Terms) -> Result<(), Error> {
     let commands = Commands::new(&gate.config, terms)?;
@@ -95,24 +98,30 @@ async fn watch(
             Err(failure) => return Err(failure),
         }
     };
-    let (mut samples, mut busy_samples, mut longest_pause) = (0, 0, Duration::ZERO);
-    profile.writes.seen = false;
+    let (traffic, began) = (&gate.traffic, Instant::now());
+    let (mut longest_pause, mut writes_stored, mut backlog_since) = (Duration::ZERO, traffic.writes(), None);
+    (profile.writes.seen, profile.writes.backlog) = (false, Duration::ZERO);
     while Instant::now() < ends {
         observer.pause(ends).await;
-        let (still_for, idle_before) = (observer.still_since.elapsed(), gate.traffic.idle_since());
-        let change = observer.sample(|| gate.traffic.idle_since(), deadline).await;
-        samples += 1;
-        busy_samples += u32::from(idle_before.is_none_or(|since| since.elapsed() < POLL));
-        longest_pause = longest_pause.max(still_for);
-        match change.unwrap_or(Change::None) {
-            Change::None => {}
-            Change::DuringRequest => profile.writes.seen = true,
-            Change::Late(_) if !gate.traffic.has_answered() => return Err(another_writer()),
+        let Ok(change) = observer.sample(|| traffic.idle_since(), deadline).await else { continue };
+        let pause = traffic.idle_since().map(|since| since.max(began).elapsed());
+        longest_pause = longest_pause.max(pause.unwrap_or_default());
+        let waiting = traffic.writes() - writes_stored;
+        if change == Change::None {
+            backlog_since = backlog_since.or((waiting > 0).then(Instant::now));
+            continue;
+        }
+        if let Some(since) = backlog_since.take().filter(|_| waiting >= BACKLOG_WRITES) {
+            profile.writes.backlog = profile.writes.backlog.max(since.elapsed());
+        }
+        (writes_stored, profile.writes.seen) = (writes_stored + waiting, true);
+        match change {
+            Change::Late(_) if !traffic.has_answered() => return Err(another_writer()),
             Change::Late(lag) => profile.note_late_change(terms, lag, observer.late_changes)?,
+            _ => {}
         }
     }
-    let was_blind = profile.writes.seen && busy_samples * 2 > samples;
-    profile.writes.blind_pause = if was_blind { longest_pause } else { Duration::ZERO };
+    profile.writes.needs_watch_in_hold = longest_pause < profile.pause_to_watch();
     profile.writes.watched_at = Some(SystemTime::now());
     Ok(())
 }

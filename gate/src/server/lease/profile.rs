@@ -15,6 +15,8 @@ use crate::{Error, Terms, server::home::Home};
 pub const SHORTEST_QUIET: Duration = Duration::from_millis(100);
 /// How long the gate looks for late writes that it has no sign of. Gitea polls its queues every 2 s.
 pub const LONG_WATCH: Duration = Duration::from_millis(2500);
+/// How long it looks while business waits, unless there are signs of late writes.
+pub const SHORT_WATCH: Duration = Duration::from_millis(1100);
 /// A change later than this after the last request is put down to another writer.
 pub const LONGEST_LAG: Duration = Duration::from_secs(5);
 /// After this the component may have changed under the same version, so it is watched again.
@@ -47,8 +49,10 @@ pub struct Writes {
     pub lag: Duration,
     /// The state has been seen to change, so `state` shows something.
     pub seen: bool,
-    /// The longest pause between changes, if requests were in flight too often to tell the lag.
-    pub blind_pause: Duration,
+    /// The longest time for which several writes arrived before the state changed.
+    pub backlog: Duration,
+    /// Traffic never paused for long enough to show what follows it, so the next hold finds out.
+    pub needs_watch_in_hold: bool,
 }
 
 impl Profile {
@@ -95,6 +99,13 @@ impl Profile {
         age.is_none_or(|age| age > WATCH_COUNTS_FOR)
     }
 
+    /// The pause in traffic that the gate must have watched. A shorter one shows too small a lag: a
+    /// late change is then put down to a later request than its own.
+    pub fn pause_to_watch(&self) -> Duration {
+        let is_suspect = !self.writes.lag.is_zero() || self.writes.backlog > SHORTEST_QUIET;
+        if is_suspect { LONG_WATCH * 9 / 10 } else { SHORT_WATCH }
+    }
+
     /// How long after the last request the gate waits in any case.
     pub fn least_quiet(&self, terms: &Terms) -> Duration {
         SHORTEST_QUIET.max(terms.settle).max(self.writes.lag * 3 / 2)
@@ -135,7 +146,10 @@ impl Profile {
         lag: Duration,
         changes: u32,
     ) -> Result<(), Error> {
-        (self.writes.lag, self.writes.seen) = (self.writes.lag.max(lag), true);
+        // A backlog alone proves nothing, since a POST need not write. A component that flushes now
+        // and then may just have been caught early.
+        self.writes.lag = self.writes.lag.max(lag).max(self.writes.backlog);
+        self.writes.seen = true;
         let is_steady = changes >= STEADY_CHANGES && self.check_fit(terms).is_err();
         if is_steady || lag > LONGEST_LAG.max(terms.settle) {
             self.writes = Writes::default();

@@ -1,6 +1,6 @@
 //! The phases of a lease up to the test. Each is done once, and does the earlier ones first.
 
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, time::{Duration, SystemTime}};
 
 use insitu_proto::gate as wire;
 use tokio::{
@@ -125,7 +125,7 @@ impl<'a> Sequence<'a> {
         })
     }
 
-    /// Holds and drains. After an error in this or a later phase of this file, nothing is held.
+    /// Holds and drains. After an error nothing is held.
     pub async fn hold(&mut self, replies: Replies) -> Result<(), Error> {
         let held = self.hold_and_drain(replies).await;
         self.release_on_error(held).await
@@ -162,8 +162,20 @@ impl<'a> Sequence<'a> {
             Phase::Settled | Phase::Testing => return Ok(()),
             _ => return Err(Error::Expired("the lease ended before its snapshot".into())),
         }
+        if !self.commands.terms.sees_all_requests() && self.profile.is_watch_due() {
+            let writes = &mut self.profile.writes;
+            (writes.watched_at, writes.needs_watch_in_hold) = (Some(SystemTime::now()), true);
+        }
         let settled = self.await_stillness().await;
-        self.checkpoint = Some(self.release_on_error(settled).await?);
+        let checkpoint = self.release_on_error(settled).await?;
+        if std::mem::take(&mut self.profile.writes.needs_watch_in_hold)
+            && self.schedule.began.elapsed() > Schedule::usable(&self.commands.terms) / 3
+        {
+            // It holds until it is told to release, as a sibling may still be watching.
+            self.phase = Phase::Restored;
+            return Err(Error::Busy("this hold went into watching the state".into()));
+        }
+        self.checkpoint = Some(checkpoint);
         self.phase = Phase::Settled;
         Ok(())
     }
@@ -174,14 +186,14 @@ impl<'a> Sequence<'a> {
             return Err(Error::Expired("the snapshot was asked for too late in the hold".into()));
         }
         let idle_since = self.gate.traffic.idle_since().filter(|_| terms.sees_all_requests());
-        let (reader, deadline) = (StateReader::new(&self.commands), self.schedule.test_ends);
+        let reader = StateReader::new(&self.commands);
         reader.check_paths()?;
         let settling = Checkpoint::settle(
             reader,
             idle_since.unwrap_or(now),
             terms,
             &mut self.profile,
-            deadline,
+            &self.schedule,
         );
         let abandoned = || Error::Expired("the lease ended before its snapshot".into());
         self.client_gone.run_until_cancelled(settling).await.ok_or_else(abandoned)?
@@ -202,7 +214,8 @@ impl<'a> Sequence<'a> {
         let (began, deadline) = (Instant::now(), self.schedule.snapshot_deadline());
         self.commands.snapshot(deadline, self.client_gone).await?;
         let snapshot_time = began.elapsed();
-        checkpoint.confirm(self.schedule.test_ends).await?;
+        let confirmed = checkpoint.confirm(self.schedule.test_ends).await;
+        confirmed.inspect_err(|_| self.profile.writes.watched_at = None)?;
         let read_time = began.elapsed() - snapshot_time;
         if read_time < self.commands.terms.max_hold / SPARE_COPY_SHARE {
             spare_copy::make(&self.gate.home, checkpoint.observer.reader.paths()).await;

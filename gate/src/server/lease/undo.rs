@@ -48,6 +48,8 @@ impl Sequence<'_> {
             if let Some((checkpoint, mut test)) = self.test() {
                 // A reading may fail when the test's next request locks the database.
                 checkpoint.look(&mut test, || admission.idle_since()).await.ok();
+                // There will be no restore, so the test must write no more.
+                self.unattended |= checkpoint.objection.is_some();
             }
         } else if self.phase == Phase::Restored && self.may_release().await {
             self.release().await;
@@ -136,7 +138,12 @@ impl Sequence<'_> {
         let Checkpoint { observer, saved, moved, objection, .. } = checkpoint;
         let refuse = |why: &str| Ok(Some(Outcome::Dirty(why.into())));
         if let Some(objection) = objection {
-            return refuse(objection);
+            self.profile.writes.watched_at = None;
+            if self.admission.was_used() {
+                return refuse(objection);
+            }
+            self.report.unverified = Some(objection.clone());
+            return Ok(None);
         }
         self.profile.writes.seen |= moved;
         if self.admission.wrote() && !self.profile.writes.seen {
