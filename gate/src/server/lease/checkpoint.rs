@@ -48,7 +48,8 @@ impl Checkpoint {
         loop {
             let quiet = profile.quiet(terms);
             let still_for = if observer.late_changes > 0 { quiet / 2 } else { Duration::ZERO };
-            let mut until = (idle_since + quiet).max(observer.still_since + still_for.max(SHORTEST_QUIET));
+            let mut until =
+                (idle_since + quiet).max(observer.still_since + still_for.max(SHORTEST_QUIET));
             if profile.writes.needs_watch_in_hold {
                 until = until.max((idle_since + profile.pause_to_watch()).min(schedule.test_ends));
             }

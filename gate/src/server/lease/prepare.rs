@@ -99,7 +99,8 @@ async fn watch(
         }
     };
     let (traffic, began) = (&gate.traffic, Instant::now());
-    let (mut longest_pause, mut writes_stored, mut backlog_since) = (Duration::ZERO, traffic.writes(), None);
+    let (mut longest_pause, mut writes_stored, mut backlog_since) =
+        (Duration::ZERO, traffic.writes(), None);
     (profile.writes.seen, profile.writes.backlog) = (false, Duration::ZERO);
     while Instant::now() < ends {
         observer.pause(ends).await;

@@ -1,6 +1,9 @@
 //! The phases of a lease up to the test. Each is done once, and does the earlier ones first.
 
-use std::{sync::Arc, time::{Duration, SystemTime}};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use insitu_proto::gate as wire;
 use tokio::{
