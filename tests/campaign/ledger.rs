@@ -54,6 +54,11 @@ impl Facts {
         (0..self.states.len()).filter(is_soiled)
     }
 
+    fn run_output(&self) -> String {
+        let first_run = self.logs.split("--- ").nth(1).unwrap_or_default();
+        first_run.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
     pub fn verdicts(&self) -> impl Iterator<Item = &str> {
         self.runs.iter().filter_map(|run| run["verdict"].as_str())
     }
@@ -99,7 +104,10 @@ pub fn audit(scenario: &Scenario, max_hold: Duration, facts: &Facts) -> Audit {
     if facts.fault_occurred {
         ledger.check_response();
     } else {
-        ledger.audit.doubts.push("the run ended before the fault could occur".into());
+        ledger
+            .audit
+            .doubts
+            .push(format!("the run ended before the fault could occur: {}", facts.run_output()));
     }
     let left = facts.leftovers.iter().map(|leftover| format!("left behind: {leftover}"));
     ledger.audit.violations.extend(left);
@@ -198,7 +206,9 @@ impl<'a> Ledger<'a> {
             });
             self.audit.dirty_as_reported |= is_reported;
             if is_reported && !is_named_by_the_rules {
-                self.audit.doubts.push(format!("{name} was left dirty without a cause"));
+                self.audit
+                    .doubts
+                    .push(format!("{name} was left dirty without a cause: {}", facts.run_output()));
             }
         }
     }
@@ -268,7 +278,8 @@ impl<'a> Ledger<'a> {
                 let deserved = if scenario.expects_wrongly { "fail" } else { "pass" };
                 if !all_are(deserved) {
                     self.audit.doubts.push(format!(
-                        "nothing stood in the test's way, yet it ended {verdicts:?}"
+                        "nothing stood in the test's way, yet it ended {verdicts:?}: {}",
+                        facts.run_output()
                     ));
                 }
             }

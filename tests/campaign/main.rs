@@ -21,6 +21,8 @@ use std::time::Duration;
 use scenario::{Lie, Mishap, Scenario};
 use support::assert_mentions;
 
+const AMPLE_HOLD: Duration = Duration::from_secs(30);
+
 #[test]
 fn faults_break_no_safety_rule() {
     series::run(shape::OF_PROCESSES, 37);
@@ -35,7 +37,8 @@ fn containers_are_gone_after_faults() {
 /// Why the trial does not count as sound, when the system file says something untrue.
 fn objections_to(lie: Lie, shape: shape::Shape, mishap: Mishap) -> String {
     let scenario = Scenario { lie: Some(lie), ..Scenario::with_mishap(shape, mishap) };
-    series::settle(&scenario).violations.join("\n")
+    let facts = trial::play(&scenario, AMPLE_HOLD);
+    ledger::audit(&scenario, AMPLE_HOLD, &facts).violations.join("\n")
 }
 
 #[test]
@@ -53,7 +56,7 @@ fn the_ledger_finds_business_writes_lost_beside_a_gate() {
 #[test]
 fn the_ledger_finds_a_hold_that_is_too_long() {
     let scenario = Scenario::with_mishap(shape::BLOCK, Mishap::SnapshotHangs);
-    let facts = trial::play(&scenario, Duration::from_secs(30));
+    let facts = trial::play(&scenario, AMPLE_HOLD);
     let audit = ledger::audit(&scenario, Duration::from_secs(1), &facts);
     assert_mentions(audit.doubts.join("\n"), &["past max_hold"]);
 }

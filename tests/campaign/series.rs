@@ -21,8 +21,8 @@ const MAX_HOLD: Duration = Duration::from_secs(4);
 const REPLAYS: u32 = 3;
 
 #[derive(Default)]
-pub struct Settled {
-    pub violations: Vec<String>,
+struct Settled {
+    violations: Vec<String>,
     /// Of the last attempt.
     audit: Audit,
     verdicts: Vec<String>,
@@ -38,7 +38,7 @@ fn setting<T: FromStr>(name: &str, default: T) -> T {
 }
 
 /// Plays a scenario until no doubt is left. A violation in any attempt stands.
-pub fn settle(scenario: &Scenario) -> Settled {
+fn settle(scenario: &Scenario) -> Settled {
     let mut settled = Settled::default();
     for replay in 0..=REPLAYS {
         let max_hold = MAX_HOLD * (1 << replay);

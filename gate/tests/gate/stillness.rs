@@ -56,7 +56,7 @@ async fn a_lag_that_traffic_hides_is_learned_in_a_hold_of_its_own() {
     assert!(!rig.path("saved").exists());
 
     assert_eq!(rig.post("/behind/last", None).await, 200);
-    test_behind(&rig, terms).await;
+    test_behind(&rig, rig.terms()).await;
     assert_eq!(rig.component.lines().last().unwrap(), "last");
 }
 
@@ -88,10 +88,10 @@ async fn a_write_that_lands_late_in_the_test_is_never_restored_over() {
 #[tokio::test]
 async fn another_writer_rules_out_the_test_for_as_long_as_it_writes() {
     let rig = Rig::start().await;
-    let terms = Terms { max_hold: SHORT_HOLD / 2, ..rig.terms() };
-    assert_eq!(rig.post("/write/a", None).await, 200);
+    let terms = Terms { settle: Duration::from_secs(2), ..rig.terms() };
     let job = async || rig.component.write("job");
     let before_a_hold = beside(job, rig.control.prepare(terms.clone())).await;
+    assert_eq!(rig.post("/write/a", None).await, 200);
     let in_a_hold = beside(job, async { rig.hold(terms.clone()).await?.snapshot().await }).await;
     for refusal in [before_a_hold.unwrap_err(), in_a_hold.unwrap_err()] {
         assert!(
@@ -100,7 +100,7 @@ async fn another_writer_rules_out_the_test_for_as_long_as_it_writes() {
         );
     }
     assert!(!rig.path("saved").exists());
-    assert_eq!(rig.test_written(terms).await.release().await.unwrap().dirty, None);
+    rig.hold(rig.terms()).await.unwrap().snapshot().await.unwrap();
 }
 
 #[tokio::test]

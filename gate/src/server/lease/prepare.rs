@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{Error, Terms, server::Shared};
 
+const FEWEST_READINGS: u32 = 5;
 /// Fewer writes without a change may just be slow or rejected.
 const BACKLOG_WRITES: u64 = 3;
 
@@ -102,8 +103,13 @@ async fn watch(
     let (mut longest_pause, mut writes_stored, mut backlog_since) =
         (Duration::ZERO, traffic.writes(), None);
     (profile.writes.seen, profile.writes.backlog) = (false, Duration::ZERO);
-    while Instant::now() < ends {
-        observer.pause(ends).await;
+    // A starved gate or a slow reading must not pass for a watch that saw nothing.
+    for reading in 0.. {
+        if reading >= FEWEST_READINGS && Instant::now() >= ends {
+            break;
+        }
+        sleep(observer.interval()).await;
+        let deadline = Instant::now() + terms.max_hold;
         let Ok(change) = observer.sample(|| traffic.idle_since(), deadline).await else { continue };
         let pause = traffic.idle_since().map(|since| since.max(began).elapsed());
         longest_pause = longest_pause.max(pause.unwrap_or_default());
