@@ -2,7 +2,7 @@
 
 use std::{fs, time::Duration};
 
-use insitu_gate::{Control, Lease, State, Terms, discover};
+use insitu_gate::{Control, Error, Lease, State, Terms, discover};
 use rustix::process::{Pid, kill_process_group};
 
 use crate::support::{Daemon, Signal, World, assert_mentions, http, notes_at, post, wait_until};
@@ -69,8 +69,16 @@ impl Scene {
 
     async fn mid_test(&self, terms: Terms) -> Lease {
         let siblings = terms.siblings;
-        let mut lease = self.control().await.hold("t", terms).await.unwrap();
-        lease.snapshot().await.unwrap();
+        let control = self.control().await;
+        let lease = loop {
+            let mut lease = control.hold("t", terms.clone()).await.unwrap();
+            match lease.snapshot().await {
+                // The first hold may go into watching the state.
+                Err(Error::Busy(_)) => drop(lease.release().await.unwrap()),
+                taken => break taken.map(|_| lease).unwrap(),
+            }
+            control.prepare(terms.clone()).await.unwrap();
+        };
         self.test_write();
         wait_until("the gate to see the write", || {
             let journal = fs::read_to_string(self.journal()).unwrap();

@@ -15,9 +15,21 @@ async fn in_test(terms: impl Fn(&Rig) -> Terms) -> ([Rig; 2], [Lease; 2]) {
 /// Both gates hold and have snapshots, and a test has written through the first.
 async fn test_both([first, second]: [&Rig; 2], terms: Terms) -> [Lease; 2] {
     let terms = Terms { siblings: true, ..terms };
-    let (a, b) = tokio::join!(first.hold(terms.clone()), second.hold(terms));
-    let (mut a, mut b) = (a.unwrap(), b.unwrap());
-    tokio::try_join!(a.settle(), b.settle()).unwrap();
+    let [mut a, mut b] = loop {
+        let (a, b) = tokio::join!(first.hold(terms.clone()), second.hold(terms.clone()));
+        let (mut a, mut b) = (a.unwrap(), b.unwrap());
+        match tokio::join!(a.settle(), b.settle()) {
+            (Ok(()), Ok(())) => break [a, b],
+            // The first hold may go into watching the state.
+            (Err(Error::Busy(_)), _) | (_, Err(Error::Busy(_))) => {
+                for mut lease in [a, b] {
+                    lease.restore().await.unwrap();
+                    lease.release().await.unwrap();
+                }
+            }
+            failed => panic!("{failed:?}"),
+        }
+    };
     a.snapshot().await.unwrap();
     b.snapshot().await.unwrap();
     assert_eq!(first.post("/write/test", Some(TOKEN)).await, 200);
@@ -57,7 +69,7 @@ async fn a_gate_that_came_too_late_does_not_wipe_what_its_sibling_released() {
     let mut expired = early.control.hold(TOKEN, terms.clone()).await.unwrap();
     assert_eq!(early.post("/write/a", None).await, 200);
 
-    let mut lease = late.control.hold(TOKEN, terms).await.unwrap();
+    let mut lease = late.hold(Terms { max_hold: late.terms().max_hold, ..terms }).await.unwrap();
     lease.snapshot().await.unwrap();
     assert!(matches!(expired.snapshot().await, Err(Error::Expired(_))));
     assert_eq!(early.post("/write/b", None).await, 200);

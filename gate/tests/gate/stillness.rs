@@ -46,7 +46,7 @@ async fn a_lag_seen_before_the_hold_protects_the_last_business_write() {
 #[tokio::test]
 async fn a_lag_that_traffic_hides_is_learned_in_a_hold_of_its_own() {
     let rig = Rig::start().await;
-    let terms = Terms { max_hold: SHORT_HOLD / 2, ..rig.terms() };
+    let terms = Terms { max_hold: SHORT_HOLD, ..rig.terms() };
     let business = async || assert_eq!(rig.post("/behind/a", None).await, 200);
     business().await;
     beside(business, rig.control.prepare(terms.clone())).await.unwrap();

@@ -172,7 +172,7 @@ impl<'a> Sequence<'a> {
         let settled = self.await_stillness().await;
         let checkpoint = self.release_on_error(settled).await?;
         if std::mem::take(&mut self.profile.writes.needs_watch_in_hold)
-            && self.schedule.began.elapsed() > Schedule::usable(&self.commands.terms) / 3
+            && self.schedule.began.elapsed() > Schedule::usable(&self.commands.terms) / 6
         {
             // It holds until it is told to release, as a sibling may still be watching.
             self.phase = Phase::Restored;
