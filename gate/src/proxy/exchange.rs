@@ -3,11 +3,13 @@
 use std::{
     future::poll_fn,
     io,
+    pin::Pin,
     task::{Context, Poll, ready},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use http::StatusCode;
+use http::{StatusCode, Version};
+use tokio::time::{Sleep, sleep};
 
 use super::{
     Ticket,
@@ -17,6 +19,9 @@ use super::{
     origin::Origin,
     upstream::Link,
 };
+
+/// Once it has its response, an HTTP/2 client such as curl may stop uploading and wait for a reset.
+const STALLED_UPLOAD: Duration = Duration::from_secs(1);
 
 pub struct Exchange<'a, T> {
     pub request: &'a Request,
@@ -37,6 +42,8 @@ pub struct Exchange<'a, T> {
     origin: &'a Origin,
     wants_upgrade: bool,
     got_continue: bool,
+    /// Runs out if the upload stays at this number of frames after the response.
+    stall: Option<(u64, Pin<Box<Sleep>>)>,
 }
 
 pub enum Outcome {
@@ -71,6 +78,7 @@ impl<'a, T: Ticket> Exchange<'a, T> {
             origin,
             wants_upgrade,
             got_continue: false,
+            stall: None,
         }
     }
 
@@ -188,7 +196,7 @@ impl<'a, T: Ticket> Exchange<'a, T> {
 
     /// Whether the upload goes on although the response is complete. A server may accept a
     /// request before it has read the body.
-    fn outlasts_response(&self, link: &mut Link, context: &mut Context<'_>) -> bool {
+    fn outlasts_response(&mut self, link: &mut Link, context: &mut Context<'_>) -> bool {
         if !self.is_uploading || self.is_tunnel() {
             return self.is_uploading && self.is_heard();
         }
@@ -196,6 +204,15 @@ impl<'a, T: Ticket> Exchange<'a, T> {
         self.status.is_some_and(|status| status.is_success())
             && !withholds_body
             && link.http1().is_some_and(|connection| connection.poll_fill(context).is_pending())
+            && (self.request.version != Version::HTTP_2 || self.poll_stall(context).is_pending())
+    }
+
+    fn poll_stall(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let frames = self.upload.frames;
+        self.stall.take_if(|(earlier, _)| *earlier != frames);
+        let (_, timer) =
+            self.stall.get_or_insert_with(|| (frames, Box::pin(sleep(STALLED_UPLOAD))));
+        timer.as_mut().poll(context)
     }
 
     fn is_tunnel(&self) -> bool {

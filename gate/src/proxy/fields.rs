@@ -83,10 +83,12 @@ impl From<&HeaderMap> for Fields {
 }
 
 /// Compares without regard to case.
+#[inline]
 pub fn is(text: &[u8], word: &str) -> bool {
     text.eq_ignore_ascii_case(word.as_bytes())
 }
 
+#[inline]
 pub fn is_any(text: &[u8], words: &[&str]) -> bool {
     words.iter().any(|word| is(text, word))
 }

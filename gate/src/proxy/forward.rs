@@ -121,11 +121,13 @@ async fn deliver<T: Ticket>(
             }
             return (outcome, was_lost);
         }
+        if exchange.status.is_none() && exchange.departure.is_none() {
+            upstream.distrust_idle();
+        }
         // RFC 9110, section 9.2.2: only an idempotent request, and only once.
         if !can_resend || !is_idempotent || was_lost || cause.kind() == io::ErrorKind::InvalidData {
             return (outcome, true);
         }
         was_lost = true;
-        upstream.distrust_idle();
     }
 }

@@ -14,8 +14,13 @@ use super::http1;
 
 /// The proxy closes first: common servers wait two seconds or more.
 pub const IDLE_LIMIT: Duration = Duration::from_secs(1);
-/// Each leaves a port in TIME_WAIT for a minute, of about 28,000.
-const FRESH_PER_SECOND: u32 = 100;
+// Connections that are opened only for safety's sake are rationed, since each leaves one of about
+// 28,000 ports in TIME_WAIT for a minute.
+const FRESH_INTERVAL: Duration = Duration::from_millis(10);
+const FRESH_BURST: u32 = 100;
+/// An upstream that has just closed a connection unannounced is likely to close more.
+const WARY_PERIOD: Duration = Duration::from_secs(10);
+const WARY_BURST: u32 = 10_000;
 /// No idle timeout is this short.
 const JUST_USED: Duration = Duration::from_millis(50);
 
@@ -28,13 +33,14 @@ pub struct Pooled {
 pub struct Pool {
     /// Each with the time of its last use. The most recently used is last.
     idle: Vec<(Box<Pooled>, Instant)>,
-    /// When the current second began, and how many requests have been sent to a new connection.
-    fresh: (Instant, u32),
+    /// When the ration of new connections is whole again.
+    refilled_at: Instant,
+    wary_until: Instant,
 }
 
 impl Pool {
     pub fn new() -> Self {
-        Self { idle: Vec::new(), fresh: (Instant::now(), 0) }
+        Self { idle: Vec::new(), refilled_at: Instant::now(), wary_until: Instant::now() }
     }
 
     /// `None` asks for a new connection. That replaces an idle one, so their number does not grow.
@@ -44,8 +50,7 @@ impl Pool {
         let now = Instant::now();
         let is_open = if can_resend { pooled.client.seems_open() } else { pooled.client.is_open() };
         if !is_open {
-            // An upstream that reloads closes them all.
-            self.clear();
+            self.distrust();
             return None;
         }
         let is_fit = match can_resend {
@@ -59,6 +64,12 @@ impl Pool {
         self.idle.push((pooled, Instant::now()));
     }
 
+    /// The upstream has closed a connection unannounced. If it is reloading, it closes them all.
+    pub fn distrust(&mut self) {
+        self.clear();
+        self.wary_until = Instant::now() + WARY_PERIOD;
+    }
+
     pub fn clear(&mut self) {
         self.idle.clear();
     }
@@ -68,10 +79,11 @@ impl Pool {
     }
 
     fn affords_fresh(&mut self, now: Instant) -> bool {
-        if now - self.fresh.0 >= Duration::from_secs(1) {
-            self.fresh = (now, 0);
+        let burst = if now < self.wary_until { WARY_BURST } else { FRESH_BURST };
+        let is_affordable = self.refilled_at < now + FRESH_INTERVAL * burst;
+        if is_affordable {
+            self.refilled_at = self.refilled_at.max(now) + FRESH_INTERVAL;
         }
-        self.fresh.1 += 1;
-        self.fresh.1 <= FRESH_PER_SECOND
+        is_affordable
     }
 }

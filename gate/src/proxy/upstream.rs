@@ -119,9 +119,8 @@ impl Upstream {
         }
     }
 
-    /// One connection was closed under a request, so the others are probably closing too.
     pub(super) fn distrust_idle(&self) {
-        lock(&self.idle).clear();
+        lock(&self.idle).distrust();
     }
 
     /// A new HTTP/1.1 connection, or a stream on an HTTP/2 connection that has room.

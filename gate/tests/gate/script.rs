@@ -36,6 +36,12 @@ impl Script {
         Wire(begin(self.rig.address, request).await)
     }
 
+    pub async fn http2(&self) -> h2::client::SendRequest<bytes::Bytes> {
+        let (sender, connection) = h2::client::handshake(self.client("").await.0).await.unwrap();
+        tokio::spawn(connection);
+        sender
+    }
+
     pub async fn accept(&self) -> Wire {
         Wire(self.upstream.accept().await.unwrap().0)
     }

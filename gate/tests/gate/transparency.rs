@@ -47,11 +47,8 @@ async fn interim_responses_and_trailers_pass() {
 #[tokio::test]
 async fn an_http2_client_gets_interim_responses() {
     let script = Script::start().await;
-    let stream = tokio::net::TcpStream::connect(script.rig.address).await.unwrap();
-    let (mut sender, connection) = h2::client::handshake(stream).await.unwrap();
-    tokio::spawn(connection);
     let request = Request::get("http://a/").body(()).unwrap();
-    let mut response = sender.send_request(request, true).unwrap().0;
+    let mut response = script.http2().await.send_request(request, true).unwrap().0;
     let mut upstream = script.accept().await;
     upstream.head().await;
     upstream.send(format!("HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n{OK}")).await;
@@ -95,6 +92,19 @@ async fn an_upload_goes_on_after_it_was_accepted() {
     assert_eq!(client.until("ok").await, OK);
     client.send("late").await;
     assert_eq!(upstream.until("e").await, "late");
+}
+
+#[tokio::test]
+async fn an_http2_upload_that_stops_at_its_response_is_reset_without_error() {
+    let script = Script::start().await;
+    let request = Request::post("http://a/").body(()).unwrap();
+    let (response, mut upload) = script.http2().await.send_request(request, false).unwrap();
+    let mut upstream = script.accept().await;
+    upstream.head().await;
+    upstream.send(OK).await;
+    let _response = response.await.unwrap();
+    let reset = std::future::poll_fn(|context| upload.poll_reset(context)).await;
+    assert_eq!(reset.unwrap(), h2::Reason::NO_ERROR);
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use super::{
 };
 
 /// The targets and bodies of the complete requests in `input`, and whether an error followed.
-fn read(input: &[u8], mut step: impl FnMut() -> usize) -> (Vec<(Vec<u8>, Vec<u8>)>, bool) {
+fn read(input: &[u8], mut step: impl FnMut() -> usize) -> (Vec<[Vec<u8>; 2]>, bool) {
     let (mut rest, mut buffer, mut scanner) = (input, BytesMut::new(), Scanner::default());
     let (mut requests, mut current) = (Vec::new(), None);
     loop {
@@ -29,7 +29,7 @@ fn read(input: &[u8], mut step: impl FnMut() -> usize) -> (Vec<(Vec<u8>, Vec<u8>
                 Ok(Some(frame)) => {
                     body.extend(frame.data);
                     if frame.is_last {
-                        requests.push((target.clone(), body.clone()));
+                        requests.push([target.clone(), body.clone()]);
                         current = None;
                     }
                     Ok(true)
@@ -94,7 +94,7 @@ fn requests_are_the_same_however_they_are_cut_up_or_damaged() {
     for _ in 0..3000 {
         let (mut input, mut expected) = (Vec::new(), Vec::new());
         for number in 0..random.usize(1..4) {
-            let body = "GET /inner HTTP/1.1\r\n\r\n0\r\n\r\n"[..random.usize(..29)].as_bytes();
+            let body = &b"GET /inner HTTP/1.1\r\n\r\n0\r\n\r\n"[..random.usize(..29)];
             input.extend(format!("POST /{number}?\">\u{e9} HTTP/1.1\r\nHost: a\r\n").bytes());
             if random.bool() {
                 input.extend(format!("content-LENGTH: 0{0}, {0}\r\n\r\n", body.len()).bytes());
@@ -108,7 +108,7 @@ fn requests_are_the_same_however_they_are_cut_up_or_damaged() {
                 }
                 input.extend(b"0\r\nSum: 1\r\n\r\n");
             }
-            expected.push((format!("/{number}?\">\u{e9}").into_bytes(), body.to_vec()));
+            expected.push([format!("/{number}?\">\u{e9}").into_bytes(), body.to_vec()]);
         }
         assert_eq!(read(&input, || random.usize(1..40)), (expected, false));
 
