@@ -29,5 +29,6 @@ mod trust;
 
 pub use convert::{from_json, to_json};
 pub use coordinators::Coordinators;
+pub use insitu_tls::{self as tls, provider as crypto_provider};
 pub use link::{Credentials, LARGEST_MESSAGE, Link, LinkError, Transport};
-pub use trust::{AUTHORITY_NAME, CERTIFICATE_NAME, Pin, Trust, crypto_provider, new_key};
+pub use trust::{AUTHORITY_NAME, CERTIFICATE_NAME, Pin, Trust, new_key};

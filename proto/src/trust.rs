@@ -1,14 +1,10 @@
 //! How a client knows that it has reached its coordinator.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
 use rustls::{
-    DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
-    },
-    crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms},
+    RootCertStore,
+    client::{verify_server_cert_signed_by_trust_anchor, verify_server_name},
     pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
@@ -21,12 +17,6 @@ pub const AUTHORITY_NAME: &str = "insitu authority";
 /// whatever address they are reached.
 pub const CERTIFICATE_NAME: &str = "insitu-coordinator";
 pub(crate) const TOKEN_PREFIX: &str = "insitu_";
-
-// ring has no post-quantum key exchange, but it builds with a C compiler alone.
-#[allow(deprecated)]
-pub fn crypto_provider() -> Arc<CryptoProvider> {
-    Arc::new(crypto::ring::default_provider())
-}
 
 /// A fleet reconnects all at once, and ring is far faster with P-256 than with rcgen's default of P-384.
 pub fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
@@ -88,8 +78,10 @@ impl Trust {
         match self {
             Self::Team(pem) => endpoint.tls_config(tls.ca_certificate(Certificate::from_pem(pem))),
             Self::Pinned(pin) => {
-                let algorithms = crypto_provider().signature_verification_algorithms;
-                let verifier = Arc::new(PinVerifier { pin: pin.clone(), algorithms });
+                let pin = pin.clone();
+                let verifier = insitu_tls::verifier(move |own, chain, name, now| {
+                    verify_pinned(&pin, own, chain, name, now)
+                });
                 endpoint.tls_config_with_verifier(tls.domain_name(CERTIFICATE_NAME), verifier)
             }
         }
@@ -97,50 +89,20 @@ impl Trust {
 }
 
 /// The usual checks, with the one certificate of the chain that has the pin as their root.
-#[derive(Debug)]
-struct PinVerifier {
-    pin: Pin,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for PinVerifier {
-    fn verify_server_cert(
-        &self,
-        own: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        const STRANGER: &str = "it has another authority than the token or INSITU_CA names, \
-                                so it is another coordinator, or a proxy that ends TLS";
-        let authority = chain.iter().find(|certificate| Pin::of(certificate) == self.pin);
-        let mut roots = RootCertStore::empty();
-        roots.add(authority.ok_or_else(|| rustls::Error::General(STRANGER.into()))?.clone())?;
-        let own = ParsedCertificate::try_from(own)?;
-        verify_server_cert_signed_by_trust_anchor(&own, &roots, &[], now, self.algorithms.all)?;
-        verify_server_name(&own, name).map(|()| ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, own, signed, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, own, signed, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
+fn verify_pinned(
+    pin: &Pin,
+    own: &CertificateDer<'_>,
+    chain: &[CertificateDer<'_>],
+    name: &ServerName<'_>,
+    now: UnixTime,
+) -> Result<(), rustls::Error> {
+    const OTHER_AUTHORITY: &str = "it has another authority than the token or INSITU_CA names, \
+                                   so it is another coordinator, or a proxy that ends TLS";
+    let authority = chain.iter().find(|certificate| Pin::of(certificate) == *pin);
+    let mut roots = RootCertStore::empty();
+    roots.add(authority.ok_or_else(|| rustls::Error::General(OTHER_AUTHORITY.into()))?.clone())?;
+    let own = ParsedCertificate::try_from(own)?;
+    let algorithms = insitu_tls::provider().signature_verification_algorithms.all;
+    verify_server_cert_signed_by_trust_anchor(&own, &roots, &[], now, algorithms)?;
+    verify_server_name(&own, name)
 }

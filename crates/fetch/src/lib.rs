@@ -10,7 +10,7 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
-use rustls::{ClientConfig, RootCertStore};
+use rustls::RootCertStore;
 use tokio::{sync::OnceCell, time::timeout};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -46,30 +46,17 @@ async fn exchange(request: Request<Vec<u8>>) -> Result<Reply, Cause> {
     static SECURE: OnceCell<Sender> = OnceCell::const_new();
     // Reading the system's certificates takes a while, so plain requests do without.
     let sender = if request.uri().scheme_str() == Some("https") {
-        SECURE.get_or_try_init(async || sender(system_roots().await?)).await?
+        SECURE.get_or_try_init(async || sender(insitu_tls::system_roots().await)).await?
     } else {
-        PLAIN.get_or_try_init(async || sender(RootCertStore::empty())).await?
+        PLAIN.get_or_try_init(async || sender(RootCertStore::empty().into())).await?
     };
     let (head, body) = sender.request(request.map(Full::from)).await?.into_parts();
     let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
     Ok(Reply { status: head.status, body })
 }
 
-async fn system_roots() -> Result<RootCertStore, Cause> {
-    let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?;
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(found.certs);
-    Ok(roots)
-}
-
-fn sender(roots: RootCertStore) -> Result<Sender, Cause> {
-    // ring has no post-quantum key exchange, but it builds with a C compiler alone.
-    #[allow(deprecated)]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let tls = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
+fn sender(roots: Arc<RootCertStore>) -> Result<Sender, Cause> {
+    let tls = insitu_tls::client()?.with_root_certificates(roots).with_no_client_auth();
     let connector =
         HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
     // A kept connection would go on reaching the process that a deployment has replaced.

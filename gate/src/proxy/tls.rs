@@ -1,18 +1,13 @@
 //! TLS towards clients and towards the upstream.
 
 use std::{
-    fmt::Display,
     io,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{Arc, Mutex},
 };
 
-use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-};
+use insitu_tls::{self as tls, FileError};
+use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 
@@ -20,12 +15,6 @@ use crate::{Error, Identity, lock};
 
 const HTTP1: &[u8] = b"http/1.1";
 const HTTP2: &[u8] = b"h2";
-
-// ring has no post-quantum key exchange, but unlike the alternative it builds with a C compiler alone.
-#[allow(deprecated)]
-fn provider() -> CryptoProvider {
-    crypto::ring::default_provider()
-}
 
 /// Serves the certificate that was in its files when they were last read with success.
 pub struct Acceptor {
@@ -48,13 +37,10 @@ impl Acceptor {
 }
 
 fn acceptor(identity: &Identity) -> Result<TlsAcceptor, Error> {
-    let chain = certificates(&identity.certificate)?;
-    let key = PrivateKeyDer::from_pem_file(&identity.key)
-        .map_err(|cause| unusable(&identity.key, cause))?;
-    let mut config = ServerConfig::builder_with_provider(provider().into())
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(|cause| unusable(&identity.key, cause))?;
+    let chain = tls::read(&identity.certificate, tls::certificates)?;
+    let mut config = tls::read(&identity.key, |pem| {
+        Ok(tls::server()?.with_no_client_auth().with_single_cert(chain, tls::private_key(pem)?)?)
+    })?;
     config.alpn_protocols = vec![HTTP2.into(), HTTP1.into()];
     Ok(Arc::new(config).into())
 }
@@ -94,74 +80,27 @@ impl Connector {
 }
 
 fn connector(trust: &Trust) -> Result<TlsConnector, Error> {
-    let provider = provider();
-    let anyone = Anyone(provider.signature_verification_algorithms);
-    let builder = ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
-        .map_err(|cause| Error::System(cause.to_string()))?;
+    let builder = tls::client().map_err(|cause| Error::System(cause.to_string()))?;
     let builder = match trust {
-        Trust::Anyone => builder.dangerous().with_custom_certificate_verifier(Arc::new(anyone)),
-        Trust::File(file) => builder.with_root_certificates(roots(certificates(file)?)?),
+        Trust::Anyone => {
+            builder.dangerous().with_custom_certificate_verifier(tls::verifier(|_, _, _, _| Ok(())))
+        }
+        Trust::File(file) => builder.with_root_certificates(tls::read(file, tls::roots)?),
         Trust::System => {
-            builder.with_root_certificates(roots(rustls_native_certs::load_native_certs().certs)?)
+            let roots = tls::read_system_roots();
+            if roots.is_empty() {
+                return Err(Error::Invalid(
+                    "found no certificate to trust for the upstream".into(),
+                ));
+            }
+            builder.with_root_certificates(roots)
         }
     };
     Ok(Arc::new(builder.with_no_client_auth()).into())
 }
 
-fn roots(certificates: Vec<CertificateDer<'static>>) -> Result<RootCertStore, Error> {
-    let mut roots = RootCertStore::empty();
-    match roots.add_parsable_certificates(certificates) {
-        (0, _) => Err(Error::Invalid("found no certificate to trust for the upstream".into())),
-        _ => Ok(roots),
-    }
-}
-
-fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let found: Vec<_> = CertificateDer::pem_file_iter(file)
-        .and_then(Iterator::collect)
-        .map_err(|cause| unusable(file, cause))?;
-    if found.is_empty() { Err(unusable(file, "it holds no PEM certificate")) } else { Ok(found) }
-}
-
-fn unusable(file: &Path, cause: impl Display) -> Error {
-    Error::Invalid(format!("cannot use {} for TLS: {cause}", file.display()))
-}
-
-#[derive(Debug)]
-struct Anyone(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for Anyone {
-    fn verify_server_cert(
-        &self,
-        _certificate: &CertificateDer<'_>,
-        _chain: &[CertificateDer<'_>],
-        _name: &ServerName<'_>,
-        _ocsp: &[u8],
-        _now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
+impl From<FileError> for Error {
+    fn from(error: FileError) -> Self {
+        Self::Invalid(error.to_string())
     }
 }

@@ -5,11 +5,8 @@ use std::{fmt::Display, sync::Arc};
 use hyper::{body::Body, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use insitu_model::{Address, Template};
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-};
-use tokio::{net::TcpStream, sync::OnceCell};
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 
@@ -75,58 +72,29 @@ pub async fn tls_settings(context: &Context) -> Result<Arc<ClientConfig>, StepEr
 async fn load_settings(context: &Context) -> Result<Arc<ClientConfig>, StepError> {
     let tls = &context.job.test.tls;
     let roots = match &tls.ca {
-        None => system_roots().await,
-        Some(ca) => {
-            let mut roots = RootCertStore::empty();
-            for certificate in certificates("ca", ca, context)? {
-                roots.add(certificate).map_err(|error| unusable("ca", error))?;
-            }
-            roots.into()
-        }
+        None => insitu_tls::system_roots().await,
+        Some(ca) => load("ca", ca, context, insitu_tls::roots).await?.into(),
     };
-    #[allow(deprecated, reason = "the other provider needs more than a C compiler to build")]
-    let provider = rustls::crypto::ring::default_provider();
-    let builder = ClientConfig::builder_with_provider(provider.into())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| StepError::error(error.to_string()))?
-        .with_root_certificates(roots);
+    let builder = insitu_tls::client().map_err(|error| StepError::error(error.to_string()))?;
+    let builder = builder.with_root_certificates(roots);
     let (Some(cert), Some(key)) = (&tls.cert, &tls.key) else {
         return Ok(builder.with_no_client_auth().into());
     };
-    // The parser's own message may quote the key.
-    let key = PrivateKeyDer::from_pem_slice(&pem("key", key, context)?)
-        .map_err(|_| unusable("key", "it holds no private key in PEM"))?;
-    let settings = builder.with_client_auth_cert(certificates("cert", cert, context)?, key);
-    settings.map(Arc::new).map_err(|error| unusable("key", error))
+    let key = load("key", key, context, insitu_tls::private_key).await?;
+    let chain = load("cert", cert, context, insitu_tls::certificates).await?;
+    builder.with_client_auth_cert(chain, key).map(Arc::new).map_err(|error| unusable("key", error))
 }
 
-/// Read once in a process, and only if TLS is used: it takes longer than a whole plain test.
-async fn system_roots() -> Arc<RootCertStore> {
-    static ROOTS: OnceCell<Arc<RootCertStore>> = OnceCell::const_new();
-    let load = async || {
-        let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.map(|found| found.certs).unwrap_or_default());
-        Arc::new(roots)
-    };
-    ROOTS.get_or_init(load).await.clone()
-}
-
-fn certificates(
+/// Parses the setting `tls.{key}`, which is PEM text or the path of a PEM file.
+async fn load<T>(
     key: &str,
     source: &Template,
     context: &Context,
-) -> Result<Vec<CertificateDer<'static>>, StepError> {
-    let found: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(&pem(key, source, context)?).collect();
-    let found = found.ok().filter(|found| !found.is_empty());
-    found.ok_or_else(|| unusable(key, "it holds no certificate in PEM"))
-}
-
-fn pem(key: &str, source: &Template, context: &Context) -> Result<Vec<u8>, StepError> {
+    parse: fn(&[u8]) -> Result<T, insitu_tls::Error>,
+) -> Result<T, StepError> {
     let text = Scope::new(context).text(source)?;
     if text.contains("-----BEGIN") {
-        return Ok(text.as_bytes().into());
+        return parse(text.as_bytes()).map_err(|error| unusable(key, error));
     }
     let was_uploaded = context.job.test.files().contains(&std::path::Path::new(&*text));
     let file =
@@ -135,5 +103,7 @@ fn pem(key: &str, source: &Template, context: &Context) -> Result<Vec<u8>, StepE
         insitu_model::Secrets::permit(&file.to_string_lossy())
             .map_err(|error| unusable(key, error))?;
     }
-    std::fs::read(&file).map_err(|error| unusable(key, format_args!("{}: {error}", file.display())))
+    let pem = tokio::fs::read(&file).await;
+    let pem = pem.map_err(|error| unusable(key, format_args!("{}: {error}", file.display())))?;
+    parse(&pem).map_err(|error| unusable(key, error))
 }
