@@ -118,7 +118,8 @@ async fn a_test_write_is_undone_and_a_watch_is_never_cut() {
     let watch = client.streaming(requests, path, ProstCodec::<_, WatchResponse>::default());
     let mut watch = watch.await.unwrap().into_inner();
     watch.message().await.unwrap();
-    let brief = Terms { max_hold: SHORT_HOLD / 8, ..terms.clone() };
+    // With another restore, since the time that the last one took might not fit.
+    let brief = Terms { max_hold: SHORT_HOLD / 8, restore: shell("true"), ..terms.clone() };
     assert!(matches!(rig.hold(brief).await, Err(Error::NotDrained(_))));
     call(&etcd, "Put", entry("bed", "taken"), None).await.unwrap();
     let events = watch.message().await.unwrap().unwrap().events;
