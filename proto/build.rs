@@ -10,6 +10,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let descriptors = protox::compile(files, ["proto"])?;
     let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure().compile_fds(descriptors)?;
+    tonic_prost_build::configure()
+        .extern_path(".insitu.v1.File", "::insitu_model::TestFile")
+        .extern_path(".insitu.gate.v1.TrafficCounts", "::insitu_model::TrafficCounts")
+        .compile_fds(descriptors)?;
     Ok(())
 }

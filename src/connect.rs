@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use insitu_agent::{Agent, Settings};
-use insitu_coordinator::Coordinator;
+use insitu_coordinator::Embedded;
 use insitu_proto::{Link, Transport, v1::control_client::ControlClient};
 use insitu_state::Home;
 use tracing::level_filters::LevelFilter;
@@ -23,7 +23,7 @@ pub struct Connection {
     pub control: ControlClient<Transport>,
     /// The embedded agent, if there is one.
     pub agent: Option<Arc<Agent>>,
-    pub embedded: Option<Arc<Coordinator>>,
+    pub embedded: Option<Embedded>,
 }
 
 impl Connection {
@@ -46,7 +46,7 @@ impl Connection {
             is_embedded: true,
         };
         let (coordinator, agent) =
-            tokio::join!(Coordinator::embedded(home.clone()), Agent::open(home.clone(), settings));
+            tokio::join!(Embedded::open(home.clone()), Agent::open(home.clone(), settings));
         let (coordinator, agent) = (coordinator?, agent?);
         let link = credentials::with_user(coordinator.link());
         let of_agent = link.clone();
@@ -63,11 +63,5 @@ impl Connection {
             agent: Some(agent),
             embedded: Some(coordinator),
         })
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.embedded.iter().for_each(|coordinator| coordinator.close());
     }
 }

@@ -77,6 +77,12 @@ impl From<insitu_coordinator::Error> for Failure {
     }
 }
 
+impl From<insitu_store::Error> for Failure {
+    fn from(error: insitu_store::Error) -> Self {
+        insitu_coordinator::Error::from(error).into()
+    }
+}
+
 impl From<insitu_agent::Error> for Failure {
     fn from(error: insitu_agent::Error) -> Self {
         match error {

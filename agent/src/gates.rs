@@ -17,6 +17,7 @@ pub(crate) async fn list(agent: &Agent) -> Gates {
         component: gate.component,
         port: gate.listen.port().into(),
         dirty: gate.dirty,
+        system: gate.system,
     });
     Gates { gates: gates.collect() }
 }

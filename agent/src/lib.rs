@@ -3,16 +3,17 @@
 mod gates;
 mod measure;
 mod membership;
-mod rest;
+mod orders;
 mod session;
-mod trial;
+mod share;
+mod spool;
 mod watch;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use insitu_isolation::Isolator;
-use insitu_model::Resources;
+use insitu_model::{Resources, Token};
 use insitu_process::Usage;
 use insitu_proto::{
     Link,
@@ -27,10 +28,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior},
 };
 
-use crate::{
-    measure::Instruments,
-    trial::{Shelf, Trial},
-};
+use crate::{measure::Instruments, share::RunningShare, spool::ResultSpool};
 
 pub struct Settings {
     pub name: String,
@@ -68,9 +66,8 @@ pub struct Agent {
     reading: Mutex<Reading>,
     /// Present while the coordinator is listening.
     connection: Sender<Option<Connection>>,
-    /// By token.
-    trials: Mutex<HashMap<String, Arc<Trial>>>,
-    shelf: Option<Shelf>,
+    shares: Mutex<HashMap<Token, Arc<RunningShare>>>,
+    spool: Option<ResultSpool>,
 }
 
 #[derive(Clone)]
@@ -80,7 +77,7 @@ struct Connection {
 }
 
 impl Agent {
-    /// Sweeps away what dead agents left in this home, and takes a first reading.
+    /// Removes what dead agents left in this home, and takes a first reading.
     pub async fn open(home: Home, settings: Settings) -> Result<Arc<Self>, Error> {
         let mut instruments = Instruments::new(home.path(), &settings.power_supply)?;
         Ok(Arc::new(Self {
@@ -90,43 +87,45 @@ impl Agent {
             reading: Mutex::new(instruments.read(Usage::default())),
             instruments: Mutex::new(instruments),
             connection: Sender::new(None),
-            trials: Mutex::default(),
-            shelf: (!settings.is_embedded)
-                .then(|| Shelf::open(&home, &settings.name))
+            shares: Mutex::default(),
+            spool: (!settings.is_embedded)
+                .then(|| ResultSpool::open(&home, &settings.name))
                 .transpose()?,
             settings,
             home,
         }))
     }
 
-    /// Serves a coordinator until `shutdown`, then undoes every trial. `dial` is asked again for each
+    /// Serves a coordinator until `shutdown`, then undoes every share. `dial` is asked again for each
     /// attempt, as the coordinator may make its credentials later than this agent starts.
     pub async fn serve(
         self: Arc<Self>,
-        dial: impl Fn() -> Result<Link, String>,
+        dial: impl Fn() -> Result<Link, Box<dyn std::error::Error + Send + Sync>>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
         let wind_down = async {
             shutdown.await;
-            let trials: Vec<_> = self.trials.lock().values().cloned().collect();
+            let shares: Vec<_> = self.shares.lock().values().cloned().collect();
             let reason = format!("the agent {} was shut down", self.settings.name);
-            join_all(trials.iter().map(|trial| trial.abandon(reason.clone()))).await;
+            join_all(shares.iter().map(|share| share.abandon(&reason))).await;
             // The coordinator collects the results and then lets each trial be forgotten.
             let deadline = Instant::now() + Duration::from_secs(2);
-            while self.is_connected() && !self.trials.lock().is_empty() && Instant::now() < deadline
+            while self.is_connected() && !self.shares.lock().is_empty() && Instant::now() < deadline
             {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
-            let uncollected: Vec<_> = self.trials.lock().values().cloned().collect();
-            join_all(uncollected.iter().map(|trial| trial.shelve(&self))).await;
+            let uncollected: Vec<_> = self.shares.lock().values().cloned().collect();
+            for share in uncollected {
+                share.abandon(&reason).await;
+                share.spool(&self).await;
+            }
         };
         tokio::select! {
-                    rejection = session::keep_attending(&self, dial) => Err(rejection),
-                    () = self.measure_each_second() => Ok(()),
-                    () = gates::report_changes(&self), if !self.settings.is_embedded => Ok(()),
-                    () = rest::unmap_unused_code(&self), if !self.settings.is_embedded => Ok(()),
-        () = wind_down => Ok(()),
-                }
+            rejection = session::stay_connected(&self, dial) => Err(rejection),
+            () = self.measure_each_second() => Ok(()),
+            () = gates::report_changes(&self), if !self.settings.is_embedded => Ok(()),
+            () = wind_down => Ok(()),
+        }
     }
 
     /// Returns once a coordinator has registered this agent.
@@ -143,8 +142,8 @@ impl Agent {
 
     /// Takes a reading and sends it. CPU use is the average since the one before.
     fn report_reading(&self) -> Reading {
-        let by_tests = self.trials.lock().values().map(|trial| trial.usage()).sum();
-        let is_testing = !self.trials.lock().is_empty();
+        let by_tests = self.shares.lock().values().map(|share| share.usage()).sum();
+        let is_testing = !self.shares.lock().is_empty();
         let mut instruments = self.instruments.lock();
         let reading = instruments.read(by_tests);
         instruments.has_seen_tests = is_testing;
@@ -162,10 +161,14 @@ impl Agent {
             seconds.tick().await;
             let reading = self.report_reading();
             let connected = self.is_connected();
-            self.trials
+            self.shares
                 .lock()
-                .retain(|_, trial| trial.pass_a_second(&self.settings.name, &reading, connected));
+                .retain(|_, share| share.tick(&self.settings.name, &reading, connected));
         }
+    }
+
+    fn share(&self, token: &Token) -> Option<Arc<RunningShare>> {
+        self.shares.lock().get(token).cloned()
     }
 
     fn is_connected(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use insitu_proto::{
-    Link,
+    Link, WIRE_VERSION,
     v1::{FromAgent, Hello, ToAgent, from_agent, to_agent::Message},
 };
 use tokio::{
@@ -13,22 +13,22 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
-use crate::{Agent, Connection, Error, gates, measure, trial, watch};
+use crate::{Agent, Connection, Error, gates, measure, orders, watch};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Well below the time after which a coordinator counts a node as lost.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const WELCOME_LIMIT: Duration = Duration::from_secs(10);
 
-/// Longer and longer pauses, and each complaint once.
+/// Exponential backoff, which logs each distinct cause once.
 #[derive(Default)]
 pub struct Retries {
     last_pause: Duration,
-    last_complaint: String,
+    last_cause: String,
 }
 
 impl Retries {
-    /// Whether the coordinator has turned the agent away, which waiting would not mend.
+    /// Whether the coordinator has rejected the agent, which waiting would not change.
     pub fn is_final(status: &Status) -> bool {
         matches!(
             status.code(),
@@ -36,10 +36,10 @@ impl Retries {
         )
     }
 
-    pub async fn pause(&mut self, trouble: &str, status: &Status) {
-        if self.last_complaint != status.message() {
-            self.last_complaint = status.message().into();
-            tracing::warn!("{trouble}, and trying again: {}", status.message());
+    pub async fn pause(&mut self, what: &str, status: &Status) {
+        if self.last_cause != status.message() {
+            self.last_cause = status.message().into();
+            tracing::warn!("{what}, and trying again: {}", status.message());
         }
         self.last_pause = (self.last_pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         // Uneven pauses keep a fleet from dialling all at once.
@@ -47,22 +47,22 @@ impl Retries {
     }
 }
 
-/// Returns only if the coordinator turns the agent away from the start.
-pub(crate) async fn keep_attending(
+/// Returns only if the coordinator rejects the agent from the start.
+pub(crate) async fn stay_connected(
     agent: &Arc<Agent>,
-    dial: impl Fn() -> Result<Link, String>,
+    dial: impl Fn() -> Result<Link, Box<dyn std::error::Error + Send + Sync>>,
 ) -> Error {
     let (mut retries, mut was_ever_welcome) = (Retries::default(), false);
     loop {
         let ended = match dial() {
             Ok(link) => attend(agent, link).await,
-            Err(reason) => Err(Status::unavailable(reason)),
+            Err(error) => Err(Status::unavailable(error.to_string())),
         };
         let status =
             ended.err().unwrap_or_else(|| Status::unavailable("the coordinator closed the stream"));
         if agent.connection.send_replace(None).is_some() {
             (retries, was_ever_welcome) = (Retries::default(), true);
-            agent.trials.lock().values().for_each(|trial| trial.coordinator_lost(agent));
+            agent.shares.lock().values().for_each(|share| share.coordinator_lost(agent));
         }
         if !was_ever_welcome && Retries::is_final(&status) {
             return Error::Rejected(status.message().into());
@@ -75,8 +75,8 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
     let gates = gates::list(agent).await;
     let mut abilities = insitu_tester::abilities();
     abilities.extend(insitu_isolation::docker_available().then(|| "docker".into()));
-    let mut tokens: Vec<_> = agent.trials.lock().keys().cloned().collect();
-    tokens.extend(agent.shelf.iter().flat_map(trial::Shelf::tokens));
+    let mut tokens: Vec<_> = agent.shares.lock().keys().cloned().collect();
+    tokens.extend(agent.spool.iter().flat_map(|spool| spool.tokens()));
     let hello = Hello {
         node: agent.settings.name.clone(),
         incarnation: agent.incarnation.clone(),
@@ -88,7 +88,8 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
             .map(|(name, amount)| (name.into(), amount))
             .collect(),
         reading: Some(agent.reading.lock().clone()),
-        tokens,
+        tokens: tokens.iter().map(String::from).collect(),
+        wire_version: WIRE_VERSION,
         gates: Some(gates),
         abilities,
     };
@@ -103,6 +104,9 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
     let mut _watches = None;
     while let Some(ToAgent { message }) = incoming.message().await? {
         match message {
+            Some(Message::Welcome(welcome)) if welcome.wire_version != WIRE_VERSION => {
+                return Err(insitu_proto::other_version("coordinator", "agent"));
+            }
             Some(Message::Welcome(_)) => {
                 tracing::info!(node = agent.settings.name, "connected to the coordinator");
                 agent
@@ -110,21 +114,20 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
                     .send_replace(Some(Connection { link: link.clone(), outbox: outbox.clone() }));
             }
             Some(Message::Watches(watches)) => _watches = Some(watch::start(agent, watches)),
-            Some(Message::Order(order)) => trial::obey(agent, order),
+            Some(Message::Order(order)) => orders::obey(agent, order),
             Some(Message::Forget(token)) => {
-                if let Some(trial) = agent.trials.lock().remove(&token) {
-                    trial.discard();
-                }
-                agent.shelf.iter().for_each(|shelf| shelf.remove(&token));
+                let token = token.into();
+                agent.shares.lock().remove(&token).into_iter().for_each(|share| share.discard());
+                agent.spool.iter().for_each(|spool| spool.remove(&token));
             }
             Some(Message::Mail(mail)) => {
-                if let Some(trial) = agent.trials.lock().get(&mail.token) {
-                    trial.deliver(mail);
+                if let Some(share) = agent.share(&mail.token.as_str().into()) {
+                    share.deliver(mail);
                 }
             }
             Some(Message::AnswerTunnel(start)) => {
-                if let Some(trial) = agent.trials.lock().get(&start.token) {
-                    trial.answer_tunnel(link.clone(), start);
+                if let Some(share) = agent.share(&start.token.as_str().into()) {
+                    share.answer_tunnel(link.clone(), start);
                 }
             }
             None => {}

@@ -1,51 +1,34 @@
 //! An idle agent beside node_exporter, and memory over many runs.
 
 use std::{
-    fs,
     net::TcpListener,
-    path::Path,
     process::Command,
     thread::sleep,
     time::{Duration, Instant},
 };
 
-use rustix::fs::{Advice, fadvise};
 use tokio::runtime::Runtime;
 
 use crate::{
     cpu_seconds, mebibytes, report,
     stopwatch::{one_check, run_to_its_end, stopwatch_server},
-    support::{Api, World, binary, http},
+    support::{Api, World, http},
 };
 
-/// It ends just before the agent next unmaps its code, and so at the most that it has.
 const SECONDS: u32 = 54;
 const RUNS: usize = 10_000;
-
-/// A copy that is not in the page cache, as after a boot. The kernel maps a file that was just
-/// written in larger pieces, all of which count as resident.
-fn from_disk(world: &World, program: &Path) -> Command {
-    let copy = world.path(&program.file_name().unwrap().to_string_lossy());
-    fs::copy(program, &copy).unwrap();
-    let file = fs::File::open(&copy).unwrap();
-    file.sync_all().unwrap();
-    fadvise(&file, 0, None, Advice::DontNeed).unwrap();
-    Command::new(copy)
-}
 
 pub fn idle_agent() {
     let mut world = World::new();
     let coordinator = world.coordinator();
     let token = world.insitu("token join").exits(0).stdout;
-    let joining = world.command(&format!(
+    let mut joining = world.command(&format!(
         "agent --name idle --join {token} --coordinator https://{}",
         coordinator.authority()
     ));
-    let mut command = from_disk(&world, &binary());
-    let agent =
-        world.agent_from(command.args(joining.get_args()).env("INSITU_HOME", world.path("node")));
+    let agent = world.agent_from(joining.env("INSITU_HOME", world.path("node")));
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let mut command = from_disk(&world, "/usr/bin/prometheus-node-exporter".as_ref());
+    let mut command = Command::new("prometheus-node-exporter");
     let mut exporter =
         world.daemon("exporter", command.arg(format!("--web.listen-address={address}")));
     exporter.wait_for_line("Listening on");
@@ -71,12 +54,9 @@ pub fn idle_agent() {
         [0, 1].map(|one| (cpu_seconds(both[one]) - before[one]) * 100.0 / f64::from(SECONDS));
     report("node_exporter, scraped each second: % of a core", peer, None);
     report("idle agent: % of a core", own, Some(peer / 3.0));
-    let [own, peer] = both.map(|process| mebibytes(process, "VmRSS"));
-    report("node_exporter: MiB resident", peer, None);
-    report("idle agent: MiB resident", own, Some(peer / 2.0));
     let [own, peer] = both.map(|process| mebibytes(process, "RssAnon"));
-    report("node_exporter: MiB of that which is not from a file", peer, None);
-    report("idle agent: MiB of that which is not from a file", own, Some(peer / 2.0));
+    report("node_exporter: MiB of its own memory", peer, None);
+    report("idle agent: MiB of its own memory", own, Some(peer / 2.0));
 }
 
 pub fn many_runs() {

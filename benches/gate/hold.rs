@@ -121,7 +121,7 @@ async fn long_queue(gate: &Control, terms: &Terms, served: &AtomicUsize) -> Outc
     let early = served.swap(0, Relaxed) - 1;
 
     let began = Instant::now();
-    let queued = lease.release().await?.witness.untagged;
+    let queued = lease.release().await?.traffic.untagged;
     let answers = clients.iter_mut().map(answer);
     let answered = try_join_all(answers).await?.len();
     let (took, delivered) = (began.elapsed(), served.load(Relaxed));

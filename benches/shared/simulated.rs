@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
 use futures_util::{StreamExt, stream};
-use insitu_console::Span;
+use insitu_model::Span;
 use insitu_model::{CPU, DISK, MEMORY};
 use insitu_proto::{
     Link,
@@ -30,6 +30,7 @@ pub fn name(node: usize) -> String {
 /// Returns when the stream ends. Agents with different `host`s stand for different machines.
 pub async fn attend(link: &Link, node: usize, host: String) -> Result<(), Status> {
     let hello = Hello {
+        wire_version: insitu_proto::WIRE_VERSION,
         incarnation: name(node),
         node: name(node),
         reading: Some(reading(node)),

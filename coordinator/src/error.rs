@@ -1,6 +1,10 @@
-use std::{io, net::SocketAddr, path::PathBuf};
+use std::{io, net::SocketAddr, time::Duration};
 
+use insitu_store::Error as StoreError;
+use tokio::time::{Instant, sleep};
 use tonic::Status;
+
+const RETRY_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -15,30 +19,24 @@ pub enum Error {
     Forbidden(String),
     #[error(transparent)]
     Plan(#[from] insitu_planner::Error),
-    #[error("there is no run {0}; `insitu runs` lists them")]
-    NoSuchRun(String),
     #[error("there is no trigger {0}")]
     NoSuchTrigger(u64),
     #[error("trigger {0} had this Idempotency-Key with another body; use a new key")]
     KeyReused(u64),
     #[error("{0} triggers are waiting; try again later")]
     QueueFull(usize),
-    #[error("another coordinator already serves from {}; give this one its own INSITU_HOME", .0.display())]
-    HomeInUse(PathBuf),
     #[error("cannot listen on {address}: {source}")]
     Listen { address: SocketAddr, source: io::Error },
     #[error("the coordinator's credentials are unusable: {0}")]
     Credentials(String),
-    #[error("an agent refused: {0}")]
-    Agent(String),
+    #[error(transparent)]
+    Certificate(#[from] insitu_proto::tls::FileError),
+    #[error(transparent)]
+    Agent(#[from] AgentError),
     #[error(transparent)]
     State(#[from] insitu_state::Error),
-    #[error("the store failed: {}", cause(.0))]
-    Store(#[from] sqlx::Error),
-    #[error("cannot open the store {store}: {cause}")]
-    Unopened { store: String, cause: String },
-    #[error("the store cannot be opened by this version of insitu: {0}")]
-    Migration(#[from] sqlx::migrate::MigrateError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error("a stored value is unreadable: {0}")]
     Json(#[from] serde_json::Error),
     #[error("the gRPC services cannot be described: {0}")]
@@ -47,28 +45,64 @@ pub enum Error {
     Task(#[from] tokio::task::JoinError),
     #[error("the coordinator cannot start its threads: {0}")]
     Threads(io::Error),
-    #[error("the coordinator is shutting down")]
-    ShuttingDown,
 }
 
-/// Without the line of the database's own source code.
-pub(crate) fn cause(error: &sqlx::Error) -> String {
-    error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().into())
+/// Why an agent did not do what it was asked.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AgentError {
+    #[error("the node {0} was lost: its agent fell silent or restarted")]
+    Lost(String),
+    #[error("its agent is silent")]
+    Silent,
+    #[error("connection refused")]
+    ConnectionRefused,
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Error {
+    pub(crate) fn is_store_outage(&self) -> bool {
+        matches!(self, Self::Store(StoreError::Database(_)))
+    }
+}
+
+/// Tries again while the database fails, for up to `patience`. `on_failure` gets each error.
+pub(crate) async fn despite_outage<T, F: Future<Output = Result<T, Error>>>(
+    patience: Duration,
+    on_failure: impl Fn(&Error, Duration),
+    work: impl Fn() -> F,
+) -> Result<T, Error> {
+    let began = Instant::now();
+    loop {
+        match work().await {
+            Err(error) if error.is_store_outage() && began.elapsed() < patience => {
+                on_failure(&error, began.elapsed());
+                sleep(RETRY_EVERY).await;
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let message = error.to_string();
         match error {
-            Error::BadRequest(_) | Error::Plan(_) | Error::KeyReused(_) => {
-                Self::invalid_argument(message)
-            }
+            Error::BadRequest(_)
+            | Error::Certificate(_)
+            | Error::Plan(_)
+            | Error::KeyReused(_)
+            | Error::Store(StoreError::Unusable(_)) => Self::invalid_argument(message),
             Error::Forbidden(_) => Self::permission_denied(message),
-            Error::Conflict(_) => Self::failed_precondition(message),
-            Error::NotFound(_) | Error::NoSuchRun(_) | Error::NoSuchTrigger(_) => {
+            Error::Conflict(_) | Error::Store(StoreError::NotEmpty(_)) => {
+                Self::failed_precondition(message)
+            }
+            Error::NotFound(_)
+            | Error::NoSuchTrigger(_)
+            | Error::Store(StoreError::NoSuchRun(_) | StoreError::NoSuchPlan { .. }) => {
                 Self::not_found(message)
             }
-            Error::ShuttingDown | Error::QueueFull(_) => Self::unavailable(message),
+            Error::QueueFull(_) | Error::Store(StoreError::Closed) => Self::unavailable(message),
             _ => Self::internal(message),
         }
     }

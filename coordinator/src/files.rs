@@ -1,14 +1,25 @@
-//! The files that travel to agents. The home has them, and a shared database has them for the others.
+//! The files that tests and copies need. The home has them, and a shared database has them for other coordinators.
 
-use std::io;
+use std::{io, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::Stream;
+use insitu_state::FileStore;
+use insitu_store::Store;
 
-use crate::{Coordinator, Error};
+use crate::Error;
 
-impl Coordinator {
-    pub(crate) async fn has_file(&self, hash: &str) -> Result<bool, Error> {
+pub(crate) struct TestFiles {
+    files: FileStore,
+    store: Arc<Store>,
+}
+
+impl TestFiles {
+    pub fn new(files: FileStore, store: Arc<Store>) -> Self {
+        Self { files, store }
+    }
+
+    pub async fn has(&self, hash: &str) -> Result<bool, Error> {
         let (is_in_home, is_shared) = (self.files.has(hash), self.store.database.is_shared());
         if (is_in_home && !is_shared) || self.store.has_file(hash).await? {
             return Ok(true);
@@ -19,16 +30,16 @@ impl Coordinator {
         Ok(is_in_home)
     }
 
-    pub(crate) async fn receive_file(
+    pub async fn receive(
         &self,
         hash: &str,
         content: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<(), Error> {
         self.files.receive(hash, content).await?;
-        self.has_file(hash).await.map(drop)
+        self.has(hash).await.map(drop)
     }
 
-    pub(crate) async fn read_file(
+    pub async fn read(
         &self,
         hash: &str,
     ) -> Result<impl Stream<Item = io::Result<Bytes>> + use<>, Error> {
@@ -39,9 +50,9 @@ impl Coordinator {
     }
 
     /// Removes those that no stored system names, and that nothing has used for long.
-    pub(crate) async fn sweep_files(&self) -> Result<(), Error> {
+    pub async fn sweep(&self) -> Result<(), Error> {
         for hash in self.store.files_in_use().await? {
-            self.has_file(&hash).await?;
+            self.has(&hash).await?;
         }
         self.store.sweep_files(insitu_state::KEPT_UNUSED).await?;
         let files = self.files.clone();

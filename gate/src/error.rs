@@ -30,6 +30,8 @@ pub enum Error {
     /// The gate, or an address, does not answer.
     #[error("{0}")]
     Unreachable(String),
+    #[error("the gate runs another version of insitu than its agent; restart it with the same one")]
+    OtherVersion,
     /// The operating system refused something.
     #[error("{0}")]
     System(String),
@@ -57,6 +59,7 @@ impl From<Error> for Failure {
             Error::Expired(detail) => (Kind::Expired, detail),
             Error::Refused(detail) => (Kind::Refused, detail),
             Error::Command(detail) => (Kind::Command, detail),
+            Error::OtherVersion => (Kind::Other, Error::OtherVersion.to_string()),
             Error::Invalid(detail) => (Kind::Invalid, detail),
             Error::Unreachable(detail) | Error::System(detail) => (Kind::Other, detail),
         };

@@ -12,7 +12,7 @@ pub const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
 pub const MEMBER: &str = "insitu-test";
 /// On a response: a gate refused the request, and why.
 pub const REFUSED: HeaderName = HeaderName::from_static("x-insitu-refused");
-/// On a response: a gate or an entrance got no answer from its upstream, and why.
+/// On a response: a gate or a tagging proxy got no answer from its upstream, and why.
 pub const FAILED: HeaderName = HeaderName::from_static("x-insitu-failed");
 
 const MAX_TOKEN_BYTES: usize = 128;

@@ -1,37 +1,16 @@
 //! What a gate is asked to do with a token, and what it reports back.
 
-use std::{
-    ffi::OsString, net::SocketAddr, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration,
-};
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration};
 
+use insitu_model::TrafficCounts;
 use insitu_proto::gate as wire;
 use serde::{Deserialize, Serialize};
-
-/// Where the requests that carry a token go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
-    /// To the upstream, waiting out any hold as business requests do.
-    Pass,
-    /// To a plain HTTP server that the registering process can reach.
-    Divert(SocketAddr),
-    Refuse,
-}
-
-/// The requests that a gate saw while it knew a token.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Witness {
-    /// Carried the token and were let through.
-    pub tagged: u64,
-    /// Carried no token.
-    pub untagged: u64,
-    /// Carried the token and were refused.
-    pub refused: u64,
-}
 
 /// Stored in the journal. Version 0.1.0 wrote only some of the fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Terms {
+    pub system: String,
     pub snapshot: Vec<String>,
     pub restore: Vec<String>,
     pub state: State,
@@ -62,7 +41,7 @@ pub struct State {
 /// How a lease went.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Report {
-    pub witness: Witness,
+    pub traffic: TrafficCounts,
     pub held: Duration,
     /// The gate ended the test before it was asked to revoke.
     pub expired: bool,
@@ -86,6 +65,7 @@ impl Terms {
         let bytes = |path: PathBuf| path.into_os_string().into_vec();
         wire::Terms {
             token: token.to_owned(),
+            system: self.system,
             snapshot: self.snapshot,
             restore: self.restore,
             hold: self.hold.unwrap_or_default(),
@@ -107,6 +87,7 @@ impl From<wire::Terms> for Terms {
         let path = |bytes| PathBuf::from(OsString::from_vec(bytes));
         let optional = |command: Vec<String>| (!command.is_empty()).then_some(command);
         Self {
+            system: terms.system,
             snapshot: terms.snapshot,
             restore: terms.restore,
             hold: optional(terms.hold),
@@ -127,9 +108,8 @@ impl From<wire::Terms> for Terms {
 
 impl From<Report> for wire::Reply {
     fn from(report: Report) -> Self {
-        let Witness { tagged, untagged, refused } = report.witness;
         Self {
-            witness: Some(wire::Witness { tagged, untagged, refused }),
+            traffic: Some(report.traffic),
             held_micros: micros(report.held),
             expired: report.expired,
             dirty: report.dirty,
@@ -141,9 +121,8 @@ impl From<Report> for wire::Reply {
 
 impl From<wire::Reply> for Report {
     fn from(reply: wire::Reply) -> Self {
-        let wire::Witness { tagged, untagged, refused } = reply.witness.unwrap_or_default();
         Self {
-            witness: Witness { tagged, untagged, refused },
+            traffic: reply.traffic.unwrap_or_default(),
             held: Duration::from_micros(reply.held_micros),
             expired: reply.expired,
             dirty: reply.dirty,

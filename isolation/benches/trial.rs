@@ -22,7 +22,7 @@ async fn measure(what: &str, round: impl AsyncFn() -> Outcome) -> Outcome {
 }
 
 async fn start_and_undo(isolator: &Isolator, duplicate: &str) -> Outcome {
-    let trial = isolator.trial("bench");
+    let trial = isolator.isolation(&"bench".into());
     let (duplicate, folder) = (serde_yaml::from_str(duplicate)?, trial.scratch()?);
     trial.start_copy(CopyOrder { duplicate, folder, ..CopyOrder::default() }).await?;
     trial.undo().await.broken.pop().map_or(Ok(()), |fault| Err(fault.into()))

@@ -1,6 +1,7 @@
 use std::{fmt::Display, io};
 
 use insitu_model::{Address, Verdict};
+use insitu_trial::{Refusal, RefusalKind};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,11 +32,14 @@ pub enum Error {
 impl Error {
     /// `inconc` when the test could not be isolated, `error` when the means of isolation broke.
     pub fn verdict(&self) -> Verdict {
-        use insitu_gate::Error::{Busy, Dirty, Expired, NotDrained, Refused, Unreachable};
+        use insitu_gate::Error::{
+            Busy, Dirty, Expired, NotDrained, OtherVersion, Refused, Unreachable,
+        };
         match self {
             Self::Gate {
                 source:
-                    Busy(_) | NotDrained(_) | Dirty(_) | Expired(_) | Refused(_) | Unreachable(_),
+                    Busy(_) | NotDrained(_) | Dirty(_) | Expired(_) | OtherVersion | Refused(_)
+                    | Unreachable(_),
                 ..
             }
             | Self::NoGate { .. }
@@ -49,16 +53,22 @@ impl Error {
         }
     }
 
-    /// Another test has the gate: undo, and try again later.
-    pub fn is_busy(&self) -> bool {
-        matches!(self, Self::Gate { source: insitu_gate::Error::Busy(_), .. })
-    }
-
     pub(crate) fn cannot(action: impl Display) -> impl FnOnce(io::Error) -> Self {
         move |source| Self::System { action: action.to_string(), source }
     }
 
     pub(crate) fn gate(component: &str) -> impl FnOnce(insitu_gate::Error) -> Self {
         move |source| Self::Gate { component: component.to_owned(), source }
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::Gate { source: insitu_gate::Error::Busy(_), .. } => RefusalKind::Busy,
+            other if other.verdict() == Verdict::Error => RefusalKind::Broken,
+            _ => RefusalKind::Inconclusive,
+        };
+        Self { kind, reason: error.to_string() }
     }
 }

@@ -1,16 +1,15 @@
-//! Applies and undoes isolation on one node: copies, entrances, registrations and holds.
+//! Applies and undoes isolation on one node: copies, tagging proxies, registrations and holds.
 //!
-//! An [`Isolator`] stands for the node, and a [`Trial`] for everything that one test needs there.
+//! An [`Isolator`] stands for the node, and an [`Isolation`] for everything that one test needs there.
 
 mod copy;
+mod copy_listener;
 mod docker;
-mod door;
-mod entrance;
 mod error;
-mod evidence;
 mod gates;
 mod relay;
-mod trial;
+mod setup;
+mod tagging_proxy;
 mod workspace;
 
 use std::{
@@ -21,10 +20,11 @@ use std::{
 pub use copy::{CopyOrder, Peer};
 pub use docker::docker_available;
 pub use error::Error;
-pub use evidence::{Evidence, HoldReport, Sighting};
 use gates::Directory;
 pub use gates::HoldOrder;
-pub use trial::Trial;
+use insitu_model::Token;
+use insitu_trial::{Evidence, HoldReport};
+pub use setup::Isolation;
 
 #[derive(Clone)]
 pub struct Isolator {
@@ -46,19 +46,17 @@ impl Isolator {
         self.directory.fresh().await.iter().map(|gate| gate.info().clone()).collect()
     }
 
-    /// Lifts the dirty mark at each gate of `component` on this node.
-    pub async fn clear(&self, component: &str) -> Result<(), Error> {
-        for gate in self.directory.fresh().await {
-            if gate.info().component == component {
-                gate.clear().await.map_err(Error::gate(component))?;
-            }
+    /// Lifts the dirty mark of the gate with this id.
+    pub async fn clear(&self, id: &str) -> Result<(), Error> {
+        for gate in self.directory.fresh().await.iter().filter(|gate| gate.info().id == id) {
+            gate.clear().await.map_err(Error::gate(&gate.info().component))?;
         }
         Ok(())
     }
 
     /// Costs nothing until it is used.
-    pub fn trial(&self, token: &str) -> Trial {
-        Trial::new(token, self.work.clone(), self.directory.clone())
+    pub fn isolation(&self, token: &Token) -> Isolation {
+        Isolation::new(token.as_str(), self.work.clone(), self.directory.clone())
     }
 }
 

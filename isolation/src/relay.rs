@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// Further clients wait in the kernel's queue.
-const MOST_CONNECTIONS: usize = 1024;
+const MAX_CONNECTIONS: usize = 1024;
 /// Accepting fails when descriptors run out, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
@@ -40,7 +40,7 @@ impl Server {
             loop {
                 tokio::select! {
                     Some(_) = connections.join_next() => {}
-                    accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => {
+                    accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => {
                         match accepted {
                             Ok((client, _)) => {
                                 let _ = client.set_nodelay(true);

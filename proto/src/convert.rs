@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use insitu_model::{Address, GateStatus, Outcome, Resources, Verdict};
+use insitu_model::{GateStatus, Resources, Role, RunId, TestFile};
 use serde::{Serialize, de::DeserializeOwned};
 use tonic::Status;
 
-use crate::v1::{Gate, Json, Named, Reading, Refusal, Submission};
+use crate::v1::{Gate, Json, Reading, RunName, Submission};
 
 pub fn to_json(value: &impl Serialize) -> Result<Vec<u8>, Status> {
     serde_json::to_vec(value).map_err(|error| Status::internal(error.to_string()))
@@ -26,7 +26,22 @@ impl Json {
     }
 }
 
+impl From<RunId> for RunName {
+    fn from(id: RunId) -> Self {
+        Self { id: id.into() }
+    }
+}
+
 impl Submission {
+    /// The files that one part of a test needs on its node.
+    pub fn files_of(&self, test: &str, role: &Role) -> Vec<TestFile> {
+        let list = match role {
+            Role::Copy(component) => self.copy_files.get(component),
+            Role::Tester | Role::Parallel(_) => self.test_files.get(test),
+        };
+        list.map(|list| list.files.clone()).unwrap_or_default()
+    }
+
     /// Equal submissions give equal bytes, which their encoding does not, as maps have no order.
     pub fn canonical_bytes(mut self) -> Vec<u8> {
         let files = [&mut self.test_files, &mut self.copy_files]
@@ -70,39 +85,7 @@ fn resources(amounts: &HashMap<String, u64>) -> Resources {
 }
 
 impl From<Gate> for GateStatus {
-    fn from(Gate { id, component, port, dirty }: Gate) -> Self {
-        Self { id, component, port: u16::try_from(port).unwrap_or(0), dirty }
-    }
-}
-
-impl Named {
-    pub fn new(name: &str, address: &Address) -> Self {
-        Self { name: name.into(), address: address.to_string() }
-    }
-
-    pub fn parse(self) -> Result<(String, Address), Refusal> {
-        Ok((self.name, self.address.parse().map_err(Refusal::error)?))
-    }
-}
-
-impl Refusal {
-    pub fn inconc(reason: impl ToString) -> Self {
-        Self { reason: reason.to_string(), ..Self::default() }
-    }
-
-    pub fn error(reason: impl ToString) -> Self {
-        Self { broke: true, ..Self::inconc(reason) }
-    }
-}
-
-impl From<Status> for Refusal {
-    fn from(status: Status) -> Self {
-        Self::error(status.message())
-    }
-}
-
-impl From<Refusal> for Outcome {
-    fn from(refusal: Refusal) -> Self {
-        Self::new(if refusal.broke { Verdict::Error } else { Verdict::Inconc }, refusal.reason)
+    fn from(Gate { id, component, port, dirty, system }: Gate) -> Self {
+        Self { id, component, port: u16::try_from(port).unwrap_or(0), dirty, system }
     }
 }

@@ -18,8 +18,19 @@ pub const USER_HEADER: &str = "insitu-user";
 /// The metadata with which a repeated `Start` gives the same run.
 pub const KEY_HEADER: &str = "idempotency-key";
 
-/// Why an agent could not connect, if the other machine said that nothing listens there.
-pub const REFUSED: &str = "connection refused";
+/// Coordinators, agents and gates work together only if they agree on this. Version 0.1 sent none.
+pub const WIRE_VERSION: u32 = 2;
+
+/// The metadata in which an agent tells a gate its version.
+pub const WIRE_VERSION_HEADER: &str = "insitu-wire-version";
+
+/// For a peer that has another [`WIRE_VERSION`].
+pub fn other_version(peer: &str, own: &str) -> tonic::Status {
+    tonic::Status::invalid_argument(format!(
+        "the {peer} runs a version of insitu that the {own} ({}) cannot work with; run one version on all nodes",
+        env!("CARGO_PKG_VERSION")
+    ))
+}
 
 pub mod access;
 mod convert;
@@ -29,6 +40,6 @@ mod trust;
 
 pub use convert::{from_json, to_json};
 pub use coordinators::Coordinators;
-pub use insitu_tls::{self as tls, provider as crypto_provider};
+pub use insitu_tls as tls;
 pub use link::{Credentials, LARGEST_MESSAGE, Link, LinkError, Transport};
 pub use trust::{AUTHORITY_NAME, CERTIFICATE_NAME, Pin, Trust, new_key};

@@ -65,7 +65,7 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
     let agent = Agent::open(home.clone(), settings).await?;
     agent.sample_cpu().await;
     tokio::select! {
-        served = agent.serve(|| credentials.dial(&home, &address).map_err(|failure| failure.message), interrupts.next()) => served?,
+        served = agent.serve(|| credentials.dial(&home, &address).map_err(|failure| failure.message.into()), interrupts.next()) => served?,
         never = credentials.keep_renewing() => match never {},
     }
     Ok(Exit::Pass)

@@ -58,7 +58,7 @@ async fn apply(args: Args, global: &Global, junit: &mut Option<OutputFile>) -> F
     };
     let note = trigger.note.unwrap_or_default();
     let run = match trigger.run {
-        Some(id) => Some(follow(&mut connection, RunName { id }, &mut interrupts).await?),
+        Some(id) => Some(follow(&mut connection, RunName::from(id), &mut interrupts).await?),
         None if trigger.fate == Fate::NoDifference => None,
         None => return Err(Failure::error(note)),
     };
@@ -135,7 +135,7 @@ async fn await_outcome(connection: &mut Connection, id: u64) -> Result<TriggerRe
 /// An embedded coordinator ends with this process, so its notifications must go out first.
 async fn finish(connection: &mut Connection, run: Option<Run>) -> Result<Option<Run>, Failure> {
     let Some(coordinator) = &connection.embedded else { return Ok(run) };
-    coordinator.finish_triggers().await?;
+    coordinator.finish(run.as_ref().map(|run| run.id)).await?;
     let Some(Run { id, .. }) = run else { return Ok(None) };
-    Ok(Some(connection.control.get_run(RunName { id }).await?.get_ref().read()?))
+    Ok(Some(connection.control.get_run(RunName::from(id)).await?.get_ref().read()?))
 }

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
-use insitu_coordinator::{Contents, Postgres};
 use insitu_state::Home;
+use insitu_store::{Contents, Postgres};
 
 use super::Global;
 use crate::{
@@ -35,7 +35,7 @@ pub struct Args {
 
 pub async fn back_up(Args { backup, store }: Args, global: &Global) -> Finished {
     let home = Home::from_environment()?;
-    let contents = insitu_coordinator::back_up(&home, store.postgres()?, &backup).await?;
+    let contents = insitu_store::back_up(&home, store.postgres()?, &backup).await?;
     report::print(global, &contents, || {
         format!(
             "Wrote {} to {}. It holds the authority's key: keep it private.\n",
@@ -48,7 +48,7 @@ pub async fn back_up(Args { backup, store }: Args, global: &Global) -> Finished 
 
 pub async fn restore(Args { backup, store }: Args, global: &Global) -> Finished {
     let home = Home::from_environment()?;
-    let contents = insitu_coordinator::restore(&home, store.postgres()?, &backup).await?;
+    let contents = insitu_store::restore(&home, store.postgres()?, &backup).await?;
     report::print(global, &contents, || format!("Restored {}.\n", describe(contents)))?;
     Ok(Exit::Pass)
 }

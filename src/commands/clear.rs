@@ -9,17 +9,19 @@ pub struct Args {
     /// The component, or either end of the hop that lost the tag
     #[arg(value_name = "NAME")]
     component: String,
+    /// The system whose marks to lift [default: that of the system file, if it has the component]
+    #[arg(long, value_name = "NAME")]
+    system: Option<String>,
 }
 
-pub async fn execute(Args { component }: Args, global: &Global) -> Finished {
-    let request = ClearRequest { component: component.clone() };
-    // The coordinator does not know a system that has neither run nor been applied.
-    let is_in_file = || {
-        insitu_config::load(&global.file)
-            .is_ok_and(|file| file.system.components.contains_key(&component))
-    };
+pub async fn execute(Args { component, system }: Args, global: &Global) -> Finished {
+    let file = insitu_config::load(&global.file).ok().filter(|_| system.is_none());
+    let of_file = file.filter(|file| file.system.components.contains_key(&component));
+    let system = system.or(of_file.as_ref().map(|file| file.system.name.clone()));
+    let request = ClearRequest { component: component.clone(), system };
     let lifted: Vec<Mark> = match Connection::open(global).await?.control.clear(request).await {
-        Err(status) if status.code() == tonic::Code::NotFound && is_in_file() => Vec::new(),
+        // The coordinator does not know a system that has neither run nor been applied.
+        Err(status) if status.code() == tonic::Code::NotFound && of_file.is_some() => Vec::new(),
         answer => answer?.get_ref().read()?,
     };
     let line = |mark: &Mark| match mark.hop_end() {

@@ -1,8 +1,9 @@
 use std::net::SocketAddr;
 
-use insitu_coordinator::{Retention, Server, Settings};
+use insitu_coordinator::{Server, Settings};
 use insitu_model::{Address, Invalid, Period, invalid};
 use insitu_state::Home;
+use insitu_store::Retention;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::level_filters::LevelFilter;
 

@@ -57,5 +57,8 @@ async fn run(args: Args, global: &Global, junit: &mut Option<OutputFile>) -> Fin
     if let Some(file) = page {
         file.write(&insitu_console::report(&run))?;
     }
+    if let Some(coordinator) = &connection.embedded {
+        coordinator.finish(Some(run.id)).await?;
+    }
     Ok(run.verdict.unwrap_or_default().into())
 }

@@ -1,8 +1,8 @@
 //! Nodes as bars. Each use has a character of its own, so they read without colour too.
 
 use console::{style, truncate_str};
-use insitu_console::Usage;
 use insitu_model::NodeStatus;
+use insitu_model::Usage;
 
 use super::{Table, counted, nodes, plain};
 

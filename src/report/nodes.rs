@@ -1,8 +1,7 @@
 use std::collections::BTreeSet;
 
 use console::style;
-use insitu_console::MEASURED;
-use insitu_model::{NodeState, NodeStatus, Resources, show_amount};
+use insitu_model::{MEASURED, NodeState, NodeStatus, Resources, show_amount};
 
 use super::{Table, plain, some_of};
 

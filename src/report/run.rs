@@ -57,7 +57,7 @@ pub fn describe(run: &Run) -> String {
 
 /// Lists of components and tests that a reader should know of, each with its heading.
 pub(super) fn findings(run: &Run) -> impl Iterator<Item = (&'static str, String)> {
-    let [bare, by_choice] = words::untested(&run.untested, &run.untested_by_choice);
+    let [bare, by_choice] = insitu_model::untested(&run.untested, &run.untested_by_choice);
     let lists = [
         ("The failures point to", some_of(&run.suspects, 30)),
         ("No test covers", bare),
@@ -132,7 +132,7 @@ pub fn list(runs: &[Run]) -> String {
         let started = SystemTime::UNIX_EPOCH + Duration::from_millis(run.started_at);
         let state = if run.awaits_review() { "review" } else { "running" };
         table.row([
-            run.id.clone(),
+            run.id.to_string(),
             run.verdict.map_or(state.into(), |verdict| coloured(verdict).to_string()),
             run.system.clone(),
             humantime::format_rfc3339_seconds(started).to_string(),

@@ -32,3 +32,4 @@ mod store;
 mod techniques;
 mod triggers;
 mod ttcn3;
+mod upgrade;

@@ -82,3 +82,28 @@ fn a_failed_restore_releases_business_and_marks_the_component_dirty() {
     with(&block("web")).exits(0);
     assert_eq!(notes_at(&web.url), ["from-the-test", "business"]);
 }
+
+#[test]
+fn a_mark_bars_and_is_lifted_in_its_own_system_only() {
+    let world = World::new();
+    let systems = ["one", "two"].map(|system| {
+        let db = world.notes(system, "");
+        (system, world.gate("db", &db.url), db)
+    });
+    let write = |position: usize, block: &str| {
+        let (name, gate, _) = &systems[position];
+        let components = format!("components: {{ db: {{ address: '{}', {block} }} }}", gate.url);
+        world.system(format!("name: {name}\n{components}") + &writing_test("db", "db"));
+    };
+    let sound = |position| write(position, &block(systems[position].0));
+    write(0, &block("one").replace("restore: [cp, one.saved, one.txt]", "restore: ['true']"));
+    world.insitu("run").exits(4);
+
+    sound(1);
+    assert!(world.insitu("plan --json").exits(0).json()["skipped"].as_array().unwrap().is_empty());
+    assert_mentions(world.insitu("clear db").exits(0).stdout, &["no mark"]);
+    sound(0);
+    assert_mentions(&world.insitu("plan --json").json()["skipped"], &["db is dirty"]);
+    sound(1);
+    assert_mentions(world.insitu("clear db --system one").exits(0).stdout, &["dirty mark on db"]);
+}

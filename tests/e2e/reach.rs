@@ -22,6 +22,7 @@ fn cut_off_agent(site: &Site) -> Runtime {
     let reading = Reading { total: room.clone().into(), free: room.into(), on_mains: true };
     let hello = Hello {
         node: "far".into(),
+        wire_version: insitu_proto::WIRE_VERSION,
         host: "far".into(),
         reading: Some(reading.clone()),
         ..Hello::default()
@@ -36,7 +37,7 @@ fn cut_off_agent(site: &Site) -> Runtime {
                 _ = seconds.tick() => send(Message::Reading(reading.clone())),
                 Ok(Some(ToAgent { message })) = orders.message() => {
                     if let Some(to_agent::Message::Order(order)) = message {
-                        let answer = Some(Answer::Unconnected("no route".into()));
+                        let answer = Some(Answer::Failed("no route".into()));
                         send(Message::Reply(Reply { call: order.call, answer }));
                     }
                 }

@@ -182,7 +182,7 @@ tests:
 }
 
 #[test]
-fn a_program_that_knows_no_tags_goes_through_an_entrance() {
+fn a_program_that_knows_no_tags_goes_through_a_tagging_proxy() {
     let world = World::new();
     let web = world.notes("web", "--aware");
     let gate = world.gate("web", &web.url);
@@ -203,9 +203,9 @@ tests: {{ suite: {{ covers: web, steps: {{ exec: {{ command: [sh, suite.sh], fil
     wait_until("the suite", || {
         world.path("address").exists() && world.read("address").ends_with('\n')
     });
-    let entrance = world.read("address").trim().to_owned();
-    assert_eq!(crate::support::post(&format!("{entrance}/notes"), "untagged").0, 200);
-    assert_eq!(notes_at(&entrance), ["untagged"]);
+    let tagging_proxy = world.read("address").trim().to_owned();
+    assert_eq!(crate::support::post(&format!("{tagging_proxy}/notes"), "untagged").0, 200);
+    assert_eq!(notes_at(&tagging_proxy), ["untagged"]);
     world.write("go", "");
     assert_eq!(run.finish().exits(0).test("suite")["witnessed"], json!(["web"]));
     traffic.assert_unharmed(&[&web.url]);

@@ -4,7 +4,10 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::{Traffic, World, assert_mentions};
+use crate::{
+    security::{coordinator, elsewhere, token},
+    support::{Traffic, World, assert_mentions},
+};
 
 const SUITE: &str = r#"module Notes {
 import from Insitu all;
@@ -84,6 +87,19 @@ fn each_verdict_is_read_truly_and_a_suite_is_compiled_once() {
         &["do not compile", "Notes.ttcn:21", "no_such_function"],
     );
     traffic.assert_unharmed(&[&web.url]);
+}
+
+#[test]
+#[ignore = "needs Eclipse Titan"]
+fn a_joined_agent_gets_the_suite_to_compile() {
+    let mut world = World::new();
+    let _coordinator = coordinator(&mut world, "");
+    let join = format!("agent --name far --join {}", token(&world, "join"));
+    let _agent = world.agent_from(&mut elsewhere(&world, "far", &join));
+    let web = world.notes("web", "--aware");
+    world.write("suite/Notes.ttcn", SUITE);
+    with_suite(&world, &web.url, "Notes.keeps_a_note");
+    world.insitu("run").exits(0);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use futures_util::TryStreamExt;
 use insitu_proto::v1::ComposeService;
 use serde_json::{Value, json};
 
-use super::Witness;
+use super::Reporter;
 
 const RETRY_EVERY: Duration = Duration::from_secs(2);
 const PROJECT: &str = "com.docker.compose.project";
@@ -54,7 +54,7 @@ impl Wanted {
     }
 }
 
-pub(super) async fn watch(mut watched: Vec<(Wanted, Witness)>) {
+pub(super) async fn watch(mut watched: Vec<(Wanted, Reporter)>) {
     let mut last_complaint = String::new();
     loop {
         if let Err(error) = follow(&mut watched).await
@@ -67,12 +67,12 @@ pub(super) async fn watch(mut watched: Vec<(Wanted, Witness)>) {
     }
 }
 
-async fn follow(watched: &mut [(Wanted, Witness)]) -> Result<(), Error> {
+async fn follow(watched: &mut [(Wanted, Reporter)]) -> Result<(), Error> {
     let docker = Docker::connect_with_unix_defaults()?;
     // The engine replays what happens between the first look and the subscription.
     let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().to_string();
-    for (wanted, witness) in watched.iter_mut() {
-        look(&docker, wanted, witness).await?;
+    for (wanted, reporter) in watched.iter_mut() {
+        look(&docker, wanted, reporter).await?;
     }
     let filters = HashMap::from([
         ("type".into(), vec!["container".into()]),
@@ -82,17 +82,17 @@ async fn follow(watched: &mut [(Wanted, Witness)]) -> Result<(), Error> {
     let mut events = pin!(docker.events(Some(options)));
     while let Some(event) = events.try_next().await? {
         let about = event.actor.and_then(|actor| actor.attributes).unwrap_or_default();
-        for (wanted, witness) in watched.iter_mut() {
+        for (wanted, reporter) in watched.iter_mut() {
             let mut names = ["name", "oldName"].iter().filter_map(|key| about.get(*key));
             if names.any(|name| wanted.matches(name, &about)) {
-                look(&docker, wanted, witness).await?;
+                look(&docker, wanted, reporter).await?;
             }
         }
     }
     Ok(())
 }
 
-async fn look(docker: &Docker, wanted: &Wanted, witness: &mut Witness) -> Result<(), Error> {
+async fn look(docker: &Docker, wanted: &Wanted, reporter: &mut Reporter) -> Result<(), Error> {
     // The list can lag behind an event, so it is the inspection that says what runs.
     let options =
         ListContainersOptions { all: true, filters: Some(wanted.filter()), ..Default::default() };
@@ -120,14 +120,14 @@ async fn look(docker: &Docker, wanted: &Wanted, witness: &mut Witness) -> Result
         images.insert(container.image.unwrap_or_default());
     }
     if images.is_empty() {
-        witness.saw([], Some("no container of it runs".into()));
+        reporter.saw([], Some("no container of it runs".into()));
         return Ok(());
     }
     if images.len() > 1 || settings.len() > 1 {
         unready = Some("old and new containers run side by side".into());
     }
     let parts = [("the container's image", images), ("the container's configuration", settings)];
-    witness.saw(parts.map(|(name, all)| (name.into(), Vec::from_iter(all).join(" "))), unready);
+    reporter.saw(parts.map(|(name, all)| (name.into(), Vec::from_iter(all).join(" "))), unready);
     Ok(())
 }
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
 use walkdir::WalkDir;
 
-use super::Witness;
+use super::Reporter;
 
 /// Network file systems and swapped links raise no event, so sizes and times are compared too.
 const RECHECK: Duration = Duration::from_secs(2);
@@ -23,12 +23,12 @@ const RECHECK: Duration = Duration::from_secs(2);
 const LET_FINISH: Duration = Duration::from_millis(10);
 /// After reading, it rests this many times as long, so that a busy file costs little.
 const REST_FACTOR: u32 = 10;
-const MOST_FILES: usize = 20_000;
+const MAX_FILES: usize = 20_000;
 const ABSENT: &str = "absent";
 
 struct Watched {
     path: PathBuf,
-    witness: Witness,
+    reporter: Reporter,
     /// Of names, sizes and times, when the content was last read.
     stamp: Option<blake3::Hash>,
 }
@@ -62,16 +62,16 @@ struct Files {
     folders: BTreeSet<(PathBuf, u64)>,
 }
 
-pub(super) async fn watch(paths: Vec<(PathBuf, Witness)>) {
+pub(super) async fn watch(paths: Vec<(PathBuf, Reporter)>) {
     let alarm = Arc::new(Alarm::default());
     *alarm.paths.lock() = vec![Default::default(); paths.len()];
     let hearing = alarm.clone();
     let watcher = notify::recommended_watcher(move |event| hearing.hear(event))
         .inspect_err(|error| tracing::warn!("files are checked only every {RECHECK:?}: {error}"));
     let mut files = Files {
-        watched: Vec::from_iter(paths.into_iter().map(|(path, witness)| Watched {
+        watched: Vec::from_iter(paths.into_iter().map(|(path, reporter)| Watched {
             path,
-            witness,
+            reporter,
             stamp: None,
         })),
         alarm: alarm.clone(),
@@ -136,11 +136,11 @@ impl Watched {
         match content {
             Ok(digest) => {
                 let is_absent = digest == ABSENT;
-                if self.witness.saw([(name.clone(), digest)], None) && is_absent {
+                if self.reporter.saw([(name.clone(), digest)], None) && is_absent {
                     tracing::warn!("{name} is watched, but does not exist on this node");
                 }
             }
-            Err(error) if self.witness.saw([], None) => {
+            Err(error) if self.reporter.saw([], None) => {
                 tracing::warn!("cannot watch {name}: {error}");
             }
             Err(_) => {}
@@ -157,7 +157,7 @@ fn list(root: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
             Err(error) if error.io_error().is_none_or(|e| e.kind() == io::ErrorKind::NotFound) => {}
             Err(error) => return Err(error.into()),
         }
-        if entries.len() > MOST_FILES {
+        if entries.len() > MAX_FILES {
             return Err(io::Error::other("it holds more than 20,000 files"));
         }
     }

@@ -13,13 +13,13 @@ pub(crate) use version::probe;
 use crate::Agent;
 
 /// Reports for one watch, but never the same twice in a row.
-struct Witness {
+struct Reporter {
     agent: Arc<Agent>,
     key: String,
     last: Option<Observation>,
 }
 
-impl Witness {
+impl Reporter {
     /// Returns whether this was news.
     fn saw(
         &mut self,
@@ -41,15 +41,15 @@ impl Witness {
 pub(crate) fn start(agent: &Arc<Agent>, Watches { watches }: Watches) -> JoinSet<()> {
     let (mut tasks, mut paths, mut services) = (JoinSet::new(), Vec::new(), Vec::new());
     for Watch { key, target } in watches {
-        let witness = Witness { agent: agent.clone(), key, last: None };
+        let reporter = Reporter { agent: agent.clone(), key, last: None };
         match target {
-            Some(Target::File(path)) => paths.push((path.into(), witness)),
-            Some(Target::Version(poll)) => drop(tasks.spawn(version::watch(poll, witness))),
+            Some(Target::File(path)) => paths.push((path.into(), reporter)),
+            Some(Target::Version(poll)) => drop(tasks.spawn(version::watch(poll, reporter))),
             Some(Target::Container(name)) => {
-                services.push((containers::Wanted::Named(name), witness))
+                services.push((containers::Wanted::Named(name), reporter))
             }
             Some(Target::Compose(service)) => {
-                services.push((containers::Wanted::Compose(service), witness));
+                services.push((containers::Wanted::Compose(service), reporter));
             }
             None => {}
         }

@@ -2,16 +2,17 @@
 
 use axum::response::Response;
 use insitu_proto::access::AuditEntry;
+use insitu_state::now_ms;
+use insitu_store::{Entry, Store};
 use tonic::{Code, Status};
 
 use super::{Caller, caller::printable};
-use crate::{Coordinator, Error, run::now_ms, store::Entry};
 
 const LONGEST_OUTCOME: usize = 300;
 
 /// An entry that is written even if its request is dropped: the action may have been taken.
 pub(super) struct Pending<'a> {
-    coordinator: &'a Coordinator,
+    store: &'a Store,
     caller: &'a Caller,
     /// Until it is written.
     action: Option<&'a str>,
@@ -22,12 +23,12 @@ pub(super) struct Pending<'a> {
 
 impl<'a> Pending<'a> {
     pub fn new(
-        coordinator: &'a Coordinator,
+        store: &'a Store,
         caller: &'a Caller,
         action: &'a str,
         path: Option<String>,
     ) -> Self {
-        Self { coordinator, caller, action: Some(action), at: now_ms(), path }
+        Self { store, caller, action: Some(action), at: now_ms(), path }
     }
 
     /// A store that fails must not keep anybody from stopping a run. The process's log has the entry.
@@ -39,7 +40,10 @@ impl<'a> Pending<'a> {
         }
     }
 
-    fn write(&mut self, outcome: &str) -> Option<impl Future<Output = Result<(), Error>> + use<>> {
+    fn write(
+        &mut self,
+        outcome: &str,
+    ) -> Option<impl Future<Output = Result<(), insitu_store::Error>> + use<>> {
         self.path.take().into_iter().for_each(|path| self.caller.concerns(path));
         let entry = AuditEntry {
             action: self.action.take()?.into(),
@@ -51,7 +55,7 @@ impl<'a> Pending<'a> {
         };
         let AuditEntry { action, by, from, subject, outcome, .. } = &entry;
         tracing::info!(action, subject, by = by.to_string(), from, outcome, "audit");
-        Some(self.coordinator.store.record(Entry::Audit(entry)))
+        Some(self.store.record(Entry::Audit(entry)))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use insitu_proto::{AUTHORITY_NAME, CERTIFICATE_NAME, Pin};
+use insitu_store::{Record, Store};
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
@@ -11,10 +12,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 
 use super::unusable;
-use crate::{
-    Error,
-    store::{Record, Store},
-};
+use crate::Error;
 
 const DAY: u64 = 24 * 60 * 60;
 const OWN_LIFETIME: Duration = Duration::from_secs(30 * 365 * DAY);

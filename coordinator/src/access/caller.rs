@@ -10,7 +10,7 @@ use insitu_proto::access::{Identity, Role};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::{Rate, tls::Presented, tokens::OF_HOME};
+use super::{Rate, tls::ClientCertificate, tokens::OF_HOME};
 use crate::Error;
 
 const LONGEST_SUBJECT: usize = 300;
@@ -20,9 +20,9 @@ const LONGEST_USER: usize = 100;
 pub(crate) struct Peer {
     pub(super) address: IpAddr,
     has_tls: bool,
-    pub(super) certificate: Option<Presented>,
+    pub(super) certificate: Option<ClientCertificate>,
     /// Set by the first request with the certificate. The node may renew it while this goes on.
-    pub(super) node: OnceLock<Arc<Standing>>,
+    pub(super) node: OnceLock<Arc<Principal>>,
     /// Set by the first request with good credentials.
     pub(super) known: OnceLock<()>,
 }
@@ -32,7 +32,7 @@ impl Peer {
         Self { has_tls: false, ..Self::over_tls(address, None) }
     }
 
-    pub fn over_tls(address: IpAddr, certificate: Option<Presented>) -> Self {
+    pub fn over_tls(address: IpAddr, certificate: Option<ClientCertificate>) -> Self {
         let (node, known) = Default::default();
         Self { address: address.to_canonical(), has_tls: true, certificate, node, known }
     }
@@ -47,7 +47,7 @@ impl Peer {
 }
 
 /// What all requests with one token, or of one node, share.
-pub(super) struct Standing {
+pub(super) struct Principal {
     pub name: String,
     pub role: Role,
     /// Fires when the credential is revoked, replaced or expired.
@@ -57,7 +57,7 @@ pub(super) struct Standing {
     pub denials: Rate,
 }
 
-impl Standing {
+impl Principal {
     pub fn new(name: &str, role: Role) -> Arc<Self> {
         let (requests, denials) = Default::default();
         Arc::new(Self {
@@ -75,7 +75,7 @@ impl Standing {
 pub(crate) struct Caller {
     /// For people to read, as in a review's decision.
     pub name: String,
-    pub(super) standing: Arc<Standing>,
+    pub(super) principal: Arc<Principal>,
     user: Option<String>,
     pub(super) peer: Option<Arc<Peer>>,
     pub(super) subject: Arc<OnceLock<String>>,
@@ -83,18 +83,18 @@ pub(crate) struct Caller {
 
 impl Caller {
     pub(super) fn new(
-        standing: Arc<Standing>,
+        principal: Arc<Principal>,
         user: Option<&str>,
         peer: Option<Arc<Peer>>,
     ) -> Self {
         let user = user.map(|user| printable(user.trim(), LONGEST_USER));
         let identity =
-            Identity { name: standing.name.clone(), role: standing.role, user: user.clone() };
+            Identity { name: principal.name.clone(), role: principal.role, user: user.clone() };
         // Whoever has a coordinator's home could make a token of any name, so their word will do.
         let owns_home =
             identity.role == Role::Admin && (peer.is_none() || identity.name.starts_with(OF_HOME));
         let name = user.clone().filter(|_| owns_home).unwrap_or_else(|| identity.to_string());
-        Self { name, standing, user, peer, subject: Arc::default() }
+        Self { name, principal, user, peer, subject: Arc::default() }
     }
 
     pub fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
@@ -102,18 +102,18 @@ impl Caller {
     }
 
     pub fn identity(&self) -> Identity {
-        let Standing { name, role, .. } = &*self.standing;
+        let Principal { name, role, .. } = &*self.principal;
         Identity { name: name.clone(), role: *role, user: self.user.clone() }
     }
 
     /// The one node that it may speak for. An admin may speak for any.
     pub fn node(&self) -> Option<&str> {
-        (self.standing.role == Role::Node).then_some(&self.standing.name)
+        (self.principal.role == Role::Node).then_some(&self.principal.name)
     }
 
     /// `on_fail` runs beside the coordinator's credentials, and so is as good as the admin role.
     pub fn check_may_apply(&self, system: &System) -> Result<(), Error> {
-        if system.on_fail.is_none() || self.standing.role == Role::Admin {
+        if system.on_fail.is_none() || self.principal.role == Role::Admin {
             return Ok(());
         }
         let cause =

@@ -20,45 +20,61 @@ use super::{
     Access, Caller, Peer,
     audit::{self, Pending},
     body::{Revocable, credential_ended},
-    caller::Standing,
+    caller::Principal,
     rules::{Accepts, RUN, Rule},
+    sessions::text_of,
     tokens::EMBEDDED,
 };
-use crate::{Coordinator, console};
 
 const LOOKUPS_PER_SECOND: u32 = 20;
 const DENIALS_LOGGED_PER_SECOND: u32 = 1;
 
-/// For requests from the network, each of which has its [`Peer`].
-pub(crate) fn guard_served(routes: Router, coordinator: &Arc<Coordinator>) -> Router {
-    routes.layer(middleware::from_fn_with_state((coordinator.clone(), None), guard))
+/// Shows a refusal to a browser.
+type RefusalPage = fn(StatusCode, &Status) -> Response;
+
+#[derive(Clone)]
+struct Guard {
+    access: Arc<Access>,
+    /// Stands for every caller, if they are in this process.
+    own: Option<Arc<Principal>>,
+    page: Option<RefusalPage>,
 }
 
-/// For requests from this process, which could open the store itself.
-pub(crate) fn guard_embedded(routes: Router, coordinator: &Arc<Coordinator>) -> Router {
-    let own = Some(Standing::new(EMBEDDED, Role::Admin));
-    routes.layer(middleware::from_fn_with_state((coordinator.clone(), own), guard))
+impl Access {
+    /// For requests from the network, each of which has its [`Peer`].
+    pub fn guard(self: &Arc<Self>, routes: Router, page: RefusalPage) -> Router {
+        let state = Guard { access: self.clone(), own: None, page: Some(page) };
+        routes.layer(middleware::from_fn_with_state(state, guard))
+    }
+
+    /// For requests from this process, which could open the store itself.
+    pub fn guard_in_process(self: &Arc<Self>, routes: Router) -> Router {
+        let own = Some(Principal::new(EMBEDDED, Role::Admin));
+        routes.layer(middleware::from_fn_with_state(
+            Guard { access: self.clone(), own, page: None },
+            guard,
+        ))
+    }
 }
 
 async fn guard(
-    State((coordinator, own)): State<(Arc<Coordinator>, Option<Arc<Standing>>)>,
+    State(Guard { access, own, page }): State<Guard>,
     request: Request,
     next: Next,
 ) -> Response {
     let (rule, is_grpc) = (Rule::of(&request), is_grpc(request.headers()));
     let answer = match rule {
-        Some(rule) => admit(&coordinator, own, rule, request, next).await,
+        Some(rule) => admit(&access, own, rule, request, next).await,
         None => Err(Status::not_found("this coordinator has no such route")),
     };
-    let is_page = rule.is_some_and(|rule| rule.accepts == Accepts::Session);
-    answer.unwrap_or_else(
-        |status| if is_grpc { status.into_http() } else { refusal(&status, is_page) },
-    )
+    let page = page.filter(|_| rule.is_some_and(|rule| rule.accepts == Accepts::Session));
+    answer
+        .unwrap_or_else(|status| if is_grpc { status.into_http() } else { refusal(&status, page) })
 }
 
 async fn admit(
-    coordinator: &Coordinator,
-    own: Option<Arc<Standing>>,
+    access: &Access,
+    own: Option<Arc<Principal>>,
     rule: &Rule,
     mut request: Request,
     next: Next,
@@ -69,16 +85,16 @@ async fn admit(
     let (is_embedded, is_grpc) = (own.is_some(), is_grpc(request.headers()));
     let caller = match own {
         Some(own) => Caller::new(own, text_of(request.headers(), USER_HEADER), None),
-        None => authenticate(coordinator, rule, &mut request).await?,
+        None => authenticate(access, rule, &mut request).await?,
     };
-    let Standing { ended, requests, .. } = &*caller.standing;
-    let rate = coordinator.access.policy().requests_per_second;
+    let Principal { ended, requests, .. } = &*caller.principal;
+    let rate = access.policy.requests_per_second;
     if !is_embedded && rule.largest_body.is_some() && !requests.allows(rate) {
         return Err(Status::resource_exhausted(format!(
             "too many requests: each token or node may make {rate} a second"
         )));
     }
-    authorise(coordinator, rule, &caller).await?;
+    authorise(access, rule, &caller).await?;
     let mut request = limit_size(rule, request)?.map(|body| Revocable::wrap(body, ended, false));
     request.extensions_mut().insert(caller.clone());
 
@@ -88,7 +104,7 @@ async fn admit(
         return Ok(response.map(|body| Revocable::wrap(body, ended, is_grpc)));
     };
     let path = (!is_grpc).then(|| request.uri().to_string());
-    let entry = Pending::new(coordinator, &caller, action, path);
+    let entry = Pending::new(&access.store, &caller, action, path);
     let response = next.run(request).await;
     entry.close(&audit::outcome(&response)).await;
     Ok(response)
@@ -96,18 +112,18 @@ async fn admit(
 
 /// By a token if one is sent, and else by a session or the connection's certificate.
 async fn authenticate(
-    coordinator: &Coordinator,
+    access: &Access,
     rule: &Rule,
     request: &mut Request,
 ) -> Result<Caller, Status> {
-    let (access, peer) = (&coordinator.access, request.extensions().get::<Arc<Peer>>().cloned());
+    let peer = request.extensions().get::<Arc<Peer>>().cloned();
     let mut user = text_of(request.headers(), USER_HEADER).map(String::from);
     let mut token_hash =
         offered_token(rule, request.headers()).map(|token| content_hash(token.as_bytes()));
     let mut refusal = "the coordinator does not accept this token: it is unknown, expired or \
                        revoked; an admin makes one with `insitu token`";
     if token_hash.is_none() && rule.accepts == Accepts::Session {
-        let session = console::visitor(coordinator, request).await?;
+        let session = access.session(request).await?;
         (token_hash, user, refusal) =
             (Some(session.token_hash), session.user, "Your session has ended");
     }
@@ -120,35 +136,34 @@ async fn authenticate(
     let mut found = find();
     // Another process may have made the credential a moment ago.
     if found.is_err() && access.lookups.allows(LOOKUPS_PER_SECOND) {
-        coordinator.refresh_access().await.unwrap_or_default();
+        access.refresh().await.unwrap_or_default();
         found = find();
     }
-    let standing = found?;
+    let principal = found?;
     if let Some(peer) = &peer {
         peer.known.get_or_init(|| ());
     }
-    Ok(Caller::new(standing, user.as_deref(), peer))
+    Ok(Caller::new(principal, user.as_deref(), peer))
 }
 
-fn node_of(access: &Access, peer: Option<&Peer>) -> Result<Arc<Standing>, Status> {
+fn node_of(access: &Access, peer: Option<&Peer>) -> Result<Arc<Principal>, Status> {
     let Some(Peer { certificate: Some(certificate), node, .. }) = peer else {
         return Err(Status::unauthenticated("send a token, as `Authorization: Bearer TOKEN`"));
     };
-    let standing = match node.get() {
+    let principal = match node.get() {
         Some(known) => known.clone(),
         None => access.members.lock().find(certificate)?,
     };
-    let standing = node.get_or_init(|| standing);
-    if standing.ended.is_cancelled() { Err(credential_ended()) } else { Ok(standing.clone()) }
+    let principal = node.get_or_init(|| principal);
+    if principal.ended.is_cancelled() { Err(credential_ended()) } else { Ok(principal.clone()) }
 }
 
 fn is_grpc(headers: &HeaderMap) -> bool {
-    text_of(headers, header::CONTENT_TYPE.as_str())
-        .is_some_and(|kind| kind.starts_with("application/grpc"))
+    text_of(headers, header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("application/grpc"))
 }
 
 fn offered_token(rule: &Rule, headers: &HeaderMap) -> Option<String> {
-    let (scheme, value) = text_of(headers, header::AUTHORIZATION.as_str())?.split_once(' ')?;
+    let (scheme, value) = text_of(headers, header::AUTHORIZATION)?.split_once(' ')?;
     if rule.accepts == Accepts::Password && scheme.eq_ignore_ascii_case("basic") {
         let pair = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
         return pair.split_once(':').map(|(_, password)| password.into());
@@ -156,13 +171,13 @@ fn offered_token(rule: &Rule, headers: &HeaderMap) -> Option<String> {
     scheme.eq_ignore_ascii_case("bearer").then(|| value.trim().into())
 }
 
-async fn authorise(coordinator: &Coordinator, rule: &Rule, caller: &Caller) -> Result<(), Status> {
-    let Standing { name, role, denials, .. } = &*caller.standing;
+async fn authorise(access: &Access, rule: &Rule, caller: &Caller) -> Result<(), Status> {
+    let Principal { name, role, denials, .. } = &*caller.principal;
     if rule.roles.contains(role) {
         return Ok(());
     }
     if denials.allows(DENIALS_LOGGED_PER_SECOND) {
-        Pending::new(coordinator, caller, rule.action.unwrap_or(rule.route), None)
+        Pending::new(&access.store, caller, rule.action.unwrap_or(rule.route), None)
             .close("denied")
             .await;
     }
@@ -182,11 +197,7 @@ fn limit_size(rule: &Rule, request: Request) -> Result<Request, Status> {
     Ok(request.map(|body| Body::new(Limited::new(body, largest))))
 }
 
-fn text_of<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    str::from_utf8(headers.get(name)?.as_bytes()).ok().filter(|text| !text.is_empty())
-}
-
-fn refusal(status: &Status, is_page: bool) -> Response {
+fn refusal(status: &Status, page: Option<RefusalPage>) -> Response {
     let (code, advice) = match status.code() {
         Code::Unauthenticated => {
             (StatusCode::UNAUTHORIZED, Some((header::WWW_AUTHENTICATE, "Bearer")))
@@ -199,8 +210,8 @@ fn refusal(status: &Status, is_page: bool) -> Response {
         Code::PermissionDenied => (StatusCode::FORBIDDEN, None),
         _ => (StatusCode::INTERNAL_SERVER_ERROR, None),
     };
-    if is_page {
-        return console::refusal(code, status);
+    if let Some(page) = page {
+        return page(code, status);
     }
     let advice = advice.map(|(name, value)| [(name, HeaderValue::from_static(value))]);
     (code, advice, Json(serde_json::json!({ "error": status.message() }))).into_response()

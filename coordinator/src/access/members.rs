@@ -6,15 +6,17 @@ use insitu_proto::{
     access::{MemberStatus, Role},
     v1::{Certificate, CertificateRequest},
 };
+use insitu_state::now_ms;
+use insitu_store::Record;
 use rcgen::{CertificateSigningRequestParams, PublicKeyData};
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::{Caller, caller::Standing, tls::Presented};
-use crate::{Coordinator, Error, nodes::check_name, run::now_ms, store::Record};
+use super::{Access, Caller, caller::Principal, tls::ClientCertificate};
+use crate::Error;
 
-const MOST_MEMBERS: usize = 100_000;
+const MAX_MEMBERS: usize = 100_000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Member {
@@ -29,31 +31,38 @@ impl Record for Member {
 
 /// It also holds an empty record for each node that has come with other credentials.
 #[derive(Default)]
-pub(super) struct Members(BTreeMap<String, (Member, Arc<Standing>)>);
+pub(super) struct Members(BTreeMap<String, (Member, Arc<Principal>)>);
+
+pub(super) fn check_name(node: &str) -> Result<(), Error> {
+    if node.trim().is_empty() || node.len() > 200 || node.contains(char::is_control) {
+        return Err(Error::BadRequest("a node's name is 1 to 200 printable characters".into()));
+    }
+    Ok(())
+}
 
 fn revoked(node: &str) -> String {
     format!("the node {node} is revoked; an admin can run `insitu revoke --lift {node}`")
 }
 
 impl Members {
-    fn entry(&mut self, node: &str) -> &mut (Member, Arc<Standing>) {
-        let unknown = || (Member::default(), Standing::new(node, Role::Node));
+    fn entry(&mut self, node: &str) -> &mut (Member, Arc<Principal>) {
+        let unknown = || (Member::default(), Principal::new(node, Role::Node));
         self.0.entry(node.into()).or_insert_with(unknown)
     }
 
     pub fn put(&mut self, member: Member) {
-        let (known, standing) = self.entry(&member.status.node);
+        let (known, principal) = self.entry(&member.status.node);
         let is_replaced =
             known.status.joined_at.is_some_and(|at| Some(at) != member.status.joined_at);
         if is_replaced || member.status.revoked_at.is_some() {
-            std::mem::replace(standing, Standing::new(&member.status.node, Role::Node))
+            std::mem::replace(principal, Principal::new(&member.status.node, Role::Node))
                 .ended
                 .cancel();
         }
         *known = member;
     }
 
-    fn standing(&mut self, node: &str, key: Option<&String>) -> Result<Arc<Standing>, Status> {
+    fn principal(&mut self, node: &str, key: Option<&String>) -> Result<Arc<Principal>, Status> {
         match self.entry(node) {
             (member, _) if member.status.revoked_at.is_some() => {
                 Err(Status::unauthenticated(revoked(node)))
@@ -63,41 +72,41 @@ impl Members {
                     "this certificate no longer speaks for {node}; start the agent with a new join token"
                 )))
             }
-            (_, standing) => Ok(standing.clone()),
+            (_, principal) => Ok(principal.clone()),
         }
     }
 
-    pub fn find(&mut self, certificate: &Presented) -> Result<Arc<Standing>, Status> {
-        self.standing(&certificate.node, certificate.own_key.as_ref())
+    pub fn find(&mut self, certificate: &ClientCertificate) -> Result<Arc<Principal>, Status> {
+        self.principal(&certificate.node, certificate.own_key.as_ref())
     }
 }
 
-impl Coordinator {
+impl Access {
     /// Lets the caller attend as this node. The answer fires when the node is revoked.
-    pub(crate) fn admit(&self, caller: &Caller, node: &str) -> Result<CancellationToken, Status> {
+    pub fn admit(&self, caller: &Caller, node: &str) -> Result<CancellationToken, Status> {
         check_name(node)?;
         if let Some(own) = caller.node().filter(|&own| own != node) {
             return Err(Status::permission_denied(format!(
                 "this certificate is for the node {own}, and cannot speak for {node}"
             )));
         }
-        Ok(self.access.members.lock().standing(node, None)?.ended.clone())
+        Ok(self.members.lock().principal(node, None)?.ended.clone())
     }
 
-    pub(crate) async fn join(
+    pub async fn join(
         &self,
         caller: &Caller,
         request: CertificateRequest,
     ) -> Result<Certificate, Error> {
         let (node, refuse) = (&request.node, |reason| Err(Error::BadRequest(reason)));
         check_name(node)?;
-        let Some(token) = self.access.tokens.lock().terms(&caller.standing.name) else {
+        let Some(token) = self.tokens.lock().terms(&caller.principal.name) else {
             return refuse("the join token has just ended".into());
         };
         if let Some(only) = token.node.filter(|only| only != node) {
             return refuse(format!("this join token is for the node {only}, not {node}"));
         }
-        let is_full = self.access.members.lock().0.len() >= MOST_MEMBERS;
+        let is_full = self.members.lock().0.len() >= MAX_MEMBERS;
         let join = |before: Option<Member>, key: String| {
             let is_new = before.is_none();
             let Member { status, keys } = before.unwrap_or_default();
@@ -106,7 +115,7 @@ impl Coordinator {
             let refusal = if status.revoked_at.is_some() {
                 revoked(node)
             } else if is_new && is_full {
-                format!("{MOST_MEMBERS} nodes have joined, and no more may")
+                format!("{MAX_MEMBERS} nodes have joined, and no more may")
             } else if is_taken && !token.replaces {
                 format!(
                     "the node {node} has joined already; give this agent another --name, or a token from `insitu token join --replace`"
@@ -121,13 +130,13 @@ impl Coordinator {
         self.certify(node, &request.signing_request, join).await
     }
 
-    pub(crate) async fn renew(
+    pub async fn renew(
         &self,
         caller: &Caller,
         request: CertificateRequest,
     ) -> Result<Certificate, Error> {
         let presented = caller.peer.as_ref().and_then(|peer| peer.certificate.as_ref());
-        let Some(Presented { node, own_key: Some(old) }) = presented else {
+        let Some(ClientCertificate { node, own_key: Some(old) }) = presented else {
             return Err(Error::BadRequest("only the certificate of a join is renewed here".into()));
         };
         let renew = |before: Option<Member>, key: String| {
@@ -150,22 +159,22 @@ impl Coordinator {
                 Error::BadRequest(format!("the signing request is unusable: {cause}"))
             })?
             .public_key;
-        let lifetime = self.access.policy().certificate_lifetime;
+        let lifetime = self.policy.certificate_lifetime;
         let lifetime_ms = lifetime.as_millis() as u64;
         let pem = self.authority().await?.certify_node(node, &key, lifetime)?;
         let change = |before| {
             let mut member =
                 enrol(before, insitu_state::content_hash(&key.subject_public_key_info()))?;
             member.status.expires_at = Some(now_ms().saturating_add(lifetime_ms));
-            Ok(member)
+            Ok::<_, Error>(member)
         };
         self.store.change_access(node, change).await?;
-        self.refresh_access().await?;
+        self.refresh().await?;
         Ok(Certificate { pem, lifetime_ms })
     }
 
     /// The node's keys are forgotten, so they stay useless after the revocation is lifted.
-    pub(crate) async fn revoke_node(&self, node: &str, lift: bool) -> Result<(), Error> {
+    pub async fn revoke_node(&self, node: &str, lift: bool) -> Result<(), Error> {
         check_name(node)?;
         let change = |before: Option<Member>| {
             if lift && before.is_none_or(|member| member.status.revoked_at.is_none()) {
@@ -176,12 +185,12 @@ impl Coordinator {
             Ok(Member { status, keys: Vec::new() })
         };
         self.store.change_access(node, change).await?;
-        self.refresh_access().await
+        self.refresh().await
     }
 
-    pub(crate) async fn list_members(&self) -> Result<Vec<MemberStatus>, Error> {
-        self.refresh_access().await?;
-        let members = self.access.members.lock();
+    pub async fn list_members(&self) -> Result<Vec<MemberStatus>, Error> {
+        self.refresh().await?;
+        let members = self.members.lock();
         let statuses = members.0.values().map(|(member, _)| &member.status);
         Ok(statuses
             .filter(|status| status.joined_at.or(status.revoked_at).is_some())

@@ -8,26 +8,26 @@ mod guard;
 mod members;
 mod rate;
 mod rules;
+pub(crate) mod sessions;
 mod tls;
 mod tokens;
 
-use std::{
-    sync::{Arc, OnceLock, Weak},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-pub(crate) use caller::{Caller, Peer};
-pub(crate) use guard::{guard_embedded, guard_served};
-use insitu_proto::access::Role;
+use insitu_proto::access::{AuditEntry, Role};
+use insitu_state::Home;
+use insitu_store::{Record, Store};
 use parking_lot::Mutex;
-pub(crate) use rate::Rate;
-pub(crate) use tls::Tls;
 pub use tls::TlsOptions;
-pub(crate) use tokens::Delegation;
 use tokio::time::{Instant, sleep};
 
 use self::{authority::Authority, members::Members, tokens::Tokens};
-use crate::{Coordinator, Error, store::Record};
+pub(crate) use self::{
+    caller::{Caller, Peer},
+    rate::Rate,
+    tls::Tls,
+};
+use crate::Error;
 
 /// How soon a change by another process is seen, and an expired token's streams end.
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
@@ -51,10 +51,10 @@ impl Default for Policy {
     }
 }
 
-/// Empty until it is first needed, which in embedded mode is seldom.
-#[derive(Default)]
 pub(crate) struct Access {
-    policy: OnceLock<Policy>,
+    home: Home,
+    store: Arc<Store>,
+    policy: Policy,
     authority: tokio::sync::OnceCell<Arc<Authority>>,
     tokens: Mutex<Tokens>,
     members: Mutex<Members>,
@@ -65,14 +65,17 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    fn policy(&self) -> Policy {
-        self.policy.get().copied().unwrap_or_default()
+    pub fn new(home: Home, store: Arc<Store>, policy: Policy) -> Arc<Self> {
+        let (authority, tokens, members, revision, lookups) = Default::default();
+        Arc::new(Self { home, store, policy, authority, tokens, members, revision, lookups })
     }
-}
 
-impl Coordinator {
+    pub async fn audit(&self, within: Duration, limit: u32) -> Result<Vec<AuditEntry>, Error> {
+        Ok(self.store.audit(within, limit).await?)
+    }
+
     /// Puts this home's credentials in the store and in the home.
-    pub(crate) async fn place_credentials(&self) -> Result<(), Error> {
+    pub async fn place_credentials(&self) -> Result<(), Error> {
         let authority = self.authority().await?;
         let folder = self.home.folder("coordinator")?;
         insitu_state::write_private(&self.home.authority_file(), authority.pem())?;
@@ -81,27 +84,24 @@ impl Coordinator {
     }
 
     /// Reads the credentials into memory, and keeps them current.
-    pub(crate) async fn open_access(self: &Arc<Self>, policy: Policy) -> Result<(), Error> {
-        let _ = self.access.policy.set(policy);
-        self.refresh_access().await?;
-        tokio::spawn(keep_current(Arc::downgrade(self)));
+    pub async fn keep_current(self: &Arc<Self>) -> Result<(), Error> {
+        self.refresh().await?;
+        tokio::spawn(refresh_often(self.clone()));
         Ok(())
     }
 
     async fn authority(&self) -> Result<&Arc<Authority>, Error> {
         let load = async || Authority::load(&self.store).await.map(Arc::new);
-        self.access.authority.get_or_try_init(load).await
+        self.authority.get_or_try_init(load).await
     }
 
-    async fn refresh_access(&self) -> Result<(), Error> {
-        let mut reached = self.access.revision.lock().await;
+    async fn refresh(&self) -> Result<(), Error> {
+        let mut reached = self.revision.lock().await;
         for (revision, kind, record) in self.store.access_changes(*reached).await? {
             match kind.as_str() {
-                tokens::Token::KIND => {
-                    self.access.tokens.lock().put(serde_json::from_str(&record)?)
-                }
+                tokens::Token::KIND => self.tokens.lock().put(serde_json::from_str(&record)?),
                 members::Member::KIND => {
-                    self.access.members.lock().put(serde_json::from_str(&record)?);
+                    self.members.lock().put(serde_json::from_str(&record)?);
                 }
                 _ => {}
             }
@@ -111,16 +111,15 @@ impl Coordinator {
     }
 }
 
-async fn keep_current(coordinator: Weak<Coordinator>) {
+async fn refresh_often(access: Arc<Access>) {
     let mut next_pruning = Instant::now();
     loop {
         sleep(REFRESH_EVERY).await;
-        let Some(coordinator) = coordinator.upgrade() else { return };
-        coordinator.access.tokens.lock().end_expired();
-        let mut kept = coordinator.refresh_access().await;
+        access.tokens.lock().end_expired();
+        let mut kept = access.refresh().await;
         if kept.is_ok() && next_pruning <= Instant::now() {
             next_pruning += PRUNE_EVERY;
-            kept = coordinator.store.prune_audit(AUDIT_KEPT).await;
+            kept = access.store.prune_audit(AUDIT_KEPT).await.map_err(Error::from);
         }
         if let Err(error) = kept {
             tracing::warn!("cannot keep credentials current: {error}");

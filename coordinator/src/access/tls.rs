@@ -2,16 +2,15 @@
 
 use std::{
     fmt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use insitu_proto::{AUTHORITY_NAME, CERTIFICATE_NAME, crypto_provider};
+use insitu_proto::{AUTHORITY_NAME, CERTIFICATE_NAME, tls};
 use parking_lot::Mutex;
 use rustls::{
-    RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    RootCertStore,
     server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
     sign::CertifiedKey,
 };
@@ -19,8 +18,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use x509_parser::{extensions::GeneralName, x509::X509Name};
 
-use super::unusable;
-use crate::{Coordinator, Error};
+use super::{Access, unusable};
+use crate::Error;
 
 const REISSUE_EVERY: Duration = Duration::from_secs(24 * 60 * 60);
 const REREAD_EVERY: Duration = Duration::from_secs(1);
@@ -36,7 +35,7 @@ pub struct TlsOptions {
 }
 
 /// What a verified client certificate says.
-pub(crate) struct Presented {
+pub(crate) struct ClientCertificate {
     pub(super) node: String,
     /// The hash of its key, if the coordinator's own authority signed it.
     pub(super) own_key: Option<String>,
@@ -46,21 +45,26 @@ pub(crate) struct Presented {
 pub(crate) struct Tls(TlsAcceptor);
 
 impl Tls {
-    pub async fn new(coordinator: &Coordinator, options: TlsOptions) -> Result<Self, Error> {
-        let authority = coordinator.authority().await?.clone();
+    pub async fn new(access: &Access, options: TlsOptions) -> Result<Self, Error> {
+        let authority = access.authority().await?.clone();
         let mut roots = RootCertStore::empty();
-        let of_team = options.agent_authority.as_deref().map(certificates).transpose()?;
+        let of_team = options
+            .agent_authority
+            .as_deref()
+            .map(|file| tls::read(file, tls::certificates))
+            .transpose()?;
         for root in of_team.into_iter().flatten().chain([authority.certificate.clone()]) {
             roots.add(root).map_err(unusable)?;
         }
-        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider());
-        let own = Fresh::new(REISSUE_EVERY, move || {
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider());
+        let own = Renewing::new(REISSUE_EVERY, move || {
             let (chain, key) = authority.certify_server(&options.hosts)?;
-            CertifiedKey::from_der(chain, key, &crypto_provider()).map_err(unusable)
+            CertifiedKey::from_der(chain, key, &tls::provider()).map_err(unusable)
         })?;
-        let team = options.identity.map(|files| Fresh::new(REREAD_EVERY, move || read(&files)));
-        let mut config = ServerConfig::builder_with_provider(crypto_provider())
-            .with_safe_default_protocol_versions()
+        let team = options
+            .identity
+            .map(|files| Renewing::new(REREAD_EVERY, move || read_identity(&files)));
+        let mut config = tls::server()
             .map_err(unusable)?
             .with_client_cert_verifier(clients.allow_unauthenticated().build().map_err(unusable)?)
             .with_cert_resolver(Arc::new(Certificates { own, team: team.transpose()? }));
@@ -73,15 +77,15 @@ impl Tls {
     pub async fn accept(
         &self,
         stream: TcpStream,
-    ) -> std::io::Result<(TlsStream<TcpStream>, Option<Presented>)> {
+    ) -> std::io::Result<(TlsStream<TcpStream>, Option<ClientCertificate>)> {
         let stream = self.0.accept(stream).await?;
         let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let presented = presented.and_then(|certificate| Presented::read(certificate));
+        let presented = presented.and_then(|certificate| ClientCertificate::read(certificate));
         Ok((stream, presented))
     }
 }
 
-impl Presented {
+impl ClientCertificate {
     /// The node is the common name, or else the first DNS name.
     fn read(certificate: &[u8]) -> Option<Self> {
         fn common_name<'a>(name: &'a X509Name<'a>) -> Option<&'a str> {
@@ -103,37 +107,21 @@ impl Presented {
     }
 }
 
-fn unreadable(file: &Path, cause: impl fmt::Display) -> Error {
-    Error::BadRequest(format!("cannot use {}: {cause}", file.display()))
-}
-
-fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
-    let found = found.map_err(|cause| unreadable(file, cause))?;
-    if found.is_empty() {
-        Err(unreadable(file, "it holds no certificate in PEM"))
-    } else {
-        Ok(found)
-    }
-}
-
-fn read((chain_file, key_file): &(PathBuf, PathBuf)) -> Result<CertifiedKey, Error> {
-    let pem = std::fs::read(key_file).map_err(|cause| unreadable(key_file, cause))?;
-    // The parser's own message may quote the key.
-    let key = PrivateKeyDer::from_pem_slice(&pem)
-        .map_err(|_| unreadable(key_file, "it holds no private key in PEM"))?;
-    CertifiedKey::from_der(certificates(chain_file)?, key, &crypto_provider())
-        .map_err(|cause| unreadable(key_file, cause))
+fn read_identity((chain, key): &(PathBuf, PathBuf)) -> Result<CertifiedKey, Error> {
+    let private_key = tls::read(key, tls::private_key)?;
+    let identity =
+        CertifiedKey::from_der(tls::read(chain, tls::certificates)?, private_key, &tls::provider());
+    Ok(identity.map_err(|cause| tls::FileError { file: key.clone(), cause: cause.into() })?)
 }
 
 /// A certificate that is made anew when a client comes and it has grown old.
-struct Fresh {
+struct Renewing {
     every: Duration,
     make: Box<dyn Fn() -> Result<CertifiedKey, Error> + Send + Sync>,
     latest: Mutex<(Instant, Arc<CertifiedKey>)>,
 }
 
-impl Fresh {
+impl Renewing {
     fn new(
         every: Duration,
         make: impl Fn() -> Result<CertifiedKey, Error> + Send + Sync + 'static,
@@ -159,8 +147,8 @@ impl Fresh {
 }
 
 struct Certificates {
-    own: Fresh,
-    team: Option<Fresh>,
+    own: Renewing,
+    team: Option<Renewing>,
 }
 
 impl ResolvesServerCert for Certificates {

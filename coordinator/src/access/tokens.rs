@@ -6,11 +6,12 @@ use insitu_proto::{
     Pin,
     access::{Role, TokenStatus, TokenTerms},
 };
-use insitu_state::{content_hash, random_token, write_private};
+use insitu_state::{content_hash, now_ms, random_token, write_private};
+use insitu_store::Record;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, caller::Standing, unusable};
-use crate::{Coordinator, Error, nodes::check_name, run::now_ms, store::Record};
+use super::{Access, Caller, caller::Principal, members::check_name, unusable};
+use crate::Error;
 
 const LONGEST_NAME: usize = 64;
 const SHORTEST_TOKEN: usize = 16;
@@ -44,7 +45,7 @@ impl Token {
 
 /// Stands for a token in a console session, which so has its role and ends with it.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Delegation {
+pub(super) struct Delegation {
     pub(super) token_hash: String,
     pub(super) user: Option<String>,
 }
@@ -52,7 +53,7 @@ pub(crate) struct Delegation {
 /// The valid tokens.
 #[derive(Default)]
 pub(super) struct Tokens {
-    by_name: HashMap<String, (Token, Arc<Standing>)>,
+    by_name: HashMap<String, (Token, Arc<Principal>)>,
     names_by_hash: HashMap<String, String>,
 }
 
@@ -65,13 +66,13 @@ impl Tokens {
         self.end(&name);
         if let Some(hash) = token.hash.clone().filter(|_| token.is_valid()) {
             self.names_by_hash.insert(hash, name.clone());
-            self.by_name.insert(name.clone(), (token, Standing::new(&name, role)));
+            self.by_name.insert(name.clone(), (token, Principal::new(&name, role)));
         }
     }
 
     fn end(&mut self, name: &str) {
-        let Some((token, standing)) = self.by_name.remove(name) else { return };
-        standing.ended.cancel();
+        let Some((token, principal)) = self.by_name.remove(name) else { return };
+        principal.ended.cancel();
         // Two homes may have been given the same token.
         let twin = self.by_name.iter().find(|(_, (other, _))| other.hash == token.hash);
         let hash = token.hash.unwrap_or_default();
@@ -88,10 +89,10 @@ impl Tokens {
     }
 
     /// The time that this takes tells only of hashes, from which no token can be worked out.
-    pub fn find(&self, hash: &str) -> Option<Arc<Standing>> {
+    pub fn find(&self, hash: &str) -> Option<Arc<Principal>> {
         let name = self.names_by_hash.get(hash)?;
-        let (token, standing) = self.by_name.get(name)?;
-        token.is_valid().then(|| standing.clone())
+        let (token, principal) = self.by_name.get(name)?;
+        token.is_valid().then(|| principal.clone())
     }
 
     pub fn terms(&self, name: &str) -> Option<TokenTerms> {
@@ -121,20 +122,16 @@ fn check(terms: &TokenTerms) -> Result<(), Error> {
     Err(Error::BadRequest(fault.into()))
 }
 
-impl Coordinator {
-    pub(crate) fn delegate(&self, caller: &Caller) -> Result<Delegation, Error> {
-        let tokens = self.access.tokens.lock();
+impl Access {
+    pub(super) fn delegate(&self, caller: &Caller) -> Result<Delegation, Error> {
+        let tokens = self.tokens.lock();
         let hash =
-            tokens.by_name.get(&caller.standing.name).and_then(|(token, _)| token.hash.clone());
+            tokens.by_name.get(&caller.principal.name).and_then(|(token, _)| token.hash.clone());
         let token_hash = hash.ok_or_else(|| Error::Forbidden("this needs a token".into()))?;
         Ok(Delegation { token_hash, user: caller.identity().user })
     }
 
-    pub(crate) async fn create_token(
-        &self,
-        terms: TokenTerms,
-        by: &Caller,
-    ) -> Result<String, Error> {
+    pub async fn create_token(&self, terms: TokenTerms, by: &Caller) -> Result<String, Error> {
         check(&terms)?;
         let text = self.authority().await?.pin().token(&random_token()?);
         let name = terms.name.clone();
@@ -145,11 +142,11 @@ impl Coordinator {
             _ => Ok(Token::new(terms, &text, by.identity().to_string())),
         };
         self.store.change_access(&name, create).await?;
-        self.refresh_access().await?;
+        self.refresh().await?;
         Ok(text)
     }
 
-    pub(crate) async fn revoke_token(&self, name: &str) -> Result<(), Error> {
+    pub async fn revoke_token(&self, name: &str) -> Result<(), Error> {
         if name.starts_with(&self.home_token_prefix()?) {
             return Err(Error::BadRequest(format!(
                 "{name} is in this coordinator's state folder; to replace it, delete its file under coordinator/ and restart"
@@ -159,15 +156,15 @@ impl Coordinator {
             let unknown = || format!("no token is named {name}; `insitu token list` shows them");
             let token =
                 before.filter(Token::is_valid).ok_or_else(|| Error::BadRequest(unknown()))?;
-            Ok(Token { hash: None, ..token })
+            Ok::<_, Error>(Token { hash: None, ..token })
         };
         self.store.change_access(name, revoke).await?;
-        self.refresh_access().await
+        self.refresh().await
     }
 
-    pub(crate) async fn list_tokens(&self) -> Result<Vec<TokenStatus>, Error> {
-        self.refresh_access().await?;
-        let tokens = self.access.tokens.lock();
+    pub async fn list_tokens(&self) -> Result<Vec<TokenStatus>, Error> {
+        self.refresh().await?;
+        let tokens = self.tokens.lock();
         let valid = tokens.by_name.values().filter(|(token, _)| token.is_valid());
         let mut listed: Vec<_> = valid.map(|(token, _)| token.status.clone()).collect();
         listed.sort_by(|one, other| one.terms.name.cmp(&other.terms.name));

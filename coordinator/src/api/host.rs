@@ -4,21 +4,15 @@ use std::net::IpAddr;
 
 use axum::{
     extract::Request,
-    http::{StatusCode, header, uri::Authority},
+    http::{StatusCode, uri::Authority},
     middleware::Next,
     response::{IntoResponse, Response},
 };
 
-use crate::access::Peer;
+use crate::access::{Peer, sessions::authority};
 
 /// Probes use whatever name they like, and learn nothing.
 const HEALTH: [&str; 2] = ["/healthz", "/grpc.health.v1.Health/"];
-
-/// The host and port that the client believes it has reached.
-pub(crate) fn authority(request: &Request) -> Option<Authority> {
-    let in_header = || request.headers().get(header::HOST)?.as_bytes().try_into().ok();
-    request.uri().authority().cloned().or_else(in_header)
-}
 
 /// Without TLS, a site that points its own name at 127.0.0.1 would be the console's origin.
 pub(super) async fn require_loopback(request: Request, next: Next) -> Response {

@@ -1,72 +1,34 @@
-//! The coordinator's interfaces. Each route and RPC needs a line in `access::rules`.
+//! The coordinator's interfaces: gRPC, HTTP and the console. Each route needs a line in `access::rules`.
 
-mod access;
-mod agents;
-mod control;
+mod console;
+mod grpc;
 mod host;
 mod http;
-mod operations;
-mod standard;
-mod tunnel;
+mod state;
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use axum::{Router, http::StatusCode, middleware, routing::get};
-use futures_util::stream::BoxStream;
-use insitu_proto::{
-    LARGEST_MESSAGE,
-    v1::{
-        Json, access_server::AccessServer, agents_server::AgentsServer,
-        control_server::ControlServer, operations_server::OperationsServer,
-    },
-};
-use tonic::{Status, service::Routes};
+pub(crate) use state::Api;
+use tonic::service::Routes;
 
-pub(crate) use self::{host::authority, http::read_fields};
-use crate::{
-    Coordinator, Error,
-    access::{guard_embedded, guard_served},
-    console,
-};
+use crate::Error;
 
-const LARGEST_FROM_AGENT: usize = 32 << 20;
-
-type Answer<T> = Result<tonic::Response<T>, Status>;
-type Answers<T> = BoxStream<'static, Result<T, Status>>;
-
-fn grpc(coordinator: &Arc<Coordinator>) -> Router {
-    let control = ControlServer::new(control::Service(coordinator.clone()));
-    let agents = AgentsServer::new(agents::Service::new(coordinator.clone()));
-    Routes::new(control.max_decoding_message_size(LARGEST_MESSAGE))
-        .add_service(agents.max_decoding_message_size(LARGEST_FROM_AGENT))
-        .add_service(AccessServer::new(access::Service(coordinator.clone())))
-        .add_service(OperationsServer::new(operations::Service(coordinator.clone())))
-        .into_axum_router()
-}
-
-pub(crate) async fn unguarded(coordinator: &Arc<Coordinator>) -> Result<Router, Error> {
-    Ok(grpc(coordinator)
-        .merge(http::routes(coordinator.clone()))
-        .merge(standard::reflection()?)
-        .merge(standard::health().await)
-        .merge(console::routes(coordinator))
+pub(crate) async fn unguarded(api: &Arc<Api>) -> Result<Router, Error> {
+    Ok(grpc::routes(api)
+        .merge(grpc::standard::reflection()?)
+        .merge(grpc::standard::health().await)
+        .merge(http::routes(api.clone()))
+        .merge(console::routes(api))
         .route("/healthz", get("ok\n"))
         .fallback(StatusCode::NOT_FOUND))
 }
 
-pub(crate) async fn router(coordinator: &Arc<Coordinator>) -> Result<Router, Error> {
-    let guarded = guard_served(unguarded(coordinator).await?, coordinator);
+pub(crate) async fn router(api: &Arc<Api>) -> Result<Router, Error> {
+    let guarded = api.access.guard(unguarded(api).await?, console::refusal);
     Ok(guarded.layer(middleware::from_fn(host::require_loopback)).with_state(()))
 }
 
-pub(crate) fn embedded(coordinator: &Arc<Coordinator>) -> Routes {
-    Routes::from(guard_embedded(grpc(coordinator), coordinator)).prepare()
-}
-
-fn json(value: &impl serde::Serialize) -> Answer<Json> {
-    Json::of(value).map(tonic::Response::new)
-}
-
-fn io_status(error: io::Error) -> Status {
-    Status::internal(error.to_string())
+pub(crate) fn in_process(api: &Arc<Api>) -> Routes {
+    Routes::from(api.access.guard_in_process(grpc::routes(api))).prepare()
 }

@@ -1,24 +1,25 @@
 //! The serving coordinator: it stands by until it leads, and leads until it is deposed.
 
-mod duty;
+mod leader;
 mod port;
+mod routing;
 mod standby;
 
 use std::{convert::Infallible, fs::File, net::SocketAddr, sync::Arc, time::Duration};
 
 use insitu_state::Home;
+use insitu_store::{Database, Lease, Postgres, Retention, SERVER, Store};
 use parking_lot::Mutex;
 use tokio::{
     runtime::{Builder, Runtime},
     sync::watch,
 };
 
-use self::{duty::Duty, port::Port};
+use self::{port::Port, routing::Routing};
 use crate::{
-    Coordinator, Error, Mode, Policy, Postgres, Retention, SERVER, TlsOptions,
-    access::Tls,
-    api, recovery,
-    store::{Database, Lease, Store},
+    Error, Policy, TlsOptions,
+    access::{Access, Tls},
+    api,
 };
 
 /// Lets another coordinator try first, and keeps a lasting fault from filling the log.
@@ -36,37 +37,36 @@ pub struct Settings {
 }
 
 /// What outlasts each time as the leader.
-struct Site {
+struct Process {
     home: Home,
-    home_lock: Arc<File>,
+    _home_lock: File,
     database: Database,
     port: Port,
     settings: Settings,
 }
 
-pub struct Server(Arc<Site>);
+pub struct Server(Arc<Process>);
 
 impl Server {
     /// The credentials are in place before the port opens, whether or not this one will lead.
     pub async fn bind(home: Home, mut settings: Settings) -> Result<Self, Error> {
-        let home_lock = Arc::new(recovery::claim(&home, SERVER).await?);
-        let store = Store::prepare(&home, settings.store.clone()).await?;
+        let _home_lock = home.claim(SERVER).await?;
+        let store = Store::prepare(&home, settings.store.clone(), SERVER).await?;
         let database = store.database.clone();
         let address = settings.listen;
         settings
             .tls
             .hosts
             .extend((!address.ip().is_unspecified()).then(|| address.ip().to_string()));
-        let owner = (SERVER.into(), home_lock.clone());
-        let candidate = Coordinator::idle(Mode::Server, home.clone(), owner, store)?;
-        candidate.place_credentials().await?;
+        let access = Access::new(home.clone(), store.into(), settings.policy);
+        access.place_credentials().await?;
         match &settings.store {
             Some(shared) => insitu_state::write_private(&home.store_note(), shared.to_string())?,
             None => drop(std::fs::remove_file(home.store_note())),
         }
-        Tls::new(&candidate, settings.tls.clone()).await?;
+        Tls::new(&access, settings.tls.clone()).await?;
         let port = Port::open(address).map_err(|source| Error::Listen { address, source })?;
-        Ok(Self(Arc::new(Site { home, home_lock, database, port, settings })))
+        Ok(Self(Arc::new(Process { home, _home_lock, database, port, settings })))
     }
 
     pub fn url(&self) -> String {
@@ -107,29 +107,29 @@ impl Term {
     }
 
     /// Returns when the lead is lost.
-    async fn run(&self, site: Arc<Site>) -> Result<(), Error> {
+    async fn run(&self, process: Arc<Process>) -> Result<(), Error> {
         let of_term = self.lease.clone();
         let serving = async move {
-            let (duty, present) = watch::channel(Duty::Wait);
+            let (routing, present) = watch::channel(Routing::Wait);
             let standing_by_and_leading = async {
-                let store = match site.database.is_shared() {
-                    true => standby::wait_for_lead(&site, &duty).await,
-                    false => Store::open(&site.database)?,
+                let store = match process.database.is_shared() {
+                    true => standby::wait_for_lead(&process, &routing).await,
+                    false => Store::open(&process.database, SERVER)?,
                 };
                 let lease = of_term.lock().insert(store.lease.clone()).clone();
                 tokio::select! {
-                    Err(error) = take_lead(&site, store, &duty) => Err(error),
+                    Err(error) = take_lead(&process, store, &routing) => Err(error),
                     () = lease.ended() => Ok(()),
                 }
             };
             tokio::select! {
                 ended = standing_by_and_leading => ended,
-                Err(source) = site.port.accept(move |arrival| duty::receive(arrival, present)) => {
-                    Err(Error::Listen { address: site.port.address, source })
+                Err(source) = process.port.accept(move |incoming| routing::receive(incoming, present)) => {
+                    Err(Error::Listen { address: process.port.address, source })
                 }
             }
         };
-        self.runtime.as_ref().ok_or(Error::ShuttingDown)?.spawn(serving).await?
+        self.runtime.as_ref().ok_or(insitu_store::Error::Closed)?.spawn(serving).await?
     }
 }
 
@@ -141,14 +141,15 @@ impl Drop for Term {
     }
 }
 
-async fn take_lead(site: &Site, store: Store, duty: &watch::Sender<Duty>) -> Result<(), Error> {
-    let Site { home, home_lock, settings, .. } = site;
-    let owner = (SERVER.into(), home_lock.clone());
-    let coordinator = Coordinator::idle(Mode::Server, home.clone(), owner, store)?;
-    coordinator.open_access(settings.policy).await?;
-    let tls = Tls::new(&coordinator, settings.tls.clone()).await?;
-    let router = api::router(&coordinator).await?;
-    coordinator.take_over(settings.retention).await?;
-    duty.send_replace(Duty::Serve(tls, router));
+async fn take_lead(
+    process: &Process,
+    store: Store,
+    routing: &watch::Sender<Routing>,
+) -> Result<(), Error> {
+    let api = leader::wire(&process.home, store, process.settings.policy)?;
+    let tls = Tls::new(&api.access, process.settings.tls.clone()).await?;
+    let router = api::router(&api).await?;
+    leader::take_over(&api, process.settings.retention).await?;
+    routing.send_replace(Routing::Serve(tls, router));
     Ok(())
 }

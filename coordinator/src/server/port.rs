@@ -21,7 +21,7 @@ use crate::access::{Peer, Tls};
 const BACKLOG: u32 = 4096;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// How long a connection lasts on which no request has had good credentials.
-const STRANGER_LIMIT: Duration = Duration::from_secs(30);
+const UNAUTHENTICATED_LIMIT: Duration = Duration::from_secs(30);
 const LAST_ANSWER_LIMIT: Duration = Duration::from_secs(5);
 const LARGEST_HEAD: usize = 64 << 10;
 /// The first byte from a TLS client (RFC 8446, section 5.1), and from no HTTP client.
@@ -33,7 +33,7 @@ pub(super) struct Port {
     pub address: SocketAddr,
 }
 
-pub(super) struct Arrival {
+pub(super) struct Incoming {
     pub stream: TcpStream,
     pub is_plain: bool,
     from: SocketAddr,
@@ -54,7 +54,7 @@ impl Port {
     /// Gives each connection to `greet`, which has a limited time to hand it on.
     pub async fn accept<F>(
         &self,
-        greet: impl FnOnce(Arrival) -> F + Clone + Send + 'static,
+        greet: impl FnOnce(Incoming) -> F + Clone + Send + 'static,
     ) -> io::Result<Infallible>
     where
         F: Future<Output = io::Result<()>> + Send,
@@ -79,7 +79,7 @@ impl Port {
                 if !has_spoken || (is_plain && !takes_plain) {
                     return Err(io::Error::other("it began no TLS handshake"));
                 }
-                greet(Arrival { stream, is_plain, from }).await
+                greet(Incoming { stream, is_plain, from }).await
             };
             tokio::spawn(async move {
                 if let Err(error) =
@@ -92,7 +92,7 @@ impl Port {
     }
 }
 
-impl Arrival {
+impl Incoming {
     pub async fn serve(self, tls: Tls, router: Router) -> io::Result<()> {
         let Self { stream, is_plain, from } = self;
         if is_plain {
@@ -126,7 +126,7 @@ async fn serve_connection(
     });
     let mut connection =
         pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)));
-    let ended = match timeout(STRANGER_LIMIT, &mut connection).await {
+    let ended = match timeout(UNAUTHENTICATED_LIMIT, &mut connection).await {
         Ok(ended) => ended,
         Err(_) if peer.is_known() => connection.await,
         Err(_) => {

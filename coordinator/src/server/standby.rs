@@ -5,17 +5,15 @@ use std::{
     time::Duration,
 };
 
+use insitu_store::{Election, HEARTBEAT, Postgres, SERVER, Store};
 use tokio::{
     net::{ToSocketAddrs, lookup_host},
     sync::watch,
     time::{sleep, timeout},
 };
 
-use super::{Site, duty::Duty};
-use crate::{
-    Error, Postgres,
-    store::{Election, HEARTBEAT, Store},
-};
+use super::{Process, routing::Routing};
+use crate::Error;
 
 /// Until a new leader has stored its address, that of the one before is found.
 const ROUNDS_TO_ANNOUNCE: u32 = 8;
@@ -24,40 +22,40 @@ const LOOKUP_LIMIT: Duration = Duration::from_secs(1);
 const BY_DEFAULT_ROUTE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(203, 0, 113, 1)), 1);
 
 /// Returns the store whose session holds the lead.
-pub(super) async fn wait_for_lead(site: &Site, duty: &watch::Sender<Duty>) -> Store {
-    let (mut last_complaint, mut last_term) = (String::new(), None);
+pub(super) async fn wait_for_lead(process: &Process, routing: &watch::Sender<Routing>) -> Store {
+    let (mut last_cause, mut last_term) = (String::new(), None);
     loop {
-        let complaint = match campaign(site, duty, &mut last_term).await {
+        let cause = match campaign(process, routing, &mut last_term).await {
             Ok(store) => return store,
             Err(error) => error.to_string(),
         };
-        if complaint != last_complaint {
-            tracing::warn!("cannot stand for election, and trying again: {complaint}");
-            last_complaint = complaint;
+        if cause != last_cause {
+            tracing::warn!("cannot stand for election, and trying again: {cause}");
+            last_cause = cause;
         }
         sleep(HEARTBEAT).await;
     }
 }
 
 async fn campaign(
-    site: &Site,
-    duty: &watch::Sender<Duty>,
+    process: &Process,
+    routing: &watch::Sender<Routing>,
     last_term: &mut Option<i64>,
 ) -> Result<Store, Error> {
-    let own = advertised(site).await;
-    let store = Store::open(&site.database)?;
+    let own = advertised(process).await;
+    let store = Store::open(&process.database, SERVER)?;
     store.stand_for_election().await?;
-    let mut rounds_astray = None;
+    let mut rounds_misdirected = None;
     loop {
         match store.try_to_lead(&own).await? {
             Election::Won { term } => {
                 tracing::info!(term, "this coordinator leads, at {own}");
-                duty.send_replace(Duty::Wait);
+                routing.send_replace(Routing::Wait);
                 return Ok(store);
             }
             Election::Lost { term, leader } if last_term.replace(term) == Some(term) => {
-                rounds_astray = rounds_astray.map(|rounds: u32| rounds.saturating_add(1));
-                if rounds_astray == Some(ROUNDS_TO_ANNOUNCE) {
+                rounds_misdirected = rounds_misdirected.map(|rounds: u32| rounds.saturating_add(1));
+                if rounds_misdirected == Some(ROUNDS_TO_ANNOUNCE) {
                     tracing::warn!(
                         "no connection can be passed on, as the leader's address {leader} leads here; give each coordinator --advertise"
                     );
@@ -65,15 +63,15 @@ async fn campaign(
             }
             // A connection passed on to this coordinator's own port would go round for ever.
             Election::Lost { leader, .. }
-                if leader.is_empty() || leader == own || leads_here(site, &leader).await =>
+                if leader.is_empty() || leader == own || leads_here(process, &leader).await =>
             {
-                rounds_astray = Some(0);
-                duty.send_replace(Duty::Wait);
+                rounds_misdirected = Some(0);
+                routing.send_replace(Routing::Wait);
             }
             Election::Lost { term, leader } => {
                 tracing::info!(term, "standing by for the leader at {leader}");
-                rounds_astray = None;
-                duty.send_replace(Duty::PassOn(leader));
+                rounds_misdirected = None;
+                routing.send_replace(Routing::Forward(leader));
             }
         }
         sleep(HEARTBEAT).await;
@@ -85,8 +83,8 @@ async fn resolve(address: impl ToSocketAddrs) -> Vec<SocketAddr> {
     found.into_iter().flatten().flatten().collect()
 }
 
-async fn leads_here(site: &Site, address: &str) -> bool {
-    let own = site.port.address;
+async fn leads_here(process: &Process, address: &str) -> bool {
+    let own = process.port.address;
     let is_of_this_machine = |ip| UdpSocket::bind((ip, 0)).is_ok();
     resolve(address).await.into_iter().any(|found| {
         found == own
@@ -98,13 +96,13 @@ async fn leads_here(site: &Site, address: &str) -> bool {
 
 /// A port on all interfaces is reached at the address that this machine has on the way to the
 /// database, or with the database on this machine, on its default route.
-async fn advertised(site: &Site) -> String {
-    let mut address = site.port.address;
-    if let Some(given) = &site.settings.advertise {
+async fn advertised(process: &Process) -> String {
+    let mut address = process.port.address;
+    if let Some(given) = &process.settings.advertise {
         return given.clone();
     }
     if address.ip().is_unspecified() {
-        let database = site.settings.store.as_ref().map(Postgres::host).unwrap_or_default();
+        let database = process.settings.store.as_ref().map(Postgres::host).unwrap_or_default();
         let ends = resolve((database.as_str(), 1)).await.into_iter().chain([BY_DEFAULT_ROUTE]);
         let mut own =
             ends.filter(|end| end.is_ipv4() || address.is_ipv6()).filter_map(own_ip_towards);

@@ -4,14 +4,22 @@ use std::collections::HashSet;
 
 use futures_util::{StreamExt, stream};
 use insitu_model::{Address, Component, Source};
-use insitu_proto::v1::{Probe, order::Kind, reply::Answer};
+use insitu_proto::v1::Probe;
 
-use super::{retest::Retest, watches};
-use crate::Coordinator;
+use super::{context::Context, retest::Retest, watches};
+use crate::error::AgentError;
 
 const AT_ONCE: usize = 32;
 /// How many agents try to reach an instance that has none on its own node.
-const MOST_ASKED: usize = 4;
+const MAX_ASKED: usize = 4;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum NotReady {
+    #[error("no agent is connected")]
+    NoAgent,
+    #[error("{name} is not ready: {why}")]
+    Component { name: String, why: String },
+}
 
 /// The components that the run must wait for. A scheduled run takes the system as it finds it.
 pub(super) fn awaited(retest: &Retest) -> Vec<String> {
@@ -25,18 +33,17 @@ pub(super) fn awaited(retest: &Retest) -> Vec<String> {
     system.components.keys().filter(|name| names.contains(name)).cloned().collect()
 }
 
-/// The error says what is not ready.
 pub(super) async fn check(
-    coordinator: &Coordinator,
+    context: &Context,
     retest: &Retest,
     awaited: &[String],
-) -> Result<(), String> {
-    let agents = coordinator.nodes.online();
+) -> Result<(), NotReady> {
+    let agents = context.registry.online();
     if agents.is_empty() {
-        return Err("no agent is connected".into());
+        return Err(NotReady::NoAgent);
     }
-    let inquiry = Inquiry { coordinator, retest, agents };
-    let checks: Vec<_> = awaited.iter().map(|name| inquiry.component(name)).collect();
+    let checker = Checker { context, retest, agents };
+    let checks: Vec<_> = awaited.iter().map(|name| checker.component(name)).collect();
     let mut checks = stream::iter(checks).buffered(AT_ONCE);
     while let Some(checked) = checks.next().await {
         checked?;
@@ -44,27 +51,27 @@ pub(super) async fn check(
     Ok(())
 }
 
-struct Inquiry<'a> {
-    coordinator: &'a Coordinator,
+struct Checker<'a> {
+    context: &'a Context,
     retest: &'a Retest,
     agents: Vec<String>,
 }
 
-impl Inquiry<'_> {
-    async fn component(&self, name: &String) -> Result<(), String> {
+impl Checker<'_> {
+    async fn component(&self, name: &String) -> Result<(), NotReady> {
         let system = self.retest.system();
         let Some(component) = system.components.get(name) else { return Ok(()) };
-        let unready = |why: String| format!("{name} is not ready: {why}");
+        let unready = |why: String| NotReady::Component { name: name.clone(), why };
         // Watches see the primary, and a canary's controller calls only once the canary is up.
         if !self.retest.canaries.contains(name) {
-            let watched = self.coordinator.triggers.watches.lock().unready(&system.name, name);
+            let watched = self.context.watches.lock().unready(&system.name, name);
             watched.map(unready).map_or(Ok(()), Err)?;
         }
         let mut wanted = self.retest.versions.get(name).cloned();
         let mut reported = Vec::new();
         for (node, address) in component.instances() {
-            let Some(version) = self.instance(component, node, address).await.map_err(unready)?
-            else {
+            let version = self.instance(component, node, address).await;
+            let Some(version) = version.map_err(|error| unready(error.to_string()))? else {
                 continue;
             };
             let wanted = wanted.get_or_insert_with(|| version.clone());
@@ -75,7 +82,7 @@ impl Inquiry<'_> {
         }
         // This run tests these versions, so their watch need not ask for another.
         for (address, version) in reported {
-            watches::accept_version(self.coordinator, &system.name, name, address, version);
+            self.context.watches.lock().accept_version(&system.name, name, address, version);
         }
         Ok(())
     }
@@ -86,7 +93,7 @@ impl Inquiry<'_> {
         component: &Component,
         node: Option<&str>,
         address: &Address,
-    ) -> Result<Option<String>, String> {
+    ) -> Result<Option<String>, AgentError> {
         if let Some(path) =
             component.ready.as_ref().filter(|_| address.scheme().starts_with("http"))
         {
@@ -96,18 +103,15 @@ impl Inquiry<'_> {
         self.ask(node, watches::version_probe(endpoint, address)).await.map(Some)
     }
 
-    async fn ask(&self, node: Option<&str>, probe: Probe) -> Result<String, String> {
+    async fn ask(&self, node: Option<&str>, probe: Probe) -> Result<String, AgentError> {
         let own = self.agents.iter().find(|agent| Some(agent.as_str()) == node);
         let askers = own.map_or(&self.agents[..], std::slice::from_ref);
-        let mut why = String::new();
-        for agent in askers.iter().take(MOST_ASKED) {
-            why = match self.coordinator.nodes.order(agent, "", 0, Kind::Probe(probe.clone())).await
-            {
-                Ok(Answer::Probed(version)) => return Ok(version),
-                Ok(_) => format!("the agent {agent} gave an answer of the wrong kind"),
-                Err(refusal) => refusal.reason,
-            };
+        let mut answer = Err(AgentError::Silent);
+        for agent in askers.iter().take(MAX_ASKED) {
+            if answer.is_err() {
+                answer = self.context.registry.probe(agent, probe.clone()).await;
+            }
         }
-        Err(why)
+        answer
     }
 }

@@ -1,16 +1,22 @@
-//! Merges triggers into the makings of one run.
+//! Merges triggers into the selection of one run.
 
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use insitu_model::{Address, Definition, Instance, Selection, Source, System, Trigger};
 use insitu_proto::v1;
+use insitu_store::QueuedTrigger;
 
-use super::{Applied, Request, Standing, Terms, outline::Difference, settlement::Rollback};
-use crate::{Coordinator, Error};
+use super::{
+    context::Context,
+    outline::Difference,
+    queue::Applied,
+    settlement::{Baseline, Rollback, Settlement},
+};
+use crate::Error;
 
 /// Of changes and of names, a run records no more than this. Its selection has no limit.
-const MOST_RECORDED: usize = 200;
+const MAX_RECORDED: usize = 200;
 
 pub(super) struct Retest {
     pub applied: Arc<Applied>,
@@ -49,43 +55,43 @@ fn tidy(selection: &mut Selection, system: &System) {
 
 impl Retest {
     pub fn gather(
-        coordinator: &Coordinator,
+        context: &Context,
         applied: Arc<Applied>,
-        standing: &Standing,
-        batch: &[Arc<Request>],
+        baseline: &Baseline,
+        batch: &[Arc<QueuedTrigger>],
     ) -> Result<Self, Error> {
-        let sources: IndexSet<_> = batch.iter().map(|request| request.record.source).collect();
+        let sources: IndexSet<_> = batch.iter().map(|trigger| trigger.record.source).collect();
         let mut difference = Difference::default();
         let mut reported = Selection::default();
         let mut is_deliberate = sources.contains(&Source::Http);
         if sources.contains(&Source::Apply) {
-            difference = applied.outline.since(standing.passed.as_ref());
+            difference = applied.outline.since(baseline.passed.as_ref());
             is_deliberate |= !difference.changes.is_empty();
-            let debts = standing.debts(&applied.system);
-            difference.changes.extend(debts.changes);
-            reported = debts.selection;
+            let unpassed = baseline.unpassed(&applied.system);
+            difference.changes.extend(unpassed.changes);
+            reported = unpassed.selection;
         }
         let Difference { mut selection, changes, mut versions } = difference;
         let mut changes = IndexSet::<_>::from_iter(changes);
-        for request in batch.iter().filter(|request| request.record.source != Source::Apply) {
-            let is_routine = request.record.source == Source::Schedule;
-            join(if is_routine { &mut selection } else { &mut reported }, &request.selection);
-            versions.extend(request.versions.clone());
-            changes.extend(request.record.changes.iter().cloned());
+        for trigger in batch.iter().filter(|trigger| trigger.record.source != Source::Apply) {
+            let is_routine = trigger.record.source == Source::Schedule;
+            join(if is_routine { &mut selection } else { &mut reported }, &trigger.selection);
+            versions.extend(trigger.versions.clone());
+            changes.extend(trigger.record.changes.iter().cloned());
         }
         // More of something that has not passed is no mere new instance.
-        let unproven = reported.new_instances.keys().filter(|name| standing.owes(name));
+        let unproven = reported.new_instances.keys().filter(|name| baseline.owes(name));
         reported.changed.extend(unproven.cloned().collect::<Vec<_>>());
         join(&mut selection, &reported);
         selection.strict = applied.strict;
 
         let canaries = batch.first().map(|first| first.canaries().to_vec()).unwrap_or_default();
-        let current = current_system(coordinator, &applied.system, &canaries)?;
+        let current = current_system(context, &applied.system, &canaries)?;
         for selection in [&mut selection, &mut reported] {
             tidy(selection, current.as_ref().unwrap_or(&applied.system));
         }
         let by: IndexSet<_> =
-            batch.iter().filter_map(|request| request.record.by.clone()).collect();
+            batch.iter().filter_map(|trigger| trigger.record.by.clone()).collect();
         let mut meant = IndexMap::new();
         if sources.contains(&Source::Apply) {
             meant = applied.system.watched_versions();
@@ -94,10 +100,10 @@ impl Retest {
         let trigger = Trigger {
             versions: meant,
             sources: sources.into_iter().collect(),
-            by: by.into_iter().take(MOST_RECORDED).collect(),
-            changes: changes.into_iter().take(MOST_RECORDED).collect(),
+            by: by.into_iter().take(MAX_RECORDED).collect(),
+            changes: changes.into_iter().take(MAX_RECORDED).collect(),
             merged: batch.len(),
-            last: batch.last().map_or(0, |request| request.record.id),
+            last: batch.last().map_or(0, |trigger| trigger.record.id),
             notifications: Vec::new(),
         };
         Ok(Self {
@@ -131,7 +137,7 @@ impl Retest {
         Ok(wire)
     }
 
-    pub fn terms(&self) -> Terms {
+    pub fn settlement(&self) -> Settlement {
         let system = &self.applied.system;
         let is_live = self.canaries.is_empty();
         let rollback = match () {
@@ -139,7 +145,7 @@ impl Retest {
             () if is_live && !self.selection.changed.is_empty() => Rollback::UnlessJustDone,
             () => Rollback::Never,
         };
-        Terms {
+        Settlement {
             system: system.name.clone(),
             last: self.trigger.last,
             outline: (self.trigger.sources.contains(&Source::Apply))
@@ -155,11 +161,11 @@ impl Retest {
 
 /// Puts canaries, and the instances found in Kubernetes, in place of the file's addresses.
 fn current_system(
-    coordinator: &Coordinator,
+    context: &Context,
     system: &System,
     canaries: &[String],
 ) -> Result<Option<System>, Error> {
-    let mut found = coordinator.triggers.watches.lock().instances(&system.name);
+    let mut found = context.watches.lock().instances(&system.name);
     for name in canaries {
         let canary = system.components.get(name).and_then(|component| component.canary.clone());
         let address = canary.ok_or_else(|| Error::BadRequest(format!("{name} has no `canary`")))?;

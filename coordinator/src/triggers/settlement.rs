@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use insitu_model::{Change, OnFail, Run, Selection, System, Verdict, Webhook};
+use insitu_model::{Change, OnFail, Run, RunId, Selection, System, Verdict, Webhook};
+use insitu_store::{Delivery, DeliveryAction, TriggerWrite};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Delivery,
-    delivery::Action,
+    context::Context,
+    delivery,
     outline::{Difference, Outline},
 };
-use crate::{Coordinator, Error, store::TriggerWrite};
+use crate::Error;
 
 /// What a system's triggered runs have shown so far.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Standing {
+pub(super) struct Baseline {
     /// The last applied file that passed.
     pub(super) passed: Option<Outline>,
     /// Components that a watch or a call reported as changed, and that have not passed since.
@@ -37,7 +38,7 @@ pub(super) enum Rollback {
 
 /// Stored before the run starts, so that a restarted coordinator can settle it too.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Terms {
+pub(super) struct Settlement {
     pub system: String,
     /// The number of its last trigger.
     pub(super) last: u64,
@@ -52,29 +53,41 @@ pub(crate) struct Terms {
     pub(super) rollback: Rollback,
 }
 
-impl Standing {
+impl Baseline {
     pub(super) fn owes(&self, component: &str) -> bool {
         self.owed.contains(component)
     }
 
     /// What an apply must retest although the file does not show it.
-    pub(super) fn debts(&self, system: &System) -> Difference {
-        let mut debts = Difference::default();
+    pub(super) fn unpassed(&self, system: &System) -> Difference {
+        let mut unpassed = Difference::default();
         let owed = self.owed.iter().filter(|name| system.components.contains_key(*name));
-        debts.selection.changed = owed.cloned().collect();
-        debts.selection.everything = self.owes_everything;
-        let names = debts.selection.changed.iter().map(String::as_str);
+        unpassed.selection.changed = owed.cloned().collect();
+        unpassed.selection.everything = self.owes_everything;
+        let names = unpassed.selection.changed.iter().map(String::as_str);
         let names = names.chain(self.owes_everything.then_some("everything"));
-        debts.changes =
+        unpassed.changes =
             names.map(|name| Change::new(name, "its last change has not passed")).collect();
-        debts
+        unpassed
     }
 
-    fn update(&mut self, terms: &Terms, run: &Run) {
-        let Some(tested) = &terms.tested else { return };
+    pub(super) fn settled(
+        &self,
+        system: &str,
+        deliveries: Vec<Delivery>,
+    ) -> Result<TriggerWrite, Error> {
+        Ok(TriggerWrite::Settled {
+            system: system.into(),
+            baseline: serde_json::to_string(self)?,
+            deliveries,
+        })
+    }
+
+    fn update(&mut self, settlement: &Settlement, run: &Run) {
+        let Some(tested) = &settlement.tested else { return };
         // What a reviewer left out has not passed.
         if run.verdict != Some(Verdict::Pass) || !run.left_out.is_empty() {
-            let Selection { changed, new_instances, everything, .. } = &terms.reported;
+            let Selection { changed, new_instances, everything, .. } = &settlement.reported;
             self.owed.extend(changed.iter().chain(new_instances.keys()).cloned());
             self.owes_everything |= everything;
             return;
@@ -86,44 +99,50 @@ impl Standing {
         self.owes_everything &= !tested.everything;
         // A pass elsewhere must not arm `on_fail` against its own rollback.
         self.rolled_back &= !self.owed.is_empty();
-        self.passed = terms.outline.clone().or(self.passed.take());
+        self.passed = settlement.outline.clone().or(self.passed.take());
     }
 }
 
-impl Terms {
-    /// Waits for the run to end.
-    pub(super) async fn settle(
-        self,
-        coordinator: &Arc<Coordinator>,
-        id: &str,
-    ) -> Result<(), Error> {
-        let run = coordinator.await_verdict(id).await?;
-        let verdict = run.verdict.unwrap_or_default();
-        let mut standing = coordinator.store.standing(&self.system).await?;
-        standing.update(&self, &run);
+impl Settlement {
+    /// Waits for the run to end, stores what follows, and starts its deliveries.
+    pub(super) async fn settle(&self, context: &Arc<Context>, id: RunId) -> Result<(), Error> {
+        let deliveries = context.despite_outage(|| self.store_consequences(context, id)).await?;
+        deliveries.into_iter().for_each(|pending| delivery::start(context, pending));
+        Ok(())
+    }
 
-        let wanted = |webhook: &Webhook| webhook.on.is_empty() || webhook.on.contains(&verdict);
-        let webhooks = self.webhooks.into_iter().filter(wanted).map(Action::Post);
+    async fn store_consequences(
+        &self,
+        context: &Context,
+        id: RunId,
+    ) -> Result<Vec<Delivery>, Error> {
+        let run = context.scheduler.ended_run(id).await?;
+        let verdict = run.verdict.unwrap_or_default();
+        let mut baseline: Baseline = context.store.baseline(&self.system).await?;
+        baseline.update(self, &run);
+
+        let wanted = |webhook: &&Webhook| webhook.on.is_empty() || webhook.on.contains(&verdict);
+        let webhooks = self.webhooks.iter().filter(wanted).cloned().map(DeliveryAction::Post);
         let mut deliveries: Vec<_> = webhooks
             .enumerate()
-            .map(|(position, action)| Delivery::new(id, position, action))
+            .map(|(position, action)| delivery::pending(id, position, action))
             .collect();
-        if let Some(on_fail) = self.on_fail
+        if let Some(on_fail) = self.on_fail.clone()
             && verdict == Verdict::Fail
             && self.rollback != Rollback::Never
         {
-            let mut delivery = Delivery::new(id, deliveries.len(), Action::Execute(on_fail));
-            if standing.rolled_back && self.rollback == Rollback::UnlessJustDone {
-                delivery
-                    .skip("it has run, and nothing has passed since: this may be its own change");
+            let mut rollback =
+                delivery::pending(id, deliveries.len(), DeliveryAction::Execute(on_fail));
+            if baseline.rolled_back && self.rollback == Rollback::UnlessJustDone {
+                delivery::skip(
+                    &mut rollback,
+                    "it has run, and nothing has passed since: this may be its own change",
+                );
             }
-            standing.rolled_back = true;
-            deliveries.push(delivery);
+            baseline.rolled_back = true;
+            deliveries.push(rollback);
         }
-        let (system, standing) = (self.system, Box::new(standing));
-        let settled = TriggerWrite::Settled { system, standing, deliveries: deliveries.clone() };
-        coordinator.write(settled).await?;
-        deliveries.into_iter().for_each(|delivery| delivery.start(coordinator));
-        Ok(())
+        context.inbox.write(baseline.settled(&self.system, deliveries.clone())?).await?;
+        Ok(deliveries)
     }
 }

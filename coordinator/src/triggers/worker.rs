@@ -2,36 +2,51 @@
 
 use std::{sync::Arc, time::Duration};
 
-use insitu_model::{Fate, Period};
+use insitu_model::{Fate, Period, System};
+use insitu_store::TriggerWrite;
 use tokio::time::{Instant, sleep};
 
-use super::{Standing, Terms, queue::Queue, readiness, retest::Retest};
-use crate::{Coordinator, Error, run, store::TriggerWrite};
+use super::{
+    context::Context,
+    queue::Queue,
+    readiness,
+    retest::Retest,
+    settlement::{Baseline, Settlement},
+};
+use crate::{Error, scheduler::Origin};
 
 /// Agents dial again within three seconds. A plan made sooner would do without some of them.
 const AGENTS_RETURN: Duration = Duration::from_millis(3500);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// After a restart: first sees the run through that was going on.
-pub(super) async fn resume(coordinator: Arc<Coordinator>, queue: Arc<Queue>, terms: Option<Terms>) {
+/// After a restart: first settles the run that was going on.
+pub(super) async fn resume(
+    context: Arc<Context>,
+    queue: Arc<Queue>,
+    settlement: Option<Settlement>,
+) {
     let settling = async {
-        let Some(terms) = terms else { return Ok(()) };
-        let Some(run) = coordinator.trigger(terms.last).await?.run else { return Ok(()) };
-        terms.settle(&coordinator, &run).await
+        let Some(settlement) = settlement else { return Ok(()) };
+        let Some(run) =
+            context.despite_outage(|| context.inbox.trigger(settlement.last)).await?.run
+        else {
+            return Ok(());
+        };
+        settlement.settle(&context, run).await
     };
     if let (Err(error), ()) = tokio::join!(settling, sleep(AGENTS_RETURN)) {
         tracing::error!("the last triggered run could not be settled: {error}");
     }
-    work(coordinator, queue).await;
+    work(context, queue).await;
 }
 
-pub(super) async fn work(coordinator: Arc<Coordinator>, queue: Arc<Queue>) {
-    let worker = Worker { coordinator, queue };
+pub(super) async fn work(context: Arc<Context>, queue: Arc<Queue>) {
+    let worker = Worker { context, queue };
     loop {
         worker.queue.any().await;
         if let Err(error) = worker.take_turn().await {
-            // The triggers still wait, so none is lost while the store is unwell.
+            // The triggers still wait, so none is lost while the store fails.
             tracing::error!("cannot retest, and trying again: {error}");
             *worker.queue.note.lock() = Some(error.to_string());
             sleep(LONGEST_PAUSE).await;
@@ -40,85 +55,92 @@ pub(super) async fn work(coordinator: Arc<Coordinator>, queue: Arc<Queue>) {
 }
 
 struct Worker {
-    coordinator: Arc<Coordinator>,
+    context: Arc<Context>,
     queue: Arc<Queue>,
 }
 
 impl Worker {
     async fn take_turn(&self) -> Result<(), Error> {
-        let Self { coordinator, queue } = self;
+        let Self { context, queue } = self;
         let system = queue.applied.borrow().system.name.clone();
-        let mut standing = coordinator.store.standing(&system).await?;
+        let mut baseline: Baseline = context.store.baseline(&system).await?;
         let first = queue.batch().first().map_or(0, |request| request.record.id);
-        let (retest, unready) = match self.prepare(&standing).await {
+        let (retest, unready) = match self.prepare(&baseline).await {
             Ok(prepared) => prepared,
             Err(error) => {
                 return self.dismiss(system, first, Fate::Failed, error.to_string()).await;
             }
         };
-        let terms = retest.terms();
+        let settlement = retest.settlement();
         if retest.is_empty() {
             // "No difference" is true of the newest file, and must not reassure whoever applied another.
             let batch = queue.batch();
-            let mut gathered = batch.iter().rev().filter(|request| request.record.id <= terms.last);
+            let mut gathered =
+                batch.iter().rev().filter(|request| request.record.id <= settlement.last);
             let overtaken = gathered.find_map(|request| {
                 Some((request.record.id, retest.trigger.supersedes(&request.versions)?))
             });
             if let Some((last, why)) = overtaken {
                 return self.dismiss(system, last, Fate::Failed, why).await;
             }
-            if terms.outline.is_some() && terms.outline != standing.passed {
-                standing.passed = terms.outline;
-                let (system, standing) = (system.clone(), Box::new(standing));
-                coordinator
-                    .write(TriggerWrite::Settled { system, standing, deliveries: vec![] })
-                    .await?;
+            if settlement.outline.is_some() && settlement.outline != baseline.passed {
+                baseline.passed = settlement.outline;
+                context.inbox.write(baseline.settled(&system, Vec::new())?).await?;
             }
             let note = "nothing that a test can see differs from the last state that passed";
-            return self.dismiss(system, terms.last, Fate::NoDifference, note.into()).await;
+            return self.dismiss(system, settlement.last, Fate::NoDifference, note.into()).await;
         }
         *queue.late.lock() = match &unready {
             Some(_) if retest.canaries.is_empty() => retest.selection.changed.clone(),
             _ => Vec::new(),
         };
-        let _counted = coordinator.triggers.aftermath.token();
+        let _counted = context.tasks.token();
         // Once this is on disk, so is every trigger that the run is about to claim.
-        coordinator.write(TriggerWrite::Begun(Box::new(terms.clone()))).await?;
-        let origin =
-            run::Origin { trigger: Some(retest.trigger.clone()), unready, request_key: None };
-        let id = match run::start_from(coordinator.clone(), retest.submission()?, origin).await {
+        let begun = TriggerWrite::Begun {
+            system: system.clone(),
+            settlement: serde_json::to_string(&settlement)?,
+        };
+        context.inbox.write(begun).await?;
+        let origin = Origin { trigger: Some(retest.trigger.clone()), unready, request_key: None };
+        let id = match context.scheduler.start(retest.submission()?, origin).await {
             Ok(id) => id,
             Err(error @ (Error::Plan(_) | Error::BadRequest(_))) => {
-                return self.dismiss(system, terms.last, Fate::Failed, error.to_string()).await;
+                return self
+                    .dismiss(system, settlement.last, Fate::Failed, error.to_string())
+                    .await;
             }
             Err(error) => return Err(error),
         };
-        self.announce(terms.last, Some(format!("run {id} goes on")));
-        let settled = terms.settle(coordinator, &id).await;
+        self.announce(settlement.last, Some(format!("run {id} goes on")));
+        let settled = settlement.settle(context, id).await;
         *queue.note.lock() = None;
         settled
     }
 
-    fn gather(&self, standing: &Standing) -> Result<Retest, Error> {
+    fn merge_window(&self, system: &System) -> Duration {
+        if self.context.settings.keeps_watch { system.merge_window() } else { Duration::ZERO }
+    }
+
+    fn gather(&self, baseline: &Baseline) -> Result<Retest, Error> {
         // In this order, so that no trigger is newer than the system.
         let batch = self.queue.batch();
         let applied = self.queue.applied.borrow().clone();
-        Retest::gather(&self.coordinator, applied, standing, &batch)
+        Retest::gather(&self.context, applied, baseline, &batch)
     }
 
     /// Waits for changes to stop coming and for what changed to be ready, or else says why not.
-    async fn prepare(&self, standing: &Standing) -> Result<(Retest, Option<String>), Error> {
-        let retest = self.gather(standing)?;
+    async fn prepare(&self, baseline: &Baseline) -> Result<(Retest, Option<String>), Error> {
+        let retest = self.gather(baseline)?;
         if retest.is_empty() {
             return Ok((retest, None));
         }
-        self.queue.quiet(|system| self.coordinator.merge_window(system)).await;
+        self.queue.quiet(|system| self.merge_window(system)).await;
         let (mut since, mut waited_for) = (Instant::now(), None);
         let (mut was_unready, mut has_lingered) = (false, false);
         loop {
-            let retest = self.gather(standing)?;
+            let retest = self.gather(baseline)?;
             let awaited = readiness::awaited(&retest);
-            let checked = readiness::check(&self.coordinator, &retest, &awaited).await;
+            let checked = readiness::check(&self.context, &retest, &awaited).await;
             // A change that joins late gets the whole time too.
             let now_waiting_for = Some((awaited, retest.versions.clone()));
             if waited_for != now_waiting_for {
@@ -131,7 +153,7 @@ impl Worker {
                     return Ok((retest, Some(format!("after {}, {why}", Period(limit)))));
                 }
                 Err(why) => {
-                    *self.queue.note.lock() = Some(why);
+                    *self.queue.note.lock() = Some(why.to_string());
                     was_unready = true;
                     sleep((since.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
                 }
@@ -139,7 +161,7 @@ impl Worker {
                 Ok(()) if was_unready && !has_lingered => {
                     *self.queue.note.lock() = None;
                     has_lingered = true;
-                    sleep(self.coordinator.merge_window(retest.system())).await;
+                    sleep(self.merge_window(retest.system())).await;
                 }
                 Ok(()) => return Ok((retest, None)),
             }
@@ -157,7 +179,7 @@ impl Worker {
             Fate::Failed => tracing::error!(system, "triggers led to no run: {note}"),
             _ => tracing::info!(system, "triggers led to no run: {note}"),
         }
-        self.coordinator.write(TriggerWrite::Dismissed { system, last, fate, note }).await?;
+        self.context.inbox.write(TriggerWrite::Dismissed { system, last, fate, note }).await?;
         self.announce(last, None);
         Ok(())
     }
@@ -165,6 +187,6 @@ impl Worker {
     fn announce(&self, last: u64, note: Option<String>) {
         self.queue.remove_up_to(last);
         *self.queue.note.lock() = note;
-        self.coordinator.triggers.decided.send_replace(());
+        self.context.inbox.decided.send_replace(());
     }
 }

@@ -29,7 +29,7 @@ pub struct RunSummary {
 impl RunSummary {
     pub fn of(run: &Run) -> Self {
         Self {
-            id: run.id.clone(),
+            id: run.id,
             system: run.system.clone(),
             verdict: run.verdict,
             awaits_review: run.awaits_review(),
@@ -124,14 +124,14 @@ impl Scoreboard {
                 record.recent.pop_front();
             }
             record.recent.push_back((verdict, wobble));
-            record.last_run.clone_from(&run.id);
+            record.last_run = run.id;
         }
     }
 
     /// A test's last verdict, and the run that gave it.
-    pub fn last(&self, test: &str) -> Option<(Verdict, &RunId)> {
+    pub fn last(&self, test: &str) -> Option<(Verdict, RunId)> {
         let record = self.records.get(test)?;
-        Some((record.recent.back()?.0, &record.last_run))
+        Some((record.recent.back()?.0, record.last_run))
     }
 
     pub(crate) fn last_evidence(&self, caller: &str, called: &str) -> Option<PathEvidence> {

@@ -1,9 +1,7 @@
 //! Lists of the past: runs, triggers and flaky tests.
 
 use askama::{Template, filters::HtmlSafe};
-use insitu_model::{Fate, TriggerRecord};
-use schemars::JsonSchema;
-use serde::Deserialize;
+use insitu_model::{Fate, RunFilter, TriggerRecord};
 
 use crate::{
     Flaky, Page, RunSummary, links,
@@ -12,26 +10,6 @@ use crate::{
 };
 
 pub const PER_PAGE: u32 = 50;
-/// What [`Filter::verdict`] may be.
-pub const VERDICTS: [&str; 7] = ["pass", "fail", "inconc", "error", "none", "running", "review"];
-
-/// Which runs to list. An empty value matches all.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Filter {
-    pub system: String,
-    /// A verdict, `running` for runs that have none yet, or `review` for those held for review.
-    pub verdict: String,
-    /// A component that changed or is a suspect, or a test that did not pass at once.
-    pub name: String,
-    /// A node on which a tester ran.
-    pub node: String,
-    /// Only runs with a lower id.
-    pub before: Option<u64>,
-    /// At most this many. The default is 50, and the limit 10,000.
-    pub limit: Option<u32>,
-}
-
 struct RunRow {
     run: RunSummary,
     href: String,
@@ -51,7 +29,7 @@ impl HtmlSafe for RunTable {}
 impl RunTable {
     pub fn new<'a>(runs: impl Iterator<Item = &'a RunSummary>, now: u64) -> Self {
         let row = |run: &RunSummary| RunRow {
-            href: if run.awaits_review { links::plan(&run.id) } else { links::run(&run.id) },
+            href: if run.awaits_review { links::plan(run.id) } else { links::run(run.id) },
             badge: Badge::of_run(run.verdict, run.awaits_review),
             started: Time::new(run.started_at, Some(now)),
             took: run.verdict.map(|_| words::duration(run.duration_ms)).unwrap_or_default(),
@@ -68,7 +46,7 @@ impl RunTable {
 #[derive(Template)]
 #[template(path = "runs.html")]
 struct Runs<'a> {
-    filter: &'a Filter,
+    filter: &'a RunFilter,
     is_filtered: bool,
     /// Each with whether it is the chosen one.
     systems: Vec<(&'a str, bool)>,
@@ -79,7 +57,7 @@ struct Runs<'a> {
 }
 
 /// One more run than [`PER_PAGE`] shows that there are older ones.
-pub fn runs(runs: &[RunSummary], filter: &Filter, systems: &[String], now: u64) -> Page {
+pub fn runs(runs: &[RunSummary], filter: &RunFilter, systems: &[String], now: u64) -> Page {
     let fields = [
         ("system", filter.system.as_str()),
         ("verdict", &filter.verdict),
@@ -93,9 +71,9 @@ pub fn runs(runs: &[RunSummary], filter: &Filter, systems: &[String], now: u64) 
         filter,
         is_filtered: fields.iter().any(|(_, value)| !value.is_empty()) || filter.before.is_some(),
         systems: systems.iter().map(|name| (name.as_str(), *name == filter.system)).collect(),
-        verdicts: VERDICTS.map(|name| (name, name == filter.verdict)).into(),
+        verdicts: RunFilter::VERDICTS.map(|name| (name, name == filter.verdict)).into(),
         table: RunTable::new(shown, now),
-        older: last.map(|run| links::with(&address, "before", &run.id)),
+        older: last.map(|run| links::with(&address, "before", &run.id.to_string())),
         newest: filter.before.map(|_| address),
     };
     Page::new("Runs", "runs", body)

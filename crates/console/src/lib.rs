@@ -14,13 +14,10 @@ pub mod nodes;
 mod parts;
 pub mod plan;
 pub mod run;
-mod sample;
 pub mod system;
-mod usage;
 pub mod words;
 
 pub use choice::{Choice, Edit};
 pub use digest::{Flaky, RunSummary, Scoreboard};
 pub use frame::{Page, SCRIPT, STYLE, Visitor, notice, report};
-pub use sample::{Level, Levels, MEASURED, Sample, Span};
-pub use usage::Usage;
+use insitu_model::{Level, MEASURED, Sample, Span, Usage};

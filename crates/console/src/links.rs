@@ -1,5 +1,7 @@
 //! The console's addresses. Names travel in the query, where any text is safe.
 
+use insitu_model::RunId;
+
 pub const ROOT: &str = "/console";
 
 /// Empty values are left out.
@@ -27,10 +29,10 @@ pub(crate) fn component(system: &str, component: &str) -> String {
     to("system", [("name", system), ("focus", component)])
 }
 
-pub fn run(id: &str) -> String {
+pub fn run(id: RunId) -> String {
     format!("{ROOT}/runs/{id}")
 }
 
-pub fn plan(run: &str) -> String {
+pub fn plan(run: RunId) -> String {
     format!("{ROOT}/runs/{run}/plan")
 }

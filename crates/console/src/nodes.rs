@@ -175,7 +175,7 @@ pub fn detail(
         let (start, end) = (window.position(run.started_at), window.position(ended));
         let badge = Badge::of_run(run.verdict, run.awaits_review);
         (end > 0.0 && !run.awaits_review).then(|| RunMark {
-            href: links::run(&run.id),
+            href: links::run(run.id),
             title: format!("Run {}: {}", run.id, badge.text),
             stretch: TimelineBar::new(badge.tone, start, end - start, 1.0),
         })

@@ -1,6 +1,6 @@
 //! A plan, as a reviewer needs to see it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use askama::Template;
 use indexmap::IndexSet;
@@ -156,12 +156,6 @@ fn rows<'a>(facts: &Facts<'a>, pager: &Pager, address: &str) -> Vec<Row<'a>> {
     pager.pick(facts.plan.tests.iter().zip(times)).map(row).collect()
 }
 
-pub fn nodes_used(plan: &Plan, nodes: &[NodeStatus]) -> Vec<NodeStatus> {
-    let parts = plan.tests.iter().flat_map(|test| &test.parts);
-    let used: HashSet<_> = parts.map(|part| &part.node).collect();
-    nodes.iter().filter(|node| used.contains(&node.name)).cloned().collect()
-}
-
 /// By node, the most that any one wave takes.
 fn peaks(plan: &Plan) -> HashMap<&str, Resources> {
     let mut peaks = HashMap::<&str, Resources>::new();
@@ -257,7 +251,7 @@ fn affected_graph(facts: &Facts) -> Graph {
 pub fn page(facts: &Facts, query: &Query) -> Page {
     let Facts { plan, system, selection, run, .. } = *facts;
     let choice = Choice::of(&system.name, selection);
-    let address = run.map_or_else(|| choice.preview(), |run| links::plan(&run.id));
+    let address = run.map_or_else(|| choice.preview(), |run| links::plan(run.id));
     let review = run.and_then(|run| run.review.as_ref());
     let hidden = match review {
         Some(review) => vec![("revision", review.revision.to_string())],

@@ -64,10 +64,6 @@ struct View<'a> {
 }
 
 /// The tests that are worth running again.
-pub fn unpassed(run: &Run) -> impl Iterator<Item = &TestResult> {
-    run.tests.iter().filter(|test| test.has_ended() && test.outcome.verdict != Verdict::Pass)
-}
-
 fn trouble(test: &TestResult) -> Option<FailureDetails> {
     let mismatch = |mismatch: &Mismatch| Mismatch {
         subject: plain(&mismatch.subject),
@@ -132,7 +128,7 @@ pub fn page(run: &Run, live: Option<Live>) -> Page {
 
     let per_page = if live.is_some() { PER_PAGE } else { run.tests.len() };
     let page = live.map_or(1, |live| live.page);
-    let pager = Pager::new(&links::run(&run.id), page, per_page, run.tests.len());
+    let pager = Pager::new(&links::run(run.id), page, per_page, run.tests.len());
     let mut tests: Vec<_> = run.tests.iter().enumerate().collect();
     if tests.len() > per_page {
         let is_running = |test: &TestResult| test.started_ms.is_some() && !test.has_ended();
@@ -170,7 +166,7 @@ pub fn page(run: &Run, live: Option<Live>) -> Page {
         run,
         in_console: live.is_some(),
         has_plan: live.is_some_and(|live| live.has_plan),
-        can_rerun: run.verdict.is_some() && unpassed(run).next().is_some(),
+        can_rerun: run.verdict.is_some() && run.unpassed().next().is_some(),
         badge,
         system_href: links::system(&run.system),
         reason: run.reason.as_deref().map(plain),

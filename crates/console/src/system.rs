@@ -42,7 +42,7 @@ pub struct Facts<'a> {
 struct TestRow<'a> {
     name: &'a str,
     badge: Badge,
-    run: Option<&'a String>,
+    run: Option<insitu_model::RunId>,
 }
 
 struct Row<'a> {

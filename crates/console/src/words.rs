@@ -1,10 +1,9 @@
 //! Wording that the terminal, the reports and the console share.
 
-use std::collections::HashSet;
-
 use indexmap::IndexMap;
+pub use insitu_model::some_of;
 use insitu_model::{
-    Coverage, Decision, Part, Plan, PlannedTest, Role, Run, System, Technique, Verdict, show_amount,
+    Decision, Part, Plan, PlannedTest, Role, Run, System, Technique, Verdict, show_amount,
 };
 
 /// Text from a tested system or a file, which must not steer a terminal or break XML.
@@ -22,16 +21,6 @@ pub fn duration(millis: f64) -> String {
         ..9.95 => format!("{millis:.1} ms"),
         ..999.5 => format!("{millis:.0} ms"),
         _ => format!("{:.1} s", millis / 1000.0),
-    }
-}
-
-/// The first few, and how many more there are.
-pub fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>, most: usize) -> String {
-    let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(most).map(|item| item.as_ref().to_owned()).collect();
-    match items.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
     }
 }
 
@@ -119,26 +108,9 @@ pub fn extent(plan: &Plan) -> String {
     }
 }
 
-/// Untested components as two lists: those that no test covers, and those whose tests were left out.
-pub fn untested(names: &[String], by_choice: &[String]) -> [String; 2] {
-    let by_choice: HashSet<_> = by_choice.iter().collect();
-    [false, true]
-        .map(|chosen| some_of(names.iter().filter(|name| by_choice.contains(name) == chosen), 30))
-}
-
-/// What keeps a run from passing even if all its tests do.
-pub fn lack(plan: &Plan, coverage: Option<&Coverage>) -> Option<String> {
-    let [bare, left_out] = untested(&plan.must_be_tested, &plan.untested_by_choice);
-    let lacks = [
-        (!bare.is_empty()).then(|| format!("no test covers {bare}")),
-        (!left_out.is_empty()).then(|| format!("the tests of {left_out} were left out")),
-        coverage.and_then(|coverage| coverage.shortfall.clone()),
-    ];
-    lacks.into_iter().flatten().reduce(|all, next| format!("{all}, and {next}"))
-}
-
 pub fn uncovered(plan: &Plan) -> Option<String> {
-    lack(plan, plan.coverage.as_deref()).map(|why| format!("The run cannot pass, because {why}."))
+    plan.shortfall(plan.coverage.as_deref())
+        .map(|why| format!("The run cannot pass, because {why}."))
 }
 
 pub fn gap(plan: &Plan) -> String {
@@ -157,11 +129,8 @@ pub fn role(role: &Role) -> String {
     }
 }
 
-/// `approved by ada: it is quiet now`.
-pub fn decision(Decision { approved, by, comment, .. }: &Decision) -> String {
-    let verb = if *approved { "approved" } else { "rejected" };
-    let comment = comment.as_ref().map(|comment| format!(": {comment}")).unwrap_or_default();
-    plain(&format!("{verb} by {by}{comment}"))
+pub fn decision(decision: &Decision) -> String {
+    plain(&decision.to_string())
 }
 
 /// Who or what started a run.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Resources;
+use crate::{Component, Resources, System};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
@@ -58,4 +58,22 @@ pub struct GateStatus {
     pub component: String,
     pub port: u16,
     pub dirty: Option<String>,
+    /// The system whose test last held it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub system: Option<String>,
+}
+
+impl GateStatus {
+    /// Systems may share a component's name. A gate that another system has held counts for this
+    /// one only if it listens where one of this one's instances is.
+    pub fn may_serve(&self, system: &System, node: &str) -> bool {
+        let listens_for = |component: &Component| {
+            let mut instances = component.instances();
+            instances
+                .any(|(at, address)| address.port() == self.port && at.is_none_or(|at| at == node))
+        };
+        system.components.get(&self.component).is_some_and(|component| {
+            self.system.as_ref().is_none_or(|name| *name == system.name) || listens_for(component)
+        })
+    }
 }

@@ -1,12 +1,14 @@
 //! A plan settles every choice before anything acts.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, AgreedTest, Coverage, CoverageGoal, Resources, Technique};
+use crate::{
+    Address, AgreedTest, Coverage, CoverageGoal, NodeStatus, Resources, Technique, some_of,
+};
 
 /// What to retest. With nothing named, everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,12 +114,14 @@ pub struct GateUse {
     pub address: Address,
     /// Whose agent drives it.
     pub node: String,
-    pub role: GateRole,
+    pub role: Route,
 }
 
+/// Where a gate sends the requests that carry a test's token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum GateRole {
+#[schemars(rename = "GateRole")]
+pub enum Route {
     /// The test's requests go to the live component, like business requests.
     Pass,
     /// Business is held, and only the test's requests go through.
@@ -161,7 +165,31 @@ pub struct Skipped {
     pub reason: String,
 }
 
+/// Untested components as two lists: those that no test covers, and those whose tests were left out.
+pub fn untested(names: &[String], by_choice: &[String]) -> [String; 2] {
+    let by_choice: HashSet<_> = by_choice.iter().collect();
+    [false, true]
+        .map(|chosen| some_of(names.iter().filter(|name| by_choice.contains(name) == chosen), 30))
+}
+
 impl Plan {
+    /// What keeps a run from passing even if all its tests do.
+    pub fn shortfall(&self, coverage: Option<&Coverage>) -> Option<String> {
+        let [bare, left_out] = untested(&self.must_be_tested, &self.untested_by_choice);
+        let lacks = [
+            (!bare.is_empty()).then(|| format!("no test covers {bare}")),
+            (!left_out.is_empty()).then(|| format!("the tests of {left_out} were left out")),
+            coverage.and_then(|coverage| coverage.shortfall.clone()),
+        ];
+        lacks.into_iter().flatten().reduce(|all, next| format!("{all}, and {next}"))
+    }
+
+    pub fn nodes_used(&self, nodes: &[NodeStatus]) -> Vec<NodeStatus> {
+        let parts = self.tests.iter().flat_map(|test| &test.parts);
+        let used: HashSet<_> = parts.map(|part| &part.node).collect();
+        nodes.iter().filter(|node| used.contains(&node.name)).cloned().collect()
+    }
+
     /// The chain of dependencies from an affected component to the change that affects it.
     pub fn chain<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a str> {
         std::iter::successors(Some(component), |name| {

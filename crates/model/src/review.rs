@@ -1,5 +1,7 @@
 //! Reviewing a plan: holding it for a decision, and approving it in a file.
 
+use std::fmt;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -44,6 +46,14 @@ pub struct Decision {
     /// Milliseconds since 1970.
     pub at: u64,
     pub comment: Option<String>,
+}
+
+impl fmt::Display for Decision {
+    /// `approved by NAME: it is quiet now`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} by {}", if self.approved { "approved" } else { "rejected" }, self.by)?;
+        self.comment.iter().try_for_each(|comment| write!(f, ": {comment}"))
+    }
 }
 
 /// One test of a plan file.

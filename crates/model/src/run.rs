@@ -6,10 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Coverage, Outcome, Review, Technique, Trigger, Verdict};
-
-/// Runs are numbered from 1 in each store. The number is shown as text.
-pub type RunId = String;
+use crate::{Address, Coverage, Decision, Outcome, Review, RunId, Technique, Trigger, Verdict};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
@@ -121,6 +118,19 @@ pub enum RunEvent {
 }
 
 impl Run {
+    pub fn unpassed(&self) -> impl Iterator<Item = &TestResult> {
+        self.tests.iter().filter(|test| test.has_ended() && test.outcome.verdict != Verdict::Pass)
+    }
+
+    /// Whether what the test covers is among the suspects.
+    pub fn is_suspect(&self, test: &TestResult) -> bool {
+        test.outcome.verdict == Verdict::Fail && self.suspects.contains(&test.covers.join(" → "))
+    }
+
+    pub fn decision(&self) -> Option<&Decision> {
+        self.review.as_ref()?.decision.as_ref()
+    }
+
     pub fn awaits_review(&self) -> bool {
         self.verdict.is_none()
             && self.review.as_ref().is_some_and(|review| review.decision.is_none())
@@ -149,4 +159,27 @@ impl Run {
             }
         }
     }
+}
+
+/// Which runs to list. An empty value matches all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RunFilter {
+    pub system: String,
+    /// A verdict, `running` for runs that have none yet, or `review` for those held for review.
+    pub verdict: String,
+    /// A component that changed or is a suspect, or a test that did not pass at once.
+    pub name: String,
+    /// A node on which a tester ran.
+    pub node: String,
+    /// Only runs with a lower id.
+    pub before: Option<u64>,
+    /// At most this many. The default is 50, and the limit 10,000.
+    pub limit: Option<u32>,
+}
+
+impl RunFilter {
+    /// What `verdict` may be.
+    pub const VERDICTS: [&str; 7] =
+        ["pass", "fail", "inconc", "error", "none", "running", "review"];
 }

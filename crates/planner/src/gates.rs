@@ -32,12 +32,18 @@ pub(crate) fn find<'a>(graph: &Graph<'a>, fleet: &Fleet<'a>) -> Vec<Gates<'a>> {
         let drivers: Vec<_> = (instances().filter(|(_, address)| address.is_http()))
             .filter_map(|(node, address)| {
                 let unlikely = |(agent, gate): &&(&str, &GateStatus)| {
-                    (node != Some(agent), gate.port != address.port())
+                    (
+                        !gate.may_serve(graph.system, agent),
+                        node != Some(agent),
+                        gate.port != address.port(),
+                    )
                 };
                 reported.iter().min_by_key(unlikely).map(|&(agent, _)| (address, agent))
             })
             .collect();
         let distinct: HashSet<&str> = reported.iter().map(|(_, gate)| gate.id.as_str()).collect();
+        let mut reported = reported;
+        reported.retain(|(agent, gate)| gate.may_serve(graph.system, agent));
         // Another system may have a component of this name, so only the likeliest gates count.
         let is_on_its_node =
             |agent: &str| instances().any(|(node, _)| node.is_none_or(|node| node == agent));
@@ -53,7 +59,7 @@ pub(crate) fn find<'a>(graph: &Graph<'a>, fleet: &Fleet<'a>) -> Vec<Gates<'a>> {
             .into_iter()
             .map(|(on_node, at_port)| gates_where(on_node, at_port));
         Gates {
-            has_unlisted: distinct.len() > listed
+            has_unlisted: gates_where(false, false) > listed
                 && counts.find(|&count| count >= listed) != Some(listed),
             at_every_instance: !drivers.is_empty() && drivers.len().min(distinct.len()) == listed,
             dirty: reported.iter().find_map(|(_, gate)| gate.dirty.as_deref()),

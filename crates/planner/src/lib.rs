@@ -19,12 +19,11 @@ mod select;
 mod waves;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     sync::Arc,
 };
 
-use insitu_model::{Mark, NodeStatus, Plan, Resources, Role, Selection, Skipped, System};
-use serde::{Deserialize, Serialize};
+use insitu_model::{Learned, Mark, NodeStatus, Plan, Selection, Skipped, System};
 
 pub use connections::{Attempts, Connection, connections};
 pub use coverage::{declared_calls, witnessed};
@@ -47,17 +46,6 @@ pub struct Snapshot {
     pub attempts: HashMap<String, Attempts>,
 }
 
-/// What the last passing run of a test measured.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Learned {
-    pub duration_ms: u64,
-    pub peaks: Vec<(Role, Resources)>,
-    /// The figures that its latency checks compare with.
-    pub measures: BTreeMap<String, f64>,
-    /// The declared versions of the covered components when those were measured.
-    pub versions: Vec<String>,
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("no {kind} is named `{name}`; {remedy}")]
@@ -71,6 +59,14 @@ pub enum Error {
 }
 
 pub fn plan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Result<Plan, Error> {
+    let plan = replan(system, selection, snapshot)?;
+    edits::Edits::new(system, selection)?.check(&plan)?;
+    Ok(plan)
+}
+
+/// For some of the tests of a run that has begun. A plan file's pins hold, but the result need
+/// not match the whole file.
+pub fn replan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Result<Plan, Error> {
     let graph = graph::Graph::new(system);
     let edits = edits::Edits::new(system, selection)?;
     let (mut plan, selected) = select::select(&graph, selection, &edits)?;
@@ -104,6 +100,5 @@ pub fn plan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Resu
     let goal = selection.coverage.or(system.coverage);
     plan.coverage = coverage::plan(&graph, &selected, &isolator, goal).map(Arc::new);
     waves::arrange(&graph, &fleet, demands, &mut plan)?;
-    edits.check(&plan)?;
     Ok(plan)
 }

@@ -8,7 +8,7 @@ use std::{
 
 use fixedbitset::FixedBitSet;
 use indexmap::IndexMap;
-use insitu_model::{GateRole, GateUse, Lock, LockMode, Mark, Technique};
+use insitu_model::{GateUse, Lock, LockMode, Mark, Route, Technique};
 
 use crate::{
     IsolationError, fleet::Fleet, graph::Graph, policy::Policy, select::Choice, waves::LockSet,
@@ -118,8 +118,8 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
             } else if entry.writes {
                 entry_points.writes_at.push(index);
                 let mut instances = self.graph.components[index].instances();
-                let has_no_entrance = instances.any(|(_, address)| !address.is_http());
-                let untagged = !entry.tagged || (entry.by_program && has_no_entrance);
+                let has_no_tagging_proxy = instances.any(|(_, address)| !address.is_http());
+                let untagged = !entry.tagged || (entry.by_program && has_no_tagging_proxy);
                 entry_points.untagged_at.extend(untagged.then_some(index));
             } else {
                 entry_points.reads_at.push(index);
@@ -147,13 +147,13 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
         for index in touched.ones().chain(barred.ones()) {
             let may_be_held = graph.components[index].block.is_some();
             let (role, mode) = match technique[index] {
-                _ if barred.contains(index) => (Some(GateRole::Refuse), None),
+                _ if barred.contains(index) => (Some(Route::Refuse), None),
                 Some(Technique::Duplicate) => {
-                    (called_by_live.contains(index).then_some(GateRole::Divert), None)
+                    (called_by_live.contains(index).then_some(Route::Divert), None)
                 }
-                Some(Technique::Block) => (Some(GateRole::Admit), Some(LockMode::Hold)),
-                Some(_) => (Some(GateRole::Pass), Some(LockMode::Write)),
-                None => (Some(GateRole::Pass), may_be_held.then_some(LockMode::Read)),
+                Some(Technique::Block) => (Some(Route::Admit), Some(LockMode::Hold)),
+                Some(_) => (Some(Route::Pass), Some(LockMode::Write)),
+                None => (Some(Route::Pass), may_be_held.then_some(LockMode::Read)),
             };
             modes.extend(mode.map(|mode| (index, mode)));
             if mode == Some(LockMode::Hold) {
@@ -166,7 +166,7 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
         }
         // A blocked component is on no cycle, so each of its callers has fewer dependents than it has.
         gate_roles.sort_by_cached_key(|&(index, role)| {
-            (role == GateRole::Admit).then(|| graph.dependents_of(&[index]).len())
+            (role == Route::Admit).then(|| graph.dependents_of(&[index]).len())
         });
 
         let name = |index: usize| graph.names[index].to_owned();

@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use insitu_proto::v1::File;
+use insitu_model::TestFile;
 use tempfile::NamedTempFile;
 use tokio_util::io::ReaderStream;
 
@@ -54,7 +54,7 @@ impl FileStore {
     }
 
     /// Stores these files and folders, which are relative to `folder`, and lists them.
-    pub fn pack(&self, folder: &Path, paths: &[&Path]) -> Result<Vec<File>, Error> {
+    pub fn pack(&self, folder: &Path, paths: &[&Path]) -> Result<Vec<TestFile>, Error> {
         let (mut files, mut bytes) = (Vec::new(), 0u64);
         let here = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
         let is_within = |path: &Path| Ok(path.canonicalize()?.starts_with(here.canonicalize()?));
@@ -82,7 +82,7 @@ impl FileStore {
                     });
                 };
                 let executable = metadata.permissions().mode() & 0o100 != 0;
-                files.push(File {
+                files.push(TestFile {
                     path: path.into(),
                     hash: self.add(source).map_err(Error::at(source))?,
                     executable,
@@ -112,7 +112,7 @@ impl FileStore {
     }
 
     /// Refuses a list that leaves its folder or passes a limit. Content that is not here counts as empty.
-    pub fn check(&self, files: &[File]) -> Result<(), Error> {
+    pub fn check(&self, files: &[TestFile]) -> Result<(), Error> {
         let mut bytes = 0u64;
         for (count, file) in files.iter().enumerate() {
             let path = stays_inside(Path::new(&file.path))?;
@@ -126,7 +126,7 @@ impl FileStore {
     }
 
     /// Writes the listed files into an empty folder.
-    pub fn unpack(&self, files: &[File], folder: &Path) -> Result<(), Error> {
+    pub fn unpack(&self, files: &[TestFile], folder: &Path) -> Result<(), Error> {
         self.check(files)?;
         for file in files {
             let (source, target) = (self.path(&file.hash)?, folder.join(&file.path));

@@ -67,6 +67,19 @@ impl Home {
         File::options().append(true).create(true).open(&path).map_err(Error::at(&path))
     }
 
+    /// Takes the lock by which other processes see that this one lives.
+    pub async fn claim(&self, name: &str) -> Result<File, Error> {
+        let lock = self.lock_file(name)?;
+        // Another process holds the lock for an instant when it looks whether the owner lives.
+        for _ in 0..50 {
+            if lock.try_lock().is_ok() {
+                return Ok(lock);
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        Err(Error::InUse(self.0.clone()))
+    }
+
     pub fn remove_lock_file(&self, name: &str) {
         // Only tidiness depends on it.
         let _ = fs::remove_file(self.0.join("locks").join(name));

@@ -6,6 +6,7 @@ mod home;
 use std::{
     io,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 pub use files::{FileStore, KEPT_UNUSED, stays_inside};
@@ -17,6 +18,8 @@ pub enum Error {
     Io { path: PathBuf, source: io::Error },
     #[error("{}: {cause}", path.display())]
     Unfit { path: PathBuf, cause: &'static str },
+    #[error("another coordinator already serves from {}; give this one its own INSITU_HOME", .0.display())]
+    InUse(PathBuf),
     #[error("the system gives no random numbers: {0}")]
     Random(getrandom::Error),
 }
@@ -38,4 +41,9 @@ pub fn random_token() -> Result<String, Error> {
 /// The name under which content is stored.
 pub fn content_hash(content: &[u8]) -> String {
     blake3::hash(content).to_string()
+}
+
+/// Milliseconds since 1970, as all stored times are.
+pub fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

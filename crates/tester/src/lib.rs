@@ -48,7 +48,7 @@ pub type HostError = Box<dyn std::error::Error + Send + Sync>;
 /// What a tester needs of the agent that runs it.
 pub trait Host: Send + Sync {
     /// Opens a local proxy that tags whatever passes, and that lasts until the test ends.
-    fn entrance(&self, target: &Address) -> BoxFuture<'_, Result<Address, HostError>>;
+    fn tagging_proxy(&self, target: &Address) -> BoxFuture<'_, Result<Address, HostError>>;
 
     /// `step` counts from 0. The description holds no secret.
     fn step_started(&self, step: usize, describe: &dyn Fn() -> String);

@@ -43,7 +43,9 @@ impl Lease {
         terms: Terms,
     ) -> Result<Self, Error> {
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let call = async { Ok(client.hold(UnboundedReceiverStream::new(outgoing)).await?) };
+        let call = async {
+            Ok(client.hold(super::versioned(UnboundedReceiverStream::new(outgoing))).await?)
+        };
         Ok(Self {
             requests,
             replies: within(PATIENCE, call).await?.into_inner(),

@@ -11,7 +11,11 @@ use std::{
 
 use http::{HeaderMap, Uri};
 use hyper_util::rt::TokioIo;
-use insitu_proto::gate::{self as wire, gate_client::GateClient};
+use insitu_model::Route;
+use insitu_proto::{
+    WIRE_VERSION, WIRE_VERSION_HEADER,
+    gate::{self as wire, gate_client::GateClient},
+};
 use tonic::{
     Streaming,
     transport::{Channel, Endpoint},
@@ -19,7 +23,7 @@ use tonic::{
 
 pub use self::{lease::Lease, registration::Registration};
 use crate::{
-    Error, Protocol, Route, Terms, folder, proof,
+    Error, Protocol, Terms, folder, proof,
     proxy::{Dialer, Upstream},
     tag,
 };
@@ -38,12 +42,15 @@ pub struct Info {
     pub listen: SocketAddr,
     /// Why test data may remain in the component.
     pub dirty: Option<String>,
+    /// The system whose test last held it.
+    pub system: Option<String>,
 }
 
 /// A connection to one gate.
 #[derive(Clone, Debug)]
 pub struct Control {
     info: Info,
+    wire_version: u32,
     client: GateClient<Channel>,
     state_folder: PathBuf,
 }
@@ -69,12 +76,17 @@ impl Control {
         });
         let channel = Endpoint::from_static("http://gate").connect_with_connector_lazy(connector);
         let mut client = GateClient::new(channel);
-        let wire::Description { id, component, listen, dirty } =
+        let wire::Description { id, component, listen, dirty, system, wire_version } =
             client.describe(wire::Empty {}).await?.into_inner();
         let listen =
             listen.parse().map_err(|_| Error::Invalid(format!("{listen:?} is no address")))?;
         let state_folder = folder::state_of(folder, &id);
-        Ok(Self { info: Info { id, component, listen, dirty }, client, state_folder })
+        Ok(Self {
+            info: Info { id, component, listen, dirty, system },
+            wire_version,
+            client,
+            state_folder,
+        })
     }
 
     /// The gate as it was at discovery.
@@ -104,8 +116,15 @@ impl Control {
     }
 
     /// Tells the gate where `token`'s requests go, until the registration ends.
-    pub async fn register(&self, token: &str, route: Route) -> Result<Registration, Error> {
-        within(PATIENCE, Registration::open(self, token, route)).await
+    /// A diversion leads to `copy`, a plain HTTP server that this process can reach.
+    pub async fn register(
+        &self,
+        token: &str,
+        route: Route,
+        copy: Option<SocketAddr>,
+    ) -> Result<Registration, Error> {
+        self.check_version()?;
+        within(PATIENCE, Registration::open(self, token, route, copy)).await
     }
 
     /// Waits, with nothing held, until the gate has rested and a hold on these terms is likely to
@@ -116,6 +135,7 @@ impl Control {
 
     /// A lease that holds nothing until [`Lease::hold`].
     pub async fn lease(&self, token: &str, terms: Terms) -> Result<Lease, Error> {
+        self.check_version()?;
         Lease::open(self.client.clone(), token, terms).await
     }
 
@@ -126,11 +146,21 @@ impl Control {
         Ok(lease)
     }
 
+    fn check_version(&self) -> Result<(), Error> {
+        if self.wire_version == WIRE_VERSION { Ok(()) } else { Err(Error::OtherVersion) }
+    }
+
     /// Lifts the dirty mark, and reopens a gate that answers 503.
     pub async fn clear(&self) -> Result<(), Error> {
         let reply = async { Ok(self.client.clone().clear(wire::Empty {}).await?.into_inner()) };
         succeeded(within(CLEAR_PATIENCE, reply).await?).map(drop)
     }
+}
+
+fn versioned<T>(message: T) -> tonic::Request<T> {
+    let mut request = tonic::Request::new(message);
+    request.metadata_mut().insert(WIRE_VERSION_HEADER, WIRE_VERSION.into());
+    request
 }
 
 async fn within<T>(

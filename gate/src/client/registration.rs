@@ -2,7 +2,8 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use insitu_proto::gate::{self as wire, registration};
+use insitu_model::{Route, TrafficCounts};
+use insitu_proto::gate as wire;
 use tokio::{
     net::{TcpStream, UnixListener},
     sync::mpsc,
@@ -12,8 +13,8 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Streaming;
 
-use super::{Control, PATIENCE, next, succeeded, within};
-use crate::{Error, Report, Route, Witness, folder, proof, proxy::ACCEPT_PAUSE};
+use super::{Control, PATIENCE, next, succeeded, versioned, within};
+use crate::{Error, Report, folder, proof, proxy::ACCEPT_PAUSE};
 
 /// A token that a gate knows. Dropping this, or the death of the process, unregisters it.
 #[derive(Debug)]
@@ -24,29 +25,29 @@ pub struct Registration {
 }
 
 impl Registration {
-    pub(super) async fn open(gate: &Control, token: &str, route: Route) -> Result<Self, Error> {
-        let (route, relay) = match route {
-            Route::Pass => (registration::Route::Pass(wire::Empty {}), None),
-            Route::Refuse => (registration::Route::Refuse(wire::Empty {}), None),
-            Route::Divert(copy) => {
-                let name = format!("{}{}", folder::RELAY_PREFIX, proof::nonce()?);
-                let relay = Relay::start(gate.state_folder.join(&name), copy)?;
-                (registration::Route::Divert(name), Some(relay))
-            }
-        };
+    pub(super) async fn open(
+        gate: &Control,
+        token: &str,
+        route: Route,
+        copy: Option<SocketAddr>,
+    ) -> Result<Self, Error> {
+        let name = format!("{}{}", folder::RELAY_PREFIX, proof::nonce()?);
+        let relay =
+            copy.map(|copy| Relay::start(gate.state_folder.join(&name), copy)).transpose()?;
         let (requests, outgoing) = mpsc::unbounded_channel();
-        requests.send(wire::Registration { token: token.to_owned(), route: Some(route) }).ok();
+        let route_json = insitu_proto::to_json(&route)?;
+        requests.send(wire::Registration { token: token.into(), route_json, relay: name }).ok();
         let outgoing = UnboundedReceiverStream::new(outgoing);
-        let mut replies = gate.client.clone().register(outgoing).await?.into_inner();
+        let mut replies = gate.client.clone().register(versioned(outgoing)).await?.into_inner();
         succeeded(next(&mut replies).await?)?;
         Ok(Self { requests, replies, _relay: relay })
     }
 
     /// Unregisters the token. An error means that the gate was lost meanwhile, with its counts.
-    pub async fn end(mut self) -> Result<Witness, Error> {
+    pub async fn end(mut self) -> Result<TrafficCounts, Error> {
         drop(self.requests);
         let reply = succeeded(within(PATIENCE, next(&mut self.replies)).await?)?;
-        Ok(Report::from(reply).witness)
+        Ok(Report::from(reply).traffic)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Forwarding of HTTP/1.1, HTTP/2 and upgrades, shared by the gate and the entrance.
+//! Forwarding of HTTP/1.1, HTTP/2 and upgrades, shared by the gate and the tagging proxy.
 //!
 //! `http1` and `http2` turn connections into the streams of `message`. `exchange` relays between
 //! two such streams, and `forward` decides whether to send a request again.

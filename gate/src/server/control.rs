@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use futures_util::stream::{BoxStream, StreamExt};
+use insitu_model::Route;
 use insitu_proto::gate::{
     self as wire,
     gate_server::{Gate, GateServer},
-    registration::Route,
 };
+use insitu_proto::{WIRE_VERSION, WIRE_VERSION_HEADER, from_json};
 use tokio::{net::UnixListener, sync::mpsc};
 use tokio_stream::wrappers::{UnboundedReceiverStream, UnixListenerStream};
 use tonic::{Request, Response, Status, Streaming};
@@ -45,16 +46,23 @@ pub(super) fn reply(outcome: Result<wire::Reply, Error>) -> wire::Reply {
         .unwrap_or_else(|error| wire::Reply { failure: Some(error.into()), ..Default::default() })
 }
 
+fn of_same_version<T>(request: Request<T>) -> Result<T, Status> {
+    if request.metadata().get(WIRE_VERSION_HEADER) != Some(&WIRE_VERSION.into()) {
+        return Err(insitu_proto::other_version("agent", "gate"));
+    }
+    Ok(request.into_inner())
+}
+
 struct Service(Arc<Shared>);
 
 impl Service {
-    /// Runs `talk` as a task of its own, which the caller's leaving does not cancel.
-    fn converse<F: Future<Output = ()> + Send + 'static>(
+    /// Runs `reply_to` as a task of its own, which the caller's leaving does not cancel.
+    fn stream_replies<F: Future<Output = ()> + Send + 'static>(
         &self,
-        talk: impl FnOnce(Arc<Shared>, mpsc::UnboundedSender<wire::Reply>) -> F,
+        reply_to: impl FnOnce(Arc<Shared>, mpsc::UnboundedSender<wire::Reply>) -> F,
     ) -> Answer<Replies> {
         let (replies, outgoing) = mpsc::unbounded_channel();
-        tokio::spawn(talk(self.0.clone(), replies));
+        tokio::spawn(reply_to(self.0.clone(), replies));
         Ok(Response::new(UnboundedReceiverStream::new(outgoing).map(Ok).boxed()))
     }
 }
@@ -70,6 +78,8 @@ impl Gate for Service {
             component: self.0.config.component.clone(),
             listen: self.0.address.to_string(),
             dirty: self.0.home.dirty(),
+            system: self.0.home.system(),
+            wire_version: WIRE_VERSION,
         }))
     }
 
@@ -78,22 +88,23 @@ impl Gate for Service {
     }
 
     async fn register(&self, requests: Request<Streaming<wire::Registration>>) -> Answer<Replies> {
-        let mut requests = requests.into_inner();
+        let mut requests = of_same_version(requests)?;
         let registration = requests.message().await?.unwrap_or_default();
-        self.converse(async move |gate, replies| {
+        self.stream_replies(async move |gate, replies| {
             let last = async {
                 let (mut registered, _relay) = register(&gate, registration)?;
                 replies.send(wire::Reply::default()).ok();
                 let closed = gate.stopped.run_until_cancelled(requests.message()).await;
                 closed.ok_or_else(|| Error::Unreachable("the gate shut down".into()))?.ok();
-                Ok(Report { witness: registered.end(), ..Report::default() }.into())
+                Ok(Report { traffic: registered.end(), ..Report::default() }.into())
             };
             replies.send(reply(last.await)).ok();
         })
     }
 
     async fn hold(&self, requests: Request<Streaming<wire::LeaseRequest>>) -> Answer<Replies> {
-        self.converse(|gate, replies| lease::serve(gate, requests.into_inner(), replies))
+        let requests = of_same_version(requests)?;
+        self.stream_replies(|gate, replies| lease::serve(gate, requests, replies))
     }
 
     async fn clear(&self, _: Request<wire::Empty>) -> Answer<wire::Reply> {
@@ -105,13 +116,11 @@ fn register(
     gate: &Shared,
     registration: wire::Registration,
 ) -> Result<(Registered, Option<RelaySocket>), Error> {
-    let mut socket = None;
-    let rule = match registration.route {
-        Some(Route::Pass(_)) => Rule::Pass,
-        Some(Route::Refuse(_)) => Rule::Refuse,
-        Some(Route::Divert(name))
-            if name.starts_with(folder::RELAY_PREFIX) && !name.contains('/') =>
-        {
+    let (mut socket, name) = (None, registration.relay);
+    let rule = match from_json(&registration.route_json)? {
+        Route::Pass => Rule::Pass,
+        Route::Refuse => Rule::Refuse,
+        Route::Divert if name.starts_with(folder::RELAY_PREFIX) && !name.contains('/') => {
             let relay =
                 Dialer::Unix(socket.insert(RelaySocket(gate.home.state.join(name))).0.clone());
             Rule::Divert(Upstream::new(

@@ -22,6 +22,7 @@ pub struct Home {
     mark: PathBuf,
     /// The mark counts even if the disk would not take it.
     dirty: Mutex<Option<String>>,
+    system: Mutex<Option<String>>,
     claim: Mutex<Option<File>>,
 }
 
@@ -64,6 +65,10 @@ impl Home {
             let dirty = if_present(fs::read(&mark))?;
             let dirty = dirty.map(|reason| String::from_utf8_lossy(&reason).into_owned());
             return Ok(Self {
+                system: fs::read_to_string(state.join("system"))
+                    .ok()
+                    .filter(|name| !name.is_empty())
+                    .into(),
                 id,
                 state,
                 socket,
@@ -122,6 +127,18 @@ impl Home {
         if let Some(claim) = lock(&self.claim).take() {
             fs::remove_file(&self.socket).ok();
             claim.unlock().ok();
+        }
+    }
+
+    /// The system whose test last held this gate, and to which a dirty mark so belongs.
+    pub fn system(&self) -> Option<String> {
+        lock(&self.system).clone()
+    }
+
+    /// A name that the disk does not take only makes a dirty mark count for more systems.
+    pub async fn set_system(&self, name: &str) {
+        if lock(&self.system).replace(name.into()).is_none_or(|before| before != name) {
+            tokio::fs::write(self.state.join("system"), name).await.ok();
         }
     }
 

@@ -5,13 +5,14 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use insitu_model::TrafficCounts;
 use tokio::{
     sync::{Notify, Semaphore, oneshot},
     time::Instant,
 };
 
 use super::lease::{Admission, TestRequest};
-use crate::{Error, Witness, lock, proxy::Upstream, tag::Tag};
+use crate::{Error, lock, proxy::Upstream, tag::Tag};
 
 /// How many released requests go to the upstream side by side.
 const RAMP_WIDTH: usize = 32;
@@ -45,7 +46,7 @@ struct State {
 struct Entry {
     rule: Rule,
     /// `untagged` is the gate's total at the time of registration.
-    counts: Witness,
+    counts: TrafficCounts,
 }
 
 pub enum Rule {
@@ -97,7 +98,7 @@ impl Traffic {
     pub fn register(self: &Arc<Self>, token: String, rule: Rule) -> Result<Registered, Error> {
         crate::tag::validate(&token)?;
         let mut state = lock(&self.state);
-        let counts = Witness { untagged: state.untagged, ..Witness::default() };
+        let counts = TrafficCounts { untagged: state.untagged, ..TrafficCounts::default() };
         match state.tokens.entry(token.clone()) {
             hash_map::Entry::Vacant(place) => place.insert(Entry { rule, counts }),
             hash_map::Entry::Occupied(_) => {
@@ -224,10 +225,10 @@ pub struct Registered {
 }
 
 impl Registered {
-    pub fn end(&mut self) -> Witness {
+    pub fn end(&mut self) -> TrafficCounts {
         let mut state = lock(&self.traffic.state);
         let entry = self.token.take().and_then(|token| state.tokens.remove(&token));
-        entry.map_or_else(Witness::default, |Entry { counts, .. }| Witness {
+        entry.map_or_else(TrafficCounts::default, |Entry { counts, .. }| TrafficCounts {
             untagged: state.untagged - counts.untagged,
             ..counts
         })

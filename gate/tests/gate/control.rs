@@ -2,7 +2,9 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use insitu_gate::{Error, Route, Witness, discover, tag};
+use insitu_gate::{Error, discover, tag};
+use insitu_model::{Route, TrafficCounts};
+use insitu_proto::gate::gate_client::GateClient;
 
 use crate::{component::Component, rig::*};
 
@@ -41,11 +43,11 @@ async fn each_token_takes_its_route_and_is_witnessed() {
     let before = untouched();
     assert_eq!(rig.post("/write/earlier", None).await, 200);
 
-    let pass = rig.control.register("pass", Route::Pass).await.unwrap();
-    let divert = rig.control.register("divert", Route::Divert(copy.address)).await.unwrap();
-    let refuse = rig.control.register("refuse", Route::Refuse).await.unwrap();
-    assert!(matches!(rig.control.register("pass", Route::Refuse).await, Err(Error::Busy(_))));
-    assert!(matches!(rig.control.register("a b", Route::Pass).await, Err(Error::Invalid(_))));
+    let pass = rig.control.register("pass", Route::Pass, None).await.unwrap();
+    let divert = rig.control.register("divert", Route::Divert, Some(copy.address)).await.unwrap();
+    let refuse = rig.control.register("refuse", Route::Refuse, None).await.unwrap();
+    assert!(matches!(rig.control.register("pass", Route::Refuse, None).await, Err(Error::Busy(_))));
+    assert!(matches!(rig.control.register("a b", Route::Pass, None).await, Err(Error::Invalid(_))));
     for (token, status) in [("pass", 200), ("divert", 200), ("refuse", 403), ("unknown", 403)] {
         let response = send(rig.address, post(&format!("/write/{token}"), Some(token))).await;
         assert_eq!(response.status(), status);
@@ -55,9 +57,9 @@ async fn each_token_takes_its_route_and_is_witnessed() {
 
     assert_eq!(rig.component.lines(), ["earlier", "pass", "business"]);
     assert_eq!(copy.lines(), ["divert"]);
-    assert_eq!(pass.end().await, Ok(Witness { tagged: 1, untagged: 1, refused: 0 }));
-    assert_eq!(divert.end().await, Ok(Witness { tagged: 1, untagged: 1, refused: 0 }));
-    assert_eq!(refuse.end().await, Ok(Witness { tagged: 0, untagged: 1, refused: 1 }));
+    assert_eq!(pass.end().await, Ok(TrafficCounts { tagged: 1, untagged: 1, refused: 0 }));
+    assert_eq!(divert.end().await, Ok(TrafficCounts { tagged: 1, untagged: 1, refused: 0 }));
+    assert_eq!(refuse.end().await, Ok(TrafficCounts { tagged: 0, untagged: 1, refused: 1 }));
     assert_eq!(rig.post("/write/late", Some("divert")).await, 403);
 
     rig.test_written(rig.terms()).await.release().await.unwrap();
@@ -67,14 +69,14 @@ async fn each_token_takes_its_route_and_is_witnessed() {
 #[tokio::test]
 async fn a_dropped_registration_ends() {
     let rig = Rig::start().await;
-    drop(rig.control.register(TOKEN, Route::Pass).await.unwrap());
+    drop(rig.control.register(TOKEN, Route::Pass, None).await.unwrap());
     until(async || (rig.post("/echo", Some(TOKEN)).await == 403).then_some(())).await;
 }
 
 #[tokio::test]
 async fn a_dead_copy_never_falls_back_to_the_live_component() {
     let rig = Rig::start().await;
-    let _divert = rig.control.register(TOKEN, Route::Divert(free_address())).await.unwrap();
+    let _divert = rig.control.register(TOKEN, Route::Divert, Some(free_address())).await.unwrap();
     assert_eq!(rig.post("/write/test", Some(TOKEN)).await, 502);
     assert!(rig.component.lines().is_empty());
 }
@@ -82,7 +84,20 @@ async fn a_dead_copy_never_falls_back_to_the_live_component() {
 #[tokio::test]
 async fn a_registration_does_not_outlive_its_gate() {
     let rig = Rig::start().await;
-    let registration = rig.control.register(TOKEN, Route::Pass).await.unwrap();
+    let registration = rig.control.register(TOKEN, Route::Pass, None).await.unwrap();
     let _rig = rig.restart().await;
     assert!(registration.end().await.is_err());
+}
+
+#[tokio::test]
+async fn an_agent_of_another_wire_version_is_refused() {
+    let rig = Rig::start().await;
+    let socket = rig.config.folder.join(&rig.control.info().id).with_extension("sock");
+    let mut unversioned =
+        GateClient::connect(format!("unix://{}", socket.display())).await.unwrap();
+    let refusals = [
+        unversioned.register(tokio_stream::empty()).await.unwrap_err(),
+        unversioned.hold(tokio_stream::empty()).await.unwrap_err(),
+    ];
+    assert!(refusals.iter().all(|refusal| refusal.message().contains("run one version")));
 }

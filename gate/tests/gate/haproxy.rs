@@ -51,7 +51,7 @@ async fn haproxy_holds_drains_and_releases_under_the_lease() {
     assert_eq!(rig.component.lines(), ["b", "a", "test", "test"]);
 
     let report = lease.release().await.unwrap();
-    assert_eq!((report.witness.tagged, report.witness.untagged, report.dirty), (2, 0, None));
+    assert_eq!((report.traffic.tagged, report.traffic.untagged, report.dirty), (2, 0, None));
     expect_ok(kept_alive).await;
     assert_eq!(rig.component.lines(), ["b", "a", "c"]);
 }

@@ -31,12 +31,12 @@ pub(super) struct ContainerCopy {
 
 impl ContainerCopy {
     pub async fn start(docker: &DockerCopy, launch: Launch<'_>) -> Result<Self, Error> {
-        let Launch { order, peers, site, deadline } = launch;
+        let Launch { order, peers, setup, deadline } = launch;
         for name in docker.image.iter().chain(&docker.container) {
             insitu_process::permit_image(name).map_err(|error| order.cannot_start(error))?;
         }
         let image = Image::find(docker).await.map_err(|error| order.cannot_start(error))?;
-        let network = site.network().await.map_err(|error| order.cannot_start(error))?;
+        let network = setup.network().await.map_err(|error| order.cannot_start(error))?;
         let port = docker.port.map(u16::from).or(image.only_port);
         let port = port.or(order.original().map(Address::port)).unwrap_or(FALLBACK_PORT);
 
@@ -64,7 +64,7 @@ impl ContainerCopy {
             millicores: order.duplicate.needs.get(CPU),
             memory_limit: order.memory_limit,
         };
-        let container = Container::start(network, spec, &order.meter, &site.aftermath);
+        let container = Container::start(network, spec, &order.meter, &setup.cleanup_tasks);
         let container = container.await.map_err(|error| order.cannot_start(error))?;
 
         let serving = async {

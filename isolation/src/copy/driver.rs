@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use async_trait::async_trait;
 
 use super::{CopyOrder, Deadline, Peer, ports::NamedPorts};
-use crate::trial::Site;
+use crate::setup::Setup;
 
 /// What a driver needs to start a copy.
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ pub(super) struct Launch<'a> {
     pub order: &'a CopyOrder,
     /// The peers that the settings name, as this node reaches them.
     pub peers: &'a [Peer],
-    pub site: &'a Site,
+    pub setup: &'a Setup,
     pub deadline: Deadline,
 }
 

@@ -23,7 +23,7 @@ use self::{
     process::ProcessCopy,
     stub::Stub,
 };
-use crate::{Error, trial::Site};
+use crate::{Error, setup::Setup};
 
 const START_WITHIN: Duration = Duration::from_secs(60);
 
@@ -33,7 +33,7 @@ pub struct CopyOrder {
     pub duplicate: Duplicate,
     /// A path that answers 2xx once the copy can serve. Without one, an open port will do.
     pub ready: Option<String>,
-    /// From [`Trial::scratch`](crate::Trial::scratch), with the duplicate's `files` in it.
+    /// From [`Isolation::scratch`](crate::Isolation::scratch), with the duplicate's `files` in it.
     pub folder: PathBuf,
     /// The system file's folder.
     pub source_folder: PathBuf,
@@ -107,14 +107,14 @@ impl Running {
     }
 }
 
-pub(crate) async fn start(order: &CopyOrder, site: &Site) -> Result<Running, Error> {
-    let door = site.door(&order.component).await?;
-    let claim = door.claim().ok_or_else(|| order.cannot_start("this test has one already"))?;
+pub(crate) async fn start(order: &CopyOrder, setup: &Setup) -> Result<Running, Error> {
+    let listener = setup.listener(&order.component).await?;
+    let claim = listener.claim().ok_or_else(|| order.cannot_start("this test has one already"))?;
     let allowed = order.duplicate.start_within.map_or(START_WITHIN, |period| *period);
     let deadline = Deadline { at: Instant::now() + allowed, allowed };
 
-    let peers = settings::reach_peers(order, site).await?;
-    let launch = Launch { order, peers: &peers, site, deadline };
+    let peers = settings::reach_peers(order, setup).await?;
+    let launch = Launch { order, peers: &peers, setup, deadline };
 
     let copy: Box<dyn Driver> = match order.duplicate.kind() {
         CopyKind::Process(command) => Box::new(ProcessCopy::start(command, launch).await?),

@@ -18,7 +18,7 @@ use super::{
     ready,
     settings::Scope,
 };
-use crate::{Error, relay::LOOPBACK, trial::Site, workspace::remove_entry};
+use crate::{Error, relay::LOOPBACK, setup::Setup, workspace::remove_entry};
 
 const ATTEMPTS: usize = 4;
 
@@ -37,7 +37,7 @@ enum Failure {
 
 impl ProcessCopy {
     pub async fn start(command: &[Template], launch: Launch<'_>) -> Result<Self, Error> {
-        let Launch { order, peers, site, deadline } = launch;
+        let Launch { order, peers, setup, deadline } = launch;
         let original_files = entries(&order.folder).await;
         let mut attempt = 1;
         loop {
@@ -47,7 +47,7 @@ impl ProcessCopy {
             let scope = Scope { order, own, ports: &ports.named, peers, folder, gateway: None };
             let command = scope.arguments("command", command)?;
             let mut child =
-                spawn(order, site, command, scope.environment()?, order.memory_limit).await?;
+                spawn(order, setup, command, scope.environment()?, order.memory_limit).await?;
 
             let failure = tokio::select! {
                 () = child.gone() => Failure::Ended,
@@ -161,7 +161,7 @@ fn is_script(word: &str) -> bool {
 /// Starts a copy or its seed in the copy's folder.
 pub(super) async fn spawn(
     order: &CopyOrder,
-    site: &Site,
+    setup: &Setup,
     mut command: Vec<String>,
     declared: Vec<(String, String)>,
     memory_limit: Option<u64>,
@@ -192,8 +192,8 @@ pub(super) async fn spawn(
         ..Spec::new(command)
     };
     // Tracked from the start, as the trial may be undone while the program starts.
-    let cleanup = site.aftermath.clone();
-    let started = site.aftermath.spawn(async move {
+    let cleanup = setup.cleanup_tasks.clone();
+    let started = setup.cleanup_tasks.spawn(async move {
         Child::spawn(spec).await.inspect(|child| drop(cleanup.spawn(child.gone())))
     });
     started

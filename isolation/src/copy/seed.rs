@@ -11,7 +11,7 @@ use crate::Error;
 const MIN_MEMORY: u64 = 256 << 20;
 
 pub(super) async fn run(copy: &dyn Driver, launch: Launch<'_>) -> Result<(), Error> {
-    let Launch { order, peers, site, deadline } = launch;
+    let Launch { order, peers, setup, deadline } = launch;
     let (own, folder) = (copy.socket(), &order.folder.to_string_lossy());
     let mut scope = Scope { order, own, ports: &NamedPorts::new(), peers, folder, gateway: None };
     // A container's environment and further ports mean nothing on the node.
@@ -25,7 +25,7 @@ pub(super) async fn run(copy: &dyn Driver, launch: Launch<'_>) -> Result<(), Err
 
     // The seed is another program than the one whose memory was declared.
     let limit = order.memory_limit.map(|limit| limit.max(MIN_MEMORY));
-    let mut seed = spawn(order, site, command, environment, limit).await?;
+    let mut seed = spawn(order, setup, command, environment, limit).await?;
     let event = match deadline.meet("done", seed.wait()).await {
         Ok(Ok(exit)) if exit.ending.is_success() => return Ok(()),
         Ok(Ok(exit)) => exit.ending.to_string(),

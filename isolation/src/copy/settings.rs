@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 use insitu_model::{Address, CopyVariable, SecretError, Secrets, Template};
 
 use super::{CopyOrder, Peer, live::LiveAddresses, ports::NamedPorts};
-use crate::{Error, trial::Site};
+use crate::{Error, setup::Setup};
 
 const TAIL_LINES: usize = 15;
 const TAIL_BYTES: usize = 2000;
 
 /// The peers that the settings name, as this node reaches them: through a tagging proxy if they can take a tag.
-pub(super) async fn reach_peers(order: &CopyOrder, site: &Site) -> Result<Vec<Peer>, Error> {
+pub(super) async fn reach_peers(order: &CopyOrder, setup: &Setup) -> Result<Vec<Peer>, Error> {
     use CopyVariable::{Address, Host, Port};
     let mut peers = order.peers.clone();
     peers.retain(|peer| {
@@ -20,7 +20,7 @@ pub(super) async fn reach_peers(order: &CopyOrder, site: &Site) -> Result<Vec<Pe
         })
     });
     for peer in peers.iter_mut().filter(|peer| peer.address.is_http()) {
-        peer.address = site.entrance(&peer.address).await?;
+        peer.address = setup.tagging_proxy(&peer.address).await?;
     }
     Ok(peers)
 }

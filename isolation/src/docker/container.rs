@@ -102,7 +102,7 @@ impl Container {
         network: &Network,
         spec: ContainerSpec,
         meter: &Meter,
-        aftermath: &TaskTracker,
+        cleanup_tasks: &TaskTracker,
     ) -> Result<Self, DockerError> {
         let (docker, memory_limit) = (network.docker.clone(), spec.memory_limit);
         let (client, body) = (docker.clone(), spec.into_body(network));
@@ -110,7 +110,7 @@ impl Container {
             let id = client.create_container(None, body).await?.id;
             client.start_container(&id, None).await.map(|_| id)
         };
-        let id = uncancelled(aftermath, create_and_start).await?;
+        let id = uncancelled(cleanup_tasks, create_and_start).await?;
         let settings = docker.inspect_container(&id, None).await?.network_settings;
         let endpoint = settings.and_then(|settings| settings.networks?.remove(&network.name));
         let ip = endpoint.and_then(|endpoint| endpoint.ip_address?.parse().ok());

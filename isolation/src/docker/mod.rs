@@ -58,12 +58,12 @@ impl From<ClientError> for DockerError {
 }
 
 /// Docker goes on creating after its client has left. So that the clean-up sees what was made,
-/// the call is never cancelled, and `aftermath` knows when it is over.
+/// the call is never cancelled, and `cleanup_tasks` knows when it is over.
 async fn uncancelled<T: Send + 'static>(
-    aftermath: &TaskTracker,
+    cleanup_tasks: &TaskTracker,
     call: impl Future<Output = Result<T, ClientError>> + Send + 'static,
 ) -> Result<T, DockerError> {
-    Ok(aftermath.spawn(call).await??)
+    Ok(cleanup_tasks.spawn(call).await??)
 }
 
 /// Removes a trial's containers with their volumes, and its network.

@@ -33,7 +33,7 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub async fn create(trial: String, aftermath: &TaskTracker) -> Result<Self, DockerError> {
+    pub async fn create(trial: String, cleanup_tasks: &TaskTracker) -> Result<Self, DockerError> {
         let docker = engine()?;
         // Without a shell or the docker command, the sweep at the next start does this work.
         let filter = format!("label={TRIAL_LABEL}={trial}");
@@ -47,8 +47,9 @@ impl Network {
             ..Default::default()
         };
         let client = docker.clone();
-        let id =
-            uncancelled(aftermath, async move { client.create_network(request).await }).await?.id;
+        let id = uncancelled(cleanup_tasks, async move { client.create_network(request).await })
+            .await?
+            .id;
 
         let made = docker.inspect_network(&id, None).await?;
         let mut ranges = made.ipam.and_then(|ipam| ipam.config).into_iter().flatten();

@@ -10,6 +10,7 @@ use crate::Error;
 
 #[derive(Clone, Debug)]
 pub struct HoldOrder {
+    pub system: String,
     pub component: String,
     /// Where this instance's gate must answer.
     pub address: Address,
@@ -31,6 +32,7 @@ impl HoldOrder {
         let block = self.block.clone();
         let state = block.state.unwrap_or_default();
         let terms = Terms {
+            system: self.system.clone(),
             snapshot: block.snapshot,
             restore: block.restore,
             state: State { files: state.files, command: state.command },

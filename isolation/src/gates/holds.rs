@@ -75,8 +75,8 @@ impl Holds {
         });
         for (component, report) in join_all(endings).await {
             match report {
-                Ok(Report { witness, held, expired, dirty, unverified }) => {
-                    evidence.add_witness(&component, witness);
+                Ok(Report { traffic, held, expired, dirty, unverified }) => {
+                    *evidence.traffic_at(&component) += traffic;
                     evidence.dirty.extend(dirty.map(|why| (component.clone(), why)));
                     evidence
                         .broken

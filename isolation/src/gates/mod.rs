@@ -6,6 +6,7 @@ mod holds;
 
 use std::{
     collections::{BTreeMap, HashMap},
+    net::SocketAddr,
     sync::{Arc, Mutex},
 };
 
@@ -13,8 +14,8 @@ pub(crate) use directory::Directory;
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 pub use hold_order::HoldOrder;
 pub(crate) use holds::Holds;
-use insitu_gate::{Control, Registration, Route};
-use insitu_model::Address;
+use insitu_gate::{Control, Registration};
+use insitu_model::{Address, Route};
 use tokio::sync::{Mutex as AsyncMutex, OnceCell};
 
 use crate::{Error, Evidence, lock};
@@ -24,6 +25,8 @@ pub(crate) struct Gates {
     directory: Arc<Directory>,
     found: OnceCell<Vec<Control>>,
     proven: Mutex<HashMap<Address, Control>>,
+    /// The components with an address at which no gate proved itself.
+    unproven: Mutex<Vec<String>>,
     /// By the gate's id.
     registered: AsyncMutex<BTreeMap<String, Registered>>,
 }
@@ -32,6 +35,7 @@ struct Registered {
     component: String,
     gate: Control,
     route: Route,
+    copy: Option<SocketAddr>,
     registration: Registration,
     /// An unproven gate may have nothing to do with the test, so it is no witness.
     proven: bool,
@@ -44,6 +48,7 @@ impl Gates {
             directory,
             found: OnceCell::new(),
             proven: Mutex::default(),
+            unproven: Mutex::default(),
             registered: AsyncMutex::default(),
         }
     }
@@ -84,24 +89,38 @@ impl Gates {
         component: &str,
         address: &Address,
         route: Route,
-        required: bool,
-    ) -> Result<bool, Error> {
+        copy: Option<SocketAddr>,
+    ) -> Result<(), Error> {
         match self.at(component, address).await {
-            Ok(gate) => self.register_at(&gate, route, true).await.map(|()| true),
-            Err(error) if required => Err(error),
+            Ok(gate) => self.register_at(&gate, route, copy, true).await,
+            // Only a diversion keeps writes from the live component.
+            Err(error) if route == Route::Divert => Err(error),
             Err(_) => {
                 // One of them may be behind the address, and would refuse a token it does not know.
                 for gate in self.of(component).await {
-                    if let Err(error) = self.register_at(gate, route, false).await {
-                        tracing::debug!(%error, "an optional gate did not take the token");
+                    match self.register_at(gate, route, copy, false).await {
+                        Err(
+                            error @ Error::Gate { source: insitu_gate::Error::OtherVersion, .. },
+                        ) => return Err(error),
+                        Err(error) => {
+                            tracing::debug!(%error, "an optional gate did not take the token")
+                        }
+                        Ok(()) => {}
                     }
                 }
-                Ok(false)
+                lock(&self.unproven).push(component.into());
+                Ok(())
             }
         }
     }
 
-    async fn register_at(&self, gate: &Control, route: Route, proven: bool) -> Result<(), Error> {
+    async fn register_at(
+        &self,
+        gate: &Control,
+        route: Route,
+        copy: Option<SocketAddr>,
+        proven: bool,
+    ) -> Result<(), Error> {
         let (id, component) = (&gate.info().id, &gate.info().component);
         let mut registered = self.registered.lock().await;
         if let Some(earlier) = registered.get_mut(id) {
@@ -109,11 +128,11 @@ impl Gates {
             return Ok(());
         }
         let registration =
-            gate.register(&self.token, route).await.map_err(Error::gate(component))?;
+            gate.register(&self.token, route, copy).await.map_err(Error::gate(component))?;
         let component = component.clone();
         registered.insert(
             id.clone(),
-            Registered { component, gate: gate.clone(), route, registration, proven },
+            Registered { component, gate: gate.clone(), route, copy, registration, proven },
         );
         Ok(())
     }
@@ -121,10 +140,12 @@ impl Gates {
     /// A new registration counts from nothing. In between, the gate refuses the token.
     pub async fn register_again(&self) -> Result<(), Error> {
         let earlier = std::mem::take(&mut *self.registered.lock().await);
-        for Registered { component, gate, route, registration, proven } in earlier.into_values() {
+        for Registered { component, gate, route, copy, registration, proven } in
+            earlier.into_values()
+        {
             let again = async {
                 registration.end().await.map_err(Error::gate(&component))?;
-                self.register_at(&gate, route, proven).await
+                self.register_at(&gate, route, copy, proven).await
             };
             again.await.or_else(|error| if proven { Err(error) } else { Ok(()) })?;
         }
@@ -132,13 +153,14 @@ impl Gates {
     }
 
     pub async fn unregister(&self, evidence: &mut Evidence) {
+        evidence.unproven = lock(&self.unproven).clone();
         let registered = std::mem::take(&mut *self.registered.lock().await);
         let endings = registered
             .into_values()
             .map(|one| async move { (one.component, one.proven, one.registration.end().await) });
         for (component, proven, ending) in join_all(endings).await {
             match ending {
-                Ok(witness) if proven => evidence.add_witness(&component, witness),
+                Ok(traffic) if proven => *evidence.traffic_at(&component) += traffic,
                 Err(error) if proven => evidence.broken.push(lost(&component, &error)),
                 _ => {}
             }

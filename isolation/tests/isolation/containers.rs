@@ -24,14 +24,14 @@ files: [given]\nseed: [./shelf, put, '127.0.0.1:{{{{ port }}}}/shelf/b', seeded]
     let order = CopyOrder { memory_limit: Some(32 << 20), ..node.order("app", &duplicate) };
     fs::write(order.folder.join("given"), "travelled").unwrap();
     let meter = order.meter.clone();
-    let door = node.start(order).await;
+    let listener = node.start(order).await;
 
-    assert_eq!(get(door, "/shelf/a").await.0, 404);
-    assert_eq!(get(door, "/shelf/b").await.1, "seeded");
-    assert_eq!(get(door, "/shelf//insitu/given").await.1, "travelled");
-    let environment = get(door, "/env").await.1;
+    assert_eq!(get(listener, "/shelf/a").await.0, 404);
+    assert_eq!(get(listener, "/shelf/b").await.1, "seeded");
+    assert_eq!(get(listener, "/shelf//insitu/given").await.1, "travelled");
+    let environment = get(listener, "/env").await.1;
     assert!(environment.contains("FILES=/insitu") && !environment.contains("LIVE_SETTING"));
-    assert_eq!(get(door, &format!("/call/{live_socket}/health")).await.0, 502);
+    assert_eq!(get(listener, &format!("/call/{live_socket}/health")).await.0, 502);
     until(async || meter.peak().memory_bytes > 0).await;
 
     let copy = image.containers().into_iter().find(|id| !live.starts_with(id)).unwrap();
@@ -57,8 +57,8 @@ async fn a_container_reaches_its_duplicated_peers() {
         "env: { REDIS: '{{ host.cache }}:{{ port.cache }}', PEER: '{{ address.pager }}' }";
     let mut app = from_image(&node, &image, settings);
     for (name, scheme) in [("cache", "redis"), ("pager", "http")] {
-        let door = node.trial.open_door(name).await.unwrap();
-        let address: Address = format!("{scheme}://{door}").parse().unwrap();
+        let listener = node.trial.copy_socket(name).await.unwrap();
+        let address: Address = format!("{scheme}://{listener}").parse().unwrap();
         app.peers.push(Peer { name: name.into(), address });
     }
     let command = "[/bin/redis-server, --port, '{{ port }}', --protected-mode, 'no']";
@@ -75,7 +75,7 @@ async fn a_container_reaches_its_duplicated_peers() {
 
     let evidence = node.trial.undo().await;
     let tagged: Vec<_> =
-        evidence.witnessed.iter().map(|one| (&*one.component, one.tagged)).collect();
+        evidence.traffic.iter().map(|(name, counts)| (&**name, counts.tagged)).collect();
     assert_eq!(tagged, [("app", 3), ("cache", 2), ("pager", 1)]);
     assert!(image.containers().is_empty());
 }

@@ -1,29 +1,45 @@
 use std::{fs, net::SocketAddr, path::Path, time::Duration};
 
-use insitu_gate::Route;
-use insitu_isolation::{Error, HoldOrder, Trial};
-use insitu_model::{Address, Block, Verdict};
+use insitu_isolation::{Error, HoldOrder, Isolation};
+use insitu_model::{Address, Block, Route, Verdict};
+use insitu_trial::{Refusal, RefusalKind};
 
 use crate::node::*;
 
-async fn entrance(trial: &Trial, address: &Address) -> SocketAddr {
-    socket_of(&trial.entrance(address).await.unwrap())
+async fn tagging_proxy(trial: &Isolation, address: &Address) -> SocketAddr {
+    socket_of(&trial.tagging_proxy(address).await.unwrap())
 }
 
 /// Holds a `shelf` service whose state is the file `a` in `folder`.
-async fn hold(trial: &Trial, gate: &LiveGate, folder: &Path, restore: &str) -> Result<(), Error> {
+async fn hold(
+    trial: &Isolation,
+    gate: &LiveGate,
+    folder: &Path,
+    restore: &str,
+) -> Result<(), Error> {
     let block = format!(
         "{{ snapshot: [cp, a, saved], restore: {restore}, state: {{ files: [a] }}, max_hold: 60s }}"
     );
     let block: Block = serde_yaml::from_str(&block).unwrap();
     let (component, address, folder) = ("app".into(), gate.address.clone(), folder.into());
     trial
-        .hold(HoldOrder { component, address, block, folder, version: None, instances: 1 }, drop)
+        .hold(
+            HoldOrder {
+                system: "shop".into(),
+                component,
+                address,
+                block,
+                folder,
+                version: None,
+                instances: 1,
+            },
+            drop,
+        )
         .await
 }
 
-async fn blockable(node: &Node) -> (Trial, LiveGate, std::path::PathBuf) {
-    let keeper = node.isolator.trial("keeper");
+async fn blockable(node: &Node) -> (Isolation, LiveGate, std::path::PathBuf) {
+    let keeper = node.isolator.isolation(&"keeper".into());
     let order = order(&keeper, "live", SHELF_COPY);
     let folder = order.folder.clone();
     fs::write(folder.join("a"), "business").unwrap();
@@ -36,17 +52,17 @@ async fn a_gate_diverts_the_test_and_nothing_else() {
     let node = Node::new().await;
     let (keeper, live) = node.live().await;
     let gate = node.gate("app", live).await;
-    let door = node.start(node.order("app", SHELF_COPY)).await;
-    assert!(node.trial.register("app", &gate.address, Route::Divert(door), true).await.unwrap());
+    let listener = node.start(node.order("app", SHELF_COPY)).await;
+    node.trial.register("app", &gate.address, Route::Divert, Some(listener)).await.unwrap();
 
-    let tagged = entrance(&node.trial, &gate.address).await;
-    assert_eq!(entrance(&node.trial, &gate.address).await, tagged);
+    let tagged = tagging_proxy(&node.trial, &gate.address).await;
+    assert_eq!(tagging_proxy(&node.trial, &gate.address).await, tagged);
     assert_eq!(send(tagged, "PUT /shelf/a", "test").await.0, 200);
     assert_eq!(get(gate.socket, "/shelf/a").await.0, 404);
 
     let evidence = node.trial.undo().await;
-    let [sighting] = &evidence.witnessed[..] else { panic!("{evidence:?}") };
-    assert_eq!((sighting.tagged, sighting.untagged), (1, 1));
+    assert_eq!((evidence.traffic["app"].tagged, evidence.traffic["app"].untagged), (1, 1));
+    assert!(evidence.traffic.len() == 1 && evidence.unproven.is_empty());
     assert_eq!(get(tagged, "/health").await.0, 0);
     keeper.undo().await;
 }
@@ -56,19 +72,21 @@ async fn a_gate_must_prove_that_it_answers_at_the_address() {
     let node = Node::new().await;
     let (keeper, live) = node.live().await;
     let bypass = Address::local(live);
-    assert!(!node.trial.register("app", &bypass, Route::Pass, false).await.unwrap());
+    node.trial.register("app", &bypass, Route::Pass, None).await.unwrap();
+    assert_eq!(node.trial.undo().await.unproven, ["app"]);
 
     let gate = node.gate("app", live).await;
-    let trial = node.isolator.trial("second");
-    let error = trial.register("app", &bypass, Route::Pass, true).await.unwrap_err();
+    let trial = node.isolator.isolation(&"second".into());
+    let error = trial.register("app", &bypass, Route::Divert, Some(live)).await.unwrap_err();
     assert_eq!(error.verdict(), Verdict::Inconc);
     assert_says(error, &format!("the gate listens on {}", gate.socket));
 
-    let tagged = entrance(&trial, &gate.address).await;
+    let tagged = tagging_proxy(&trial, &gate.address).await;
     assert_ne!(get(tagged, "/health").await.0, 200);
-    assert!(!trial.register("app", &bypass, Route::Pass, false).await.unwrap());
+    trial.register("app", &bypass, Route::Pass, None).await.unwrap();
     assert_eq!(get(tagged, "/health").await.0, 200);
-    assert_eq!(trial.undo().await.witnessed, []);
+    let evidence = trial.undo().await;
+    assert!(evidence.traffic.is_empty() && evidence.unproven == ["app"]);
     keeper.undo().await;
 }
 
@@ -77,7 +95,7 @@ async fn a_lost_gate_breaks_the_test() {
     let node = Node::new().await;
     let (keeper, live) = node.live().await;
     let gate = node.gate("app", live).await;
-    node.trial.register("app", &gate.address, Route::Pass, true).await.unwrap();
+    node.trial.register("app", &gate.address, Route::Pass, None).await.unwrap();
     drop(gate);
     until(async || node.isolator.gates().await.is_empty()).await;
     assert_says(node.trial.undo().await.broken.concat(), "the gate of `app` was lost");
@@ -89,18 +107,18 @@ async fn undo_restores_before_business_goes_on() {
     let node = Node::new().await;
     let (keeper, gate, folder) = blockable(&node).await;
     hold(&node.trial, &gate, &folder, "[cp, saved, a]").await.unwrap();
-    let rival = hold(&node.isolator.trial("rival"), &gate, &folder, "['true']").await;
-    assert!(rival.unwrap_err().is_busy());
+    let rival = hold(&node.isolator.isolation(&"rival".into()), &gate, &folder, "['true']").await;
+    assert_eq!(Refusal::from(rival.unwrap_err()).kind, RefusalKind::Busy);
 
     assert!(node.trial.snapshot(&gate.address).await.unwrap() > Duration::ZERO);
-    let tagged = entrance(&node.trial, &gate.address).await;
+    let tagged = tagging_proxy(&node.trial, &gate.address).await;
     assert_eq!(send(tagged, "PUT /shelf/a", "test").await.0, 200);
     let business = tokio::spawn(get(gate.socket, "/shelf/a"));
     assert_eq!(get(tagged, "/shelf/a").await.1, "test");
 
     let evidence = node.trial.undo().await;
     assert_eq!(business.await.unwrap().1, "business");
-    assert_eq!((evidence.witnessed[0].tagged, evidence.holds[0].expired), (2, false));
+    assert_eq!((evidence.traffic[0].tagged, evidence.holds[0].expired), (2, false));
     assert!(evidence.dirty.is_empty() && evidence.broken.is_empty());
     keeper.undo().await;
 }
@@ -111,13 +129,13 @@ async fn a_failed_restore_is_dirty_until_cleared() {
     let (keeper, gate, folder) = blockable(&node).await;
     hold(&node.trial, &gate, &folder, "['false']").await.unwrap();
     node.trial.snapshot(&gate.address).await.unwrap();
-    send(entrance(&node.trial, &gate.address).await, "PUT /shelf/a", "test").await;
+    send(tagging_proxy(&node.trial, &gate.address).await, "PUT /shelf/a", "test").await;
     node.trial.revoke(&gate.address).await.unwrap();
     node.trial.restore(&gate.address).await.unwrap();
     assert_eq!(node.trial.undo().await.dirty[0].0, "app");
 
     assert!(node.isolator.gates().await[0].dirty.is_some());
-    node.isolator.clear("app").await.unwrap();
+    node.isolator.clear(&node.isolator.gates().await[0].id).await.unwrap();
     assert_eq!(node.isolator.gates().await[0].dirty, None);
     keeper.undo().await;
 }

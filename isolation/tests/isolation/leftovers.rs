@@ -14,9 +14,9 @@ async fn be_the_agent_if_asked() {
     let (Ok(home), Ok(duplicate)) = (env::var("AGENT_HOME"), env::var("AGENT_COPY")) else {
         return;
     };
-    let trial = Isolator::open(home.as_ref()).await.unwrap().trial(TOKEN);
-    let door = start(&trial, order(&trial, "app", &duplicate)).await;
-    eprintln!("{}", get(door, "/pid").await.1);
+    let trial = Isolator::open(home.as_ref()).await.unwrap().isolation(&TOKEN.into());
+    let listener = start(&trial, order(&trial, "app", &duplicate)).await;
+    eprintln!("{}", get(listener, "/pid").await.1);
     let _ = std::io::stdin().read_line(&mut String::new());
     std::process::exit(1);
 }

@@ -3,7 +3,7 @@
 use std::{fs, net::SocketAddr, path::Path, time::Duration};
 
 use insitu_gate::{Config, Gate};
-use insitu_isolation::{CopyOrder, Isolator, Trial};
+use insitu_isolation::{CopyOrder, Isolation, Isolator};
 use insitu_model::Address;
 use tempfile::TempDir;
 use tokio::{
@@ -20,14 +20,14 @@ pub const SHELF_COPY: &str = "command: [./shelf, '{{ host }}:{{ port }}']";
 pub struct Node {
     pub home: TempDir,
     pub isolator: Isolator,
-    pub trial: Trial,
+    pub trial: Isolation,
 }
 
 impl Node {
     pub async fn new() -> Self {
         let home = tempfile::tempdir().unwrap();
         let isolator = Isolator::open(home.path()).await.unwrap();
-        Self { trial: isolator.trial(TOKEN), home, isolator }
+        Self { trial: isolator.isolation(&TOKEN.into()), home, isolator }
     }
 
     pub fn order(&self, component: &str, duplicate: &str) -> CopyOrder {
@@ -43,8 +43,8 @@ impl Node {
     }
 
     /// A `shelf` service that stands for a live one, with the trial that keeps it running.
-    pub async fn live(&self) -> (Trial, SocketAddr) {
-        let keeper = self.isolator.trial("keeper");
+    pub async fn live(&self) -> (Isolation, SocketAddr) {
+        let keeper = self.isolator.isolation(&"keeper".into());
         let socket = start(&keeper, order(&keeper, "live", SHELF_COPY)).await;
         (keeper, socket)
     }
@@ -74,7 +74,7 @@ pub fn is_clean(home: &Path) -> bool {
     fs::read_dir(home.join("trials")).into_iter().flatten().count() == 0
 }
 
-pub fn order(trial: &Trial, component: &str, duplicate: &str) -> CopyOrder {
+pub fn order(trial: &Isolation, component: &str, duplicate: &str) -> CopyOrder {
     CopyOrder {
         component: component.into(),
         duplicate: serde_yaml::from_str(duplicate).unwrap(),
@@ -84,10 +84,10 @@ pub fn order(trial: &Trial, component: &str, duplicate: &str) -> CopyOrder {
     }
 }
 
-pub async fn start(trial: &Trial, order: CopyOrder) -> SocketAddr {
-    let door = trial.open_door(&order.component).await.unwrap();
+pub async fn start(trial: &Isolation, order: CopyOrder) -> SocketAddr {
+    let listener = trial.copy_socket(&order.component).await.unwrap();
     trial.start_copy(order).await.unwrap_or_else(|error| panic!("{error}"));
-    door
+    listener
 }
 
 /// Sends a request such as `GET /path`. The status is 0 if no reply comes.

@@ -20,33 +20,33 @@ async fn a_copy_starts_with_nothing_and_leaves_nothing() {
     let order =
         node.order("app", &format!("{SHELF_COPY}\nenv: {{ OTHER: '{{{{ port.other }}}}' }}"));
     let (folder, meter) = (order.folder.clone(), order.meter.clone());
-    let door = node.start(CopyOrder { ready: Some("/health".into()), ..order }).await;
+    let listener = node.start(CopyOrder { ready: Some("/health".into()), ..order }).await;
 
-    let environment = get(door, "/env").await.1;
+    let environment = get(listener, "/env").await.1;
     let names: Vec<_> = environment.lines().map(|line| line.split('=').next().unwrap()).collect();
     assert_eq!(names, ["HOME", "OTHER", "PATH", "TMPDIR"]);
-    assert_eq!(send(door, "PUT /shelf/a", "text").await.0, 200);
+    assert_eq!(send(listener, "PUT /shelf/a", "text").await.0, 200);
     assert_eq!(fs::read_to_string(folder.join("a")).unwrap(), "text");
-    let pid = get(door, "/pid").await.1;
+    let pid = get(listener, "/pid").await.1;
     until(async || meter.peak().memory_bytes > 0).await;
 
     let evidence = node.trial.undo().await;
-    assert_eq!((evidence.witnessed[0].tagged, evidence.broken.len()), (3, 0));
+    assert_eq!((evidence.traffic[0].tagged, evidence.broken.len()), (3, 0));
     assert!(is_gone(&pid) && node.is_clean());
     assert_eq!(node.trial.undo().await, evidence);
     assert!(matches!(node.trial.scratch(), Err(Error::Undone)));
-    assert!(matches!(node.trial.open_door("app").await, Err(Error::Undone)));
+    assert!(matches!(node.trial.copy_socket("app").await, Err(Error::Undone)));
 }
 
 #[tokio::test]
-async fn the_door_waits_for_the_seed_which_is_no_witness() {
+async fn the_listener_waits_for_the_seed_which_is_no_witness() {
     let node = Node::new().await;
     let seeded = format!("{SHELF_COPY}\nseed: [./shelf, put, '{{{{ address }}}}/shelf/a', seeded]");
-    let door = node.trial.open_door("app").await.unwrap();
-    let early = tokio::spawn(get(door, "/shelf/a"));
+    let listener = node.trial.copy_socket("app").await.unwrap();
+    let early = tokio::spawn(get(listener, "/shelf/a"));
     node.start(node.order("app", &seeded)).await;
     assert_eq!(early.await.unwrap(), (200, "seeded".into()));
-    assert_eq!(node.trial.undo().await.witnessed[0].tagged, 1);
+    assert_eq!(node.trial.undo().await.traffic[0].tagged, 1);
 }
 
 #[tokio::test]
@@ -59,9 +59,9 @@ async fn a_program_that_travelled_is_preferred() {
 }
 
 #[tokio::test]
-async fn copies_reach_each_other_through_entrances() {
+async fn copies_reach_each_other_through_tagging_proxies() {
     let node = Node::new().await;
-    let pager = node.trial.open_door("pager").await.unwrap();
+    let pager = node.trial.copy_socket("pager").await.unwrap();
     let mut app =
         node.order("app", &format!("{SHELF_COPY}\nenv: {{ PEER: '{{{{ address.pager }}}}' }}"));
     app.peers.push(Peer { name: "pager".into(), address: Address::local(pager) });
@@ -75,11 +75,11 @@ async fn copies_reach_each_other_through_entrances() {
 async fn a_failure_to_start_shows_the_output_without_secrets() {
     let node = Node::new().await;
     let script = "echo 'bad key {{ secret.CARGO_PKG_DESCRIPTION }}' >&2; exit 3";
-    let door = node.trial.open_door("app").await.unwrap();
+    let listener = node.trial.copy_socket("app").await.unwrap();
     let error = node.failure(scripted(&node, script)).await;
     assert_eq!(error.verdict(), Verdict::Error);
     assert_says(error, "it exited with code 3\n  | bad key ***");
-    assert_eq!(get(door, "/health").await.0, 0);
+    assert_eq!(get(listener, "/health").await.0, 0);
     node.trial.undo().await;
 }
 
@@ -141,8 +141,8 @@ async fn lose_the_race(then: &str) {
         fs::write(node.home.path().join("taken"), "").unwrap();
         stranger
     };
-    let (door, stranger) = tokio::join!(node.start(order), steal);
-    assert_eq!(get(door, "/shelf/stale").await.0, 404);
+    let (listener, stranger) = tokio::join!(node.start(order), steal);
+    assert_eq!(get(listener, "/shelf/stale").await.0, 404);
     stranger.set_nonblocking(true).unwrap();
     for connection in stranger.incoming().map_while(Result::ok) {
         assert_eq!(std::io::read_to_string(connection).unwrap(), "");

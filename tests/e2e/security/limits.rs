@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::stream;
-use insitu_proto::v1::{File, Files, FromAgent, Hello, Submission, from_agent::Message};
+use insitu_proto::v1::{Files, FromAgent, Hello, Submission, from_agent::Message};
 use tonic::Code;
 
 use super::{link, one_step, token};
@@ -62,7 +62,9 @@ async fn the_coordinator_refuses_large_messages_and_paths_that_lead_out() {
     assert_eq!(attending.unwrap_err().code(), Code::OutOfRange);
 
     for path in ["../outside", "/outside", "a/../../outside"] {
-        let files = Files { files: vec![File { path: path.into(), ..File::default() }] };
+        let files = Files {
+            files: vec![insitu_model::TestFile { path: path.into(), ..Default::default() }],
+        };
         let submission =
             Submission { test_files: [("only".into(), files)].into(), ..Submission::default() };
         let refusal = link.control().start(submission).await.unwrap_err();

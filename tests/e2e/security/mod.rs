@@ -13,7 +13,7 @@ use insitu_proto::{Credentials, Link};
 use crate::support::{Daemon, Ran, World};
 
 /// A coordinator that the world's commands reach over TLS.
-fn coordinator(world: &mut World, options: &str) -> Daemon {
+pub fn coordinator(world: &mut World, options: &str) -> Daemon {
     let mut command = world.command(&format!("coordinator --listen 127.0.0.1:0 {options}"));
     let coordinator = world.daemon("coordinator", &mut command).listening();
     world.coordinator = Some(format!("https://{}", coordinator.authority()));
@@ -22,12 +22,12 @@ fn coordinator(world: &mut World, options: &str) -> Daemon {
 
 /// `insitu token …`, by the admin.
 #[track_caller]
-fn token(world: &World, arguments: &str) -> String {
+pub fn token(world: &World, arguments: &str) -> String {
     world.insitu(&format!("token {arguments}")).exits(0).stdout.trim().into()
 }
 
 /// A command as on another machine, whose state folder is `home`.
-fn elsewhere(world: &World, home: &str, arguments: &str) -> Command {
+pub fn elsewhere(world: &World, home: &str, arguments: &str) -> Command {
     let mut command = world.command(arguments);
     command.env("INSITU_HOME", world.path(home));
     command

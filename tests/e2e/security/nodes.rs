@@ -6,7 +6,7 @@ use futures_util::stream;
 use insitu_proto::{
     Link, Pin, Trust,
     v1::{
-        Bridge, CertificateRequest, Empty, FileHash, FromAgent, Hello, TunnelData, TunnelStart,
+        CertificateRequest, Empty, FileHash, FromAgent, Hello, TunnelData, TunnelStart,
         from_agent::Message,
     },
 };
@@ -163,11 +163,15 @@ async fn a_certificate_speaks_for_its_own_node_alone() {
     let own = certified(&world, &join(&world, &token(&world, "join"), "own").await);
 
     let hello = |node: &str| {
-        let hello = Hello { node: node.into(), ..Hello::default() };
+        let hello = Hello {
+            node: node.into(),
+            wire_version: insitu_proto::WIRE_VERSION,
+            ..Hello::default()
+        };
         stream::iter([FromAgent { message: Some(Message::Hello(hello)) }])
     };
-    let to = Some(Bridge { node: "other".into(), port: 1 });
-    let start = Some(TunnelStart { token: "none".into(), to, answering: None });
+    let start =
+        Some(TunnelStart { token: "none".into(), node: "other".into(), ..TunnelStart::default() });
     let hash = insitu_state::content_hash(b"for the other node");
     let refusals = [
         own.agents().attend(hello("other")).await.map(drop),

@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use sqlx::{ConnectOptions, sqlite::SqliteConnectOptions};
 
 use crate::support::{Puppet, Site, World, assert_mentions, shop, wait_for, wait_until};
 
@@ -96,4 +97,26 @@ fn a_rollback_that_does_not_help_is_not_rolled_back() {
         (site.world.read("calls"), &site.run(3)["changed"]),
         ("\n".into(), &json!(["stock"]))
     );
+}
+
+#[test]
+fn a_store_that_fails_after_the_run_loses_no_webhook_and_no_rollback() {
+    let mut site = Site::start_with(World::storing_in(None), &[]);
+    let store = SqliteConnectOptions::new().filename(site.world.path("home/history/history.db"));
+    let execute = |statement: &'static str| {
+        let executing = async { sqlx::query(statement).execute(&mut store.connect().await?).await };
+        tokio::runtime::Runtime::new().unwrap().block_on(executing).unwrap();
+    };
+    execute(
+        "CREATE TRIGGER full BEFORE INSERT ON standings BEGIN SELECT RAISE(FAIL, 'no room'); END",
+    );
+    site.puppet.set("/mail/check", 500, "");
+    site.apply(
+        &(shop("") + "notify: $URL/hook\non_fail: { command: [sh, -c, 'echo >> calls'] }"),
+        1,
+    );
+    site.coordinator.wait_for_line("no room");
+    execute("DROP TRIGGER full");
+    notifications(&site, 1, 2);
+    assert_eq!((site.puppet.heard("/hook").len(), site.world.read("calls")), (1, "\n".into()));
 }

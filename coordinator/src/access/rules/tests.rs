@@ -6,13 +6,13 @@ use prost_types::FileDescriptorSet;
 use tower::ServiceExt;
 
 use super::*;
-use crate::{Coordinator, Policy, access::guard_served, api};
+use crate::{
+    Embedded,
+    api::{self, Api},
+};
 
-async fn coordinator(home: &tempfile::TempDir) -> Arc<Coordinator> {
-    let home = insitu_state::Home::at(home.path()).unwrap();
-    let coordinator = Coordinator::embedded(home).await.unwrap();
-    coordinator.open_access(Policy::default()).await.unwrap();
-    coordinator
+async fn coordinator(home: &tempfile::TempDir) -> Arc<Api> {
+    Embedded::open(insitu_state::Home::at(home.path()).unwrap()).await.unwrap().api.clone()
 }
 
 async fn ask(router: &Router, method: &str, route: &str, token: &str) -> axum::response::Response {
@@ -23,7 +23,7 @@ async fn ask(router: &Router, method: &str, route: &str, token: &str) -> axum::r
 
 /// axum lists its routes nowhere but in its `Debug` form. A route's methods are in its answer to
 /// one that it lacks.
-async fn served(coordinator: &Arc<Coordinator>) -> BTreeSet<(String, String)> {
+async fn served(coordinator: &Arc<Api>) -> BTreeSet<(String, String)> {
     let router = api::unguarded(coordinator).await.unwrap();
     let shown = format!("{router:?}");
     let quoted = shown.split('"').skip(1).step_by(2);
@@ -58,7 +58,7 @@ async fn served(coordinator: &Arc<Coordinator>) -> BTreeSet<(String, String)> {
 }
 
 fn embedded_caller() -> crate::access::Caller {
-    crate::access::Caller::new(crate::access::caller::Standing::new("test", Admin), None, None)
+    crate::access::Caller::new(crate::access::caller::Principal::new("test", Admin), None, None)
 }
 
 #[tokio::test]
@@ -80,7 +80,9 @@ async fn each_route_refuses_strangers_and_roles_that_it_does_not_list() {
     let coordinator = coordinator(&home).await;
     let unlisted = axum::routing::get("secret");
     let router = api::unguarded(&coordinator).await.unwrap().route("/unlisted", unlisted);
-    let router = guard_served(router, &coordinator);
+    let router = coordinator
+        .access
+        .guard(router, |code, _| axum::response::IntoResponse::into_response(code));
     let guarded = || RULES.iter().filter(|rule| !rule.roles.is_empty());
     for role in [Viewer, Trigger, Operator, Admin, Join] {
         let lifetime = Some(insitu_model::Period::from_millis(3_600_000));
@@ -91,7 +93,7 @@ async fn each_route_refuses_strangers_and_roles_that_it_does_not_list() {
             node: None,
             replaces: false,
         };
-        let token = coordinator.create_token(terms, &embedded_caller()).await.unwrap();
+        let token = coordinator.access.create_token(terms, &embedded_caller()).await.unwrap();
         for rule in guarded() {
             let status = ask(&router, rule.method, rule.route, &token).await.status();
             assert_eq!(

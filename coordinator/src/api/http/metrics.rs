@@ -1,14 +1,25 @@
 //! Prometheus metrics. Each scrape reads the state afresh, so the counters outlast a restart.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use axum::{extract::State, http::header, response::IntoResponse};
-use insitu_console::{Scoreboard, Usage};
-use insitu_model::{BATTERY, CPU, DISK, MEMORY, NodeState, NodeStatus, Verdict};
+use insitu_console::Scoreboard;
+use insitu_model::{BATTERY, CPU, DISK, MEMORY, NodeState, NodeStatus, Usage, Verdict};
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric, prometheus_text},
+    metrics::{
+        MetricType::{self, Counter, Gauge},
+        counter::ConstCounter,
+        gauge::ConstGauge,
+    },
+    registry::Registry,
+};
 
-use super::{Operation, Shared, exposition::Exposition};
+use super::{Operation, Shared};
 use crate::Error;
 
+const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 const VERDICTS: [Verdict; 5] =
     [Verdict::None, Verdict::Pass, Verdict::Inconc, Verdict::Fail, Verdict::Error];
 
@@ -27,79 +38,153 @@ pub(super) fn operations() -> Vec<Operation> {
     ]
 }
 
-fn add_nodes(metrics: &mut Exposition, nodes: &[NodeStatus]) {
-    metrics.gauge("nodes", "Nodes in each state.");
-    for state in [NodeState::Online, NodeState::Stale, NodeState::Lost] {
-        let count = nodes.iter().filter(|node| node.state == state).count();
-        metrics.sample(&[("state", state.name())], count as f64);
-    }
-    metrics.gauge("node_online", "Whether the node's agent reports.");
-    nodes.iter().for_each(|node| metrics.sample(&[("node", &node.name)], node.online.into()));
-    metrics.gauge("node_drained", "Whether the node is drained of tests.");
-    nodes.iter().for_each(|node| metrics.sample(&[("node", &node.name)], node.drained.into()));
-    for (resource, name, scale) in RESOURCES {
-        metrics.gauge(name, &format!("How an online node's {resource} is divided up."));
-        for node in nodes.iter().filter(|node| node.online) {
-            let Some(usage) = Usage::of(node, resource) else { continue };
-            let uses = [
-                ("total", usage.total),
-                ("business", usage.business),
-                ("reserved", usage.reserved),
-                ("keep_free", usage.keep_free),
-            ];
-            for (kind, amount) in uses.into_iter().chain(usage.free.map(|free| ("free", free))) {
-                metrics.sample(&[("node", &node.name), ("use", kind)], amount as f64 / scale);
-            }
-        }
+async fn scrape(State(api): Shared) -> Result<impl IntoResponse, Error> {
+    let scoreboards = api.history.scoreboards().await?;
+    let mut registry = Registry::with_prefix("insitu");
+    registry.register_collector(Box::new(Scrape {
+        nodes: api.registry.known_nodes(),
+        active: api.scheduler.active(),
+        scoreboards,
+    }));
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = prometheus_text::encode(&mut text, &registry);
+    Ok(([(header::CONTENT_TYPE, MEDIA_TYPE)], text))
+}
+
+/// A collector writes its samples straight out, where a metric family would hash and copy each.
+#[derive(Debug)]
+struct Scrape {
+    nodes: Vec<NodeStatus>,
+    scoreboards: BTreeMap<String, Scoreboard>,
+    /// Running, and waiting for review.
+    active: (usize, usize),
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
+        self.nodes(&mut out)?;
+        self.runs(&mut out)
     }
 }
 
-fn add_verdicts<'a>(
-    metrics: &mut Exposition,
-    by_system: impl Iterator<Item = (&'a String, &'a BTreeMap<Verdict, u64>)>,
-) {
-    for (system, counts) in by_system {
-        for verdict in VERDICTS {
-            let count = counts.get(&verdict).copied().unwrap_or(0);
-            metrics.sample(&[("system", system), ("verdict", verdict.name())], count as f64);
+impl Scrape {
+    fn nodes(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let in_state = [NodeState::Online, NodeState::Stale, NodeState::Lost].map(|state| {
+            (
+                [("state", state.name())],
+                self.nodes.iter().filter(|node| node.state == state).count() as f64,
+            )
+        });
+        metric(out, Gauge, "nodes", "Nodes in each state.", in_state)?;
+        let flag = |of: fn(&NodeStatus) -> bool| {
+            self.nodes.iter().map(move |node| ([("node", &*node.name)], of(node).into()))
+        };
+        metric(
+            out,
+            Gauge,
+            "node_online",
+            "Whether the node's agent reports.",
+            flag(|node| node.online),
+        )?;
+        metric(
+            out,
+            Gauge,
+            "node_drained",
+            "Whether the node is drained of tests.",
+            flag(|node| node.drained),
+        )?;
+        for (resource, name, scale) in RESOURCES {
+            let online = self.nodes.iter().filter(|node| node.online);
+            let usages = online.filter_map(|node| Some((&*node.name, Usage::of(node, resource)?)));
+            let samples = usages.flat_map(
+                |(node, Usage { total, business, reserved, keep_free, free, .. })| {
+                    let uses = [
+                        ("total", total),
+                        ("business", business),
+                        ("reserved", reserved),
+                        ("keep_free", keep_free),
+                    ];
+                    let uses = uses.into_iter().chain(free.map(|free| ("free", free)));
+                    uses.map(move |(kind, amount)| {
+                        ([("node", node), ("use", kind)], amount as f64 / scale)
+                    })
+                },
+            );
+            metric(
+                out,
+                Gauge,
+                name,
+                &format!("How an online node's {resource} is divided up."),
+                samples,
+            )?;
         }
+        Ok(())
+    }
+
+    fn runs(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let boards = || self.scoreboards.iter().map(|(system, board)| (system.as_str(), board));
+        let by_verdict = |counts: fn(&Scoreboard) -> &BTreeMap<Verdict, u64>| {
+            boards().flat_map(move |(system, board)| {
+                let count = |verdict| counts(board).get(&verdict).copied().unwrap_or(0) as f64;
+                VERDICTS.map(|verdict| {
+                    ([("system", system), ("verdict", verdict.name())], count(verdict))
+                })
+            })
+        };
+        metric(out, Counter, "runs", "Runs that have ended.", by_verdict(|board| &board.runs))?;
+        metric(out, Counter, "tests", "Tests of those runs.", by_verdict(|board| &board.tests))?;
+        let held = boards().flat_map(|(system, board)| {
+            board.held_ms.iter().map(move |(name, ms)| {
+                ([("component", &**name), ("system", system)], ms.max(0.0) / 1000.0)
+            })
+        });
+        metric(
+            out,
+            Counter,
+            "held_seconds",
+            "For how long tests have held business traffic.",
+            held,
+        )?;
+        let latest =
+            || boards().filter_map(|(system, board)| Some(([("system", system)], board.latest?)));
+        let passed =
+            latest().map(|(labels, (verdict, _))| (labels, (verdict == Verdict::Pass).into()));
+        metric(
+            out,
+            Gauge,
+            "last_run_passed",
+            "Whether the last run passed, leaving aside those of canaries.",
+            passed,
+        )?;
+        let ended = latest().map(|(labels, (_, at))| (labels, at as f64 / 1000.0));
+        metric(out, Gauge, "last_run_timestamp_seconds", "When that run ended.", ended)?;
+        let active = [("running", self.active.0), ("review", self.active.1)];
+        metric(
+            out,
+            Gauge,
+            "runs_active",
+            "Runs that go on.",
+            active.map(|(state, n)| ([("state", state)], n as f64)),
+        )
     }
 }
 
-fn add_runs(metrics: &mut Exposition, scoreboards: &BTreeMap<String, Scoreboard>) {
-    metrics.counter("runs_total", "Runs that have ended.");
-    add_verdicts(metrics, scoreboards.iter().map(|(system, board)| (system, &board.runs)));
-    metrics.counter("tests_total", "Tests of those runs.");
-    add_verdicts(metrics, scoreboards.iter().map(|(system, board)| (system, &board.tests)));
-    metrics.counter("held_seconds_total", "For how long tests have held business traffic.");
-    for (system, scoreboard) in scoreboards {
-        for (component, held_ms) in &scoreboard.held_ms {
-            let labels = [("component", component.as_str()), ("system", system)];
-            metrics.sample(&labels, held_ms.max(0.0) / 1000.0);
-        }
+/// A metric without samples is left out. A counter's name gains `_total`.
+fn metric<'a, const N: usize>(
+    out: &mut DescriptorEncoder,
+    kind: MetricType,
+    name: &str,
+    help: &str,
+    samples: impl IntoIterator<Item = ([(&'a str, &'a str); N], f64)>,
+) -> fmt::Result {
+    let mut samples = samples.into_iter().peekable();
+    if samples.peek().is_none() {
+        return Ok(());
     }
-    let latest = || scoreboards.iter().filter_map(|(system, board)| Some((system, board.latest?)));
-    metrics
-        .gauge("last_run_passed", "Whether the last run passed, leaving aside those of canaries.");
-    for (system, (verdict, _)) in latest() {
-        metrics.sample(&[("system", system)], (verdict == Verdict::Pass).into());
-    }
-    metrics.gauge("last_run_timestamp_seconds", "When that run ended.");
-    for (system, (_, at)) in latest() {
-        metrics.sample(&[("system", system)], at as f64 / 1000.0);
-    }
-}
-
-async fn scrape(State(coordinator): Shared) -> Result<impl IntoResponse, Error> {
-    coordinator.catch_up().await?;
-    let scoreboards = coordinator.store.scoreboards().await?;
-    let mut metrics = Exposition::default();
-    add_nodes(&mut metrics, &coordinator.known_nodes());
-    add_runs(&mut metrics, &scoreboards);
-    let in_review = coordinator.awaiting_review();
-    let running = coordinator.live.lock().len().saturating_sub(in_review);
-    metrics.gauge("runs_active", "Runs that go on.");
-    metrics.sample(&[("state", "running")], running as f64);
-    metrics.sample(&[("state", "review")], in_review as f64);
-    Ok(([(header::CONTENT_TYPE, Exposition::MEDIA_TYPE)], metrics.finish()))
+    let mut family = out.encode_descriptor(name, help, None, kind)?;
+    samples.try_for_each(|(labels, value)| match (kind, family.encode_family(&labels)?) {
+        (Counter, sample) => ConstCounter::new(value).encode(sample),
+        (_, sample) => ConstGauge::new(value).encode(sample),
+    })
 }

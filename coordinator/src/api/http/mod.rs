@@ -1,6 +1,5 @@
 //! The HTTP API. Its handlers only read a request and call the coordinator, as those of gRPC do.
 
-mod exposition;
 mod metrics;
 mod nodes;
 mod operation;
@@ -13,19 +12,21 @@ use std::sync::Arc;
 use axum::{
     Json, Router,
     body::Bytes,
-    extract::{FromRequest, FromRequestParts, Request, State},
+    extract::{FromRequest, FromRequestParts, Path, Request, State},
     http::{StatusCode, header, request::Parts},
     middleware::map_response,
     response::{IntoResponse, Response},
     routing::get,
 };
+use insitu_model::RunId;
 pub(crate) use operation::Operation;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Coordinator, Error};
+use super::state::{Api, run_id};
+use crate::Error;
 
-type Shared = State<Arc<Coordinator>>;
+type Shared = State<Arc<Api>>;
 type Reply<T> = Result<Json<T>, Error>;
 
 /// Every route of the API. A module with routes of its own adds its list here.
@@ -40,16 +41,12 @@ fn operations() -> Vec<Operation> {
     lists.into_iter().flatten().collect()
 }
 
-pub(super) fn routes(coordinator: Arc<Coordinator>) -> Router {
+pub(super) fn routes(api: Arc<Api>) -> Router {
     let operations = operations();
     let router =
         Router::new().route("/api/v1/openapi.json", get(Json(operation::description(&operations))));
     let add = |router: Router<_>, Operation { path, route, .. }| router.route(path, route);
-    operations
-        .into_iter()
-        .fold(router, add)
-        .route_layer(map_response(in_json))
-        .with_state(coordinator)
+    operations.into_iter().fold(router, add).route_layer(map_response(in_json)).with_state(api)
 }
 
 /// Gives the router's own refusals, as of a path that is not UTF-8, the form of all others.
@@ -67,11 +64,12 @@ async fn in_json(response: Response) -> Response {
     };
     parts.headers.remove(header::CONTENT_TYPE);
     parts.headers.remove(header::CONTENT_LENGTH);
-    (parts, Json(Complaint { error })).into_response()
+    (parts, Json(ErrorBody { error })).into_response()
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Complaint {
+#[schemars(rename = "Complaint")]
+struct ErrorBody {
     error: String,
 }
 
@@ -92,7 +90,7 @@ impl Error {
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let (code, error) = self.into_http();
-        (code, Json(Complaint { error })).into_response()
+        (code, Json(ErrorBody { error })).into_response()
     }
 }
 
@@ -100,6 +98,18 @@ impl IntoResponse for Error {
 pub(crate) fn read_fields<T: DeserializeOwned>(fields: &[u8]) -> Result<T, Error> {
     serde_html_form::from_bytes(fields)
         .map_err(|error| Error::BadRequest(format!("a parameter is unreadable: {error}")))
+}
+
+/// The `{id}` of a run in the path.
+pub(super) struct RunPath(pub RunId);
+
+impl<S: Send + Sync> FromRequestParts<S> for RunPath {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Error> {
+        let id = Path::<String>::from_request_parts(parts, state).await;
+        run_id(&id.map_err(|why| Error::BadRequest(why.body_text()))?).map(Self)
+    }
 }
 
 struct Query<T>(T);

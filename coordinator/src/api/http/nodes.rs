@@ -6,8 +6,7 @@ use axum::{
     Extension, Json,
     extract::{Path, State},
 };
-use insitu_console::{Level, MEASURED, Sample, Span};
-use insitu_model::NodeStatus;
+use insitu_model::{Level, MEASURED, NodeStatus, Sample, Span};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -69,24 +68,24 @@ fn moment(Sample { at, levels }: Sample) -> Moment {
     }
 }
 
-async fn list(State(coordinator): Shared) -> Json<Vec<NodeStatus>> {
-    Json(coordinator.list_nodes())
+async fn list(State(api): Shared) -> Json<Vec<NodeStatus>> {
+    Json(api.registry.statuses())
 }
 
 async fn history(
-    State(coordinator): Shared,
+    State(api): Shared,
     Path(name): Path<String>,
     Query(Reach { span }): Query<Reach>,
 ) -> Reply<Vec<Moment>> {
-    coordinator.node(&name)?;
-    let samples = coordinator.node_history.of(&name, span.unwrap_or_default());
+    api.registry.known_node(&name)?;
+    let samples = api.registry.history_of(&name, span.unwrap_or_default());
     Ok(Json(samples.into_iter().map(moment).collect()))
 }
 
 async fn drain<const DRAINED: bool>(
-    State(coordinator): Shared,
+    State(api): Shared,
     Path(name): Path<String>,
     Extension(caller): Extension<Caller>,
 ) -> Reply<NodeStatus> {
-    coordinator.drain(&name, DRAINED, &caller).await.map(Json)
+    api.drain(&name, DRAINED, &caller).await.map(Json)
 }

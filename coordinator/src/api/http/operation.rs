@@ -9,13 +9,13 @@ use axum::{
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use crate::Coordinator;
+use super::Api;
 
 type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
 
 pub(crate) struct Operation {
     pub(super) path: &'static str,
-    pub(super) route: MethodRouter<Arc<Coordinator>>,
+    pub(super) route: MethodRouter<Arc<Api>>,
     method: &'static str,
     summary: &'static str,
     query: Option<SchemaOf>,
@@ -28,7 +28,7 @@ impl Operation {
     pub fn get<T: 'static>(
         path: &'static str,
         summary: &'static str,
-        handler: impl Handler<T, Arc<Coordinator>>,
+        handler: impl Handler<T, Arc<Api>>,
     ) -> Self {
         let route = routing::get(handler);
         Self { path, route, method: "get", summary, query: None, body: None, answer: None }
@@ -37,7 +37,7 @@ impl Operation {
     pub fn post<T: 'static>(
         path: &'static str,
         summary: &'static str,
-        handler: impl Handler<T, Arc<Coordinator>>,
+        handler: impl Handler<T, Arc<Api>>,
     ) -> Self {
         let route = routing::post(handler);
         Self { path, route, method: "post", summary, query: None, body: None, answer: None }
@@ -83,7 +83,7 @@ impl Operation {
                 "2XX": { "description": "Done" },
                 "default": {
                     "description": "Refused or failed",
-                    "content": { "application/json": { "schema": schemas.subschema_for::<super::Complaint>() } },
+                    "content": { "application/json": { "schema": schemas.subschema_for::<super::ErrorBody>() } },
                 },
             },
         });

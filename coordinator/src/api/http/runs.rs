@@ -2,7 +2,7 @@
 
 use axum::{
     Extension, Json,
-    extract::{Path, State},
+    extract::State,
     response::{
         IntoResponse,
         sse::{Event, KeepAlive, Sse},
@@ -10,23 +10,19 @@ use axum::{
 };
 use futures_util::StreamExt;
 use indexmap::IndexMap;
-use insitu_console::{Flaky, history::Filter};
-use insitu_model::{Plan, Run, RunEvent, Selection};
+use insitu_console::Flaky;
+use insitu_model::{Plan, Run, RunEvent, RunFilter, Selection};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Body, Operation, Query, Reply, Shared};
-use crate::{
-    Error,
-    access::Caller,
-    run::{self, review::Action},
-};
+use super::{Body, Operation, Query, Reply, RunPath, Shared};
+use crate::{Error, access::Caller, scheduler::ReviewAction};
 
 pub(super) fn operations() -> Vec<Operation> {
     let (approve, reject) = (decide::<true>, decide::<false>);
     vec![
         Operation::get("/api/v1/runs", "List runs, newest first", list)
-            .query::<Filter>()
+            .query::<RunFilter>()
             .answers::<Vec<Run>>(),
         Operation::get("/api/v1/runs/{id}", "Read a run", read).answers::<Run>(),
         Operation::get("/api/v1/runs/{id}/plan", "Read a run's plan", plan).answers::<Plan>(),
@@ -67,62 +63,64 @@ struct Revision {
     pins: IndexMap<String, String>,
 }
 
-async fn list(State(coordinator): Shared, Query(filter): Query<Filter>) -> Reply<Vec<Run>> {
-    coordinator.find_runs(&filter).await.map(Json)
+async fn list(State(api): Shared, Query(filter): Query<RunFilter>) -> Reply<Vec<Run>> {
+    api.history.runs(&filter).await.map(Json)
 }
 
-async fn read(State(coordinator): Shared, Path(id): Path<String>) -> Reply<Run> {
-    coordinator.get_run(&id).await.map(Json)
+async fn read(State(api): Shared, RunPath(id): RunPath) -> Reply<Run> {
+    api.scheduler.run(id).await.map(Json)
 }
 
-async fn plan(State(coordinator): Shared, Path(id): Path<String>) -> Reply<Plan> {
-    Ok(Json(coordinator.store.planned(&id).await?.plan))
+async fn plan(State(api): Shared, RunPath(id): RunPath) -> Reply<Plan> {
+    api.plan_of(id).await.map(Json)
 }
 
-async fn events(
-    State(coordinator): Shared,
-    Path(id): Path<String>,
-) -> Result<impl IntoResponse, Error> {
-    coordinator.get_run(&id).await?;
-    let events = run::follow(coordinator, id)
+async fn events(State(api): Shared, RunPath(id): RunPath) -> Result<impl IntoResponse, Error> {
+    api.scheduler.run(id).await?;
+    let events = api
+        .scheduler
+        .follow(id)
         .map(|event| Ok::<_, Error>(Event::default().data(serde_json::to_string(&event?)?)));
     Ok(Sse::new(events).keep_alive(KeepAlive::default()))
 }
 
-async fn stop(State(coordinator): Shared, Path(id): Path<String>) -> Reply<Run> {
-    coordinator.stop_run(&id).await?;
-    coordinator.get_run(&id).await.map(Json)
+async fn stop(State(api): Shared, RunPath(id): RunPath) -> Reply<Run> {
+    api.scheduler.stop(id).await?;
+    api.scheduler.run(id).await.map(Json)
 }
 
 async fn rerun(
-    State(coordinator): Shared,
-    Path(id): Path<String>,
+    State(api): Shared,
+    RunPath(id): RunPath,
     Extension(caller): Extension<Caller>,
 ) -> Reply<Run> {
-    coordinator.get_run(&coordinator.rerun(&id, &caller).await?).await.map(Json)
+    api.scheduler.run(api.rerun(id, &caller).await?).await.map(Json)
 }
 
 async fn decide<const APPROVED: bool>(
-    State(coordinator): Shared,
-    Path(id): Path<String>,
+    State(api): Shared,
+    RunPath(id): RunPath,
     Extension(caller): Extension<Caller>,
     Body(Ruling { revision, comment }): Body<Ruling>,
 ) -> Reply<Run> {
-    let action = Action::Decide { approved: APPROVED, comment };
-    coordinator.review(&id, action, revision, caller).await.map(Json)
+    let action = ReviewAction::Decide { approved: APPROVED, comment };
+    api.scheduler.review(id, action, revision, caller.name).await.map(Json)
 }
 
 async fn revise(
-    State(coordinator): Shared,
-    Path(id): Path<String>,
+    State(api): Shared,
+    RunPath(id): RunPath,
     Extension(caller): Extension<Caller>,
     Body(Revision { revision, leave_out, pins }): Body<Revision>,
 ) -> Reply<Run> {
     let edit =
         |selection: &mut Selection| (selection.leave_out, selection.pins) = (leave_out, pins);
-    coordinator.review(&id, Action::Edit(Box::new(edit)), revision, caller).await.map(Json)
+    api.scheduler
+        .review(id, ReviewAction::Edit(Box::new(edit)), revision, caller.name)
+        .await
+        .map(Json)
 }
 
-async fn flaky(State(coordinator): Shared) -> Reply<Vec<Flaky>> {
-    coordinator.flaky_tests().await.map(Json)
+async fn flaky(State(api): Shared) -> Reply<Vec<Flaky>> {
+    api.history.flaky_tests().await.map(Json)
 }

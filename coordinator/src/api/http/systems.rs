@@ -9,8 +9,8 @@ use insitu_model::{CoverageGoal, Mark, Plan, Run, Selection};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Body, Operation, Reply, Shared};
-use crate::{access::Caller, systems::standing_marks};
+use super::{Body, Operation, Query, Reply, Shared};
+use crate::access::Caller;
 
 pub(super) fn operations() -> Vec<Operation> {
     vec![
@@ -25,6 +25,7 @@ pub(super) fn operations() -> Vec<Operation> {
             .body::<Scope>()
             .answers::<Run>(),
         Operation::post("/api/v1/components/{name}/clear", "Lift a component's marks", clear)
+            .query::<InSystem>()
             .answers::<Vec<Mark>>(),
     ]
 }
@@ -51,35 +52,45 @@ impl From<Scope> for Selection {
     }
 }
 
-async fn list(State(coordinator): Shared) -> Reply<Vec<String>> {
-    coordinator.system_names().await.map(Json)
+async fn list(State(api): Shared) -> Reply<Vec<String>> {
+    api.catalog.names().await.map(Json)
 }
 
-async fn marks(State(coordinator): Shared, Path(name): Path<String>) -> Reply<Vec<Mark>> {
-    let system = coordinator.system(&name).await?.system;
-    Ok(Json(standing_marks(&system, &coordinator.snapshot(&system).await?)))
+async fn marks(State(api): Shared, Path(name): Path<String>) -> Reply<Vec<Mark>> {
+    let system = api.catalog.system(&name).await?.system;
+    api.marks(&system).await.map(Json)
 }
 
 async fn plan(
-    State(coordinator): Shared,
+    State(api): Shared,
     Path(name): Path<String>,
     Body(scope): Body<Scope>,
 ) -> Reply<Plan> {
-    let system = coordinator.system(&name).await?.system;
-    Ok(Json(coordinator.preview(system, scope.into()).await?.0))
+    let system = api.catalog.system(&name).await?.system;
+    Ok(Json(api.scheduler.planner().preview(&system, &scope.into()).await?.0))
 }
 
 async fn start(
-    State(coordinator): Shared,
+    State(api): Shared,
     Path(name): Path<String>,
     Extension(caller): Extension<Caller>,
     Body(scope): Body<Scope>,
 ) -> Reply<Run> {
-    let known = coordinator.system(&name).await?;
-    let id = coordinator.start_known(&known, &scope.into(), &caller).await?;
-    coordinator.get_run(&id).await.map(Json)
+    let known = api.catalog.system(&name).await?;
+    let id = api.start(&known, &scope.into(), &caller).await?;
+    api.scheduler.run(id).await.map(Json)
 }
 
-async fn clear(State(coordinator): Shared, Path(name): Path<String>) -> Reply<Vec<Mark>> {
-    coordinator.clear(&name).await.map(Json)
+#[derive(Deserialize, JsonSchema)]
+struct InSystem {
+    /// Needed if several systems have marks on a component of this name.
+    system: Option<String>,
+}
+
+async fn clear(
+    State(api): Shared,
+    Path(name): Path<String>,
+    Query(InSystem { system }): Query<InSystem>,
+) -> Reply<Vec<Mark>> {
+    api.clear(system.as_deref(), &name).await.map(Json)
 }

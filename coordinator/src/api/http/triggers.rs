@@ -10,14 +10,12 @@ use axum::{
 };
 use indexmap::IndexMap;
 use insitu_model::{Change, Fate, Source, System, TriggerRecord, Verdict, suggest};
+use insitu_store::QueuedTrigger;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Operation, Query, read_object};
-use crate::{
-    Coordinator, Error,
-    triggers::{Applied, Request},
-};
+use super::{Api, Operation, Query, read_object};
+use crate::{Error, triggers::Applied};
 
 const PATH: &str = "/api/v1/triggers";
 const KEY_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -49,10 +47,10 @@ struct Page {
 }
 
 async fn list(
-    State(coordinator): State<Arc<Coordinator>>,
+    State(api): State<Arc<Api>>,
     Query(page): Query<Page>,
 ) -> Result<Json<Vec<TriggerRecord>>, Error> {
-    coordinator.recent_triggers(page.limit.unwrap_or(50)).await.map(Json)
+    api.triggers.inbox().recent(page.limit.unwrap_or(50)).await.map(Json)
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -86,7 +84,7 @@ struct Receipt {
 type Answer = Result<(StatusCode, Json<Receipt>), Error>;
 
 async fn report(
-    State(coordinator): State<Arc<Coordinator>>,
+    State(api): State<Arc<Api>>,
     Query(Waiting { wait }): Query<Waiting>,
     headers: HeaderMap,
     body: Bytes,
@@ -98,7 +96,7 @@ async fn report(
         key: key.filter(|key| !key.is_empty()).map(String::from),
         wait,
     };
-    call.answer(coordinator, read_object(&body)?).await
+    call.answer(api, read_object(&body)?).await
 }
 
 /// What Flagger posts to a webhook.
@@ -113,7 +111,7 @@ struct FlaggerCall {
     metadata: HashMap<String, String>,
 }
 
-async fn flagger(State(coordinator): State<Arc<Coordinator>>, body: Bytes) -> Answer {
+async fn flagger(State(api): State<Arc<Api>>, body: Bytes) -> Answer {
     let FlaggerCall { name, namespace, checksum, mut metadata } = read_object(&body)?;
     let component = metadata.remove("component").unwrap_or_else(|| name.clone());
     let key = (!checksum.is_empty()).then(|| format!("{namespace}/{name}/{component}/{checksum}"));
@@ -123,7 +121,7 @@ async fn flagger(State(coordinator): State<Arc<Coordinator>>, body: Bytes) -> An
         by: Some(format!("{namespace}/{name}")),
         ..Report::default()
     };
-    Call { source: Source::Flagger, key, wait: true }.answer(coordinator, report).await
+    Call { source: Source::Flagger, key, wait: true }.answer(api, report).await
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -135,11 +133,11 @@ struct ArgoCall {
     system: Option<String>,
 }
 
-async fn argo(State(coordinator): State<Arc<Coordinator>>, Query(call): Query<ArgoCall>) -> Answer {
+async fn argo(State(api): State<Arc<Api>>, Query(call): Query<ArgoCall>) -> Answer {
     let ArgoCall { component, revision, system } = call;
     let key = (!revision.is_empty()).then(|| format!("{component}/{revision}"));
     let report = Report { system, changed: vec![component], ..Report::default() };
-    Call { source: Source::Argo, key, wait: true }.answer(coordinator, report).await
+    Call { source: Source::Argo, key, wait: true }.answer(api, report).await
 }
 
 struct Call {
@@ -151,21 +149,21 @@ struct Call {
 impl Call {
     /// A call that waits gets a 2xx only for a pass: Flagger takes even 202 as leave to go on, and
     /// Argo Rollouts takes any 2xx so if its metric has no condition.
-    async fn answer(self, coordinator: Arc<Coordinator>, report: Report) -> Answer {
+    async fn answer(self, api: Arc<Api>, report: Report) -> Answer {
         let (wait, is_canary) = (self.wait, self.source != Source::Http);
-        let request = self.request(&coordinator, report)?;
+        let request = self.request(&api, report)?;
         let wanted = request.versions.clone();
         let life = if is_canary { CANARY_KEY_LIFE } else { KEY_LIFE };
         // In a task of its own, so that a caller who hangs up cannot free the key too early.
-        let queueing = coordinator.clone();
+        let queueing = api.triggers.inbox().clone();
         let queueing = tokio::spawn(async move { queueing.enqueue_once(request, life).await });
         let mut trigger = queueing.await??;
         while wait && trigger.fate == Fate::Waiting {
-            trigger = coordinator.await_fate(trigger.id, KEY_LIFE).await?;
+            trigger = api.triggers.inbox().await_fate(trigger.id, KEY_LIFE).await?;
         }
         let mut verdict = None;
-        if let Some(run) = trigger.run.as_ref().filter(|_| wait) {
-            let run = coordinator.await_verdict(run).await?;
+        if let Some(run) = trigger.run.filter(|_| wait) {
+            let run = api.scheduler.ended_run(run).await?;
             verdict = run.verdict;
             if let Some(why) = run.trigger.and_then(|merged| merged.supersedes(&wanted)) {
                 (verdict, trigger.note) = (Some(Verdict::Inconc), Some(why));
@@ -180,7 +178,7 @@ impl Call {
         Ok((status, Json(Receipt { trigger, verdict })))
     }
 
-    fn request(self, coordinator: &Coordinator, report: Report) -> Result<Request, Error> {
+    fn request(self, api: &Api, report: Report) -> Result<QueuedTrigger, Error> {
         let Report { system, changed, versions, by } = report;
         let mut texts = system.iter().chain(&changed).chain(versions.values());
         if texts.any(|text| text.len() > LONGEST_TEXT) {
@@ -193,11 +191,11 @@ impl Call {
                 "`{name}` has a version, but is not under `changed`"
             )));
         }
-        let applied = find_system(coordinator, system.as_deref());
+        let applied = find_system(api, system.as_deref());
         let name = applied
             .as_ref()
             .map_or(system.as_deref().unwrap_or_default(), |found| &found.system.name);
-        let mut request = Request::new(name, self.source, by);
+        let mut request = QueuedTrigger::new(name, self.source, by);
         let is_canary = self.source != Source::Http;
         let what = |name: &String| match versions.get(name) {
             _ if is_canary => "it has a canary".into(),
@@ -215,7 +213,10 @@ impl Call {
         };
         match applied.and_then(check) {
             // The key stays unused, so that the same call succeeds once the file is mended.
-            Err(note) => (request.record.fate, request.record.note) = (Fate::Unmatched, Some(note)),
+            Err(note) => {
+                (request.record.fate, request.record.note) =
+                    (Fate::Unmatched, Some(note.to_string()))
+            }
             Ok(()) => {
                 let key = self.key.map(|key| format!("{} {key}", self.source));
                 request.key = key.map(|key| insitu_state::content_hash(key.as_bytes()));
@@ -227,41 +228,45 @@ impl Call {
     }
 }
 
-fn find_system(coordinator: &Coordinator, name: Option<&str>) -> Result<Arc<Applied>, String> {
-    if let Some(applied) = name.and_then(|name| coordinator.applied(name)) {
+fn find_system(api: &Api, name: Option<&str>) -> Result<Arc<Applied>, Error> {
+    if let Some(applied) = name.and_then(|name| api.triggers.inbox().applied(name)) {
         return Ok(applied);
     }
-    let all = coordinator.applied_systems();
+    let all = api.triggers.inbox().applied_systems();
     let names = all.iter().map(|applied| applied.system.name.as_str());
     match (name, &all[..]) {
-        (_, []) => Err("the coordinator has no system; send it one with `insitu apply`".into()),
+        (_, []) => Err(Error::NotFound(
+            "the coordinator has no system; send it one with `insitu apply`".into(),
+        )),
         (None, [only]) => Ok(only.clone()),
-        (None, _) => Err(format!("`system` is needed; {}", suggest("", names))),
-        (Some(name), _) => Err(format!("no system is named `{name}`; {}", suggest(name, names))),
+        (None, _) => Err(Error::BadRequest(format!("`system` is needed; {}", suggest("", names)))),
+        (Some(name), _) => {
+            Err(Error::BadRequest(format!("no system is named `{name}`; {}", suggest(name, names))))
+        }
     }
 }
 
-fn check_components(system: &System, names: &[String], is_canary: bool) -> Result<(), String> {
+fn check_components(system: &System, names: &[String], is_canary: bool) -> Result<(), Error> {
     names.iter().try_for_each(|name| match system.components.get(name) {
         None => {
             let remedy = suggest(name, system.components.keys().map(String::as_str));
-            Err(format!("no component is named `{name}`; {remedy}"))
+            Err(Error::BadRequest(format!("no component is named `{name}`; {remedy}")))
         }
-        Some(component) if is_canary && component.canary.is_none() => Err(format!(
-            "{name} has no `canary` address, and testing its primary would prove nothing"
+        Some(component) if is_canary && component.canary.is_none() => Err(Error::BadRequest(
+            format!("{name} has no `canary` address, and testing its primary would prove nothing"),
         )),
         Some(_) => Ok(()),
     })
 }
 
-fn check_versions(system: &System, versions: &IndexMap<String, String>) -> Result<(), String> {
+fn check_versions(system: &System, versions: &IndexMap<String, String>) -> Result<(), Error> {
     let tells_none = |name: &&String| {
         system.components.get(*name).is_some_and(|component| component.watch.version.is_none())
     };
     match versions.keys().find(tells_none) {
-        Some(name) => {
-            Err(format!("{name} has no `watch.version`, so its version cannot be awaited"))
-        }
+        Some(name) => Err(Error::BadRequest(format!(
+            "{name} has no `watch.version`, so its version cannot be awaited"
+        ))),
         None => Ok(()),
     }
 }

@@ -9,7 +9,7 @@ const LOGGED_BYTES: usize = 4096;
 
 pub(super) async fn execute(on_fail: &OnFail, run: &Run) -> Outcome {
     let variables = [
-        ("INSITU_RUN", run.id.clone()),
+        ("INSITU_RUN", run.id.to_string()),
         ("INSITU_SYSTEM", run.system.clone()),
         ("INSITU_CHANGED", run.changed.join(" ")),
         ("INSITU_SUSPECTS", run.suspects.join("\n")),
@@ -30,10 +30,10 @@ pub(super) async fn execute(on_fail: &OnFail, run: &Run) -> Outcome {
             // Its output may hold secrets of its environment, so that stays out of the store.
             let said = exit.output.stderr.rchunks(LOGGED_BYTES).next().unwrap_or_default();
             let said = String::from_utf8_lossy(said);
-            tracing::error!(run = run.id, "on_fail {}: {:?}", exit.ending, said.trim());
+            tracing::error!(run = %run.id, "on_fail {}: {:?}", exit.ending, said.trim());
             Outcome::TryAgain(exit.ending.to_string())
         }
-        Ok(Err(error)) => Outcome::Hopeless(error.to_string()),
+        Ok(Err(error)) => Outcome::GiveUp(error.to_string()),
         Err(_) => {
             child.kill().await;
             Outcome::TryAgain(format!("was ended after {}", on_fail.timeout))

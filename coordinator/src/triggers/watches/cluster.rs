@@ -1,19 +1,18 @@
 //! Follows the components that run in Kubernetes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use insitu_kubernetes::{Target, View};
 use insitu_model::{Change, Instance, Source};
+use insitu_store::{Digests, QueuedTrigger};
+use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    ANYWHERE, Parts, Present, Watches,
+    ANYWHERE, Present, Watches,
     spec::{Spec, Watcher},
 };
-use crate::{
-    Coordinator,
-    triggers::{Request, log_failure},
-};
+use crate::triggers::inbox::log_failure;
 
 /// The place under which a workload's instances are remembered.
 const INSTANCES: &str = "instances";
@@ -27,7 +26,7 @@ pub(super) struct Following {
 impl Watches {
     pub(super) fn follow_cluster(
         &mut self,
-        coordinator: &Arc<Coordinator>,
+        shared: &Arc<Mutex<Self>>,
         system: &str,
         specs: &BTreeMap<String, Spec>,
     ) {
@@ -42,11 +41,10 @@ impl Watches {
         if targets.is_empty() {
             self.clusters.remove(system);
         } else if self.clusters.get(system).is_none_or(|following| following.what != what) {
-            let coordinator = coordinator.clone();
+            let shared = shared.clone();
             let task = tokio::spawn(insitu_kubernetes::follow(targets, move |position, view| {
                 if let Some(key) = keys.get(position) {
-                    let view = view.map_err(|error| error.to_string());
-                    coordinator.triggers.watches.lock().see_workload(&coordinator, key, view);
+                    shared.lock().see_workload(key, view);
                 }
             }));
             self.clusters
@@ -54,13 +52,13 @@ impl Watches {
         }
     }
 
-    fn see_workload(&mut self, coordinator: &Coordinator, key: &str, view: Result<View, String>) {
+    fn see_workload(&mut self, key: &str, view: Result<View, impl Display>) {
         let Some(spec) = self.specs.get(key) else { return };
         let View { parts, unready, endpoints } = match view {
             Ok(view) => view,
             Err(cause) => {
                 tracing::warn!(system = spec.system, component = spec.component, "{cause}");
-                let present = Present { unready: Some(cause), ..Present::default() };
+                let present = Present { unready: Some(cause.to_string()), ..Present::default() };
                 self.present.entry(key.into()).or_default().insert(ANYWHERE.into(), present);
                 return;
             }
@@ -85,25 +83,25 @@ impl Watches {
                 Some(Instance { node, address: url.parse().ok()? })
             }));
         }
-        let mut request = Request::new(&spec.system, Source::Kubernetes, None);
+        let mut trigger = QueuedTrigger::new(&spec.system, Source::Kubernetes, None);
         if let Some(before) = self.last_seen(key, INSTANCES) {
             let addresses = instances.iter().map(|instance| &instance.address);
             for address in addresses.filter(|address| !before.contains_key(&address.to_string())) {
                 let what = format!("a new instance at {address}");
-                request.record.changes.push(Change::new(&spec.component, what));
-                let new = request.selection.new_instances.entry(spec.component.clone());
+                trigger.record.changes.push(Change::new(&spec.component, what));
+                let new = trigger.selection.new_instances.entry(spec.component.clone());
                 new.or_default().push(address.clone());
             }
         }
-        let listed: Parts = instances
+        let listed: Digests = instances
             .iter()
             .map(|instance| (instance.address.to_string(), String::new()))
             .collect();
         let present = Present { sees_something: !parts.is_empty(), unready, instances };
-        self.observe(coordinator, (key, ANYWHERE), None, parts, present);
-        if !request.record.changes.is_empty() {
-            log_failure(coordinator.enqueue(request));
+        self.observe((key, ANYWHERE), None, parts, present);
+        if !trigger.record.changes.is_empty() {
+            log_failure(self.inbox.enqueue(trigger));
         }
-        self.remember(coordinator, key, INSTANCES, listed);
+        self.remember(key, INSTANCES, listed);
     }
 }

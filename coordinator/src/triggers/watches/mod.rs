@@ -1,6 +1,6 @@
 //! Who watches what, what each watch last saw, and the triggers that follow from a difference.
 
-mod agents;
+mod assignments;
 mod cluster;
 mod spec;
 
@@ -9,33 +9,33 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use agents::Attendance;
+pub(crate) use assignments::AgentWatches;
 use insitu_model::{Address, Change, Instance, Source, System};
+use insitu_store::{Digests, QueuedTrigger, TriggerWrite};
+use parking_lot::Mutex;
 use spec::Spec;
 pub(super) use spec::version_probe;
 
-use super::{Request, log_failure};
-use crate::{Coordinator, store::TriggerWrite};
-
-/// By name, a digest or a version for each thing that a watch sees.
-pub(crate) type Parts = BTreeMap<String, String>;
+use super::inbox::{Inbox, log_failure};
+use crate::registry::Registry;
 
 /// The place of what looks the same from every node.
 const ANYWHERE: &str = "";
 const VERSION: &str = "version";
 
-#[derive(Default)]
 pub(super) struct Watches {
+    inbox: Arc<Inbox>,
+    registry: Arc<Registry>,
     /// By key.
     specs: BTreeMap<String, Spec>,
     /// By system and component, the keys of its watches.
     keys: HashMap<String, HashMap<String, Vec<String>>>,
     /// By key and place, the last thing seen. It is stored, and so outlasts every process.
-    known: HashMap<String, HashMap<String, Parts>>,
+    known: HashMap<String, HashMap<String, Digests>>,
     /// By key and place.
     present: HashMap<String, HashMap<String, Present>>,
     /// By node.
-    agents: BTreeMap<String, agents::Assignment>,
+    agents: BTreeMap<String, assignments::Assignment>,
     /// By system.
     clusters: HashMap<String, cluster::Following>,
 }
@@ -49,9 +49,9 @@ struct Present {
 }
 
 /// Starts and stops watches to match a system that was applied.
-pub(super) fn update(coordinator: &Arc<Coordinator>, system: &System) {
+pub(super) fn update(shared: &Arc<Mutex<Watches>>, system: &System) {
     let specs = spec::all(system);
-    let watches = &mut *coordinator.triggers.watches.lock();
+    let watches = &mut *shared.lock();
     let mut keys = HashMap::<_, Vec<_>>::new();
     for (key, spec) in &specs {
         keys.entry(spec.component.clone()).or_default().push(key.clone());
@@ -61,34 +61,36 @@ pub(super) fn update(coordinator: &Arc<Coordinator>, system: &System) {
         watches.specs.remove(&key);
         watches.known.remove(&key);
         watches.present.remove(&key);
-        log_failure(coordinator.write(TriggerWrite::Unwatched(key)));
+        log_failure(watches.inbox.write(TriggerWrite::Unwatched(key)));
     }
-    watches.follow_cluster(coordinator, &system.name, &specs);
+    watches.follow_cluster(shared, &system.name, &specs);
     watches.specs.extend(specs);
-    watches.assign(coordinator);
-}
-
-/// Notes a version that a run is about to test.
-pub(super) fn accept_version(
-    coordinator: &Coordinator,
-    system: &str,
-    component: &str,
-    address: &Address,
-    version: String,
-) {
-    let watches = &mut *coordinator.triggers.watches.lock();
-    let mut own = watches.of(system, component);
-    let key =
-        own.find(|(_, spec)| spec.polled.as_ref() == Some(address)).map(|(key, _)| key.clone());
-    drop(own);
-    if let Some(key) = key {
-        watches.remember(coordinator, &key, ANYWHERE, Parts::from([(VERSION.into(), version)]));
-    }
+    watches.assign();
 }
 
 impl Watches {
-    pub fn recall(&mut self, sights: Vec<(String, String, Parts)>) {
-        for (key, place, parts) in sights {
+    pub fn new(inbox: Arc<Inbox>, registry: Arc<Registry>) -> Self {
+        let (specs, keys, known, present, agents, clusters) = Default::default();
+        Self { inbox, registry, specs, keys, known, present, agents, clusters }
+    }
+
+    /// Notes a version that a run is about to test.
+    pub fn accept_version(
+        &mut self,
+        system: &str,
+        component: &str,
+        address: &Address,
+        version: String,
+    ) {
+        let polls = |(_, spec): &(_, &Spec)| spec.polled.as_ref() == Some(address);
+        let key = self.of(system, component).find(polls).map(|(key, _)| key.clone());
+        if let Some(key) = key {
+            self.remember(&key, ANYWHERE, Digests::from([(VERSION.into(), version)]));
+        }
+    }
+
+    pub fn recall(&mut self, observations: Vec<(String, String, Digests)>) {
+        for (key, place, parts) in observations {
             self.known.entry(key).or_default().insert(place, parts);
         }
     }
@@ -133,37 +135,37 @@ impl Watches {
         found.collect()
     }
 
-    fn last_seen(&self, key: &str, place: &str) -> Option<&Parts> {
+    fn last_seen(&self, key: &str, place: &str) -> Option<&Digests> {
         self.known.get(key)?.get(place)
     }
 
-    fn remember(&mut self, coordinator: &Coordinator, key: &str, place: &str, parts: Parts) {
+    fn remember(&mut self, key: &str, place: &str, parts: Digests) {
         if self.last_seen(key, place) != Some(&parts) {
             let places = self.known.entry(key.into()).or_default();
             if places.insert(place.into(), parts.clone()).is_none() {
                 tracing::info!(watch = key.replace('\n', " "), place, "a watch began");
             }
-            let sight = TriggerWrite::Sight { watch: key.into(), place: place.into(), parts };
-            log_failure(coordinator.write(sight));
+            let observation =
+                TriggerWrite::Observed { watch: key.into(), place: place.into(), digests: parts };
+            log_failure(self.inbox.write(observation));
         }
     }
 
-    /// The first sight is the baseline. Seeing nothing, as during a restart, is no change.
+    /// The first observation is the baseline. Seeing nothing, as during a restart, is no change.
     fn observe(
         &mut self,
-        coordinator: &Coordinator,
         (key, place): (&str, &str),
         by: Option<&str>,
-        parts: Parts,
+        parts: Digests,
         present: Present,
     ) {
         let Some(spec) = self.specs.get(key) else { return };
-        let mut request = Request::new(&spec.system, spec.source, by.map(String::from));
+        let mut trigger = QueuedTrigger::new(&spec.system, spec.source, by.map(String::from));
         let before = self.last_seen(key, place);
         let is_first = before.is_none();
         if let Some(before) = before.filter(|_| !parts.is_empty()) {
             let differences = parts.iter().filter(|(name, now)| before.get(*name) != Some(now));
-            request.record.changes = differences
+            trigger.record.changes = differences
                 .map(|(name, now)| {
                     Change::new(&spec.component, spec.describe(name, before.get(name), now))
                 })
@@ -171,24 +173,24 @@ impl Watches {
         }
         let was_unready = (self.present.get(key).and_then(|places| places.get(place)))
             .is_some_and(|before| before.unready.is_some());
-        if !request.record.changes.is_empty() {
-            request.selection.changed.push(spec.component.clone());
+        if !trigger.record.changes.is_empty() {
+            trigger.selection.changed.push(spec.component.clone());
         } else if was_unready
             && present.unready.is_none()
-            && let Some(queue) = coordinator.queue(&spec.system)
+            && let Some(queue) = self.inbox.queue(&spec.system)
             && let late = &mut *queue.late.lock()
             && late.contains(&spec.component)
         {
-            request.selection.changed = std::mem::take(late);
-            request.record.changes.push(Change::new(&spec.component, "it is ready at last"));
+            trigger.selection.changed = std::mem::take(late);
+            trigger.record.changes.push(Change::new(&spec.component, "it is ready at last"));
         }
-        // The trigger is stored before the sight: a crash between the two repeats it, and loses nothing.
-        if !request.selection.changed.is_empty() {
-            log_failure(coordinator.enqueue(request));
+        // The trigger is stored before the observation: a crash between the two repeats it, and loses nothing.
+        if !trigger.selection.changed.is_empty() {
+            log_failure(self.inbox.enqueue(trigger));
         }
         self.present.entry(key.into()).or_default().insert(place.into(), present);
         if is_first || !parts.is_empty() {
-            self.remember(coordinator, key, place, parts);
+            self.remember(key, place, parts);
         }
     }
 }

@@ -26,6 +26,7 @@ fn system(yaml: &str) -> System {
 fn node(name: &str, room: &str, gates: &[&str]) -> NodeStatus {
     let room = room.parse::<Needs>().unwrap().0;
     let gate = |(index, component): (usize, &&str)| GateStatus {
+        system: None,
         id: format!("{name}{index}"),
         component: (*component).into(),
         port: 80,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use fastrand::Rng;
-use insitu_model::{GateRole, PlannedTest, Resources, System, Technique};
+use insitu_model::{PlannedTest, Resources, Route, System, Technique};
 
 use crate::{node, plan, system};
 
@@ -66,7 +66,7 @@ fn audit_writes<'a>(system: &'a System, test: &PlannedTest) -> HashSet<&'a str> 
         match technique {
             Technique::Tag => assert!(component.test_aware),
             Technique::Block => {
-                assert!(gate(name) == Some(GateRole::Admit) && !component.time_critical)
+                assert!(gate(name) == Some(Route::Admit) && !component.time_critical)
             }
             Technique::Duplicate => {
                 assert!(
@@ -85,7 +85,7 @@ fn audit_writes<'a>(system: &'a System, test: &PlannedTest) -> HashSet<&'a str> 
                 assert!(component.test_aware || component.forwards_tag);
                 assert!(
                     test.isolation[callee] != Technique::Duplicate
-                        || gate(callee) == Some(GateRole::Divert)
+                        || gate(callee) == Some(Route::Divert)
                 );
             }
         }

@@ -1,5 +1,6 @@
+use insitu_model::Learned;
 use insitu_model::{NodeStatus, Plan, Selection};
-use insitu_planner::{Learned, Snapshot};
+use insitu_planner::Snapshot;
 
 use crate::{names, node, plan, system};
 

@@ -142,7 +142,7 @@ struct Agent {
 }
 
 impl Host for Agent {
-    fn entrance(
+    fn tagging_proxy(
         &self,
         target: &Address,
     ) -> BoxFuture<'_, Result<Address, insitu_tester::HostError>> {
@@ -151,7 +151,7 @@ impl Host for Agent {
             let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
             let address = target.moved_to(listener.local_addr().unwrap());
             let upstream = target.uri().clone();
-            tokio::spawn(insitu_gate::entrance(
+            tokio::spawn(insitu_gate::tagging_proxy(
                 listener,
                 upstream,
                 TOKEN.into(),

@@ -91,7 +91,7 @@ fn assert_tagged(web: &Web, requests: usize) {
 
 #[tokio::test]
 #[ignore = "needs pytest"]
-async fn pytest_runs_unchanged_through_an_entrance() {
+async fn pytest_runs_unchanged_through_a_tagging_proxy() {
     let (web, rig) = Web::start().await;
     rig.write(
         "smoke/test_shop.py",
@@ -129,7 +129,7 @@ def test_later() -> None: pass
 
 #[tokio::test]
 #[ignore = "needs k6"]
-async fn k6_runs_unchanged_through_an_entrance() {
+async fn k6_runs_unchanged_through_a_tagging_proxy() {
     let (web, rig) = Web::start().await;
     rig.write(
         "load.js",

@@ -101,6 +101,7 @@ impl<'a> Sequence<'a> {
         let restore = RestoreLock::try_take(&gate.home, &commands)?;
         restore.ok_or_else(|| busy("an earlier restore is still running"))?.forget_damage();
 
+        gate.home.set_system(&commands.terms.system).await;
         let journal = Journal::open(&gate.home)?;
         let admission = Admission::new(journal.clone());
         let token = gate.traffic.register(token, Rule::Admit(admission.clone()))?;

@@ -206,7 +206,7 @@ impl Sequence<'_> {
         self.journal.forbid_restore();
         // A gate cannot see who waits at another proxy.
         let made_wait = self.gate.traffic.release() || self.commands.terms.hold.is_some();
-        self.report.witness = self.token.end();
+        self.report.traffic = self.token.end();
         // That proxy knows no 503, so it holds on until the damage is cleared.
         if self.damage.is_none()
             && let Err(failure) = self.commands.release().await

@@ -32,7 +32,7 @@ const COULD_NOT_START: [i32; 2] = [126, 127];
 #[derive(Default)]
 pub struct ExecAdapter {
     programs: Programs,
-    entrances: Mutex<HashMap<Address, Address>>,
+    tagging_proxies: Mutex<HashMap<Address, Address>>,
     scratch: Mutex<Option<Scratch>>,
 }
 
@@ -102,16 +102,17 @@ impl ExecAdapter {
     /// Only HTTP can be proxied and tagged. The planner sends other writes to a copy.
     async fn program_address(&self, call: &Call<'_>) -> Result<Option<Address>, StepError> {
         let Some(target) = call.address() else { return Ok(None) };
-        if let Some(known) = lock(&self.entrances).get(target) {
+        if let Some(known) = lock(&self.tagging_proxies).get(target) {
             return Ok(Some(known.clone()));
         }
         let mut address = target.clone();
         if target.is_http() {
-            let opened = call.scope.context.host.entrance(target).await;
-            address = opened
-                .map_err(|cause| StepError::error(format!("cannot open an entrance: {cause}")))?;
+            let opened = call.scope.context.host.tagging_proxy(target).await;
+            address = opened.map_err(|cause| {
+                StepError::error(format!("cannot open a tagging proxy: {cause}"))
+            })?;
         }
-        lock(&self.entrances).insert(target.clone(), address.clone());
+        lock(&self.tagging_proxies).insert(target.clone(), address.clone());
         Ok(Some(address))
     }
 
@@ -132,8 +133,9 @@ impl ExecAdapter {
     fn fill(&self, template: &Template, call: &Call<'_>) -> Result<String, StepError> {
         template.render(|name| match name {
             "address" => {
-                let entrance = lock(&self.entrances).get(call.target()?).map(Address::to_string);
-                entrance.ok_or_else(|| StepError::error("there is no entrance"))
+                let tagging_proxy =
+                    lock(&self.tagging_proxies).get(call.target()?).map(Address::to_string);
+                tagging_proxy.ok_or_else(|| StepError::error("there is no tagging proxy"))
             }
             "scratch" => (lock(&self.scratch).as_ref().map(|made| made.path.clone()))
                 .ok_or_else(|| StepError::error("there is no scratch folder")),

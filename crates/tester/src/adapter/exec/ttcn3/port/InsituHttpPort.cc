@@ -49,7 +49,7 @@ int connect_to_entrance() {
   freeaddrinfo(found);
   if (!connected) {
     close(connection);
-    TTCN_error("Cannot connect to the entrance.");
+    TTCN_error("Cannot connect to the tagging proxy.");
   }
   return connection;
 }

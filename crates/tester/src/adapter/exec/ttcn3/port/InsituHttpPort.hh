@@ -9,7 +9,7 @@
 namespace Insitu {
 
 // Sends each request as HTTP/1.0 on a connection of its own, so that a reply is all that comes before
-// the connection closes. The entrance speaks the component's own version of HTTP, and TLS.
+// the connection closes. The tagging proxy speaks the component's own version of HTTP, and TLS.
 class InsituHttpPort : public InsituHttpPort_BASE {
 public:
   explicit InsituHttpPort(const char *name = nullptr) : InsituHttpPort_BASE(name) {}

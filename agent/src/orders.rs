@@ -1,0 +1,93 @@
+//! Answers the coordinator's orders.
+
+use std::{future::ready, io, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use insitu_model::Token;
+use insitu_proto::v1::{Empty, Order, Reply, from_agent::Message, order::Kind, reply::Answer};
+use insitu_trial::Refusal;
+
+use crate::{Agent, gates, share::RunningShare, watch};
+
+/// Time for one lost packet to be sent again.
+const CONNECT_LIMIT: Duration = Duration::from_millis(1500);
+const DONE: Answer = Answer::Done(Empty {});
+
+/// A trial's orders take effect before this returns, and so in the order of their arrival.
+pub(crate) fn obey(agent: &Arc<Agent>, Order { call, token, kind }: Order) {
+    let answer = match kind {
+        Some(Kind::ShareJson(json)) => ready(open(agent, token.into(), &json)).boxed(),
+        Some(Kind::OrderJson(json)) => match serde_json::from_slice(&json) {
+            Ok(order) => step(agent, token.into(), order)
+                .map(|answer| serde_json::to_vec(&answer).map_or_else(failed, Answer::AnswerJson))
+                .boxed(),
+            Err(error) => ready(failed(error)).boxed(),
+        },
+        Some(Kind::ClearGate(id)) => clear(agent.clone(), id).boxed(),
+        Some(Kind::Probe(probe)) => {
+            async move { watch::probe(&probe).await.map_or_else(failed, Answer::Version) }.boxed()
+        }
+        Some(Kind::Connect(authority)) => connect(authority).boxed(),
+        None => ready(failed("the agent does not know this order")).boxed(),
+    };
+    let agent = agent.clone();
+    tokio::spawn(async move {
+        let answer = Some(answer.await);
+        agent.send(Message::Reply(Reply { call, answer }));
+    });
+}
+
+fn failed(cause: impl ToString) -> Answer {
+    Answer::Failed(cause.to_string())
+}
+
+fn open(agent: &Agent, token: Token, share: &[u8]) -> Answer {
+    let share = match serde_json::from_slice(share) {
+        Ok(share) => share,
+        Err(error) => return failed(error),
+    };
+    // A share whose result is on disk has run, and must not run again.
+    if !agent.spool.as_ref().is_some_and(|spool| spool.has(&token)) {
+        agent.instruments.lock().has_seen_tests = true;
+        agent.shares.lock().entry(token).or_insert_with_key(|token| {
+            Arc::new(RunningShare::new(token.clone(), share, agent.isolator.isolation(token)))
+        });
+    }
+    DONE
+}
+
+fn step(
+    agent: &Arc<Agent>,
+    token: Token,
+    order: insitu_trial::Order,
+) -> BoxFuture<'static, insitu_trial::Answer> {
+    if let Some(share) = agent.share(&token) {
+        return share.accept(agent, order);
+    }
+    let agent = agent.clone();
+    async move {
+        let from_disk = async { agent.spool.as_ref()?.get(&token).await?.answer(&order) };
+        let unknown =
+            || insitu_trial::Answer::Refused(Refusal::unknown_trial(&agent.settings.name));
+        from_disk.await.unwrap_or_else(unknown)
+    }
+    .boxed()
+}
+
+async fn clear(agent: Arc<Agent>, gate: String) -> Answer {
+    let cleared = agent.isolator.clear(&gate).await;
+    // Sent before the answer, so that the next plan already knows.
+    agent.send(Message::Gates(gates::list(&agent).await));
+    cleared.map_or_else(failed, |()| DONE)
+}
+
+async fn connect(authority: String) -> Answer {
+    match tokio::time::timeout(CONNECT_LIMIT, tokio::net::TcpStream::connect(authority)).await {
+        Ok(Ok(_)) => DONE,
+        Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
+            Answer::ConnectionRefused(Empty {})
+        }
+        Ok(Err(error)) => failed(error),
+        Err(_) => failed("no answer"),
+    }
+}

@@ -1,0 +1,182 @@
+//! Runs testers, and passes on their mail and progress.
+
+use std::{
+    sync::{Arc, LazyLock},
+    time::{Duration, Instant},
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use insitu_model::{Address, Verdict};
+use insitu_proto::v1::{Mail, Progress, from_agent::Message};
+use insitu_tester::Job;
+use insitu_trial::{Answer, Refusal, TesterShare};
+use parking_lot::Mutex;
+use tokio::{runtime::Runtime, sync::watch, time::timeout};
+
+use super::{RunningShare, orders::not_in_share};
+use crate::Agent;
+
+const CACHE: &str = "cache";
+const LONGEST_COMPILE: Duration = Duration::from_secs(30 * 60);
+const PROGRESS_EVERY: Duration = Duration::from_millis(200);
+/// Low enough to give way to business, yet not so low that a busy node spoils a step's timing.
+const NICENESS: i32 = 10;
+
+/// Steps that run inside the agent have threads of their own, which run at low priority
+/// while the agent's reports and undoing stay prompt.
+static LOW_PRIORITY: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads((cores / 2).clamp(1, 8))
+        .thread_name("tester")
+        .on_thread_start(|| {
+            // It fails only if the thread is already nicer.
+            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+        })
+        .enable_all()
+        .build()
+});
+
+struct Host {
+    agent: Arc<Agent>,
+    share: Arc<RunningShare>,
+    part: u32,
+    mail: watch::Receiver<Vec<Mail>>,
+    mail_read: Mutex<usize>,
+    last_progress: Mutex<Option<Instant>>,
+}
+
+impl RunningShare {
+    /// A compiler may use all the memory that the node offers: `needs` describes the test itself.
+    pub(super) async fn compile(&self, agent: &Agent, tester: &TesterShare) -> Result<(), Refusal> {
+        if !tester.test.needs_compiling() {
+            return Ok(());
+        }
+        let compiling = async {
+            let folder = self.lay_out(agent, tester.files.clone()).await?;
+            let (cache, memory) = (agent.home.path().join(CACHE), self.share.limits.offered_memory);
+            let compiled = insitu_tester::compile(&tester.test, &folder, &cache, memory);
+            let late = |_| Refusal::inconc("the test did not compile within 30 minutes");
+            timeout(LONGEST_COMPILE, compiled).await.map_err(late)?.map_err(Refusal::error)
+        };
+        let halted = || Err(Refusal::inconc(self.halted_because().unwrap_or_default()));
+        self.halt.run_until_cancelled(compiling).await.unwrap_or_else(halted)
+    }
+
+    pub(super) async fn run_tester(
+        self: &Arc<Self>,
+        agent: &Arc<Agent>,
+        part: usize,
+        time_limit: Option<Duration>,
+    ) -> Result<Answer, Refusal> {
+        let time_is_up = tokio::time::sleep(time_limit.unwrap_or(Duration::MAX));
+        let Some(job) = self.halt.run_until_cancelled(self.job(agent, part)).await else {
+            return Ok(Answer::NotStarted(self.halted_because().unwrap_or_default()));
+        };
+        let host = Host {
+            agent: agent.clone(),
+            share: self.clone(),
+            part: part as u32,
+            mail: self.mail.subscribe(),
+            mail_read: Mutex::new(0),
+            last_progress: Mutex::new(None),
+        };
+        let runtime = LOW_PRIORITY.as_ref().map_err(Refusal::error)?;
+        let mut running =
+            runtime.spawn(insitu_tester::run(job?, Arc::new(host), self.halt.clone()));
+        let ended = tokio::select! {
+            ended = &mut running => ended,
+            () = time_is_up => {
+                let reason = "the test would outlast a hold: shorten the test, or raise `max_hold`";
+                self.state.lock().orders.halt(reason);
+                self.halt.cancel();
+                running.await
+            }
+        };
+        let mut outcome = ended.map_err(Refusal::error)?;
+        if outcome.verdict == Verdict::Inconc {
+            outcome.reason = self.halted_because().or(outcome.reason);
+        }
+        Ok(Answer::Tested(outcome.into()))
+    }
+
+    async fn job(self: &Arc<Self>, agent: &Agent, position: usize) -> Result<Job, Refusal> {
+        let TesterShare { test, part, targets, files, memory_limit, baseline } =
+            self.share.testers.get(&position).ok_or_else(not_in_share)?.clone();
+        for path in test.files() {
+            insitu_state::stays_inside(path).map_err(Refusal::error)?;
+        }
+        let has_files = !test.files().is_empty();
+        let folder = if has_files { Some(self.lay_out(agent, files).await?) } else { None };
+        let mut addresses = Vec::new();
+        for (name, target) in targets {
+            addresses.push((name, self.resolve(agent, &target).await?));
+        }
+        Ok(Job {
+            test,
+            folder,
+            part,
+            token: (&self.token).into(),
+            targets: addresses.into_iter().collect(),
+            memory_limit,
+            meter: self.meter(position),
+            cache: agent.home.path().join(CACHE),
+            baseline: baseline.into_iter().collect(),
+        })
+    }
+}
+
+impl insitu_tester::Host for Host {
+    fn tagging_proxy(
+        &self,
+        target: &Address,
+    ) -> BoxFuture<'_, Result<Address, insitu_tester::HostError>> {
+        let target = target.clone();
+        async move { self.share.isolation.tagging_proxy(&target).await.map_err(Into::into) }.boxed()
+    }
+
+    fn step_started(&self, step: usize, describe: &dyn Fn() -> String) {
+        let mut last = self.last_progress.lock();
+        if last.is_none_or(|last| last.elapsed() >= PROGRESS_EVERY) {
+            *last = Some(Instant::now());
+            let doing = format!("step {}: {}", step + 1, describe());
+            self.agent.send(Message::Progress(Progress {
+                token: (&self.share.token).into(),
+                doing,
+                alert: false,
+            }));
+        }
+    }
+
+    fn send(&self, body: Vec<u8>) {
+        self.agent.send(Message::Mail(Mail {
+            token: (&self.share.token).into(),
+            from_part: self.part,
+            body,
+        }));
+    }
+
+    fn receive(&self) -> BoxFuture<'_, Vec<u8>> {
+        let mut mail = self.mail.clone();
+        async move {
+            loop {
+                if let Some(body) = self.next_unread(&mail.borrow_and_update()) {
+                    return body;
+                }
+                // The share owns the sender, and this host owns the share.
+                let _ = mail.changed().await;
+            }
+        }
+        .boxed()
+    }
+}
+
+impl Host {
+    fn next_unread(&self, all: &[Mail]) -> Option<Vec<u8>> {
+        let mut read = self.mail_read.lock();
+        let (index, mail) =
+            all.iter().enumerate().skip(*read).find(|(_, mail)| mail.from_part != self.part)?;
+        *read = index + 1;
+        Some(mail.body.clone())
+    }
+}

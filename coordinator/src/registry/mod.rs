@@ -1,0 +1,170 @@
+//! The registry: which agents are connected, what they offer, and what running tests have reserved.
+
+mod drain;
+mod history;
+mod locks;
+mod node;
+mod orders;
+mod reservations;
+mod status;
+mod trials;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use insitu_model::{KeepFree, Token};
+use insitu_proto::{
+    WIRE_VERSION,
+    v1::{Hello, ToAgent, Welcome, from_agent, to_agent::Message},
+};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{mpsc, watch},
+    time::MissedTickBehavior,
+};
+use tonic::Status;
+
+use self::{history::History, locks::Locks, node::Node, trials::RunningTrial};
+pub(crate) use self::{
+    reservations::{NotNow, Reservation},
+    trials::Enrolment,
+};
+
+#[derive(Default)]
+pub(crate) struct Registry {
+    /// The one agent stands for every node.
+    pub is_local: bool,
+    state: Mutex<State>,
+    history: History,
+    /// Fires when a reservation ends.
+    released: watch::Sender<()>,
+    /// Fires when a node is drained.
+    drains: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct State {
+    nodes: BTreeMap<String, Node>,
+    /// By node, from the latest system that named it.
+    keep_free: HashMap<String, KeepFree>,
+    locks: Locks,
+    orphans: Vec<reservations::Orphan>,
+    trials: HashMap<Token, RunningTrial>,
+    /// Numbers sessions and calls.
+    serial: u64,
+}
+
+/// One connection of one agent.
+pub(crate) struct Session {
+    node: String,
+    serial: u64,
+}
+
+impl State {
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// Absent if the session is no longer the node's current one.
+    fn node_of(&mut self, session: &Session) -> Option<&mut Node> {
+        self.nodes.get_mut(&session.node).filter(|node| node.is_in(session.serial))
+    }
+}
+
+impl Registry {
+    pub fn fleet() -> Self {
+        // A reply that was meant for an earlier coordinator must match no call of this one.
+        let serial = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
+        Self { state: State { serial, ..State::default() }.into(), ..Self::default() }
+    }
+
+    pub fn local() -> Self {
+        Self { is_local: true, ..Self::default() }
+    }
+
+    pub fn attach(
+        &self,
+        hello: Hello,
+    ) -> Result<(Session, mpsc::UnboundedReceiver<ToAgent>), Status> {
+        let name = &hello.node;
+        if hello.wire_version != WIRE_VERSION {
+            let refusal = insitu_proto::other_version(&format!("agent {name}"), "coordinator");
+            tracing::warn!("{}", refusal.message());
+            return Err(refusal);
+        }
+        let mut state = self.state.lock();
+        let session = Session { node: name.clone(), serial: state.next_serial() };
+        let mut stale = hello.tokens.clone();
+        stale.retain(|token| !state.trials.contains_key(&token.as_str().into()));
+        let node = state.nodes.entry(name.clone()).or_default();
+        if node.is_taken_from(&hello.incarnation) {
+            return Err(Status::already_exists(format!(
+                "another agent is connected as {name}; give each its own --name"
+            )));
+        }
+        tracing::info!(node = name, "an agent connected");
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let welcome = Message::Welcome(Welcome { wire_version: WIRE_VERSION });
+        let _ = sender.send(ToAgent { message: Some(welcome) });
+        node.connect(session.serial, sender, hello);
+        stale.into_iter().for_each(|token| node.send(Message::Forget(token)));
+        Ok((session, receiver))
+    }
+
+    pub fn detach(&self, session: &Session) {
+        if let Some(node) = self.state.lock().node_of(session) {
+            tracing::info!(node = session.node, "an agent disconnected");
+            node.disconnect();
+        }
+    }
+
+    /// Gives the node's tests up at once, as if it had been silent for long.
+    pub fn expel(&self, session: &Session) {
+        if let Some(node) = self.state.lock().node_of(session) {
+            tracing::warn!(node = session.node, "an agent was revoked or replaced");
+            node.lose();
+        }
+    }
+
+    /// Returns whether the session is still the node's current one.
+    pub fn receive(&self, session: &Session, message: Option<from_agent::Message>) -> bool {
+        let mut state = self.state.lock();
+        let Some(node) = state.node_of(session) else { return false };
+        node.silent_seconds = 0;
+        match message {
+            Some(from_agent::Message::Reading(reading)) => node.reading = reading.into(),
+            Some(from_agent::Message::Gates(gates)) => node.set_gates(gates),
+            Some(from_agent::Message::Reply(reply)) => node.take_reply(reply),
+            Some(from_agent::Message::Mail(mail)) => state.relay(&session.node, &mail),
+            Some(from_agent::Message::Progress(progress)) => state.report(&session.node, progress),
+            Some(from_agent::Message::Hello(_) | from_agent::Message::Observation(_)) | None => {}
+        }
+        true
+    }
+
+    pub fn online(&self) -> Vec<String> {
+        let state = self.state.lock();
+        state
+            .nodes
+            .iter()
+            .filter(|(_, node)| node.is_online())
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    /// Counts only the seconds in which this process ran, so that a pause of its own loses no node.
+    pub async fn count_silence(self: Arc<Self>) {
+        let mut seconds = tokio::time::interval(Duration::from_secs(1));
+        seconds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            seconds.tick().await;
+            let mut state = self.state.lock();
+            state.nodes.values_mut().for_each(Node::tick);
+            state.release_orphans();
+        }
+    }
+}

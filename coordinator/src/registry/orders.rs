@@ -1,0 +1,84 @@
+//! Sends orders to agents, and reads their answers.
+
+use insitu_model::Token;
+use insitu_proto::v1::{Order, Probe, order::Kind, reply::Answer, to_agent::Message};
+use insitu_trial::{Refusal, Share};
+use tokio::sync::oneshot;
+
+use super::Registry;
+use crate::error::AgentError;
+
+impl Registry {
+    /// Sends at once, and again after each reconnection, until the node answers or counts as lost.
+    fn call(
+        &self,
+        name: &str,
+        token: String,
+        kind: Kind,
+    ) -> impl Future<Output = Result<Answer, AgentError>> + use<> {
+        let mut state = self.state.lock();
+        let order = Order { call: state.next_serial(), token, kind: Some(kind) };
+        let (answer, answered) = oneshot::channel();
+        state.nodes.entry(name.into()).or_default().order(order, answer);
+        let lost = AgentError::Lost(name.into());
+        async move {
+            match answered.await.map_err(|_| lost)? {
+                Answer::Failed(cause) => Err(AgentError::Failed(cause)),
+                Answer::ConnectionRefused(_) => Err(AgentError::ConnectionRefused),
+                answer => Ok(answer),
+            }
+        }
+    }
+
+    pub fn open_share(&self, node: &str, token: &Token, share: &Share) -> serde_json::Result<()> {
+        drop(self.call(node, token.into(), Kind::ShareJson(serde_json::to_vec(share)?)));
+        Ok(())
+    }
+
+    pub fn order(
+        &self,
+        node: &str,
+        token: &Token,
+        order: &insitu_trial::Order,
+    ) -> serde_json::Result<impl Future<Output = insitu_trial::Answer> + use<>> {
+        let answer = self.call(node, token.into(), Kind::OrderJson(serde_json::to_vec(order)?));
+        Ok(async {
+            let answer = match answer.await {
+                Ok(Answer::AnswerJson(json)) => {
+                    serde_json::from_slice(&json).map_err(Refusal::error)
+                }
+                Ok(other) => Err(Refusal::error(unexpected(&other))),
+                Err(lost @ AgentError::Lost(_)) => Err(Refusal::inconc(lost)),
+                Err(error) => Err(Refusal::error(error)),
+            };
+            answer.unwrap_or_else(insitu_trial::Answer::Refused)
+        })
+    }
+
+    /// Returns the version, if the probe asks for one.
+    pub async fn probe(&self, node: &str, probe: Probe) -> Result<String, AgentError> {
+        match self.call(node, String::new(), Kind::Probe(probe)).await? {
+            Answer::Version(version) => Ok(version),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    pub async fn connect(&self, node: &str, authority: &str) -> Result<(), AgentError> {
+        self.call(node, String::new(), Kind::Connect(authority.into())).await.map(drop)
+    }
+
+    pub async fn clear_gate(&self, node: &str, gate: &str) -> Result<(), AgentError> {
+        self.call(node, String::new(), Kind::ClearGate(gate.into())).await.map(drop)
+    }
+
+    /// Sends a message that may be lost.
+    pub fn tell(&self, name: &str, message: Message) {
+        if let Some(node) = self.state.lock().nodes.get(name) {
+            node.send(message);
+        }
+    }
+}
+
+fn unexpected(answer: &Answer) -> AgentError {
+    AgentError::Failed(format!("an agent gave the unexpected answer {answer:?}"))
+}

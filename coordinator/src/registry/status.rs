@@ -1,0 +1,117 @@
+//! What each node offers to tests.
+
+use insitu_model::{CPU, KeepFree, MEMORY, Mark, MarkKind, NodeStatus, Resources, System};
+use insitu_trial::NodeLimits;
+
+use super::{Registry, node::Node};
+
+/// Testers run at low priority, so even a busy node can spare this many millicores.
+const CPU_FLOOR: u64 = 100;
+
+pub(crate) struct DirtyGate {
+    pub node: String,
+    pub id: String,
+    pub mark: Mark,
+}
+
+pub(super) fn offered(node: &Node, keep_free: &Resources) -> Resources {
+    let mut offered = node.reading.scarce.clone();
+    offered.subtract(keep_free);
+    offered.set(CPU, offered.get(CPU).unwrap_or(0).max(CPU_FLOOR));
+    for (name, most) in node.capacity.iter() {
+        offered.set(name, offered.get(name).map_or(most, |measured| measured.min(most)));
+    }
+    offered
+}
+
+fn status(name: &str, node: &Node, keep_free: Resources) -> NodeStatus {
+    let offered = offered(node, &keep_free);
+    let mut reserved = Resources::from_iter([(CPU, 0), (MEMORY, 0)]);
+    reserved.add(&node.reserved);
+    let mut free = offered.clone();
+    free.subtract(&reserved);
+    NodeStatus {
+        name: name.into(),
+        online: node.is_online(),
+        state: node.state(),
+        drained: node.drained,
+        total: node.reading.total.clone(),
+        measured: node.reading.free.clone(),
+        abilities: node.abilities.clone(),
+        gates: node.gates.clone(),
+        host: node.host.clone(),
+        keep_free,
+        offered,
+        reserved,
+        free,
+    }
+}
+
+impl Registry {
+    /// A local agent stands for every node, and so keeps free the most that any of them would.
+    pub(super) fn keep_free(&self, system: &System, name: &str, node: &Node) -> Resources {
+        let total = &node.reading.total;
+        let declared: Vec<_> = match self.is_local {
+            false => system.nodes.get(name).into_iter().collect(),
+            true => system.nodes.values().collect(),
+        };
+        let most = |mut most: Resources, other: Resources| {
+            other
+                .iter()
+                .for_each(|(name, amount)| most.set(name, amount.max(most.get(name).unwrap_or(0))));
+            most
+        };
+        let amounts = declared.iter().map(|settings| settings.keep_free.of(total)).reduce(most);
+        amounts.unwrap_or_else(|| KeepFree::default().of(total))
+    }
+
+    pub fn statuses_for(&self, system: &System) -> Vec<NodeStatus> {
+        let state = self.state.lock();
+        state
+            .nodes
+            .iter()
+            .map(|(name, node)| status(name, node, self.keep_free(system, name, node)))
+            .collect()
+    }
+
+    /// With the `keep_free` of the latest run that named each node.
+    pub fn statuses(&self) -> Vec<NodeStatus> {
+        let (state, default) = (self.state.lock(), KeepFree::default());
+        let keep_free = |name, node: &Node| {
+            state.keep_free.get(name).unwrap_or(&default).of(&node.reading.total)
+        };
+        state.nodes.iter().map(|(name, node)| status(name, node, keep_free(name, node))).collect()
+    }
+
+    /// At online nodes. With a system, only the gates that may be its own.
+    pub fn dirty_gates(&self, system: Option<&System>) -> Vec<DirtyGate> {
+        let state = self.state.lock();
+        let online = state.nodes.iter().filter(|(_, node)| node.is_online());
+        let gates = online.flat_map(|(name, node)| node.gates.iter().map(move |gate| (name, gate)));
+        let dirty = gates.filter_map(|(node, gate)| {
+            let kind = MarkKind::Dirty { reason: gate.dirty.clone()? };
+            let mark = Mark { component: gate.component.clone(), kind };
+            let is_wanted = system.is_none_or(|system| gate.may_serve(system, node));
+            is_wanted.then(|| DirtyGate { node: node.clone(), id: gate.id.clone(), mark })
+        });
+        dirty.collect()
+    }
+
+    pub fn remember_keep_free(&self, system: &System) {
+        let declared =
+            system.nodes.iter().map(|(name, settings)| (name.clone(), settings.keep_free.clone()));
+        self.state.lock().keep_free.extend(declared);
+    }
+
+    pub fn limits(&self, system: &System, name: &str) -> NodeLimits {
+        let (state, unknown) = (self.state.lock(), Node::default());
+        let node = state.nodes.get(name).unwrap_or(&unknown);
+        let mut keep_free = self.keep_free(system, name, node);
+        let offered_memory = offered(node, &keep_free).get(MEMORY);
+        // A test that is let in on the floor of a node that is already this busy has nothing to give way to.
+        if node.reading.free.get(CPU) < keep_free.get(CPU) {
+            keep_free.set(CPU, 0);
+        }
+        NodeLimits { offered_memory, keep_free }
+    }
+}

@@ -1,0 +1,206 @@
+//! One test of a run: its trial, and whether it then ends or waits for another.
+
+use std::{sync::Arc, time::Duration};
+
+use indexmap::IndexMap;
+use insitu_model::{Learned, LockMode, Mark, Outcome, PlannedTest, RunEvent, TestResult, Verdict};
+use insitu_proto::v1::Progress;
+use insitu_store::Entry;
+use insitu_trial::{Findings, Machine, Trial};
+use tokio::time::{Instant, sleep};
+
+use super::{context::RunContext, driver::Driver};
+use crate::{
+    Error,
+    registry::{Enrolment, Reservation},
+    webhook,
+};
+
+/// For how long a test is tried again while another coordinator's test holds one of its gates.
+const RETRY_FOR: Duration = Duration::from_secs(60);
+
+pub(super) struct Waiting {
+    /// Among the run's tests.
+    position: usize,
+    pub test: PlannedTest,
+    /// A node on which it had to yield, and why.
+    pub avoid: Option<(String, String)>,
+    has_moved: bool,
+    first_retry: Option<Instant>,
+    /// For how long its earlier trials have held business traffic.
+    held_ms: IndexMap<String, f64>,
+}
+
+impl Waiting {
+    pub fn new(position: usize, test: PlannedTest) -> Self {
+        Self {
+            position,
+            test,
+            avoid: None,
+            has_moved: false,
+            first_retry: None,
+            held_ms: IndexMap::new(),
+        }
+    }
+}
+
+pub(super) enum Next {
+    Done,
+    Again(Box<Waiting>),
+}
+
+pub(super) async fn skip(
+    context: Arc<RunContext>,
+    waiting: Waiting,
+    reason: String,
+) -> Result<Next, Error> {
+    let outcome = Outcome::new(Verdict::Inconc, reason);
+    end(&context, &waiting, Findings { outcome, ..Findings::default() }, false).await
+}
+
+pub(super) async fn start(
+    context: Arc<RunContext>,
+    waiting: Waiting,
+    reservation: Reservation,
+) -> Result<Next, Error> {
+    if let Some(mark) = mark_in_the_way(&context, &waiting.test).await? {
+        return skip(context, waiting, mark.to_string()).await;
+    }
+    let files = |role: &_| context.submission.wire.files_of(&waiting.test.name, role);
+    let trial = Trial::new(insitu_state::random_token()?.into(), waiting.test.clone(), files);
+    let enrolment = enrol(&context, waiting.position, trial);
+    run_trial(context, waiting, reservation, enrolment, false).await
+}
+
+/// Not async: the token must be known before any agent connects and is told to forget it.
+pub(super) fn resume(
+    context: Arc<RunContext>,
+    position: usize,
+    trial: Trial,
+) -> impl Future<Output = Result<Next, Error>> {
+    let waiting = Waiting::new(position, trial.test.clone());
+    let reservation =
+        context.services.registry.reserve_anyway(&context.submission.system, &trial.test);
+    let enrolment = enrol(&context, position, trial);
+    run_trial(context, waiting, reservation, enrolment, true)
+}
+
+fn enrol(context: &RunContext, position: usize, trial: Trial) -> Enrolment {
+    let (live, system) = (context.live.clone(), context.submission.system.clone());
+    let on_progress = move |Progress { doing, alert, .. }| {
+        if alert {
+            webhook::alert(&system, live.id, &doing);
+            live.publish(RunEvent::Alert { text: doing });
+        } else {
+            live.publish(RunEvent::Progress { test: position, doing });
+        }
+    };
+    context.services.registry.enrol(trial.into(), on_progress)
+}
+
+async fn run_trial(
+    context: Arc<RunContext>,
+    mut waiting: Waiting,
+    reservation: Reservation,
+    enrolment: Enrolment,
+    is_resumed: bool,
+) -> Result<Next, Error> {
+    let (trial, position) = (&enrolment.trial, waiting.position);
+    let begin = if is_resumed { Machine::resume } else { Machine::start };
+    let machine = begin(trial.clone(), context.submission.system.clone());
+    let mut findings = Driver { context: &context, position, trial }.drive(machine).await?;
+    for (component, held) in &findings.held_ms {
+        *waiting.held_ms.entry(component.clone()).or_default() += held;
+    }
+    findings.held_ms.clone_from(&waiting.held_ms);
+
+    let may_move = !waiting.has_moved && !context.submission.may_write(&waiting.test.name);
+    if findings.yielded_on.is_some() && may_move {
+        (waiting.avoid, waiting.has_moved) =
+            (findings.yielded_on.zip(findings.outcome.reason), true);
+    } else if !findings.may_retry
+        || waiting.first_retry.get_or_insert_with(Instant::now).elapsed() >= RETRY_FOR
+    {
+        // The next test on these components must see any new mark. Without one it need not wait for the disk.
+        let _reservation = (!findings.marks.is_empty()).then_some(reservation);
+        return end(&context, &waiting, findings, is_resumed).await;
+    }
+    // A restarted coordinator must find the test waiting, as the agents are about to forget this trial.
+    let started_ms = context.live.result(position).started_ms.unwrap_or_default();
+    let event = RunEvent::TestStarted { test: position, started_ms };
+    context
+        .record(vec![Entry::Test { run: context.live.id, position, trial: None, event }])
+        .await?;
+    drop((enrolment, reservation));
+    // Uneven pauses keep two tests that each hold one of the other's gates from meeting again.
+    sleep(Duration::from_millis(20 + insitu_state::now_ms() % 80)).await;
+    Ok(Next::Again(Box::new(waiting)))
+}
+
+/// A mark that was set after the plan was made.
+async fn mark_in_the_way(context: &RunContext, test: &PlannedTest) -> Result<Option<Mark>, Error> {
+    let system = &context.submission.system;
+    let written = || test.locks.iter().filter(|lock| lock.mode != LockMode::Read);
+    if written().next().is_none() || system.is_built_in(&test.name) {
+        return Ok(None);
+    }
+    Ok(context.services.store.marks(&system.name).await?.into_iter().find(|mark| {
+        mark.stands_in(system)
+            && written().any(|lock| lock.component == mark.component)
+            && mark.hop_end().is_none_or(|end| test.isolation.contains_key(end))
+    }))
+}
+
+async fn end(
+    context: &RunContext,
+    waiting: &Waiting,
+    findings: Findings,
+    is_resumed: bool,
+) -> Result<Next, Error> {
+    let RunContext { live, submission, .. } = context;
+    let Waiting { position, test, .. } = waiting;
+    let system = || submission.system.name.clone();
+    let so_far = live.result(*position);
+    let result = TestResult {
+        outcome: findings.outcome,
+        node: Some(test.node.clone()),
+        duration_ms: so_far
+            .started_ms
+            .map_or(0.0, |started| ((live.elapsed_ms() - started) * 1e3).round() / 1e3),
+        witnessed: findings.witnessed,
+        silent: findings.silent,
+        unproven: findings.unproven,
+        held_ms: findings.held_ms,
+        ..so_far
+    };
+    let mut entries: Vec<_> =
+        findings.marks.into_iter().map(|mark| Entry::Mark { system: system(), mark }).collect();
+
+    // A test that ended early shows too little of what it needs, and a resumed one includes the outage.
+    if result.outcome.verdict == Verdict::Pass && !is_resumed {
+        let version = |name| submission.system.components.get(name)?.version.clone();
+        let mut learned = Learned {
+            duration_ms: result.duration_ms.ceil() as u64,
+            peaks: findings.peaks,
+            measures: result.outcome.measures.clone(),
+            versions: result.covers.iter().filter_map(version).collect(),
+        };
+        // A version keeps its first figures, or latency could creep up from run to run.
+        let is_same_version =
+            |before: &&Learned| !before.versions.is_empty() && before.versions == learned.versions;
+        if let Some(before) = context.learned.get(&test.name).filter(is_same_version) {
+            learned.measures.extend(before.measures.clone());
+        }
+        entries.push(Entry::Learned { system: system(), test: test.name.clone(), learned });
+    }
+    let event = RunEvent::TestEnded { test: *position, result: Box::new(result) };
+    entries.push(Entry::Test {
+        run: live.id,
+        position: *position,
+        trial: None,
+        event: event.clone(),
+    });
+    let stored = context.record(entries).await;
+    live.publish(event);
+    stored.map(|()| Next::Done)
+}

@@ -1,0 +1,87 @@
+//! Carries out the commands of a trial's state machine, and feeds it events.
+
+use std::{pin::pin, sync::Arc};
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use insitu_model::RunEvent;
+use insitu_store::Entry;
+use insitu_trial::{Command, Event, Findings, Machine, Share, Trial};
+use tokio::time::Instant;
+
+use super::{context::RunContext, verdict::STOPPED};
+use crate::Error;
+
+pub(super) struct Driver<'a> {
+    pub context: &'a RunContext,
+    /// Among the run's tests.
+    pub position: usize,
+    pub trial: &'a Arc<Trial>,
+}
+
+impl Driver<'_> {
+    pub async fn drive(
+        &self,
+        (mut machine, mut commands): (Machine, Vec<Command>),
+    ) -> Result<Findings, Error> {
+        let (registry, trial) = (&self.context.services.registry, self.trial);
+        let (began, nodes) = (Instant::now(), trial.nodes());
+        let mut interruption = pin!(self.interruption().fuse());
+        let mut events = FuturesUnordered::<BoxFuture<Result<Event, Error>>>::new();
+        loop {
+            for command in commands {
+                match command {
+                    Command::Store => events.push(self.store().boxed()),
+                    Command::Open(node) => self.open(nodes[node])?,
+                    Command::Send(call) => {
+                        let answer = registry.order(nodes[call.node], &trial.token, &call.order)?;
+                        events.push(answer.map(|answer| Ok(Event::Answered(call, answer))).boxed());
+                    }
+                    Command::Finish(findings) => return Ok(*findings),
+                }
+            }
+            let event = tokio::select! {
+                biased;
+                reason = &mut interruption => Event::Interrupted(reason),
+                Some(event) = events.next() => event?,
+            };
+            commands = machine.handle(event, began.elapsed());
+        }
+    }
+
+    async fn store(&self) -> Result<Event, Error> {
+        let RunContext { services, submission, live, .. } = self.context;
+        let event = RunEvent::TestStarted { test: self.position, started_ms: live.elapsed_ms() };
+        let trial = Some(self.trial.clone());
+        let entry =
+            Entry::Test { run: live.id, position: self.position, trial, event: event.clone() };
+        // A test that may write must never start twice. One that only reads need not wait for the disk.
+        if submission.may_write(&self.trial.test.name) {
+            self.context.record(vec![entry]).await?;
+        } else {
+            drop(services.store.record(entry));
+        }
+        live.publish(event);
+        Ok(Event::Stored)
+    }
+
+    fn open(&self, node: &str) -> Result<(), Error> {
+        let RunContext { services, submission, learned, .. } = self.context;
+        let (system, name) = (&submission.system, &self.trial.test.name);
+        let baseline = learned.get(name).map(|it| it.measures.clone()).unwrap_or_default();
+        let limits = services.registry.limits(system, node);
+        let share = Share::of(self.trial, system, node, limits, &baseline).ok_or_else(|| {
+            Error::Conflict(format!("the plan of {name} does not fit the system"))
+        })?;
+        Ok(services.registry.open_share(node, &self.trial.token, &share)?)
+    }
+
+    /// Waits until an operator ends the test, and says how.
+    async fn interruption(&self) -> String {
+        tokio::select! {
+            () = self.context.live.stop.cancelled() => STOPPED.into(),
+            node = self.context.services.registry.until_drained(&self.trial.test.parts) => {
+                format!("the node {node} was drained")
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Planning, with agents' own measure of which components they reach.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use insitu_model::{Plan, Selection, System};
+use insitu_planner::{Attempts, Snapshot};
+use insitu_store::Store;
+use parking_lot::Mutex;
+
+use super::{reachability::Survey, submission::Submission};
+use crate::{Error, registry::Registry};
+
+/// Each new plan may move parts to nodes that have not tried their addresses yet.
+const MAX_REPLANS: usize = 4;
+/// For previews, which try nothing themselves.
+const REMEMBERED_FOR: Duration = Duration::from_secs(10 * 60);
+
+type Solver = fn(&System, &Selection, &Snapshot) -> Result<Plan, insitu_planner::Error>;
+
+pub(crate) struct Planner {
+    store: Arc<Store>,
+    registry: Arc<Registry>,
+    /// By `host:port`, what the latest plans found of addresses that not every machine reaches.
+    last_attempts: Mutex<HashMap<String, (Instant, Attempts)>>,
+}
+
+impl Planner {
+    pub(super) fn new(store: Arc<Store>, registry: Arc<Registry>) -> Self {
+        Self { store, registry, last_attempts: Mutex::default() }
+    }
+
+    pub async fn snapshot(&self, system: &System) -> Result<Snapshot, Error> {
+        let (marks, learned) =
+            (self.store.marks(&system.name).await?, self.store.learned(&system.name).await?);
+        let mut last = self.last_attempts.lock();
+        last.retain(|_, (at, _)| at.elapsed() < REMEMBERED_FOR);
+        let attempts =
+            last.iter().map(|(address, (_, found))| (address.clone(), found.clone())).collect();
+        drop(last);
+        let (nodes, embedded) = (self.registry.statuses_for(system), self.registry.is_local);
+        Ok(Snapshot { marks, learned, nodes, embedded, attempts })
+    }
+
+    /// Touches nothing.
+    pub async fn preview(
+        &self,
+        system: &Arc<System>,
+        selection: &Selection,
+    ) -> Result<(Plan, Snapshot), Error> {
+        solve(insitu_planner::plan, system, selection, self.snapshot(system).await?).await
+    }
+
+    pub async fn plan(
+        &self,
+        Submission { system, selection, .. }: &Submission,
+    ) -> Result<(Plan, Snapshot), Error> {
+        self.plan_reachably(insitu_planner::plan, system, selection, self.snapshot(system).await?)
+            .await
+    }
+
+    pub(super) async fn replan(
+        &self,
+        system: &Arc<System>,
+        selection: &Selection,
+        snapshot: Snapshot,
+    ) -> Result<Plan, Error> {
+        Ok(self.plan_reachably(insitu_planner::replan, system, selection, snapshot).await?.0)
+    }
+
+    /// Plans, has the planned nodes try their connections, and plans again without those that fail.
+    async fn plan_reachably(
+        &self,
+        solver: Solver,
+        system: &Arc<System>,
+        selection: &Selection,
+        mut snapshot: Snapshot,
+    ) -> Result<(Plan, Snapshot), Error> {
+        snapshot.attempts.clear();
+        let mut tried = HashMap::new();
+        for _ in 0..MAX_REPLANS {
+            let plan;
+            (plan, snapshot) = solve(solver, system, selection, snapshot).await?;
+            let known = snapshot.attempts.len();
+            Survey { registry: &self.registry, nodes: &snapshot.nodes }
+                .check(system, &plan, &mut tried)
+                .await;
+            let mut last = self.last_attempts.lock();
+            for (address, finding) in &tried {
+                last.remove(address);
+                if let Some(attempts) = finding.restriction() {
+                    last.insert(address.clone(), (Instant::now(), attempts.clone()));
+                    snapshot.attempts.insert(address.clone(), attempts);
+                }
+            }
+            if snapshot.attempts.len() == known {
+                return Ok((plan, snapshot));
+            }
+        }
+        solve(solver, system, selection, snapshot).await
+    }
+}
+
+async fn solve(
+    solver: Solver,
+    system: &Arc<System>,
+    selection: &Selection,
+    snapshot: Snapshot,
+) -> Result<(Plan, Snapshot), Error> {
+    let (system, selection) = (system.clone(), selection.clone());
+    tokio::task::spawn_blocking(move || Ok((solver(&system, &selection, &snapshot)?, snapshot)))
+        .await?
+}

@@ -1,0 +1,67 @@
+//! Drained nodes, and the log of node samples.
+
+use insitu_model::{Levels, Span};
+
+use crate::Error;
+use crate::Store;
+
+/// A node, a time, and its levels then.
+pub type NodeSample = (String, u64, Levels);
+
+impl Store {
+    pub async fn drained(&self) -> Result<Vec<String>, Error> {
+        Ok(sqlx::query_scalar("SELECT node FROM drains").fetch_all(&self.pool).await?)
+    }
+
+    pub async fn set_drained(&self, node: &str, drained: bool) -> Result<(), Error> {
+        let statement = if drained {
+            "INSERT INTO drains (node) VALUES ($1) ON CONFLICT DO NOTHING"
+        } else {
+            "DELETE FROM drains WHERE node = $1"
+        };
+        sqlx::query(statement).bind(node).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    /// Adds to a span's log, and drops what is older than the span.
+    pub async fn log_samples(
+        &self,
+        span: Span,
+        now: u64,
+        samples: &[NodeSample],
+    ) -> Result<(), Error> {
+        let samples = serde_json::to_string(samples)?;
+        let mut transaction = self.pool.begin().await?;
+        sqlx::query("INSERT INTO node_samples (span, at, samples) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
+            .bind(span.key())
+            .bind(now as i64)
+            .bind(samples)
+            .execute(&mut *transaction)
+            .await?;
+        sqlx::query("DELETE FROM node_samples WHERE span = $1 AND at < $2")
+            .bind(span.key())
+            .bind(now.saturating_sub(span.length_ms()) as i64)
+            .execute(&mut *transaction)
+            .await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// Oldest first, and one row at a time, as all of a large fleet's would take hundreds of megabytes.
+    pub async fn replay_samples(
+        &self,
+        span: Span,
+        take: impl Fn(&[NodeSample]),
+    ) -> Result<(), Error> {
+        let (select, mut after) = (
+            "SELECT at, samples FROM node_samples WHERE span = $1 AND at > $2 ORDER BY at LIMIT 1",
+            -1i64,
+        );
+        loop {
+            let next =
+                sqlx::query_as(select).bind(span.key()).bind(after).fetch_optional(&self.readers);
+            let Some((at, samples)): Option<(i64, String)> = next.await? else { return Ok(()) };
+            take(&serde_json::from_str::<Vec<NodeSample>>(&samples)?);
+            after = at;
+        }
+    }
+}

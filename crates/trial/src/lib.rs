@@ -1,0 +1,20 @@
+//! A trial is one attempt at one test, under one token. Nothing here does I/O or reads a clock.
+//!
+//! The coordinator stores a [`Trial`], and carries out the commands of its [`Machine`]. Each agent
+//! gets its [`Share`] once, and asks its [`OrderLog`] which orders to execute.
+
+mod evidence;
+mod judge;
+mod machine;
+mod order;
+mod order_log;
+mod share;
+mod trial;
+
+pub use evidence::{Evidence, HoldReport, Report};
+pub use judge::{Findings, judge};
+pub use machine::{Call, Command, Event, Machine};
+pub use order::{Answer, Order, Refusal, RefusalKind};
+pub use order_log::{Accepted, OrderLog};
+pub use share::{CopyPlace, CopyShare, GateShare, NodeLimits, Share, Target, TesterShare};
+pub use trial::Trial;

@@ -1,0 +1,195 @@
+//! All that one agent needs for its part in a trial.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use insitu_model::{
+    Address, Block, Component, Duplicate, MEMORY, Needs, Resources, Role, Route, System, Test,
+    TestFile,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::Trial;
+
+/// The maps' keys are positions among the test's parts or gates, by which orders name them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Share {
+    pub system: String,
+    pub limits: NodeLimits,
+    /// The trial ends as soon as the coordinator is out of reach.
+    pub needs_coordinator: bool,
+    pub testers: BTreeMap<usize, TesterShare>,
+    pub copies: BTreeMap<usize, CopyShare>,
+    pub gates: BTreeMap<usize, GateShare>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct NodeLimits {
+    /// The trial yields when the node stays below these amounts.
+    pub keep_free: Resources,
+    pub offered_memory: Option<u64>,
+}
+
+/// Where the test's traffic for a component goes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Target {
+    Live(Address),
+    /// The live address gives the scheme and the base path.
+    Copy {
+        copy: CopyPlace,
+        live: Option<Address>,
+    },
+    /// The test declares that it never gets there, so connections are refused.
+    Unreachable(Address),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CopyPlace {
+    pub component: String,
+    pub node: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TesterShare {
+    pub test: Arc<Test>,
+    /// Absent for the main tester.
+    pub part: Option<String>,
+    pub targets: Vec<(String, Target)>,
+    pub files: Vec<TestFile>,
+    pub memory_limit: Option<u64>,
+    /// The figures that latency checks compare with.
+    pub baseline: BTreeMap<String, f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CopyShare {
+    pub component: String,
+    pub duplicate: Duplicate,
+    pub ready: Option<String>,
+    pub folder: PathBuf,
+    pub files: Vec<TestFile>,
+    pub peers: Vec<(String, Target)>,
+    /// Every live address of the system, with its component.
+    pub live: Vec<(String, Address)>,
+    pub memory_limit: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GateShare {
+    pub component: String,
+    pub address: Address,
+    pub route: Route,
+    /// Where the gate diverts to.
+    pub copy: Option<CopyPlace>,
+    /// How the gate holds.
+    pub block: Option<Block>,
+    pub folder: PathBuf,
+    pub version: Option<String>,
+    /// How many the component has, on all nodes. They may share its state.
+    pub instances: usize,
+}
+
+impl Share {
+    /// Absent if the trial names something that the system lacks.
+    pub fn of(
+        trial: &Trial,
+        system: &System,
+        node: &str,
+        mut limits: NodeLimits,
+        baseline: &BTreeMap<String, f64>,
+    ) -> Option<Self> {
+        let (planned, test) = (&trial.test, system.test(&trial.test.name)?);
+        let files = |part| trial.files.get(&part).cloned().unwrap_or_default();
+        // Only declared memory is enforced; a learned figure may be too low.
+        let memory_limit = |declared: &Needs| declared.get(MEMORY).or(limits.offered_memory);
+        let mut share = Self::default();
+
+        for (position, part) in trial.testers().filter(|(_, part)| part.node == node) {
+            let is_own = |name: &str| matches!(&part.role, Role::Parallel(own) if own == name);
+            let parallel = test.parts().into_iter().find(|parallel| is_own(parallel.name));
+            let targets = test.entries().into_iter().filter_map(|entry| {
+                let is_first = test.covers.first().is_some_and(|first| first == entry.component);
+                let instance = planned.instance.clone().filter(|_| is_first).map(Target::Live);
+                let target = instance.or_else(|| target(trial, system, entry.component))?;
+                Some((entry.component.to_owned(), target))
+            });
+            let tester = TesterShare {
+                test: test.clone(),
+                part: parallel.as_ref().map(|parallel| parallel.name.into()),
+                targets: targets.collect(),
+                files: files(position),
+                memory_limit: memory_limit(parallel.map_or(&test.needs, |parallel| parallel.needs)),
+                baseline: baseline.clone(),
+            };
+            share.testers.insert(position, tester);
+        }
+
+        for (position, name, _) in trial.copies().filter(|(.., part)| part.node == node) {
+            let component = system.components.get(name)?;
+            let duplicate = component.duplicate.clone()?;
+            let peers = component.dependencies().filter_map(|peer| {
+                let live = system.components.get(peer)?.first_address();
+                let barred = live.filter(|_| test.never_reaches.contains(peer));
+                let barred = barred.cloned().map(Target::Unreachable);
+                Some((peer.clone(), barred.or_else(|| target(trial, system, peer))?))
+            });
+            let copy = CopyShare {
+                component: name.into(),
+                memory_limit: memory_limit(&duplicate.needs),
+                duplicate,
+                ready: component.ready.clone(),
+                folder: component.folder.clone(),
+                files: files(position),
+                peers: peers.collect(),
+                live: system.components.iter().flat_map(live_addresses).collect(),
+            };
+            share.copies.insert(position, copy);
+        }
+
+        for (position, gate) in planned.gates.iter().enumerate().filter(|(_, it)| it.node == node) {
+            let component = system.components.get(&gate.component)?;
+            let gate = GateShare {
+                component: gate.component.clone(),
+                address: gate.address.clone(),
+                route: gate.role,
+                copy: match gate.role {
+                    Route::Divert => Some(copy_of(trial, &gate.component)?),
+                    _ => None,
+                },
+                block: component.block.clone().filter(|_| gate.role == Route::Admit),
+                folder: component.folder.clone(),
+                version: component.version.clone(),
+                instances: component.instances().count(),
+            };
+            share.gates.insert(position, gate);
+        }
+
+        // A node that only drives gates has nothing to give way with.
+        if share.testers.is_empty() && share.copies.is_empty() {
+            limits.keep_free = Resources::default();
+        }
+        let (system, needs_coordinator) = (system.name.clone(), trial.needs_coordinator());
+        Some(Self { system, limits, needs_coordinator, ..share })
+    }
+}
+
+fn copy_of(trial: &Trial, name: &str) -> Option<CopyPlace> {
+    let (.., part) = trial.copies().find(|(_, copied, _)| *copied == name)?;
+    Some(CopyPlace { component: name.into(), node: part.node.clone() })
+}
+
+/// The component's copy if it has one, and else its first instance.
+fn target(trial: &Trial, system: &System, name: &str) -> Option<Target> {
+    let live = system.components.get(name)?.first_address().cloned();
+    match copy_of(trial, name) {
+        Some(copy) => Some(Target::Copy { copy, live }),
+        None => live.map(Target::Live),
+    }
+}
+
+fn live_addresses<'a>(
+    (name, component): (&'a String, &'a Component),
+) -> impl Iterator<Item = (String, Address)> + 'a {
+    let instances = component.instances().map(|(_, address)| address);
+    let all = instances.chain(&component.also_at).chain(&component.canary);
+    all.map(|address| (name.clone(), address.clone()))
+}

@@ -1,0 +1,25 @@
+use insitu_model::{Role, Route};
+use insitu_trial::{CopyPlace, NodeLimits, Share, Target};
+
+use crate::shapes::{SYSTEM, copy, trial};
+
+#[test]
+fn a_node_gets_and_may_download_only_what_it_needs() {
+    let parts = [(Role::Tester, "a"), (copy(), "b")];
+    let trial = trial("crosses", &parts, &[("middle", "c", Route::Divert)]);
+    let limits =
+        NodeLimits { keep_free: [("memory", 5)].into_iter().collect(), offered_memory: Some(9) };
+    let [a, b, c] = ["a", "b", "c"]
+        .map(|node| Share::of(&trial, &SYSTEM, node, limits.clone(), &Default::default()).unwrap());
+    let sizes =
+        [&a, &b, &c].map(|share| [share.testers.len(), share.copies.len(), share.gates.len()]);
+    assert_eq!(sizes, [[1, 0, 0], [0, 1, 0], [0, 0, 1]]);
+
+    assert_eq!(a.testers[&0].memory_limit, Some(9));
+    assert!(matches!(b.copies[&1].peers[..], [(_, Target::Live(_)), (_, Target::Unreachable(_))]));
+    assert_eq!(c.gates[&0].copy, Some(CopyPlace { component: "middle".into(), node: "b".into() }));
+    assert_eq!([&a, &c].map(|share| share.limits.keep_free.get("memory")), [Some(5), None]);
+
+    let rights = ["a", "b", "c"].map(|node| ["a", "b"].map(|hash| trial.may_download(node, hash)));
+    assert_eq!(rights, [[true, false], [false, true], [false, false]]);
+}

@@ -1,0 +1,303 @@
+//! Everything that one test needs on one node, and its undoing.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io,
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
+use insitu_model::{Address, Route};
+use tokio::{
+    sync::{Mutex as AsyncMutex, OnceCell},
+    time::timeout,
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    CopyOrder, Error, Evidence, HoldOrder,
+    copy::{self, Running},
+    copy_listener::CopyListener,
+    docker::Network,
+    gates::{Directory, Gates, Holds},
+    lock,
+    tagging_proxy::TaggingProxy,
+    workspace::Workspace,
+};
+
+/// How long undoing waits for killed processes and for calls that Docker has not answered.
+const SETTLING: Duration = Duration::from_secs(20);
+
+/// One test's isolation on this node.
+///
+/// Calls may overlap. One whose future is dropped goes on until it is done or the trial is undone.
+/// Dropping the last clone undoes the trial too.
+#[derive(Clone)]
+pub struct Isolation(Arc<Handle>);
+
+struct Handle {
+    setup: Arc<Setup>,
+    undoing: OnceLock<Shared<BoxFuture<'static, Evidence>>>,
+}
+
+/// What a trial has set up so far.
+pub(crate) struct Setup {
+    token: String,
+    work: PathBuf,
+    closing: CancellationToken,
+    steps: TaskTracker,
+    /// Work that outlasts a cancelled step, and must be over before the folder is removed.
+    pub cleanup_tasks: TaskTracker,
+    gates: Gates,
+    holds: Holds,
+    siblings_restored: AtomicBool,
+    workspace: Mutex<Option<Workspace>>,
+    listeners: AsyncMutex<BTreeMap<String, Arc<CopyListener>>>,
+    tagging_proxies: AsyncMutex<HashMap<Address, TaggingProxy>>,
+    copies: Mutex<Vec<(String, Running)>>,
+    network: OnceCell<Network>,
+}
+
+impl Isolation {
+    pub(crate) fn new(token: &str, work: PathBuf, directory: Arc<Directory>) -> Self {
+        let setup = Setup {
+            token: token.to_owned(),
+            work,
+            closing: CancellationToken::new(),
+            steps: TaskTracker::new(),
+            cleanup_tasks: TaskTracker::new(),
+            gates: Gates::new(token, directory),
+            holds: Holds::default(),
+            siblings_restored: AtomicBool::new(false),
+            workspace: Mutex::default(),
+            listeners: AsyncMutex::default(),
+            tagging_proxies: AsyncMutex::default(),
+            copies: Mutex::default(),
+            network: OnceCell::new(),
+        };
+        Self(Arc::new(Handle { setup: Arc::new(setup), undoing: OnceLock::new() }))
+    }
+
+    /// A new empty folder, which is removed with the trial. Blocks.
+    pub fn scratch(&self) -> Result<PathBuf, Error> {
+        self.0.setup.in_workspace(Workspace::scratch)
+    }
+
+    /// The loopback address of the component's copy. Connections wait until the copy is ready.
+    pub async fn copy_socket(&self, component: &str) -> Result<SocketAddr, Error> {
+        let component = component.to_owned();
+        self.step(async move |setup| Ok(setup.listener(&component).await?.socket())).await
+    }
+
+    /// Returns when the copy is ready, seeded and behind its listener.
+    pub async fn start_copy(&self, order: CopyOrder) -> Result<(), Error> {
+        self.step(async move |setup| {
+            let running = copy::start(&order, &setup).await?;
+            lock(&setup.copies).push((order.component, running));
+            Ok(())
+        })
+        .await
+    }
+
+    /// A loopback address that tags requests and passes them to `target`.
+    pub async fn tagging_proxy(&self, target: &Address) -> Result<Address, Error> {
+        let target = target.clone();
+        self.step(async move |setup| setup.tagging_proxy(&target).await).await
+    }
+
+    /// Registers the token at the gate that proves it answers at `address`. If none does, every local
+    /// gate of the component gets the token, unless the route diverts to a `copy`.
+    pub async fn register(
+        &self,
+        component: &str,
+        address: &Address,
+        route: Route,
+        copy: Option<SocketAddr>,
+    ) -> Result<(), Error> {
+        let (component, address) = (component.to_owned(), address.clone());
+        self.step(async move |setup| setup.gates.register(&component, &address, route, copy).await)
+            .await
+    }
+
+    /// What has reached the gates and copies so far is no evidence of the test.
+    pub async fn reset_counts(&self) -> Result<(), Error> {
+        self.step(async move |setup| {
+            setup.listeners.lock().await.values().for_each(|listener| listener.forget_use());
+            setup.gates.register_again().await
+        })
+        .await
+    }
+
+    /// Waits until the gate has rested and is likely to drain. Nothing is held meanwhile.
+    pub async fn prepare(&self, order: HoldOrder) -> Result<(), Error> {
+        self.step(async move |setup| order.prepare(&setup.gates).await).await
+    }
+
+    /// Holds and drains business traffic. `alert` is told if that later waits past `max_hold`.
+    pub async fn hold(
+        &self,
+        order: HoldOrder,
+        alert: impl Fn(String) + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        self.step(async move |setup| setup.holds.take(&setup.gates, order, alert).await).await
+    }
+
+    /// Waits until the state is still. Every gate of the test must hold by now.
+    pub async fn settle(&self, address: &Address) -> Result<(), Error> {
+        let address = address.clone();
+        self.step(async move |setup| setup.holds.settle(address).await).await
+    }
+
+    /// Saves the state and admits the token. Returns the time left for the test.
+    pub async fn snapshot(&self, address: &Address) -> Result<Duration, Error> {
+        let address = address.clone();
+        self.step(async move |setup| setup.holds.snapshot(address).await).await
+    }
+
+    /// Refuses the token from now on, and waits for the test's requests to end.
+    pub async fn revoke(&self, address: &Address) -> Result<(), Error> {
+        let address = address.clone();
+        self.step(async move |setup| setup.holds.revoke(address).await).await
+    }
+
+    pub async fn restore(&self, address: &Address) -> Result<(), Error> {
+        let address = address.clone();
+        self.step(async move |setup| setup.holds.restore(address).await).await
+    }
+
+    /// Vouches that `restore` has returned for every held instance, on all nodes. Without this,
+    /// `undo` keeps a gate with siblings holding until their restores must have ended.
+    pub fn all_restored(&self) {
+        self.0.setup.siblings_restored.store(true, Ordering::Relaxed);
+    }
+
+    /// Ends the leases first and then all the rest. Every call gives the same evidence.
+    pub async fn undo(&self) -> Evidence {
+        let begin = || {
+            let undoing = tokio::spawn(self.0.setup.clone().undo());
+            let failed = |error| Evidence {
+                broken: vec![format!("undoing the isolation failed: {error}")],
+                ..Evidence::default()
+            };
+            undoing.map(move |evidence| evidence.unwrap_or_else(failed)).boxed().shared()
+        };
+        self.0.undoing.get_or_init(begin).clone().await
+    }
+
+    /// Runs in a task of its own, so that undoing need not wait for a caller to poll or drop it.
+    async fn step<T, F>(&self, work: impl FnOnce(Arc<Setup>) -> F) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let setup = &self.0.setup;
+        let step = setup.closing.clone().run_until_cancelled_owned(work(setup.clone()));
+        let outcome = setup.steps.spawn(step).await.map_err(io::Error::from);
+        outcome.map_err(Error::cannot("isolate the test"))?.unwrap_or(Err(Error::Undone))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if let (None, Ok(runtime)) = (self.undoing.get(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(self.setup.clone().undo());
+        }
+    }
+}
+
+impl Setup {
+    fn in_workspace<T>(
+        &self,
+        act: impl FnOnce(&mut Workspace) -> io::Result<T>,
+    ) -> Result<T, Error> {
+        let mut workspace = lock(&self.workspace);
+        if self.closing.is_cancelled() {
+            return Err(Error::Undone);
+        }
+        let acted = match &mut *workspace {
+            Some(workspace) => act(workspace),
+            None => Workspace::create(&self.work).and_then(|new| act(workspace.insert(new))),
+        };
+        acted.map_err(Error::cannot(format_args!("write in {}", self.work.display())))
+    }
+
+    pub async fn listener(&self, component: &str) -> Result<Arc<CopyListener>, Error> {
+        let mut listeners = self.listeners.lock().await;
+        if let Some(listener) = listeners.get(component) {
+            return Ok(listener.clone());
+        }
+        let listener =
+            Arc::new(CopyListener::new().await.map_err(Error::cannot("listen on loopback"))?);
+        listeners.insert(component.to_owned(), listener.clone());
+        Ok(listener)
+    }
+
+    pub async fn tagging_proxy(&self, target: &Address) -> Result<Address, Error> {
+        let mut tagging_proxies = self.tagging_proxies.lock().await;
+        if let Some(tagging_proxy) = tagging_proxies.get(target) {
+            return Ok(tagging_proxy.address.clone());
+        }
+        let tagging_proxy = TaggingProxy::open(target, &self.token).await;
+        let tagging_proxy =
+            tagging_proxy.map_err(Error::cannot(format!("open a tagging proxy to {target}")))?;
+        let address = tagging_proxy.address.clone();
+        tagging_proxies.insert(target.clone(), tagging_proxy);
+        Ok(address)
+    }
+
+    /// The network that this trial's containers share.
+    pub async fn network(&self) -> Result<&Network, Error> {
+        let create = async || {
+            let label = self.in_workspace(|workspace| workspace.enter_docker());
+            Ok(Network::create(label?, &self.cleanup_tasks).await?)
+        };
+        self.network.get_or_try_init(create).await
+    }
+
+    async fn undo(self: Arc<Self>) -> Evidence {
+        self.closing.cancel();
+        self.steps.close();
+        self.steps.wait().await;
+
+        let mut evidence = Evidence::default();
+        self.holds.release(self.siblings_restored.load(Ordering::Relaxed), &mut evidence).await;
+        self.tagging_proxies.lock().await.clear();
+        self.gates.unregister(&mut evidence).await;
+        self.stop_copies(&mut evidence).await;
+
+        self.cleanup_tasks.close();
+        let _ = timeout(SETTLING, self.cleanup_tasks.wait()).await;
+        let workspace = lock(&self.workspace).take();
+        if let Some(workspace) = workspace {
+            workspace.remove().await;
+        }
+        if let Some(network) = self.network.get() {
+            network.cancel_watchdog();
+        }
+        evidence
+    }
+
+    async fn stop_copies(&self, evidence: &mut Evidence) {
+        // Only what reached the copy counts, whatever a gate diverted towards it.
+        for (component, listener) in std::mem::take(&mut *self.listeners.lock().await) {
+            evidence.traffic_at(&component).tagged = listener.used_connections();
+        }
+        let copies = std::mem::take(&mut *lock(&self.copies));
+        let stops =
+            copies.into_iter().map(async |(component, copy)| (component, copy.stop().await));
+        for (component, account) in join_all(stops).await {
+            let counts = evidence.traffic_at(&component);
+            if let Some(requests) = account.requests.filter(|_| counts.tagged > 0) {
+                counts.tagged = requests;
+            }
+            let broken = account.fault.map(|fault| format!("the copy of `{component}` {fault}"));
+            evidence.broken.extend(broken);
+        }
+    }
+}
