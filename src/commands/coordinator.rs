@@ -1,7 +1,7 @@
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use insitu_coordinator::{Server, Settings};
-use insitu_model::{Address, Invalid, Period, invalid};
+use insitu_model::{Address, Invalid, invalid};
 use insitu_state::Home;
 use insitu_store::Retention;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -28,10 +28,15 @@ pub struct Args {
           value_parser = clap::value_parser!(u32).range(1..))]
     keep_runs: u32,
     /// How long the history keeps a run [default: 365d]
-    #[arg(long, value_name = "TIME", env = "INSITU_KEEP_FOR")]
-    keep_for: Option<Period>,
+    #[arg(long, value_name = "TIME", env = "INSITU_KEEP_FOR", value_parser = any_length_of_time)]
+    keep_for: Option<Duration>,
     #[command(flatten)]
     security: ServerSecurity,
+}
+
+/// Unlike the times in a system file, this may be longer than a year.
+fn any_length_of_time(text: &str) -> Result<Duration, humantime::DurationError> {
+    humantime::parse_duration(&text.trim().to_lowercase())
 }
 
 fn host_and_port(text: &str) -> Result<String, Invalid> {
@@ -57,7 +62,7 @@ pub async fn execute(args: Args) -> Finished {
         advertise: args.advertise,
         retention: Retention {
             runs: args.keep_runs,
-            age: args.keep_for.map_or(Retention::default().age, |age| *age),
+            age: args.keep_for.unwrap_or(Retention::default().age),
         },
         tls,
         policy,

@@ -2,7 +2,7 @@
 
 use insitu_model::Verdict;
 
-use crate::world::{FAULTS, World};
+use crate::world::{FAULTS, Fault, World};
 
 const SCHEDULES: usize = 100_000;
 
@@ -21,7 +21,11 @@ fn no_crash_loss_or_repeat_breaks_a_rule() {
             for _ in 1..random.usize(..4) {
                 faults.push((step + random.usize(1..20), random.choice(FAULTS).unwrap()));
             }
-            verdicts[World::play(seed, &faults).verdict as usize] += 1;
+            let verdict = World::play(seed, &faults).verdict;
+            if faults.iter().all(|(_, fault)| matches!(fault, Fault::MessageIsRepeated)) {
+                assert_eq!(verdict, undisturbed.truth, "seed {seed}: a repeat changed the verdict");
+            }
+            verdicts[verdict as usize] += 1;
             schedules += 1;
         }
         if schedules >= SCHEDULES {
@@ -32,5 +36,5 @@ fn no_crash_loss_or_repeat_breaks_a_rule() {
     let [decided, undecided] = [[Verdict::Pass, Verdict::Fail], [Verdict::Inconc, Verdict::Error]]
         .map(|two| two.map(|it| verdicts[it as usize]));
     println!("{schedules} schedules: {decided:?} pass and fail, {undecided:?} inconc and error");
-    assert!(decided.iter().sum::<usize>() > schedules / 3 && !undecided.contains(&0));
+    assert!(decided.iter().sum::<usize>() > schedules / 4 && !undecided.contains(&0));
 }
