@@ -93,8 +93,11 @@ async fn a_registration_does_not_outlive_its_gate() {
 async fn an_agent_of_another_wire_version_is_refused() {
     let rig = Rig::start().await;
     let socket = rig.config.folder.join(&rig.control.info().id).with_extension("sock");
-    let mut unversioned =
-        GateClient::connect(format!("unix://{}", socket.display())).await.unwrap();
+    // The socket's own path is too long for an address.
+    let folder = tempfile::tempdir().unwrap();
+    let short = folder.path().join("gate");
+    std::os::unix::fs::symlink(socket, &short).unwrap();
+    let mut unversioned = GateClient::connect(format!("unix://{}", short.display())).await.unwrap();
     let refusals = [
         unversioned.register(tokio_stream::empty()).await.unwrap_err(),
         unversioned.hold(tokio_stream::empty()).await.unwrap_err(),
