@@ -54,6 +54,20 @@ async fn a_post_keeps_off_an_idle_connection() {
 }
 
 #[tokio::test]
+async fn a_connection_is_used_again_only_if_its_body_was_accepted() {
+    for (status, is_reused) in [("200 OK", true), ("401 Unauthorized", false)] {
+        let script = Script::start().await;
+        let (mut client, mut first) = script.open(&request("PUT", "")).await;
+        first.until("body").await;
+        first.send(format!("HTTP/1.1 {status}\r\nContent-Length: 2\r\n\r\nok")).await;
+        client.until("\r\n\r\nok").await;
+        client.send("GET / HTTP/1.1\r\n\r\n").await;
+        let mut next = if is_reused { first } else { script.accept().await };
+        assert!(next.head().await.starts_with("GET"));
+    }
+}
+
+#[tokio::test]
 async fn a_stream_that_http2_refused_is_sent_again_whatever_its_method() {
     let script = Script::start_with(|config| config.upstream_protocol = Protocol::Http2).await;
     let request = Request::post("http://a/").version(Version::HTTP_2).body(body("order")).unwrap();

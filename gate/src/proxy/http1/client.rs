@@ -22,12 +22,13 @@ use crate::proxy::message::{Framing, Request, Response};
 pub struct Client {
     pub connection: Connection,
     sent_head_request: bool,
+    sent_body: bool,
     is_persistent: bool,
 }
 
 impl Client {
     pub fn new(connection: Connection) -> Self {
-        Self { connection, sent_head_request: false, is_persistent: true }
+        Self { connection, sent_head_request: false, sent_body: false, is_persistent: true }
     }
 
     pub fn send_head(&mut self, request: &Request) {
@@ -44,8 +45,9 @@ impl Client {
         write_fields(fields.iter().chain(added), output);
         self.connection.encoder = *framing;
         self.sent_head_request = method == Method::HEAD;
+        self.sent_body = *framing != Framing::EMPTY;
         // A server that ignores such a body takes it for a request, whose answer nobody must get.
-        self.is_persistent = !method.is_safe() || *framing == Framing::EMPTY;
+        self.is_persistent = !(method.is_safe() && self.sent_body);
     }
 
     pub fn poll_head(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Response>> {
@@ -58,6 +60,8 @@ impl Client {
         self.connection.decoder = Decoder::new(response.framing);
         // After a failed handler, uvicorn closes the connection without saying so.
         self.is_persistent &= is_persistent && response.status != StatusCode::INTERNAL_SERVER_ERROR;
+        // A server that turns a request away may not have read its body.
+        self.is_persistent &= !(self.sent_body && response.status.as_u16() >= 300);
         Poll::Ready(Ok(response))
     }
 
