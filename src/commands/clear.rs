@@ -1,7 +1,7 @@
 use insitu_model::Mark;
 use insitu_proto::v1::ClearRequest;
 
-use super::Global;
+use super::{DEFAULT_FILE, Global};
 use crate::{connect::Connection, exit::Exit, process::Finished, report};
 
 #[derive(clap::Args)]
@@ -9,19 +9,22 @@ pub struct Args {
     /// The component, or either end of the hop that lost the tag
     #[arg(value_name = "NAME")]
     component: String,
-    /// The system whose marks to lift [default: that of the system file, if it has the component]
+    /// The system whose marks to lift [default: that of the system file, if there is one]
     #[arg(long, value_name = "NAME")]
     system: Option<String>,
 }
 
 pub async fn execute(Args { component, system }: Args, global: &Global) -> Finished {
-    let file = insitu_config::load(&global.file).ok().filter(|_| system.is_none());
-    let of_file = file.filter(|file| file.system.components.contains_key(&component));
-    let system = system.or(of_file.as_ref().map(|file| file.system.name.clone()));
+    // A file that cannot be read must not pass the choice on: another system's mark would go.
+    let has_file = global.file.exists() || global.file.as_os_str() != DEFAULT_FILE;
+    let file = (has_file && system.is_none()).then(|| insitu_config::load(&global.file));
+    let of_file = file.transpose()?.map(|file| file.system);
+    let is_declared = of_file.as_ref().is_some_and(|it| it.components.contains_key(&component));
+    let system = system.or(of_file.map(|system| system.name.clone()));
     let request = ClearRequest { component: component.clone(), system };
     let lifted: Vec<Mark> = match Connection::open(global).await?.control.clear(request).await {
         // The coordinator does not know a system that has neither run nor been applied.
-        Err(status) if status.code() == tonic::Code::NotFound && of_file.is_some() => Vec::new(),
+        Err(status) if status.code() == tonic::Code::NotFound && is_declared => Vec::new(),
         answer => answer?.get_ref().read()?,
     };
     let line = |mark: &Mark| match mark.hop_end() {

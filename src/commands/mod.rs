@@ -38,11 +38,13 @@ use crate::{
     process::{Finished, LogFormat, on_one_thread},
 };
 
+const DEFAULT_FILE: &str = "insitu.yaml";
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Global {
     /// The system file
-    #[arg(short, long, global = true, default_value = "insitu.yaml")]
+    #[arg(short, long, global = true, default_value = DEFAULT_FILE)]
     pub file: PathBuf,
     /// A running coordinator, or several with commas. Without one, insitu starts a coordinator and an agent inside itself
     #[arg(long, global = true, env = "INSITU_COORDINATOR", value_name = "URL")]

@@ -102,6 +102,11 @@ fn a_mark_bars_and_is_lifted_in_its_own_system_only() {
     sound(1);
     assert!(world.insitu("plan --json").exits(0).json()["skipped"].as_array().unwrap().is_empty());
     assert_mentions(world.insitu("clear db").exits(0).stdout, &["no mark"]);
+    for file in ["name: two\ncomponents: { web: {} }", "name: [two"] {
+        world.system(file);
+        world.insitu("clear db").exits(2);
+    }
+    world.insitu("clear db -f absent.yaml").exits(2);
     sound(0);
     assert_mentions(&world.insitu("plan --json").json()["skipped"], &["db is dirty"]);
     sound(1);

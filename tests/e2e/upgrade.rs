@@ -95,7 +95,10 @@ fn a_state_folder_with_its_gates_and_a_plan_file() {
         let gates = node(&world, "one")["gates"].clone();
         gates.as_array().unwrap().iter().filter(|gate| gate["dirty"].is_string()).count() == 2
     });
-    assert_mentions(world.insitu("clear db").exits(0).stdout, &["dirty mark on db"]);
+    assert_mentions(
+        world.insitu("clear db --system blocked").exits(0).stdout,
+        &["dirty mark on db"],
+    );
 }
 
 #[test]
