@@ -101,6 +101,18 @@ async fn the_files_outlive_a_snapshot_that_saved_nothing() {
 }
 
 #[tokio::test]
+async fn the_files_outlive_a_mark_that_is_lifted_without_a_repair() {
+    let rig = rig().await;
+    let terms = Terms { snapshot: shell(": > saved"), ..rig.terms() };
+    let reason = rig.test_written(terms).await.release().await.unwrap().dirty.unwrap();
+    let spare = reason.split_once("from before the test in ").unwrap().1;
+    assert!(rig.clear().await.is_some());
+    assert_eq!(rig.clear().await, None);
+    let kept = format!("{spare}.kept{}", rig.path("state").canonicalize().unwrap().display());
+    assert_eq!(fs::read_to_string(kept).unwrap(), "before\n");
+}
+
+#[tokio::test]
 async fn state_that_shows_nothing_is_no_evidence() {
     let rig = rig().await;
     let seen_by = |files: &[&str], command| Terms {

@@ -86,6 +86,36 @@ async fn a_write_that_lands_late_in_the_test_is_never_restored_over() {
 }
 
 #[tokio::test]
+async fn a_lag_explains_one_late_change_for_each_write_of_the_test() {
+    let played = async |second_writer: &str| {
+        let rig = Rig::start().await;
+        let stored = async |line: &str| {
+            let is_stored = || rig.component.lines().iter().any(|it| it == line);
+            until(async || is_stored().then_some(())).await;
+        };
+        let sparse = async {
+            assert_eq!(rig.post("/behind/a", None).await, 200);
+            stored("a").await;
+        };
+        tokio::join!(rig.control.prepare(rig.terms()), sparse).0.unwrap();
+        let mut lease = rig.hold(rig.terms()).await.unwrap();
+        lease.snapshot().await.unwrap();
+        assert_eq!(rig.post("/behind/first", Some(TOKEN)).await, 200);
+        stored("first").await;
+        if second_writer == "test" {
+            assert_eq!(rig.post("/behind/test", Some(TOKEN)).await, 200);
+        } else {
+            // Past the burst of the first write, and within the wait that the lag asks for.
+            sleep(Duration::from_millis(700)).await;
+            rig.component.write(second_writer);
+        }
+        (lease.release().await.unwrap().dirty.is_some(), rig.component.lines().join(" "))
+    };
+    let (own, foreign) = tokio::join!(played("test"), played("job"));
+    assert_eq!((own, foreign), ((false, "a".into()), (true, "a first job".into())));
+}
+
+#[tokio::test]
 async fn another_writer_rules_out_the_test_for_as_long_as_it_writes() {
     let rig = Rig::start().await;
     let terms = Terms { settle: Duration::from_secs(2), ..rig.terms() };

@@ -4,6 +4,7 @@ use std::{
     pin::Pin,
     sync::{Arc, Mutex},
     task::{Context, Poll},
+    time::Duration,
 };
 
 use tokio::{sync::Notify, time::Instant};
@@ -27,8 +28,8 @@ struct State {
     /// Checked per request, since a gate that was paused may see requests before its timers.
     open_until: Option<Instant>,
     was_used: bool,
-    /// The upstream accepted a request whose method is meant to write.
-    wrote: bool,
+    /// When the upstream accepted each request whose method is meant to write.
+    writes: Vec<Instant>,
     /// When `unanswered` last fell to zero, or else when the test's turn began.
     last_answer: Option<Instant>,
     inside: usize,
@@ -69,7 +70,16 @@ impl Admission {
     }
 
     pub(super) fn wrote(&self) -> bool {
-        lock(&self.state).wrote
+        self.writes() > 0
+    }
+
+    pub(super) fn writes(&self) -> usize {
+        lock(&self.state).writes.len()
+    }
+
+    /// How long ago the write at this position was accepted, if there has been one.
+    pub(super) fn age_of_write(&self, position: usize) -> Option<Duration> {
+        lock(&self.state).writes.get(position).map(Instant::elapsed)
     }
 
     /// Since when the upstream has had no request of the test.
@@ -101,7 +111,7 @@ pub struct TestRequest {
 
 impl TestRequest {
     pub fn note_write(&self) {
-        lock(&self.admission.state).wrote = true;
+        lock(&self.admission.state).writes.push(Instant::now());
     }
 
     pub fn poll_cut(&mut self, context: &mut Context<'_>) -> Poll<()> {

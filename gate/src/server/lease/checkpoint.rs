@@ -8,7 +8,7 @@ use super::{
     Admission,
     journal::Journal,
     observer::{Change, Observer},
-    profile::{LONG_WATCH, LONGEST_LAG, Profile, SHORT_WATCH, SHORTEST_QUIET},
+    profile::{LONG_WATCH, LONGEST_LAG, Profile, SHORT_WATCH, SHORTEST_QUIET, Writes},
     schedule::Schedule,
     state::{Reading, StateReader},
 };
@@ -29,8 +29,10 @@ pub struct Checkpoint {
     pub objection: Option<String>,
     /// Business writes that lag less than this had landed before the snapshot.
     covered: Duration,
-    /// A change up to this long after a test request is taken to be the test's.
+    /// A change up to this long after a test request can be the test's.
     tolerated: Duration,
+    /// How many of the test's writes a change has been put down to.
+    landed: usize,
 }
 
 impl Checkpoint {
@@ -75,7 +77,7 @@ impl Checkpoint {
         let (saved, covered) = (observer.reading.clone(), observer.read_at - idle_since);
         let is_prompt = profile.writes.lag.is_zero() && terms.settle.is_zero();
         let tolerated = if is_prompt { PROMPT_WRITE } else { profile.quiet(terms) };
-        Ok(Self { observer, saved, moved: false, objection: None, covered, tolerated })
+        Ok(Self { observer, saved, moved: false, objection: None, covered, tolerated, landed: 0 })
     }
 
     /// Checks that the snapshot that was just taken is one of the state that was seen to be still.
@@ -97,7 +99,9 @@ impl Checkpoint {
         idle_since: impl Fn() -> Option<Instant>,
     ) -> Result<(), Error> {
         let (terms, observer) = (test.terms, &mut self.observer);
+        let last_change = self.moved.then_some(observer.still_since);
         let change = observer.sample(&idle_since, test.schedule.reading_deadline()).await?;
+        let awaited_for = test.admission.age_of_write(self.landed);
         // A sibling may have restored the shared state already.
         let is_restored = terms.siblings && observer.reading == self.saved;
         if let Change::Late(lag) = change
@@ -108,7 +112,13 @@ impl Checkpoint {
                 && test.admission.wrote()
                 && lag <= LONGEST_LAG
                 && lag * 3 / 2 <= self.covered;
-            if is_awaited_write || test.admission.was_used() && lag <= self.tolerated {
+            // A writer on a timer looks like a lag, so each write explains one burst of changes.
+            // Writes through a sibling's gate cannot be counted.
+            let has_cause = awaited_for.is_some()
+                || terms.siblings
+                || lag <= PROMPT_WRITE.max(terms.settle * 3 / 2)
+                || last_change.is_some_and(|at| observer.still_since - at <= SHORTEST_QUIET);
+            if is_awaited_write || test.admission.was_used() && has_cause && lag <= self.tolerated {
                 test.profile.writes.lag = test.profile.writes.lag.max(lag);
                 if is_awaited_write {
                     self.tolerated = test.profile.quiet(terms).min(self.covered);
@@ -118,6 +128,13 @@ impl Checkpoint {
             } else {
                 self.objection.get_or_insert(CHANGED_EARLY.into());
             }
+        }
+        if let Some(awaited_for) = awaited_for.filter(|_| change != Change::None) {
+            // Writes that land with their answer leave the lag unexplained, and nothing to await.
+            let Writes { lag, backlog, .. } = test.profile.writes;
+            let is_prompt =
+                change == Change::DuringRequest && backlog.is_zero() && awaited_for < lag / 4;
+            self.landed = if is_prompt { test.admission.writes() } else { self.landed + 1 };
         }
         self.moved |= change != Change::None;
         if self.objection.is_none() && observer.is_current(idle_since()) {
@@ -165,7 +182,8 @@ pub struct Test<'a> {
 fn late_change(lag: Duration) -> String {
     format!(
         "the state changed {lag:.0?} after the test's last request, and that may be business data, so \
-         nothing was restored. If the component itself writes that late, set `settle: {}s`",
+         nothing was restored. If another program writes on a timer, use `duplicate`. If the component \
+         itself writes that late, set `settle: {}s`",
         (lag * 2).as_secs() + 1
     )
 }

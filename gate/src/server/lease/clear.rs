@@ -18,9 +18,12 @@ const UNREPAIRED: &str = "it was reopened with its state still as a failed resto
 
 pub(in crate::server) async fn clear(gate: &Shared) -> Result<(), Error> {
     if !gate.traffic.is_closed() {
-        if gate.home.dirty().is_some()
+        if let Some(reason) = gate.home.dirty()
             && let Ok(_no_lease) = gate.lease.try_lock()
         {
+            if reason == UNREPAIRED {
+                spare_copy::set_aside(&gate.home).await;
+            }
             spare_copy::remove(&gate.home).await;
         }
         return gate.home.clear();

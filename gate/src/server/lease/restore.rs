@@ -156,8 +156,8 @@ impl Restore<'_> {
             return Outcome::Dirty(failure);
         }
         let reason = format!(
-            "{failure}. The state is damaged, so the gate answers 503: first restore the snapshot by hand{}",
-            spare_copy::mention(self.home)
+            "{failure}. The state is damaged, so the gate answers 503: first restore it by hand from {}",
+            spare_copy::sources(self.home)
         );
         Outcome::Damaged(reason, found.map(|found| found.digest))
     }

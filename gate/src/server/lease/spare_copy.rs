@@ -43,12 +43,23 @@ fn copy_tree(root: &Path, folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// For the end of a message about damage.
-pub fn mention(home: &Home) -> String {
-    let folder = Some(folder(home)).filter(|folder| folder.exists());
-    folder
-        .map(|it| format!(", or the files from before the test in {}", it.display()))
-        .unwrap_or_default()
+/// What an operator can repair the state from, for the end of a message about damage.
+pub fn sources(home: &Home) -> String {
+    let folder = folder(home);
+    if folder.exists() {
+        format!("the gate's copy of the files from before the test in {}", folder.display())
+    } else {
+        "the snapshot, if that is good".into()
+    }
+}
+
+/// Keeps the copy from the next hold, which makes a new one.
+pub async fn set_aside(home: &Home) {
+    let (folder, kept) = (folder(home), home.state.join("spare.kept"));
+    if folder.exists() {
+        tokio::fs::remove_dir_all(&kept).await.ok();
+        tokio::fs::rename(folder, kept).await.ok();
+    }
 }
 
 pub async fn remove(home: &Home) {
