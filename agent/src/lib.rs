@@ -9,7 +9,7 @@ mod share;
 mod spool;
 mod watch;
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashMap, io, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use insitu_isolation::Isolator;
@@ -52,6 +52,8 @@ pub enum Error {
     Isolation(#[from] insitu_isolation::Error),
     #[error("cannot measure this node: {0}")]
     Measure(#[from] sysinfo::Error),
+    #[error("{}: {}", .0.display(), .1)]
+    Membership(PathBuf, io::Error),
     #[error("{0}")]
     Rejected(String),
 }

@@ -70,9 +70,9 @@ impl Membership {
         self.load().is_ok_and(|saved| saved.certificate.is_some())
     }
 
-    pub fn dial(&self) -> Result<Link, String> {
-        let saved = self.load().map_err(|error| format!("{}: {error}", self.file.display()))?;
-        self.link(&saved).map_err(|status| status.message().into())
+    pub fn dial(&self) -> Result<Link, Error> {
+        let saved = self.load().map_err(|cause| Error::Membership(self.file.clone(), cause))?;
+        self.link(&saved).map_err(|status| Error::Rejected(status.message().into()))
     }
 
     /// Joins, unless the coordinator accepts the certificate that this node has. A token that has

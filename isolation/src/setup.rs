@@ -14,6 +14,7 @@ use std::{
 
 use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
 use insitu_model::{Address, Route};
+use insitu_process::unblock;
 use tokio::{
     sync::{Mutex as AsyncMutex, OnceCell},
     time::timeout,
@@ -252,9 +253,10 @@ impl Setup {
     }
 
     /// The network that this trial's containers share.
-    pub async fn network(&self) -> Result<&Network, Error> {
+    pub async fn network(self: &Arc<Self>) -> Result<&Network, Error> {
         let create = async || {
-            let label = self.in_workspace(|workspace| workspace.enter_docker());
+            let setup = self.clone();
+            let label = unblock(move || setup.in_workspace(|it| it.enter_docker())).await;
             Ok(Network::create(label?, &self.cleanup_tasks).await?)
         };
         self.network.get_or_try_init(create).await

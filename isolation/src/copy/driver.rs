@@ -3,7 +3,7 @@
 //! To add a kind: give the model's `CopyKind` a variant, implement [`Driver`] in a new file here, and
 //! add its line to `start` in `mod.rs`.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use async_trait::async_trait;
 
@@ -16,7 +16,7 @@ pub(super) struct Launch<'a> {
     pub order: &'a CopyOrder,
     /// The peers that the settings name, as this node reaches them.
     pub peers: &'a [Peer],
-    pub setup: &'a Setup,
+    pub setup: &'a Arc<Setup>,
     pub deadline: Deadline,
 }
 

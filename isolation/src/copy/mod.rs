@@ -10,7 +10,7 @@ mod seed;
 mod settings;
 mod stub;
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use insitu_model::{Address, CopyKind, Duplicate};
 use insitu_process::Meter;
@@ -107,7 +107,7 @@ impl Running {
     }
 }
 
-pub(crate) async fn start(order: &CopyOrder, setup: &Setup) -> Result<Running, Error> {
+pub(crate) async fn start(order: &CopyOrder, setup: &Arc<Setup>) -> Result<Running, Error> {
     let listener = setup.listener(&order.component).await?;
     let claim = listener.claim().ok_or_else(|| order.cannot_start("this test has one already"))?;
     let allowed = order.duplicate.start_within.map_or(START_WITHIN, |period| *period);

@@ -99,7 +99,7 @@ impl Checkpoint {
         idle_since: impl Fn() -> Option<Instant>,
     ) -> Result<(), Error> {
         let (terms, observer) = (test.terms, &mut self.observer);
-        let last_change = self.moved.then_some(observer.still_since);
+        let last_change = observer.still_since;
         let change = observer.sample(&idle_since, test.schedule.reading_deadline()).await?;
         let awaited_for = test.admission.age_of_write(self.landed);
         // A sibling may have restored the shared state already.
@@ -117,7 +117,8 @@ impl Checkpoint {
             let has_cause = awaited_for.is_some()
                 || terms.siblings
                 || lag <= PROMPT_WRITE.max(terms.settle * 3 / 2)
-                || last_change.is_some_and(|at| observer.still_since - at <= SHORTEST_QUIET);
+                || observer.late_changes > 1
+                    && observer.still_since - last_change <= SHORTEST_QUIET;
             if is_awaited_write || test.admission.was_used() && has_cause && lag <= self.tolerated {
                 test.profile.writes.lag = test.profile.writes.lag.max(lag);
                 if is_awaited_write {

@@ -5,7 +5,7 @@
 
 use std::{fs, path::PathBuf};
 
-use insitu_process::DeathWatchdog;
+use insitu_process::{DeathWatchdog, unblock};
 use tokio::time::Instant;
 
 use super::{commands::Commands, journal::uptime, restore, schedule::Schedule};
@@ -30,7 +30,7 @@ pub struct ReleaseWatchdog {
 }
 
 impl ReleaseWatchdog {
-    pub fn arm(
+    pub async fn arm(
         home: &Home,
         commands: &Commands,
         schedule: &Schedule,
@@ -40,27 +40,28 @@ impl ReleaseWatchdog {
         let deadline = (deadline.as_millis() / 10).to_string();
         let folder = std::path::absolute(commands.folder().unwrap_or(".".as_ref()))
             .map_err(Error::cannot("find the commands' folder"))?;
-        let claim = claim_file(home);
-        fs::write(&claim, format!("{deadline}\n"))
-            .map_err(Error::cannot("write the claim file"))?;
-
-        let restore = restore::files(home);
-        for stale in ["pid", "status"] {
-            fs::remove_file(restore.with_extension(stale)).ok();
-        }
+        let (claim, restore) = (claim_file(home), restore::files(home));
         let mut arguments = vec![
             claim.display().to_string(),
-            deadline,
+            deadline.clone(),
             restore.display().to_string(),
             folder.display().to_string(),
         ];
         let environment = commands.environment().into_iter();
         arguments.extend(environment.map(|(name, value)| format!("{name}={value}")));
         arguments.extend(release.iter().cloned());
-        let watchdog =
-            DeathWatchdog::new(SCRIPT, &arguments.iter().map(String::as_str).collect::<Vec<_>>())
+        unblock(move || {
+            fs::write(&claim, format!("{deadline}\n"))
+                .map_err(Error::cannot("write the claim file"))?;
+            for stale in ["pid", "status"] {
+                fs::remove_file(restore.with_extension(stale)).ok();
+            }
+            let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+            let watchdog = DeathWatchdog::new(SCRIPT, &arguments)
                 .map_err(|cause| Error::System(cause.to_string()))?;
-        Ok(Some(Self { claim, _watchdog: watchdog }))
+            Ok(Some(Self { claim, _watchdog: watchdog }))
+        })
+        .await
     }
 
     /// True if a dead gate's watchdog has not released, and now never will.

@@ -139,7 +139,7 @@ impl<'a> Sequence<'a> {
         self.journal.append(&Record::holding_now())?;
         if let Some(guards) = &mut self.guards {
             guards.release_watchdog =
-                ReleaseWatchdog::arm(&self.gate.home, &self.commands, &self.schedule)?;
+                ReleaseWatchdog::arm(&self.gate.home, &self.commands, &self.schedule).await?;
             let alert = alert_when_overdue(self.commands.clone(), self.schedule.ends_at, replies);
             guards.overdue_alert = Some(AbortOnDropHandle::new(tokio::spawn(alert)));
         }
