@@ -127,7 +127,8 @@ async fn run_trial(
     }
     // A restarted coordinator must find the test waiting, as the agents are about to forget this trial.
     let started_ms = context.live.result(position).started_ms.unwrap_or_default();
-    let event = RunEvent::TestStarted { test: position, started_ms };
+    let node = Some(waiting.test.node.clone());
+    let event = RunEvent::TestStarted { test: position, started_ms, node };
     context
         .record(vec![Entry::Test { run: context.live.id, position, trial: None, event }])
         .await?;

@@ -50,7 +50,8 @@ impl Driver<'_> {
 
     async fn store(&self) -> Result<Event, Error> {
         let RunContext { services, submission, live, .. } = self.context;
-        let event = RunEvent::TestStarted { test: self.position, started_ms: live.elapsed_ms() };
+        let (started_ms, node) = (live.elapsed_ms(), Some(self.trial.test.node.clone()));
+        let event = RunEvent::TestStarted { test: self.position, started_ms, node };
         let trial = Some(self.trial.clone());
         let entry =
             Entry::Test { run: live.id, position: self.position, trial, event: event.clone() };

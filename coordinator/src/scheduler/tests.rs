@@ -91,6 +91,12 @@ impl Leader {
         }
     }
 
+    /// Where the run, as it stands, shows its tests.
+    async fn nodes(&self, run: RunId) -> Vec<String> {
+        let tests = self.scheduler.run(run).await.unwrap().tests.into_iter();
+        tests.filter_map(|test| test.node).collect()
+    }
+
     async fn results(&self, run: RunId) -> Vec<(Verdict, String)> {
         let tests = self.scheduler.ended_run(run).await.unwrap().tests.into_iter();
         tests.map(|test| (test.outcome.verdict, test.node.unwrap())).collect()
@@ -118,9 +124,11 @@ fn a_test_that_a_drain_has_moved_is_collected_where_it_ran() {
         leader.scheduler.0.registry.set_drained("a", true);
         leader.end_trial(&first, pass()).await;
         assert_eq!([first.agent, leader.next_order().await.agent], [0, 1]);
+        assert_eq!(leader.nodes(run).await, ["a", "b"]);
         run
     });
     one_life(&home, async |mut leader| {
+        assert_eq!(leader.nodes(run).await, ["a", "b"]);
         let second = leader.next_order().await;
         assert_eq!((second.agent, &second.order), (1, &Order::Collect(0)));
         leader.end_trial(&second, pass()).await;

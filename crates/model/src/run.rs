@@ -94,6 +94,9 @@ pub enum RunEvent {
     TestStarted {
         test: usize,
         started_ms: f64,
+        /// Where its main tester runs, which a move may have changed. Absent in events of 0.1.0.
+        #[serde(default)]
+        node: Option<String>,
     },
     Progress {
         test: usize,
@@ -139,9 +142,10 @@ impl Run {
     pub fn apply(&mut self, event: &RunEvent) {
         match event {
             RunEvent::Began(run) => self.clone_from(run),
-            RunEvent::TestStarted { test, started_ms } => {
+            RunEvent::TestStarted { test, started_ms, node } => {
                 if let Some(result) = self.tests.get_mut(*test) {
                     result.started_ms = Some(*started_ms);
+                    result.node = node.clone().or(result.node.take());
                 }
             }
             RunEvent::Progress { .. } | RunEvent::Alert { .. } => {}
