@@ -46,6 +46,31 @@ fn a_webhook_is_tried_again_after_a_refusal_and_a_crash() {
 }
 
 #[test]
+fn the_pauses_of_a_webhook_go_on_doubling_after_a_restart() {
+    let mut site = Site::start();
+    site.puppet.set("/hook", 503, "");
+    site.apply(&(shop("") + "notify: $URL/hook"), 0);
+    let times = |site: &Site, count| {
+        wait_for("attempts", || {
+            let run = site.run(1);
+            let attempts = run["trigger"]["notifications"][0]["attempts"].as_array()?;
+            attempts
+                .iter()
+                .map(|attempt| attempt["at"].as_u64())
+                .collect::<Option<Vec<_>>>()
+                .filter(|times| times.len() >= count)
+        })
+    };
+    times(&site, 2);
+    site.coordinator.kill();
+    site.coordinator = site.world.coordinator();
+    let times = times(&site, 4);
+    for (pair, pause) in times.windows(2).zip([500, 1000, 2000]) {
+        assert!(pair[1] - pair[0] >= pause, "{times:?}");
+    }
+}
+
+#[test]
 fn a_secret_in_a_webhook_url_is_used_and_never_stored() {
     const SECRET: &str = "T01/B02/hushhush";
     let site = Site::start_with(World::storing_in(None), &[("HOOK", SECRET)]);

@@ -2,7 +2,7 @@
 
 mod command;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use insitu_model::{Attempt, Notification, NotificationState, RunId};
 use insitu_state::now_ms;
@@ -47,13 +47,22 @@ async fn record(context: &Context, delivery: &Delivery) -> Result<(), Error> {
         .await
 }
 
+fn pause_after(attempts: &[Attempt]) -> Duration {
+    attempts.iter().skip(1).fold(FIRST_PAUSE, |pause, _| pause.saturating_mul(2))
+}
+
 async fn deliver(context: Arc<Context>, mut delivery: Delivery) -> Result<(), Error> {
     let run = context.despite_outage(|| context.scheduler.run(delivery.run)).await?;
     let most = match delivery.action {
         DeliveryAction::Post(_) => context.settings.webhook_attempts,
         DeliveryAction::Execute(_) => COMMAND_ATTEMPTS,
     };
-    let mut pause = FIRST_PAUSE;
+    // An earlier coordinator may have ended during a pause.
+    let attempts = &delivery.notification.attempts;
+    if let Some(last) = attempts.last() {
+        let waited = Duration::from_millis(now_ms().saturating_sub(last.at));
+        tokio::time::sleep(pause_after(attempts).saturating_sub(waited)).await;
+    }
     while delivery.is_pending() {
         context.store.lease.hold_or_halt().await;
         let cut_short = delivery.notification.attempts.pop_if(|last| last.result == RUNNING);
@@ -84,8 +93,7 @@ async fn deliver(context: Arc<Context>, mut delivery: Delivery) -> Result<(), Er
         attempts.push(Attempt { at, result });
         record(&context, &delivery).await?;
         if delivery.is_pending() {
-            tokio::time::sleep(pause).await;
-            pause *= 2;
+            tokio::time::sleep(pause_after(&delivery.notification.attempts)).await;
         }
     }
     Ok(())
