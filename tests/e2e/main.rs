@@ -19,6 +19,7 @@ mod gate;
 mod generate;
 mod gitea;
 mod import;
+mod layout;
 mod marks;
 mod outages;
 mod place;

@@ -2,8 +2,7 @@
 
 use std::{collections::HashSet, io, path::Path};
 
-use indexmap::IndexMap;
-use insitu_model::{Definition, Environment, Problem, System};
+use insitu_model::{Definition, Environment, System};
 
 use crate::{Diagnostic, LoadError, MAX_FILES, Sources, read_text, yaml};
 
@@ -55,7 +54,7 @@ pub fn read_definition(
         match &mut whole {
             None => whole = Some(part),
             Some(whole) => {
-                merge(whole, part).map_err(|problem| sources.error(vec![problem]))?;
+                whole.merge(part).map_err(|problem| sources.error(vec![problem]))?;
             }
         }
     }
@@ -71,50 +70,4 @@ fn unreadable(file: &Path, error: &io::Error, included: bool) -> Diagnostic {
         _ => "name a file that you may read",
     };
     Diagnostic::new(file, "", yaml::Error::new(format!("cannot read the file: {error}"), remedy))
-}
-
-fn merge(whole: &mut Definition, part: Definition) -> Result<(), Problem> {
-    fn extend<T>(
-        section: &str,
-        into: &mut IndexMap<String, T>,
-        from: IndexMap<String, T>,
-    ) -> Result<(), Problem> {
-        from.into_iter().try_for_each(|(name, value)| match into.insert(name.clone(), value) {
-            None => Ok(()),
-            Some(_) => Err(Problem::new(
-                &[section, &name],
-                format!("`{name}` is already among the {section} of another file"),
-                "remove or rename one of them",
-            )),
-        })
-    }
-    fn set<T>(key: &str, into: &mut Option<T>, from: Option<T>) -> Result<(), Problem> {
-        from.and_then(|value| into.replace(value)).map_or(Ok(()), |_| Err(set_twice(key)))
-    }
-    fn set_twice(key: &str) -> Problem {
-        Problem::new(&[key], format!("`{key}` is already set in another file"), "keep one of them")
-    }
-    if !part.name.is_empty() && part.name != whole.name {
-        let cause = "an included file names another system";
-        return Err(Problem::new(&["name"], cause, "keep `name` in the main file only"));
-    }
-    if ![whole.review, Default::default()].contains(&part.review) {
-        let cause = "an included file sets `review`";
-        return Err(Problem::new(&["review"], cause, "keep `review` in the main file only"));
-    }
-    if let Some(links) = part.links {
-        whole.links.get_or_insert_default().extend(links);
-    }
-    whole.notify.extend(part.notify);
-    if !whole.coverage.is_unset() && !part.coverage.is_unset() {
-        return Err(set_twice("coverage"));
-    }
-    whole.coverage = whole.coverage.or(part.coverage);
-    set("schedule", &mut whole.schedule, part.schedule)?;
-    set("merge_window", &mut whole.merge_window, part.merge_window)?;
-    set("ready_within", &mut whole.ready_within, part.ready_within)?;
-    set("on_fail", &mut whole.on_fail, part.on_fail)?;
-    extend("nodes", &mut whole.nodes, part.nodes)?;
-    extend("components", &mut whole.components, part.components)?;
-    extend("tests", &mut whole.tests, part.tests)
 }

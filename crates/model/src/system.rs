@@ -74,6 +74,72 @@ impl Definition {
         self.on_fail.iter_mut().for_each(|on_fail| anchor(&mut on_fail.folder));
         self.tests.values_mut().for_each(|test| anchor(&mut Arc::make_mut(test).folder));
     }
+
+    /// Adds the content of an included file. The loader follows that file's own `include`.
+    pub fn merge(&mut self, included: Self) -> Result<(), Problem> {
+        // No `..` here, so that a new key does not compile until it is merged.
+        let Self {
+            name,
+            include: _,
+            review,
+            coverage,
+            nodes,
+            links,
+            components,
+            tests,
+            schedule,
+            merge_window,
+            ready_within,
+            notify,
+            on_fail,
+        } = included;
+        if !name.is_empty() && name != self.name {
+            let cause = "an included file names another system";
+            return Err(Problem::new(&["name"], cause, "keep `name` in the main file only"));
+        }
+        if ![self.review, Default::default()].contains(&review) {
+            let cause = "an included file sets `review`";
+            return Err(Problem::new(&["review"], cause, "keep `review` in the main file only"));
+        }
+        if let Some(links) = links {
+            self.links.get_or_insert_default().extend(links);
+        }
+        self.notify.extend(notify);
+        if !self.coverage.is_unset() && !coverage.is_unset() {
+            return Err(set_twice("coverage"));
+        }
+        self.coverage = self.coverage.or(coverage);
+        set_once("schedule", &mut self.schedule, schedule)?;
+        set_once("merge_window", &mut self.merge_window, merge_window)?;
+        set_once("ready_within", &mut self.ready_within, ready_within)?;
+        set_once("on_fail", &mut self.on_fail, on_fail)?;
+        add_new("nodes", &mut self.nodes, nodes)?;
+        add_new("components", &mut self.components, components)?;
+        add_new("tests", &mut self.tests, tests)
+    }
+}
+
+fn add_new<T>(
+    section: &str,
+    into: &mut IndexMap<String, T>,
+    from: IndexMap<String, T>,
+) -> Result<(), Problem> {
+    from.into_iter().try_for_each(|(name, value)| match into.insert(name.clone(), value) {
+        None => Ok(()),
+        Some(_) => Err(Problem::new(
+            &[section, &name],
+            format!("`{name}` is already among the {section} of another file"),
+            "remove or rename one of them",
+        )),
+    })
+}
+
+fn set_once<T>(key: &str, into: &mut Option<T>, from: Option<T>) -> Result<(), Problem> {
+    from.and_then(|value| into.replace(value)).map_or(Ok(()), |_| Err(set_twice(key)))
+}
+
+fn set_twice(key: &str) -> Problem {
+    Problem::new(&[key], format!("`{key}` is already set in another file"), "keep one of them")
 }
 
 /// A definition that has passed validation: every name in it refers to something.
