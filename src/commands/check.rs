@@ -59,7 +59,7 @@ pub fn execute(global: &Global) -> Finished {
 /// Tests that are not valid are the review's to report, before any are generated.
 fn review_with_models(definition: &Definition, sources: &Sources) -> Result<Reviewed, LoadError> {
     let has_models = definition.components.values().any(|component| component.model.is_some());
-    match has_models.then(|| System::new(definition.clone())) {
+    match has_models.then(|| System::from_file(definition.clone())) {
         Some(Ok(system)) => {
             let (system, gaps) = models::with_gaps(system, sources)?;
             review_with_gaps(&system, gaps, sources)

@@ -7,11 +7,12 @@ use std::{fs, path::Path};
 use futures_util::stream;
 use insitu_proto::v1::{FromAgent, Hello, from_agent::Message};
 use serde_json::Value;
+use sqlx::{ConnectOptions, sqlite::SqliteConnectOptions};
 
 use crate::{
     cluster::node,
     support::{
-        Api, Daemon, World, assert_mentions,
+        Api, Daemon, Site, World, assert_mentions,
         postgres::{Postgres, sql},
         wait_until,
     },
@@ -99,6 +100,36 @@ fn a_state_folder_with_its_gates_and_a_plan_file() {
         world.insitu("clear db --system blocked").exits(0).stdout,
         &["dirty mark on db"],
     );
+}
+
+/// Restarts the coordinator with one piece of the applied system replaced by another as long.
+fn restart_with(site: &mut Site, old: &str, new: &str) {
+    site.coordinator.kill();
+    let store = SqliteConnectOptions::new().filename(site.world.path("home/history/history.db"));
+    let update = "UPDATE applied SET submission = CAST(replace(submission, $1, $2) AS BLOB)";
+    let updating = async {
+        sqlx::query(update).bind(old).bind(new).execute(&mut store.connect().await?).await
+    };
+    tokio::runtime::Runtime::new().unwrap().block_on(updating).unwrap();
+    site.coordinator = site.world.coordinator();
+}
+
+#[test]
+fn an_applied_system_with_a_json_path_that_a_file_may_no_longer_have() {
+    let mut site = Site::start_with(World::storing_in(None), &[]);
+    site.puppet.set("/list", 200, r#"{ "l": [{ "x": 1 }, { "x": 2 }] }"#);
+    site.apply(
+        "name: lists
+components: { web: { address: $URL } }
+tests: { second: { covers: web, steps: { http: /list, expect: { json: { '$.l[ 1].x': 2 } } } } }",
+        0,
+    );
+    restart_with(&mut site, "[ 1]", "[01]");
+    let (status, receipt) = site.call("?wait=true", "after", serde_json::json!({}));
+    assert_eq!((status, &receipt["verdict"]), (200, &"pass".into()), "{receipt}");
+
+    restart_with(&mut site, "[01]", "[0x]");
+    site.coordinator.wait_for_line("the stored system lists must be applied again");
 }
 
 #[test]

@@ -79,12 +79,11 @@ impl Triggers {
             waiting.entry(trigger.record.system.clone()).or_default().push(trigger);
         }
         let settlements: Vec<Settlement> = store.settlements().await?;
-        for wire in store.applied().await? {
-            let read = Applied::read(wire);
-            let log =
-                |error: &Error| tracing::error!("a stored system must be applied again: {error}");
-            let Ok(applied) = read.inspect_err(log) else { continue };
-            let name = applied.system.name.clone();
+        for (name, wire) in store.applied().await? {
+            let log = |error: &Error| {
+                tracing::error!("the stored system {name} must be applied again: {error}")
+            };
+            let Ok(applied) = Applied::read(wire).inspect_err(log) else { continue };
             self.install(applied.into(), |queue| {
                 waiting.remove(&name).into_iter().flatten().for_each(|trigger| queue.push(trigger));
                 let unsettled = settlements.iter().find(|it| it.system == name).cloned();

@@ -94,11 +94,42 @@ fn flow_values_are_read_as_typed() {
 }
 
 #[test]
-fn a_digit_after_a_dot_is_refused_in_a_file_but_opens_when_stored() {
-    let text = "components: { a: { address: a } }\ntests:\n  t: { covers: a, steps: { http: /, expect: { json: { $.codes.200: 1 } } } }";
-    assert_refused(text, &[":3:", "starts with a digit"]);
-    let stored = serde_json::to_string(&load(&text.replace(".200", ".x200")).unwrap()).unwrap();
-    serde_json::from_str::<System>(&stored.replace(".x200", ".200")).unwrap();
+fn a_path_that_the_rfc_forbids_is_refused_at_its_line_but_opens_when_stored() {
+    let sound = "components:
+  a:
+    address: a
+    watch:
+      version:
+        path: /version
+        json: $.watched
+tests:
+  t:
+    covers: a
+    steps:
+      - http: /
+        expect:
+          json:
+            $.first: 1
+            $.expected: 1
+        capture:
+          short: $.captured
+          long:
+            json: $.spelt_out
+";
+    let stored = serde_json::to_string(&load(sound).unwrap()).unwrap();
+    for (path, line) in [
+        ("$.watched", ":7:"),
+        ("$.expected", ":16:"),
+        ("$.captured", ":18:"),
+        ("$.spelt_out", ":20:"),
+    ] {
+        for (forbidden, cause) in
+            [("$.codes.200", "starts with a digit"), ("$.l[01].x", "brackets")]
+        {
+            assert_refused(&sound.replace(path, forbidden), &[line, cause]);
+            serde_json::from_str::<System>(&stored.replace(path, forbidden)).unwrap();
+        }
+    }
 }
 
 #[test]
@@ -153,6 +184,24 @@ fn included_files_keep_their_own_folder_and_lines() {
     assert!(message.starts_with("more/db.yaml:2:"), "{message}");
     let message = load_files(&[main, ("more/db.yaml", "components: { web: {} }")]).unwrap_err();
     assert!(message.contains("`web` is already"), "{message}");
+}
+
+#[test]
+fn an_included_file_may_hold_every_key_but_name_and_review() {
+    let keys = "coverage: { path_length: 3 }
+nodes: { a: {} }
+links: { between: [a, b] }
+components: { web: { address: h, folder: / } }
+tests: { t: { covers: web, steps: { http: / }, folder: / } }
+schedule: 1h
+merge_window: 1s
+ready_within: 2s
+notify: http://hook.test
+on_fail: { command: undo, folder: / }";
+    let included = load_files(&[("insitu.yaml", "include: more.yaml"), ("more.yaml", keys)]);
+    assert_eq!(included.unwrap(), load(keys).unwrap());
+    let main = ("insitu.yaml", "include: more.yaml\nschedule: 2h");
+    assert!(load_files(&[main, ("more.yaml", keys)]).unwrap_err().contains("already set"));
 }
 
 #[test]

@@ -37,6 +37,8 @@ pub struct Checker {
     problems: Vec<Problem>,
     rule: Option<Rule>,
     without_rule: usize,
+    /// What an earlier release accepted is no problem.
+    pub(crate) is_for_stored_system: bool,
 }
 
 impl Checker {

@@ -21,6 +21,7 @@ pub(crate) fn check(
     strictness: Strictness,
 ) -> Result<IndexMap<String, Arc<Test>>, Vec<Problem>> {
     let mut checker = Checker::default();
+    checker.is_for_stored_system = strictness == Strictness::Stored;
     let mut built_in_tests = IndexMap::new();
     checker.within("name", |checker| check_label(&system.name, checker));
     if system.components.is_empty() {
@@ -49,12 +50,7 @@ pub(crate) fn check(
     });
     checker.within("tests", |checker| {
         for (name, test) in &system.tests {
-            checker.within(name, |checker| {
-                check_test(name, test, system, checker);
-                if strictness >= Strictness::File {
-                    test.walk(|step| step.json_paths().for_each(|path| path.check_new(checker)));
-                }
-            });
+            checker.within(name, |checker| check_test(name, test, system, checker));
         }
     });
     crate::reaction::validate(system, &mut checker);

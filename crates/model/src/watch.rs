@@ -138,6 +138,9 @@ impl VersionEndpoint {
         if !component.first_address().is_some_and(|address| address.scheme().starts_with("http")) {
             checker.report("a version is asked for over HTTP", "give an http or https `address`");
         }
+        if let Some(path) = &self.json {
+            checker.within("json", |checker| path.check_new(checker));
+        }
         if self.every < MIN_POLL_INTERVAL {
             checker.report_at("every", "that would load the component", "use 50ms or more");
         }

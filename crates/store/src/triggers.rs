@@ -126,10 +126,11 @@ fn read_request((request, fate, run, note): Row) -> Result<QueuedTrigger, Error>
 }
 
 impl Store {
-    pub async fn applied(&self) -> Result<Vec<v1::Submission>, Error> {
-        let select = sqlx::query_scalar("SELECT submission FROM applied");
-        let rows: Vec<Vec<u8>> = select.fetch_all(&self.pool).await?;
-        rows.iter().map(|row| Ok(v1::Submission::decode(&row[..])?)).collect()
+    /// Each with the name of its system.
+    pub async fn applied(&self) -> Result<Vec<(String, v1::Submission)>, Error> {
+        let select = sqlx::query_as("SELECT system, submission FROM applied");
+        let rows: Vec<(String, Vec<u8>)> = select.fetch_all(&self.pool).await?;
+        rows.into_iter().map(|(name, row)| Ok((name, v1::Submission::decode(&row[..])?))).collect()
     }
 
     pub async fn applied_as(&self, system: &str) -> Result<Option<v1::Submission>, Error> {

@@ -2,11 +2,11 @@
 
 use std::{borrow::Cow, cell::RefCell, collections::HashMap, rc::Rc};
 
-use regex::{Captures, Regex};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::singular_path::{Deviation, SingularPath};
 use crate::{Checker, Invalid, Piece, Template, invalid};
 
 /// The parser takes time exponential in the nesting of filters.
@@ -31,6 +31,7 @@ pub enum Selected<'a> {
 struct Query {
     parsed: serde_json_path::JsonPath,
     is_singular: bool,
+    deviation: Option<Deviation>,
 }
 
 impl TryFrom<Template> for JsonPath {
@@ -38,7 +39,7 @@ impl TryFrom<Template> for JsonPath {
 
     fn try_from(template: Template) -> Result<Self, Invalid> {
         let path = Self(template);
-        path.query(|_| Ok("0".into())).map(|_| path)
+        path.query(|_, _| Ok("0".into())).map(|_| path)
     }
 }
 
@@ -47,18 +48,18 @@ impl JsonPath {
         &self.0
     }
 
-    /// `$.items.0` looks like an index and is none. Stored systems may hold such a name; new ones may not.
+    /// Refuses the forms that only a stored system may have.
     pub(crate) fn check_new(&self, checker: &mut Checker) {
-        let texts = self.0.pieces().iter().filter_map(|piece| match piece {
-            Piece::Text(text) => Some(text.as_str()),
-            _ => None,
-        });
-        let has_digit_after_dot =
-            texts.clone().flat_map(unquoted).any(|rest| matches!(rest, [b'.', b'0'..=b'9', ..]));
-        if has_digit_after_dot && texts.clone().all(is_singular) {
-            let cause =
-                format!("`{}` is not a JSONPath (a name after `.` starts with a digit)", self.0);
-            checker.report(cause, "write [0] for an index, or ['0'] for a key");
+        if checker.is_for_stored_system {
+            return;
+        }
+        // A hole is not the author's spelling, so it is filled with what is valid in its place.
+        let sample = |_: &str, before: &str| {
+            Ok::<_, Invalid>(if before.ends_with('.') { "a" } else { "1" }.into())
+        };
+        if let Some(deviation) = self.query(sample).ok().and_then(|query| query.deviation) {
+            let cause = format!("`{}` is not a JSONPath ({deviation})", self.0);
+            checker.report(cause, deviation.remedy());
         }
     }
 
@@ -66,9 +67,9 @@ impl JsonPath {
     pub fn select<'a, E: From<Invalid>>(
         &self,
         root: &'a Value,
-        literal: impl FnMut(&str) -> Result<String, E>,
+        mut literal: impl FnMut(&str) -> Result<String, E>,
     ) -> Result<Selected<'a>, E> {
-        let query = self.query(literal)?;
+        let query = self.query(|name, _| literal(name))?;
         let found = query.parsed.query(root);
         Ok(if query.is_singular {
             Selected::One(found.first())
@@ -78,18 +79,20 @@ impl JsonPath {
     }
 
     /// Steps mostly repeat a few paths, and parsing one costs more than the rest of a check.
+    /// `literal` gets a variable's name, and the path up to it.
     fn query<E: From<Invalid>>(
         &self,
-        mut literal: impl FnMut(&str) -> Result<String, E>,
+        mut literal: impl FnMut(&str, &str) -> Result<String, E>,
     ) -> Result<Rc<Query>, E> {
         thread_local!(static CACHE: RefCell<HashMap<String, Rc<Query>>> = RefCell::default());
         let mut path = Cow::Borrowed("");
         for piece in self.0.pieces() {
-            path += match piece {
+            let next = match piece {
                 Piece::Text(text) => Cow::Borrowed(text.as_str()),
                 Piece::Data(data) => Value::from(data.as_str()).to_string().into(),
-                Piece::Variable(name) => literal(name)?.into(),
+                Piece::Variable(name) => literal(name, &path)?.into(),
             };
+            path += next;
         }
         CACHE.with_borrow_mut(|cache| {
             if let Some(query) = cache.get(&*path) {
@@ -107,58 +110,40 @@ impl JsonPath {
 
 /// An error quotes `written`, as `path` may hold a secret.
 fn parse(path: &str, written: &Template) -> Result<Query, Invalid> {
-    let is_singular = is_singular(path);
-    if depth(path) > MAX_DEPTH || (path.len() > MAX_BYTES && !is_singular) {
+    let singular = SingularPath::read(path);
+    if singular.is_none() && (path.len() > MAX_BYTES || depth(path) > MAX_DEPTH) {
         return Err(invalid!(
             "a JSONPath may have {MAX_BYTES} bytes and be nested {MAX_DEPTH} deep, and this one is beyond that",
             "write one like $.items[0].id"
         ));
     }
-    let parse = serde_json_path::JsonPath::parse;
-    let parsed = parse(path).or_else(|error| {
-        let quoted = is_singular.then(|| parse(&quote_names(path)?).ok()).flatten();
-        quoted.ok_or_else(|| {
-            invalid!("`{written}` is not a JSONPath ({error})", "write one like $.items[0].id")
-        })
-    });
-    Ok(Query { parsed: parsed?, is_singular })
+    let standard = singular.as_ref().map_or(path, |singular| &singular.standard);
+    let parsed = serde_json_path::JsonPath::parse(standard).map_err(|error| {
+        invalid!("`{written}` is not a JSONPath ({error})", "write one like $.items[0].id")
+    })?;
+    let is_singular = singular.is_some();
+    Ok(Query { parsed, is_singular, deviation: singular.and_then(|singular| singular.deviation) })
 }
 
-/// Rewrites `$.trace-id`, `$.@type` and `$.$ref`, which most tools accept, in the RFC's bracket form.
-fn quote_names(path: &str) -> Option<String> {
-    static NAME: std::sync::LazyLock<Option<Regex>> = std::sync::LazyLock::new(|| {
-        Regex::new(r#""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.([\w@$-]+)"#).ok()
-    });
-    let quote = |found: &Captures| {
-        found.get(1).map_or(found[0].into(), |name| format!("['{}']", name.as_str()))
-    };
-    Some(NAME.as_ref()?.replace_all(path, quote).into())
-}
-
-/// The rest of the path from each byte that is outside quotes.
-fn unquoted(path: &str) -> impl Iterator<Item = &[u8]> {
+/// The bytes that are outside quotes.
+fn unquoted(path: &str) -> impl Iterator<Item = u8> {
     let (mut quote, mut escaped) = (None, false);
-    path.bytes().enumerate().filter_map(move |(index, byte)| {
+    path.bytes().filter(move |&byte| {
         match (quote, byte) {
             _ if std::mem::take(&mut escaped) => {}
             (Some(_), b'\\') => escaped = true,
             (Some(open), _) => quote = (byte != open).then_some(open),
             (None, b'"' | b'\'') => quote = Some(byte),
-            (None, _) => return Some(&path.as_bytes()[index..]),
+            (None, _) => return true,
         }
-        None
+        false
     })
 }
 
-/// Whether it has only names and indexes.
-fn is_singular(path: &str) -> bool {
-    !unquoted(path).any(|rest| matches!(rest, [b'*' | b',' | b':' | b'?', ..] | [b'.', b'.', ..]))
-}
-
 fn depth(path: &str) -> usize {
-    let depths = unquoted(path).scan(0usize, |depth, rest| {
-        *depth = (*depth + usize::from(b"[(".contains(&rest[0])))
-            .saturating_sub(b"])".contains(&rest[0]).into());
+    let depths = unquoted(path).scan(0usize, |depth, byte| {
+        *depth = (*depth + usize::from(b"[(".contains(&byte)))
+            .saturating_sub(b"])".contains(&byte).into());
         Some(*depth)
     });
     depths.max().unwrap_or(0)
@@ -193,9 +178,46 @@ mod tests {
         }
     }
 
+    fn problems(text: &str) -> usize {
+        let mut checker = Checker::default();
+        path(text).unwrap().check_new(&mut checker);
+        checker.finish().len()
+    }
+
     #[test]
-    fn what_the_rfc_forbids_is_refused() {
-        for text in ["$[01]", "$[+1]", "$[-0]", "$[9007199254740992]", "$['\t']", "$.", "$[", "a"] {
+    fn what_only_release_0_1_0_allowed_is_refused_in_a_file_and_keeps_its_meaning() {
+        let root = json!({ "l": [{ "x": 1 }, { "x": 2 }], "200": 3, "\t\"": 4, "1€-": 5 });
+        let select =
+            |text| path(text).unwrap().select(&root, |_| Ok::<_, Invalid>("0".into())).unwrap();
+        for (text, found) in [
+            ("$.l[01].x", Some(2)),
+            ("$.l[ +1 ].x", Some(2)),
+            ("$.l[-0].x", Some(1)),
+            ("$.l[-02].x", Some(1)),
+            ("$.l[\u{a0}1\u{b}].x", Some(2)),
+            ("$.l[9007199254740992]", None),
+            ("$.l[-9223372036854775808]", None),
+            ("$.200", Some(3)),
+            ("$['\t\"']", Some(4)),
+            ("$.1€-", Some(5)),
+        ] {
+            assert_eq!(select(text), Selected::One(found.map(Value::from).as_ref()), "{text}");
+            assert_eq!(problems(text), 1, "{text}");
+        }
+        for text in ["$.l[1].x", "$['200']", "$.€-", "$.l[-{{ i }}]", "$.{{ i }}", "$[?@.a>1.5]"]
+        {
+            assert_eq!(problems(text), 0, "{text}");
+        }
+        // `count` and `contains` treat one place and a query differently.
+        for text in [r"$['\u006c']", "$ .l"] {
+            assert_eq!(select(text), Selected::Many(vec![&root["l"]]), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_no_release_allowed_is_refused() {
+        for text in ["$[01,2]", "$.a-b[*]", "$[9223372036854775808]", r#"$["\x"]"#, "$.", "$[", "a"]
+        {
             assert!(path(text).is_err(), "{text}");
         }
         assert!(path(&format!("${}{}", "[?@".repeat(40), "]".repeat(40))).is_err());

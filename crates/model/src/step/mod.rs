@@ -9,6 +9,7 @@ mod json_path;
 mod matcher;
 mod protocol;
 mod protocols;
+mod singular_path;
 mod status;
 mod ttcn3;
 mod validate;
@@ -231,11 +232,6 @@ impl Step {
             capture.json.iter().for_each(|path| visit(path.template()));
             capture.regex.iter().for_each(|pattern| visit(pattern.template()));
         }
-    }
-
-    pub(crate) fn json_paths(&self) -> impl Iterator<Item = &JsonPath> {
-        let expected = self.expect.iter().flat_map(|expect| expect.json.keys());
-        expected.chain(self.capture.values().filter_map(|capture| capture.json.as_ref()))
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Path> {

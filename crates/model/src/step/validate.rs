@@ -195,11 +195,21 @@ impl<'a> StepValidator<'a> {
                 }
             }
             check_status(expect, action, checker);
+            for path in expect.json.keys() {
+                checker.within("json", |checker| {
+                    checker.within(path.template(), |checker| path.check_new(checker))
+                });
+            }
         });
         step.reply_templates(&mut |template| self.template(template, &[], checker));
         for (name, capture) in step.capture.iter() {
             checker.within("capture", |checker| {
                 check_variable_name(name, checker);
+                if let Some(path) = &capture.json {
+                    checker.within(name, |checker| {
+                        checker.within("json", |checker| path.check_new(checker))
+                    });
+                }
                 if capture.header.is_some() && (capture.json.is_some() || !has_headers) {
                     checker.report_at(name, "this cannot come from a header", "remove `header`");
                 }
