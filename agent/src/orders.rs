@@ -4,7 +4,9 @@ use std::{future::ready, io, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use insitu_model::Token;
-use insitu_proto::v1::{Empty, Order, Reply, from_agent::Message, order::Kind, reply::Answer};
+use insitu_proto::v1::{
+    Empty, Order, ProbeResult, Reply, from_agent::Message, order::Kind, reply::Answer,
+};
 use insitu_trial::Refusal;
 
 use crate::{Agent, gates, share::RunningShare, watch};
@@ -25,7 +27,8 @@ pub(crate) fn obey(agent: &Arc<Agent>, Order { call, token, kind }: Order) {
         },
         Some(Kind::ClearGate(id)) => clear(agent.clone(), id).boxed(),
         Some(Kind::Probe(probe)) => {
-            async move { watch::probe(&probe).await.map_or_else(failed, Answer::Version) }.boxed()
+            async move { Answer::Probed(ProbeResult { outcome: Some(watch::probe(&probe).await) }) }
+                .boxed()
         }
         Some(Kind::Connect(authority)) => connect(authority).boxed(),
         None => ready(failed("the agent does not know this order")).boxed(),

@@ -2,13 +2,14 @@
 
 mod containers;
 mod files;
+mod probe;
 mod version;
 
 use std::{collections::HashMap, sync::Arc};
 
 use insitu_proto::v1::{Observation, Watch, Watches, from_agent::Message, watch::Target};
+pub(crate) use probe::probe;
 use tokio::task::JoinSet;
-pub(crate) use version::probe;
 
 use crate::Agent;
 

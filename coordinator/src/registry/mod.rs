@@ -5,6 +5,7 @@ mod history;
 mod locks;
 mod node;
 mod orders;
+mod probe;
 mod reservations;
 mod status;
 mod trials;
@@ -29,6 +30,7 @@ use tonic::Status;
 
 use self::{history::History, locks::Locks, node::Node, trials::RunningTrial};
 pub(crate) use self::{
+    probe::{ProbeError, version_probe},
     reservations::{NotNow, Reservation},
     trials::Enrolment,
 };

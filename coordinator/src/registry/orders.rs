@@ -1,7 +1,9 @@
 //! Sends orders to agents, and reads their answers.
 
 use insitu_model::Token;
-use insitu_proto::v1::{Order, Probe, order::Kind, reply::Answer, to_agent::Message};
+use insitu_proto::v1::{
+    Order, Probe, ProbeResult, order::Kind, probe_result::Outcome, reply::Answer, to_agent::Message,
+};
 use insitu_trial::{Refusal, Share};
 use tokio::sync::oneshot;
 
@@ -55,10 +57,9 @@ impl Registry {
         })
     }
 
-    /// Returns the version, if the probe asks for one.
-    pub async fn probe(&self, node: &str, probe: Probe) -> Result<String, AgentError> {
+    pub(super) async fn probe(&self, node: &str, probe: Probe) -> Result<Outcome, AgentError> {
         match self.call(node, String::new(), Kind::Probe(probe)).await? {
-            Answer::Version(version) => Ok(version),
+            Answer::Probed(ProbeResult { outcome: Some(outcome) }) => Ok(outcome),
             other => Err(unexpected(&other)),
         }
     }

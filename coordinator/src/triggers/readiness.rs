@@ -4,14 +4,11 @@ use std::collections::HashSet;
 
 use futures_util::{StreamExt, stream};
 use insitu_model::{Address, Component, Source};
-use insitu_proto::v1::Probe;
 
-use super::{context::Context, retest::Retest, watches};
-use crate::error::AgentError;
+use super::{context::Context, retest::Retest};
+use crate::registry::ProbeError;
 
 const AT_ONCE: usize = 32;
-/// How many agents try to reach an instance that has none on its own node.
-const MAX_ASKED: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum NotReady {
@@ -38,11 +35,10 @@ pub(super) async fn check(
     retest: &Retest,
     awaited: &[String],
 ) -> Result<(), NotReady> {
-    let agents = context.registry.online();
-    if agents.is_empty() {
+    if context.registry.online().is_empty() {
         return Err(NotReady::NoAgent);
     }
-    let checker = Checker { context, retest, agents };
+    let checker = Checker { context, retest };
     let checks: Vec<_> = awaited.iter().map(|name| checker.component(name)).collect();
     let mut checks = stream::iter(checks).buffered(AT_ONCE);
     while let Some(checked) = checks.next().await {
@@ -54,7 +50,6 @@ pub(super) async fn check(
 struct Checker<'a> {
     context: &'a Context,
     retest: &'a Retest,
-    agents: Vec<String>,
 }
 
 impl Checker<'_> {
@@ -93,25 +88,12 @@ impl Checker<'_> {
         component: &Component,
         node: Option<&str>,
         address: &Address,
-    ) -> Result<Option<String>, AgentError> {
-        if let Some(path) =
-            component.ready.as_ref().filter(|_| address.scheme().starts_with("http"))
-        {
-            self.ask(node, Probe { url: format!("{address}{path}"), ..Probe::default() }).await?;
+    ) -> Result<Option<String>, ProbeError> {
+        let registry = &self.context.registry;
+        if component.ready.is_some() && address.scheme().starts_with("http") {
+            registry.probe_instance(component, node, address).await?;
         }
         let Some(endpoint) = &component.watch.version else { return Ok(None) };
-        self.ask(node, watches::version_probe(endpoint, address)).await.map(Some)
-    }
-
-    async fn ask(&self, node: Option<&str>, probe: Probe) -> Result<String, AgentError> {
-        let own = self.agents.iter().find(|agent| Some(agent.as_str()) == node);
-        let askers = own.map_or(&self.agents[..], std::slice::from_ref);
-        let mut answer = Err(AgentError::Silent);
-        for agent in askers.iter().take(MAX_ASKED) {
-            if answer.is_err() {
-                answer = self.context.registry.probe(agent, probe.clone()).await;
-            }
-        }
-        answer
+        registry.probe_version(endpoint, node, address).await.map(Some)
     }
 }

@@ -1,10 +1,14 @@
 //! One plain HTTP request, for probes and webhooks. It carries no tag and follows no redirect.
 
+mod error;
+
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use http::{HeaderMap, Response};
 pub use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
@@ -13,35 +17,49 @@ use hyper_util::{
 use rustls::RootCertStore;
 use tokio::{sync::OnceCell, time::timeout};
 
+pub use crate::error::Error;
+
 const MAX_BODY_BYTES: usize = 1 << 20;
+const DRAIN_LIMIT: Duration = Duration::from_millis(100);
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 type Sender = Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
 pub struct Reply {
     pub status: StatusCode,
+    pub headers: HeaderMap,
     pub body: Bytes,
 }
 
-/// No message holds the request's path or headers.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("no answer within {0:?}")]
-    Late(Duration),
-    #[error("{0}")]
-    Failed(String),
-}
-
 pub async fn send(request: Request<Vec<u8>>, limit: Duration) -> Result<Reply, Error> {
-    let answer = timeout(limit, exchange(request)).await.map_err(|_| Error::Late(limit))?;
-    answer.map_err(|error| {
-        let outermost: &dyn std::error::Error = &*error;
-        let causes = std::iter::successors(Some(outermost), |error| error.source());
-        Error::Failed(causes.last().unwrap_or(outermost).to_string())
+    within(limit, async {
+        let (head, body) = exchange(request).await?.into_parts();
+        let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
+        Ok(Reply { status: head.status, headers: head.headers, body })
     })
+    .await
 }
 
-async fn exchange(request: Request<Vec<u8>>) -> Result<Reply, Cause> {
+/// For a page that may be large or endless. The reply's body is left empty.
+pub async fn send_ignoring_body(
+    request: Request<Vec<u8>>,
+    limit: Duration,
+) -> Result<Reply, Error> {
+    let (head, mut body) = within(limit, exchange(request)).await?.into_parts();
+    // Many servers log an error if the client hangs up in the middle of a short reply.
+    let _ = timeout(DRAIN_LIMIT, Limited::new(&mut body, MAX_BODY_BYTES).collect()).await;
+    Ok(Reply { status: head.status, headers: head.headers, body: Bytes::new() })
+}
+
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, Cause>>,
+) -> Result<T, Error> {
+    let answer = timeout(limit, work).await.map_err(|_| Error::Late(limit))?;
+    answer.map_err(|cause| Error::caused_by(&*cause))
+}
+
+async fn exchange(request: Request<Vec<u8>>) -> Result<Response<Incoming>, Cause> {
     static PLAIN: OnceCell<Sender> = OnceCell::const_new();
     static SECURE: OnceCell<Sender> = OnceCell::const_new();
     // Reading the system's certificates takes a while, so plain requests do without.
@@ -50,9 +68,7 @@ async fn exchange(request: Request<Vec<u8>>) -> Result<Reply, Cause> {
     } else {
         PLAIN.get_or_try_init(async || sender(RootCertStore::empty().into())).await?
     };
-    let (head, body) = sender.request(request.map(Full::from)).await?.into_parts();
-    let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
-    Ok(Reply { status: head.status, body })
+    Ok(sender.request(request.map(Full::from)).await?)
 }
 
 fn sender(roots: Arc<RootCertStore>) -> Result<Sender, Cause> {

@@ -14,7 +14,6 @@ use insitu_model::{Address, Change, Instance, Source, System};
 use insitu_store::{Digests, QueuedTrigger, TriggerWrite};
 use parking_lot::Mutex;
 use spec::Spec;
-pub(super) use spec::version_probe;
 
 use super::inbox::{Inbox, log_failure};
 use crate::registry::Registry;

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use insitu_kubernetes::Kind;
-use insitu_model::{Address, Component, Source, System, VersionEndpoint, WorkloadKind};
-use insitu_proto::v1::{ComposeService, Probe, VersionPoll, watch::Target};
+use insitu_model::{Address, Component, Source, System, WorkloadKind};
+use insitu_proto::v1::{ComposeService, VersionPoll, watch::Target};
+
+use crate::registry::version_probe;
 
 pub(super) struct Spec {
     pub system: String,
@@ -32,14 +34,6 @@ impl Spec {
             (None, Some(_)) => format!("{part} changed"),
             (None, None) => format!("{part} is new"),
         }
-    }
-}
-
-pub(in crate::triggers) fn version_probe(endpoint: &VersionEndpoint, address: &Address) -> Probe {
-    Probe {
-        url: format!("{address}{}", endpoint.path),
-        wants_version: true,
-        json_path: endpoint.json.as_ref().map(|path| path.template().to_string()),
     }
 }
 
