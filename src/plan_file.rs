@@ -6,8 +6,8 @@
 use std::{fmt::Write, path::Path, sync::Arc};
 
 use insitu_config::{Diagnostic, yaml};
-use insitu_console::words;
-use insitu_model::{AgreedTest, CoverageGoal, Definition, Plan, Selection, System};
+use insitu_console::{details, words};
+use insitu_model::{AgreedTest, CoverageGoal, Definition, Plan, PlannedTest, Selection, System};
 use insitu_proto::{to_json, v1::Submission};
 use serde::{Deserialize, Serialize};
 
@@ -53,8 +53,15 @@ fn fingerprint(system: &System, files: &Submission, asked: &Selection) -> Result
     Ok(insitu_state::content_hash(&whole.canonical_bytes()))
 }
 
-fn comment(text: &str) -> String {
-    format!("# {}\n", yaml::one_line(text))
+fn notes(test: &PlannedTest, plan: &Plan, system: &System) -> Vec<String> {
+    let effect = words::effect(test, system);
+    let mut notes = vec![format!("Wave {}: {}. It {effect}.", test.wave, test.why)];
+    for part in &test.parts {
+        notes.push(format!("Its {} needs {}.", words::role(&part.role), words::needs(part)));
+    }
+    let details = plan.details.get(&test.name).into_iter().flat_map(|it| details::notes(test, it));
+    notes.extend(details.map(|note| format!("{}: {}.", note.heading, note.text)));
+    notes
 }
 
 impl PlanFile {
@@ -70,12 +77,14 @@ impl PlanFile {
             instance: test.instance.clone(),
             node: Some(test.node.clone()),
             isolation: (*test.isolation).clone(),
+            steps: plan.details.get(&test.name).map(|details| details.lines().collect()),
+            notes: notes(test, plan, system),
         });
         let skipped = plan.skipped.iter().map(|test| AgreedTest {
             name: test.name.clone(),
             instance: test.instance.clone(),
-            node: None,
-            isolation: Default::default(),
+            notes: vec![format!("Cannot run: {}", test.reason)],
+            ..AgreedTest::default()
         });
         Ok(Self {
             system: system.name.clone(),
@@ -88,22 +97,16 @@ impl PlanFile {
         })
     }
 
-    /// With the plan's reasons as comments.
-    pub fn into_yaml(mut self, plan: &Plan, system: &System) -> Result<String, serde_yaml::Error> {
+    /// With the notes as comments.
+    pub fn into_yaml(mut self) -> Result<String, serde_yaml::Error> {
         let tests = std::mem::take(&mut self.tests);
         let mut text = format!("{PREFACE}{}\ntests:", serde_yaml::to_string(&self)?);
-        let planned = plan.tests.iter().map(|test| {
-            let parts = test.parts.iter().map(|part| {
-                comment(&format!("Its {} needs {}.", words::role(&part.role), words::needs(part)))
-            });
-            let effect = words::effect(test, system);
-            comment(&format!("Wave {}: {}. It {effect}.", test.wave, test.why))
-                + &parts.collect::<String>()
-        });
-        let skipped =
-            plan.skipped.iter().map(|test| comment(&format!("Cannot run: {}", test.reason)));
-        for (test, notes) in tests.iter().zip(planned.chain(skipped)) {
-            let _ = write!(text, "\n{notes}{}", serde_yaml::to_string(&[test])?);
+        for mut test in tests {
+            text.push('\n');
+            for note in std::mem::take(&mut test.notes) {
+                let _ = writeln!(text, "# {}", yaml::one_line(&note));
+            }
+            text += &serde_yaml::to_string(&[test])?;
         }
         Ok(text)
     }
@@ -120,7 +123,12 @@ impl PlanFile {
     }
 
     /// What to ask the coordinator for, if the file is still about this system and these files.
-    pub fn into_selection(self, system: &System, files: &Submission) -> Result<Selection, Failure> {
+    pub fn into_selection(
+        mut self,
+        system: &System,
+        files: &Submission,
+    ) -> Result<Selection, Failure> {
+        self.tests.iter_mut().for_each(|test| test.notes.clear());
         let selection = Selection {
             changed: self.changed,
             tests: self.only,

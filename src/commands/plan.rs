@@ -29,14 +29,22 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
     let system = &loaded.system;
     let mut submission = submit::submission(&loaded, &selection)?;
     let mut connection = Connection::open(global).await?;
+    // A file may be built only before the run, so only a plan file needs them all.
+    match submit::list_files(&mut submission, &loaded, &connection.home) {
+        Err(failure) if args.output.is_some() => return Err(failure),
+        Err(failure) => report::warn(&format!(
+            "the tests' files are not compared with their last pass: {}",
+            failure.message
+        )),
+        Ok(()) => {}
+    }
     let plan: Plan = connection.control.plan(submission.clone()).await?.get_ref().read()?;
     if let Some(path) = args.output {
-        submit::list_files(&mut submission, &loaded, &connection.home)?;
         let file = PlanFile::new(&plan, system, &submission, &selection)?;
         let text = if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
             serde_json::to_string_pretty(&file).map_err(Failure::error)? + "\n"
         } else {
-            file.into_yaml(&plan, system).map_err(Failure::error)?
+            file.into_yaml().map_err(Failure::error)?
         };
         OutputFile::create(&path)?.write(&text)?;
     }

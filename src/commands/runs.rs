@@ -1,4 +1,4 @@
-use insitu_model::Run;
+use insitu_model::{Plan, Run};
 use insitu_proto::v1::{RunName, RunQuery};
 
 use super::Global;
@@ -14,10 +14,16 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, global: &Global) -> Finished {
-    let control = &mut Connection::open(global).await?.control;
+    let Connection { control, link, .. } = &mut Connection::open(global).await?;
     if let Some(id) = args.id {
-        let run: Run = control.get_run(RunName { id }).await?.get_ref().read()?;
-        report::print(global, &run, || report::run::describe(&run))?;
+        let name = RunName { id };
+        let run: Run = control.get_run(name.clone()).await?.get_ref().read()?;
+        let mut held = String::new();
+        if run.awaits_review() && !global.json {
+            let plan: Plan = link.operations().get_plan(name).await?.get_ref().read()?;
+            held = report::plan::outline(&plan, &[]) + "\n";
+        }
+        report::print(global, &run, || held + &report::run::describe(&run))?;
     } else {
         let runs: Vec<Run> =
             control.list_runs(RunQuery { limit: args.limit }).await?.get_ref().read()?;

@@ -2,13 +2,13 @@
 
 use std::fmt::Write;
 
-use insitu_console::{coverage, words};
-use insitu_model::{Coverage, Plan, Run, System, TestResult, label};
+use insitu_console::{coverage, details, words};
+use insitu_model::{Coverage, Plan, PlannedTest, Run, System, TestDetails, TestResult, label};
 
 use super::{plain, some_of};
 
-/// A comment on GitHub holds 65,536 characters.
-const MAX_LIST_BYTES: usize = 24_000;
+/// A comment on GitHub holds 65,536 characters, and a plan has three lists.
+const MAX_LIST_BYTES: usize = 16_000;
 
 /// Names and reasons stay text: they make no markup, link or mention, and end no cell.
 fn text(raw: &str) -> String {
@@ -21,7 +21,7 @@ fn text(raw: &str) -> String {
             _ => escaped.push(c),
         }
     }
-    escaped
+    escaped.replace("://", r"\://").replace("www.", r"www\.")
 }
 
 fn as_many_as_fit(mut lines: impl Iterator<Item = String>) -> String {
@@ -91,6 +91,35 @@ fn result_row(test: &TestResult) -> String {
     ])
 }
 
+fn test_details(test: &PlannedTest, details: &TestDetails) -> String {
+    let mut part = format!("\n##### {}\n\n", text(&test.name));
+    for line in details.lines() {
+        let _ = writeln!(part, "- <code>{}</code>", text(&line));
+    }
+    for note in details::notes(test, details) {
+        let _ = writeln!(part, "- **{}:** {}", note.heading, text(&note.text));
+    }
+    part
+}
+
+/// A test is shown whole or not at all, as a part of its steps would mislead.
+fn all_details(plan: &Plan) -> String {
+    let mut tests: Vec<_> = details::of_each_test(plan).collect();
+    tests.sort_by_cached_key(|(_, details)| !details::is_of_concern(details));
+    let (mut part, mut omitted) = (String::from("\n#### What each test does\n"), Vec::new());
+    for (test, details) in tests {
+        match test_details(test, details) {
+            next if part.len() + next.len() <= MAX_LIST_BYTES => part += &next,
+            _ => omitted.push(&test.name),
+        }
+    }
+    if !omitted.is_empty() {
+        let names = text(&some_of(omitted, 12));
+        let _ = writeln!(part, "\n> Too long to show here: {names}. `insitu plan` shows them all.");
+    }
+    part
+}
+
 pub fn describe(plan: &Plan, system: &System) -> String {
     let mut page =
         format!("### Test plan for {}\n\n{}.\n\n", text(&plan.system), words::extent(plan));
@@ -101,7 +130,8 @@ pub fn describe(plan: &Plan, system: &System) -> String {
             let _ = writeln!(page, "- **{heading}:** {}", text(&some_of(names, 30)));
         }
     }
-    for warning in words::uncovered(plan).into_iter().chain(words::holds(plan, system)).take(20) {
+    let warnings = words::uncovered(plan).into_iter().chain(words::holds(plan, system)).take(20);
+    for warning in warnings.chain(details::concerns(plan)) {
         let _ = writeln!(page, "\n> {}", text(&warning));
     }
     if !plan.tests.is_empty() {
@@ -117,6 +147,7 @@ pub fn describe(plan: &Plan, system: &System) -> String {
             ];
             format!("| {} {}", test.wave, row(cells))
         }));
+        page += &all_details(plan);
     }
     if !plan.skipped.is_empty() {
         page += "\n#### Cannot run\n\n";

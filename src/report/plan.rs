@@ -1,8 +1,11 @@
 use std::fmt::Write;
 
 use console::style;
-use insitu_console::words::{self, isolation, needs};
-use insitu_model::{Plan, PlannedTest, Role, System, label};
+use insitu_console::{
+    details,
+    words::{self, isolation, needs},
+};
+use insitu_model::{Plan, PlannedTest, Role, System, TestDetails, label};
 
 use super::{Table, indented, plain, some_of};
 
@@ -31,11 +34,14 @@ pub fn outline(plan: &Plan, holds: &[String]) -> String {
     if plan.tests.iter().flat_map(|test| &test.parts).any(|part| !part.learned.is_empty()) {
         text += "* learned from the last passing run\n";
     }
+    for (test, details) in details::of_each_test(plan) {
+        add_details(&mut text, test, details);
+    }
     if let Some(coverage) = &plan.coverage {
         let _ = write!(text, "\n{}", super::coverage::describe(coverage));
     }
-    for hold in holds {
-        let _ = write!(text, "\n{hold}");
+    for sentence in details::concerns(plan).chain(holds.iter().cloned()) {
+        let _ = write!(text, "\n{sentence}");
     }
     for skipped in &plan.skipped {
         let name = label(&skipped.name, skipped.instance.as_ref());
@@ -48,6 +54,18 @@ pub fn outline(plan: &Plan, holds: &[String]) -> String {
     }
     let uncovered = words::uncovered(plan).map(|why| format!(" {why}")).unwrap_or_default();
     format!("{text}\n{}.{uncovered}\n", words::extent(plan))
+}
+
+fn add_details(text: &mut String, test: &PlannedTest, details: &TestDetails) {
+    let marked = |line, stands_out| if stands_out { style(line).yellow() } else { style(line) };
+    let _ = writeln!(text, "\n{}", style(plain(&test.name)).bold());
+    for (line, writes_live) in details::lines(details) {
+        let _ = writeln!(text, "  {}", marked(line, writes_live));
+    }
+    for details::Note { heading, text: note, stands_out } in details::notes(test, details) {
+        let heading = style(format!("{heading}:")).dim();
+        let _ = writeln!(text, "  {heading:21} {}", marked(note, stands_out));
+    }
 }
 
 fn add_test(table: &mut Table, test: &PlannedTest) {

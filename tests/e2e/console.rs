@@ -128,6 +128,7 @@ tests:
     browser.click("#awaiting");
     browser.click("#run-1 a");
     browser.sees("#test-write", "holds archive for at most 1m");
+    browser.sees("#details-write", "step 1 writes to live archive: POST /notes { body: x }");
     browser.sees("#room", "near");
 
     browser.click("#test-write a");

@@ -23,6 +23,7 @@ mod layout;
 mod marks;
 mod outages;
 mod place;
+mod plan_details;
 mod proxy;
 mod reach;
 mod review;

@@ -131,7 +131,10 @@ tests: { 'a: #b': { covers: web, read_only: true, steps: { exec: { command: [sh,
     world.system(yaml);
     world.insitu("plan --changed web -o plan.yaml").exits(0);
     let written = world.read("plan.yaml");
-    assert_mentions(&written, &["# Wave 1: covers web, which changed. It only reads."]);
+    assert_mentions(
+        &written,
+        &["# Wave 1: covers web, which changed. It only reads (declared, not proved)."],
+    );
     world.insitu("run --plan plan.yaml").exits(0);
     world.insitu("run --plan plan.yaml --changed db").exits(2);
     world.write("moved.yaml", written.replace("node: local", "node: home"));
@@ -162,7 +165,10 @@ tests: { '<b>|x': { covers: web, read_only: true,
                     steps: { exec: { command: [cat, $HERE/output] }, expect: { stdout: fine } } } }",
     );
     let markdown = world.insitu("plan --markdown").exits(0).stdout;
-    assert_mentions(markdown, &[r"| 1 | \<b\>\|x | local | read-only | only reads |"]);
+    assert_mentions(
+        markdown,
+        &[r"| 1 | \<b\>\|x | local | read-only | only reads (declared, not proved) |"],
+    );
     world.insitu("run --report out/report.html").exits(1);
     let page = world.read("out/report.html");
     assert_mentions(&page, &["&#60;b&#62;|x", "&#60;script&#62;alert(1)", "Expected", "<style>"]);

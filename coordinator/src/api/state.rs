@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use insitu_model::{Mark, MarkKind, NodeStatus, Plan, RunId, Selection, System, suggest};
 use insitu_proto::v1;
 use insitu_state::Home;
-use insitu_store::Store;
+use insitu_store::{Planned, Store};
 
 use crate::{
     Error, Policy,
@@ -59,7 +59,17 @@ impl Api {
     }
 
     pub(super) async fn plan_of(&self, run: RunId) -> Result<Plan, Error> {
-        Ok(self.store.planned(run).await?.plan)
+        Ok(self.planned(run).await?.plan)
+    }
+
+    /// A plan that release 0.1.0 stored has no details, and may still wait for a reviewer.
+    pub(super) async fn planned(&self, run: RunId) -> Result<Planned, Error> {
+        let mut planned = self.store.planned(run).await?;
+        if planned.plan.details.is_empty() && !planned.plan.tests.is_empty() {
+            let system = self.catalog.definition(&planned.definition).await?.system;
+            planned.plan.details = insitu_planner::details(&system, &planned.plan);
+        }
+        Ok(planned)
     }
 
     pub(super) async fn start(

@@ -9,7 +9,7 @@ use insitu_store::Entry;
 use insitu_trial::{Findings, Machine, Trial};
 use tokio::time::{Instant, sleep};
 
-use super::{context::RunContext, driver::Driver};
+use super::{comparison::fingerprint, context::RunContext, driver::Driver};
 use crate::{
     Error,
     registry::{Enrolment, Reservation},
@@ -185,6 +185,7 @@ async fn end(
             peaks: findings.peaks,
             measures: result.outcome.measures.clone(),
             versions: result.covers.iter().filter_map(version).collect(),
+            fingerprint: fingerprint(&submission.system, &submission.wire.test_files, test),
         };
         // A version keeps its first figures, or latency could creep up from run to run.
         let is_same_version =

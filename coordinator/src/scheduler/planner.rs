@@ -8,10 +8,11 @@ use std::{
 
 use insitu_model::{Plan, Selection, System};
 use insitu_planner::{Attempts, Snapshot};
+use insitu_proto::v1;
 use insitu_store::Store;
 use parking_lot::Mutex;
 
-use super::{reachability::Survey, submission::Submission};
+use super::{comparison, reachability::Survey, submission::Submission};
 use crate::{Error, registry::Registry};
 
 /// Each new plan may move parts to nodes that have not tried their addresses yet.
@@ -49,17 +50,21 @@ impl Planner {
     pub async fn preview(
         &self,
         system: &Arc<System>,
+        wire: &v1::Submission,
         selection: &Selection,
     ) -> Result<(Plan, Snapshot), Error> {
-        solve(insitu_planner::plan, system, selection, self.snapshot(system).await?).await
+        let snapshot = self.snapshot(system).await?;
+        let solved = solve(insitu_planner::plan, system, selection, snapshot).await?;
+        with_details(system, wire, solved).await
     }
 
     pub async fn plan(
         &self,
-        Submission { system, selection, .. }: &Submission,
+        Submission { system, selection, wire }: &Submission,
     ) -> Result<(Plan, Snapshot), Error> {
-        self.plan_reachably(insitu_planner::plan, system, selection, self.snapshot(system).await?)
-            .await
+        let snapshot = self.snapshot(system).await?;
+        let solved = self.plan_reachably(insitu_planner::plan, system, selection, snapshot).await?;
+        with_details(system, wire, solved).await
     }
 
     pub(super) async fn replan(
@@ -102,6 +107,20 @@ impl Planner {
         }
         solve(solver, system, selection, snapshot).await
     }
+}
+
+async fn with_details(
+    system: &Arc<System>,
+    wire: &v1::Submission,
+    (mut plan, snapshot): (Plan, Snapshot),
+) -> Result<(Plan, Snapshot), Error> {
+    let (system, files) = (system.clone(), wire.test_files.clone());
+    let describing = tokio::task::spawn_blocking(move || {
+        plan.details = insitu_planner::details(&system, &plan);
+        comparison::compare(&system, &files, &snapshot.learned, &mut plan);
+        (plan, snapshot)
+    });
+    Ok(describing.await?)
 }
 
 async fn solve(

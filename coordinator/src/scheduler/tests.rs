@@ -144,9 +144,9 @@ fn a_test_that_a_plan_file_pins_is_not_moved() {
     one_life(&tempfile::tempdir().unwrap(), async |mut leader| {
         let pinned = |name: &str| AgreedTest {
             name: name.into(),
-            instance: None,
             node: Some("a".into()),
             isolation: [("web".into(), Technique::Tag)].into(),
+            ..AgreedTest::default()
         };
         let agreed = Some(vec![pinned("first"), pinned("second")]);
         let run = leader.run(Selection { agreed, ..Selection::default() }).await;

@@ -5,6 +5,7 @@
 mod chart;
 mod choice;
 pub mod coverage;
+pub mod details;
 mod digest;
 mod frame;
 mod graph;

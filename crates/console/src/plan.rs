@@ -13,6 +13,7 @@ use serde::Deserialize;
 use crate::{
     Choice, Page, Usage,
     coverage::{self, Section},
+    details,
     graph::{self, Card, Graph},
     links,
     parts::{Badge, Bar, Pager, TimelineBar},
@@ -64,6 +65,7 @@ struct Row<'a> {
     parts: Vec<String>,
     expected: String,
     stretch: TimelineBar,
+    details: Option<details::Section>,
 }
 
 struct NodeRow<'a> {
@@ -149,6 +151,7 @@ fn rows<'a>(facts: &Facts<'a>, pager: &Pager, address: &str) -> Vec<Row<'a>> {
             expected: (test.expected_ms)
                 .map_or("not timed yet".into(), |ms| words::duration(ms as f64)),
             stretch: TimelineBar::new(tone, start, length, whole),
+            details: facts.plan.details.get(&test.name).map(|it| details::Section::new(test, it)),
             label,
             holds,
         }
@@ -280,6 +283,7 @@ pub fn page(facts: &Facts, query: &Query) -> Page {
         untested: some_of(&plan.untested, 12),
         warnings: (words::uncovered(plan).into_iter().chain(words::holds(plan, system)))
             .take(MAX_LISTED)
+            .chain(details::concerns(plan))
             .collect(),
         gap: words::gap(plan),
         graph: (undrawn == 0 || !plan.changed.is_empty()).then(|| affected_graph(facts)),

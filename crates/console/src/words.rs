@@ -79,7 +79,16 @@ pub fn effect(test: &PlannedTest, system: &System) -> String {
     let said: Vec<_> = (effects.iter().filter(|(_, names, _)| !names.is_empty()))
         .map(|(before, names, after)| format!("{before}{names}{after}"))
         .collect();
-    if said.is_empty() { "only reads".into() } else { said.join("; ") }
+    let rests_on_read_only = || {
+        let mut found = false;
+        system.test(&test.name).inspect(|test| test.walk(|step| found |= step.could_write()));
+        found
+    };
+    match said.is_empty() {
+        true if rests_on_read_only() => "only reads (declared, not proved)".into(),
+        true => "only reads".into(),
+        false => said.join("; "),
+    }
 }
 
 /// One sentence for each component whose business traffic the plan would hold.

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, AgreedTest, Coverage, CoverageGoal, NodeStatus, Resources, Technique, some_of,
+    Address, AgreedTest, Coverage, CoverageGoal, NodeStatus, Resources, Technique, TestDetails,
+    some_of,
 };
 
 /// What to retest. With nothing named, everything.
@@ -56,6 +57,9 @@ pub struct Plan {
     pub coverage: Option<Arc<Coverage>>,
     /// In the order of their waves.
     pub tests: Vec<PlannedTest>,
+    /// By the name of a test in `tests`: what a reviewer needs to know of it.
+    #[serde(default)]
+    pub details: IndexMap<String, TestDetails>,
     pub skipped: Vec<Skipped>,
     /// Tests that would have been selected, had a reviewer not left them out.
     #[serde(default)]

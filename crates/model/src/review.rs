@@ -57,7 +57,7 @@ impl fmt::Display for Decision {
 }
 
 /// One test of a plan file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AgreedTest {
     pub name: String,
@@ -69,4 +69,10 @@ pub struct AgreedTest {
     /// Empty for a test that could not run when the file was written.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub isolation: IndexMap<String, Technique>,
+    /// The steps as the reviewer saw them. A file of release 0.1.0 has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub steps: Option<Vec<String>>,
+    /// What a YAML file has as comments, for a file in JSON. Nothing reads them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }

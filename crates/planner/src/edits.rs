@@ -11,6 +11,7 @@ use insitu_model::{Address, AgreedTest, Plan, Selection, System, Technique, labe
 use crate::Error;
 
 pub(crate) struct Edits<'a> {
+    system: &'a System,
     selection: &'a Selection,
     left_out: HashSet<&'a str>,
     /// By label.
@@ -41,7 +42,7 @@ impl<'a> Edits<'a> {
                 }
             }
         }
-        Ok(Self { selection, left_out, agreed })
+        Ok(Self { system, selection, left_out, agreed })
     }
 
     pub fn leaves_out(&self, test: &str) -> bool {
@@ -54,7 +55,7 @@ impl<'a> Edits<'a> {
         self.selection.pins.get(test).map(String::as_str).or_else(in_file)
     }
 
-    /// Refuses a fresh plan that differs from the file's in what runs or in how it is isolated.
+    /// Refuses a fresh plan that differs from the file's in what runs, in its steps or in its isolation.
     pub fn check(&self, plan: &Plan) -> Result<(), Error> {
         let Some(mut unmatched) = self.agreed.clone() else { return Ok(()) };
         let refuse = |cause: String| Err(Error::Refused(cause));
@@ -85,8 +86,30 @@ impl<'a> Edits<'a> {
         }
         match unmatched.into_keys().min() {
             Some(label) => refuse(format!("its changes do not select {label}; remove that entry")),
-            None => Ok(()),
+            None => self.check_steps(plan),
         }
+    }
+
+    /// The file's fingerprint covers the system file, but not what the file showed to its reviewer.
+    fn check_steps(&self, plan: &Plan) -> Result<(), Error> {
+        let details = crate::details(self.system, plan);
+        for test in self.selection.agreed.iter().flatten() {
+            let (Some(agreed), Some(fresh)) = (&test.steps, details.get(&test.name)) else {
+                continue;
+            };
+            let fresh: Vec<_> = fresh.lines().collect();
+            let same = agreed.iter().zip(&fresh).take_while(|(a, b)| a == b).count();
+            if same < agreed.len().max(fresh.len()) {
+                let [agreed, fresh] = [agreed, &fresh].map(|lines| {
+                    lines.get(same).map_or("nothing more".into(), |line| format!("`{line}`"))
+                });
+                return Err(Error::Refused(format!(
+                    "{} has {fresh} where the file has {agreed}; steps cannot be edited, so plan again",
+                    test.name
+                )));
+            }
+        }
+        Ok(())
     }
 }
 

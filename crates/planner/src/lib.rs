@@ -5,6 +5,7 @@
 mod connections;
 mod coverage;
 mod demand;
+mod details;
 mod diagnose;
 mod edits;
 mod explain;
@@ -27,6 +28,7 @@ use insitu_model::{Learned, Mark, NodeStatus, Plan, Selection, Skipped, System};
 
 pub use connections::{Attempts, Connection, connections};
 pub use coverage::{declared_calls, witnessed};
+pub use details::details;
 pub use diagnose::suspects;
 pub use explain::{Fit, alternatives};
 pub use options::{IsolationOptions, isolation_options, techniques};

@@ -87,7 +87,8 @@ pub(super) async fn preview(State(api): Shared, query: RawQuery) -> Result<Respo
     }
     let (known, query) =
         (api.catalog.system(&choice.system).await?, read::<views::plan::Query>(&query)?);
-    let (plan, snapshot) = api.scheduler.planner().preview(&known.system, &selection).await?;
+    let (plan, snapshot) =
+        api.scheduler.planner().preview(&known.system, &known.wire, &selection).await?;
     let facts = views::plan::Facts {
         system: &known.system,
         selection: &selection,
@@ -104,7 +105,7 @@ pub(super) async fn plan(State(api): Shared, RunPath(id): RunPath, query: RawQue
     let query: views::plan::Query = read(&query)?;
     // The run first: beside a plan that is newer, its revision makes a decision fail, as it should.
     let run = api.scheduler.run(id).await?;
-    let planned = api.store.planned(id).await?;
+    let planned = api.planned(id).await?;
     let system = api.catalog.definition(&planned.definition).await?.system;
     let facts = views::plan::Facts {
         system: &system,

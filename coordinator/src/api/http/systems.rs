@@ -66,8 +66,8 @@ async fn plan(
     Path(name): Path<String>,
     Body(scope): Body<Scope>,
 ) -> Reply<Plan> {
-    let system = api.catalog.system(&name).await?.system;
-    Ok(Json(api.scheduler.planner().preview(&system, &scope.into()).await?.0))
+    let known = api.catalog.system(&name).await?;
+    Ok(Json(api.scheduler.planner().preview(&known.system, &known.wire, &scope.into()).await?.0))
 }
 
 async fn start(

@@ -7,6 +7,7 @@ mod http;
 mod json;
 mod json_path;
 mod matcher;
+mod places;
 mod protocol;
 mod protocols;
 mod singular_path;
@@ -207,6 +208,11 @@ impl Step {
 
     pub fn writes(&self) -> bool {
         self.access() != Access::Read
+    }
+
+    /// Whether its action may write, whatever `read_only` says.
+    pub fn could_write(&self) -> bool {
+        self.protocol().is_some_and(|protocol| protocol.access() != Access::Read)
     }
 
     /// Visits this step, then those within it.

@@ -2,6 +2,7 @@
 
 mod connections;
 mod coverage;
+mod details;
 mod policy;
 mod random;
 mod selection;

@@ -1,0 +1,165 @@
+//! What a plan tells a reviewer about one test. Nothing here decides how the test runs.
+
+use std::{fmt, sync::Arc};
+
+use derive_more::Display;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::apply;
+
+use crate::{Technique, some_of};
+
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TestDetails {
+    /// Every step that acts, also in branches and parallel parts.
+    pub steps: Vec<PlannedStep>,
+    /// The rows of its table, whose values fill the steps' holes.
+    pub parameters: Vec<String>,
+    pub reach: Arc<Reach>,
+    /// Claims that a gate makes true.
+    pub enforced: Vec<Claim>,
+    /// Claims that the test's safety rests on, and that nothing proves.
+    pub declared: Vec<Claim>,
+    /// From the last plan in which it passed.
+    pub differences: Vec<Difference>,
+}
+
+impl TestDetails {
+    /// One line for each step, then one for each row of parameters. Plan files hold these lines, so
+    /// another wording makes older files stale.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let rows =
+            (1usize..).zip(&self.parameters).map(|(number, row)| format!("row {number}: {row}"));
+        self.steps.iter().map(PlannedStep::to_string).chain(rows)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedStep {
+    /// Such as `step 2` or `finally 1`.
+    pub place: String,
+    /// As written, on one line. Variables and secrets are not filled in.
+    pub action: String,
+    /// Absent for a step that talks to no component.
+    pub target: Option<StepTarget>,
+    /// The live components whose addresses a program's arguments or environment seem to name.
+    /// Nothing isolates what it sends there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub names_live: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StepTarget {
+    pub component: String,
+    pub on: TargetKind,
+    pub effect: StepEffect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
+#[serde(rename_all = "lowercase")]
+pub enum TargetKind {
+    #[display("live")]
+    Live,
+    #[display("a copy of")]
+    Copy,
+    #[display("a stub of")]
+    Stub,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
+#[serde(rename_all = "snake_case")]
+pub enum StepEffect {
+    #[display("reads")]
+    Reads,
+    #[display("writes to")]
+    Writes,
+    /// It could write, and only `read_only` says that it does not.
+    #[display("is declared read_only, but could write to")]
+    DeclaredReadOnly,
+    #[display("runs the built-in test of")]
+    BuiltIn,
+}
+
+/// `step 1 writes to live db: exec psql -c "truncate orders"`.
+impl fmt::Display for PlannedStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.place)?;
+        if let Some(StepTarget { component, on, effect }) = &self.target {
+            write!(f, " {effect} {on} {component}")?;
+        }
+        if !self.names_live.is_empty() {
+            write!(f, ", and names the address of live {}", some_of(&self.names_live, 10))?;
+        }
+        write!(f, ": {}", self.action)
+    }
+}
+
+impl PlannedStep {
+    pub fn may_write_live(&self) -> bool {
+        let writes = |to: &StepTarget| to.on == TargetKind::Live && to.effect != StepEffect::Reads;
+        self.target.as_ref().is_some_and(writes) || !self.names_live.is_empty()
+    }
+}
+
+/// The components that a test's traffic can get to by the declared dependencies, nearest first.
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reach {
+    /// With the stores of those that it writes to.
+    pub live_writes: Vec<String>,
+    /// The nearest 20.
+    pub live_reads: Vec<String>,
+    pub more_live_reads: usize,
+    pub copies: Vec<String>,
+    pub stubs: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Claim {
+    pub kind: ClaimKind,
+    pub about: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ClaimKind {
+    /// These steps do not write.
+    ReadOnly,
+    /// The programs of these steps send only to the address that they are given.
+    ProgramAddress,
+    /// The built-in test of this component does no harm, which is the component's own responsibility.
+    BuiltIn,
+    /// These components keep tagged data apart from business data.
+    TestAware,
+    /// Only requests through the gate change the state of these components.
+    SoleWriter,
+    /// On these hops, each written as `a → b`, the caller only reads.
+    Reads,
+    /// The test's traffic never gets to these components.
+    NeverReaches,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Difference {
+    /// It has never passed.
+    New,
+    /// The release that ran or planned it kept nothing to compare.
+    Unknown,
+    Steps {
+        /// The places of those that are new or changed.
+        changed: Vec<String>,
+        removed: usize,
+    },
+    Parameters,
+    /// The content of the files that travel with it.
+    Files,
+    /// The order of its steps, or a key such as `timeout`. Given only if steps and parameters are the same.
+    Settings,
+    Isolation {
+        component: String,
+        before: Technique,
+        now: Technique,
+    },
+}

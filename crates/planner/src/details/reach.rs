@@ -1,0 +1,54 @@
+//! Which components a test gets to live, and which as copies.
+
+use indexmap::IndexMap;
+use insitu_model::{Reach, Technique};
+
+use crate::graph::Graph;
+
+/// A read at the front of a large system can get to most of it.
+const MAX_READS: usize = 20;
+
+pub(super) fn follow(
+    graph: &Graph<'_>,
+    entries: &[usize],
+    barred: &[String],
+    isolation: &IndexMap<String, Technique>,
+) -> Reach {
+    let (mut copied, mut written) = (graph.empty_set(), graph.empty_set());
+    let mut starts = entries.to_vec();
+    for (name, technique) in isolation {
+        let Some(index) = graph.index(name) else { continue };
+        match technique {
+            Technique::ReadOnly => continue,
+            Technique::Duplicate => copied.insert(index),
+            // A live component writes to its live stores, even to one that is copied for another.
+            _ => written.extend(graph.stores[index].iter().copied().chain([index])),
+        }
+        starts.push(index);
+    }
+    let mut seen = graph.empty_set();
+    seen.extend(barred.iter().filter_map(|name| graph.index(name)));
+    let mut reached: Vec<_> = starts.into_iter().filter(|&index| !seen.put(index)).collect();
+    let (mut reach, mut next) = (Reach::default(), 0);
+    while let Some(&index) = reached.get(next) {
+        next += 1;
+        let name = || graph.names[index].to_owned();
+        if written.contains(index) {
+            reach.live_writes.push(name());
+        }
+        if copied.contains(index) && graph.is_stub(index) {
+            reach.stubs.push(name());
+            continue;
+        } else if copied.contains(index) {
+            reach.copies.push(name());
+        } else if !written.contains(index) {
+            if reach.live_reads.len() < MAX_READS {
+                reach.live_reads.push(name());
+            } else {
+                reach.more_live_reads += 1;
+            }
+        }
+        reached.extend(graph.dependencies[index].iter().filter(|&&other| !seen.put(other)));
+    }
+    reach
+}

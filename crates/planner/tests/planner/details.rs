@@ -1,0 +1,98 @@
+use insitu_model::{Claim, ClaimKind, TestDetails};
+
+use super::{node, plan, system};
+
+/// Of the test `t`.
+fn details(yaml: &str, gates: &[&str]) -> TestDetails {
+    let system = system(yaml);
+    let plan = plan(&system, &[], vec![node("n", "cpu=8,memory=8Gi", gates)]);
+    assert_eq!(plan.skipped, []);
+    insitu_planner::details(&system, &plan).swap_remove("t").unwrap()
+}
+
+fn claim(kind: ClaimKind, about: &str) -> Claim {
+    Claim { kind, about: vec![about.into()] }
+}
+
+#[test]
+fn a_block_rests_on_sole_writer_and_a_gate_enforces_never_reaches() {
+    let details = details(
+        "components:
+  a: { address: a, BLOCK, forwards_tag: true, calls: [b, mail] }
+  b: { address: b, COPY, stores: db }
+  db: { address: 'tcp://db:1', COPY }
+  mail: { address: mail }
+tests: { t: { covers: a, never_reaches: mail, POST } }",
+        &["a", "b", "mail"],
+    );
+    assert_eq!(details.declared, [claim(ClaimKind::SoleWriter, "a")]);
+    assert_eq!(details.enforced, [claim(ClaimKind::NeverReaches, "mail")]);
+    assert_eq!(details.reach.live_writes, ["a"]);
+    assert_eq!(details.reach.copies, ["b", "db"]);
+    assert!(details.reach.live_reads.is_empty());
+}
+
+#[test]
+fn every_step_is_listed_with_all_that_it_sends() {
+    let details = details(
+        "components: { a: { address: a }, b: { address: 'tcp://b:1', COPY } }
+tests:
+  t:
+    covers: a
+    parameters: [{ verb: ping }, { verb: flushall }]
+    steps:
+      - alt:
+          - { http: /, then: { at: b, tcp: '{{ verb }}' } }
+          - { after: 1s, verdict: fail }
+      - { http: { path: /x, query: { q: 1 }, auth: { bearer: abc } }, repeat: 3 }
+      - send: { word: hello }
+    parallel:
+      other: { steps: { receive: word }, finally: { grpc: health } }",
+        &[],
+    );
+    assert_eq!(
+        Vec::from_iter(details.lines()),
+        [
+            "step 1 branch 1 reads live a: GET /",
+            r#"step 1 branch 1 then 1 writes to a copy of b: tcp { send: "{{ verb }}" }"#,
+            r#"step 2 reads live a: GET /x { query: { q: "1" }, auth: { bearer: "{{ … }}" } }, 3 times"#,
+            "step 3: send { word: hello }",
+            "part other step 1: receive word",
+            "part other finally 1 reads live a: grpc { method: health }",
+            "row 1: { verb: ping }",
+            "row 2: { verb: flushall }",
+        ]
+    );
+}
+
+#[test]
+fn a_program_for_a_copy_is_shown_to_name_a_live_address() {
+    for (arguments, named) in [
+        ("-h, DB.test", &["db"][..]),
+        ("'redis://shared.test:2/0'", &["two"]),
+        ("-p, '6543'", &["local"]),
+        ("'{{ address }}', shared.test, db", &[]),
+    ] {
+        let yaml = format!(
+            "components:
+  db: {{ address: 'postgres://db.test', COPY }}
+  one: {{ address: 'shared.test:1' }}
+  two: {{ address: 'shared.test:2' }}
+  local: {{ address: '127.0.0.1:6543' }}
+tests: {{ t: {{ covers: db, steps: {{ exec: {{ command: [client, {arguments}] }} }} }} }}"
+        );
+        let step = &details(&yaml, &[]).steps[0];
+        assert_eq!(step.names_live, named, "{arguments}");
+        assert_eq!(step.may_write_live(), !named.is_empty());
+    }
+}
+
+#[test]
+fn of_a_long_chain_of_reads_the_nearest_are_named_and_the_rest_counted() {
+    let chain = (0..24).map(|n| format!("c{n}: {{ address: c{n}, reads: c{} }}, ", n + 1));
+    let chain: String = chain.collect();
+    let yaml =
+        format!("components: {{ {chain} c24: {{}} }}\ntests: {{ t: {{ covers: c0, GET }} }}");
+    let reach = details(&yaml, &[]).reach;
+    assert_eq!((reach.live_reads.last().unwrap().as_str(), reach.more_live_reads), ("c19", 5));
+}
