@@ -87,20 +87,25 @@ impl Sources {
             return Vec::new();
         }
         let roots: Vec<_> = self.0.iter().map(|(_, text)| yaml::parse(text).ok()?.pop()).collect();
-        let mut file_of_test = HashMap::new();
+        let mut tests = HashMap::new();
         for (index, root) in roots.iter().enumerate() {
-            let tests = root.iter().filter_map(|root| root.child("tests"));
-            file_of_test.extend(
-                tests.flat_map(|(_, tests)| tests.entries()).map(|(name, ..)| (&**name, index)),
-            );
+            let section = root.iter().filter_map(|root| root.child("tests"));
+            let entries = section.flat_map(|(_, section)| section.entries());
+            tests.extend(entries.map(|(name, position, test)| (name, (index, position, test))));
         }
+        let in_any_file = |path: &[String]| {
+            let roots = roots.iter().enumerate();
+            let found = roots.filter_map(|(index, root)| {
+                root.as_ref().map(|root| (index, follow(root.position, root, path)))
+            });
+            found.max_by_key(|(_, (depth, _))| *depth).unwrap_or((0, (0, Position::START)))
+        };
         let locate = |problem: Problem| {
             let test = problem.test().map(String::from);
-            let known = test.as_deref().and_then(|test| file_of_test.get(test));
-            let (index, (_, position)) = (known.map_or(0..roots.len(), |&index| index..index + 1))
-                .filter_map(|index| Some((index, follow(roots[index].as_ref()?, &problem.path))))
-                .max_by_key(|(_, (depth, _))| *depth)
-                .unwrap_or((0, (0, Position::START)));
+            let (index, (_, position)) = match test.as_deref().and_then(|test| tests.get(test)) {
+                Some(&(index, at, test)) => (index, follow(at, test, &problem.path[2..])),
+                None => in_any_file(&problem.path),
+            };
             let (file, text) = self.0.get(index)?;
             let error = yaml::Error::new(problem.cause, problem.remedy).at(position);
             Some(Diagnostic { rule: problem.rule, test, ..Diagnostic::new(file, text, error) })
@@ -110,8 +115,7 @@ impl Sources {
 }
 
 /// Follows keys and list indexes as far as they exist: how many did, and where the last one is.
-fn follow(root: &Node, path: &[String]) -> (usize, Position) {
-    let (mut position, mut node) = (root.position, root);
+fn follow(mut position: Position, mut node: &Node, path: &[String]) -> (usize, Position) {
     for (depth, step) in path.iter().enumerate() {
         match node.child(step) {
             Some(child) => (position, node) = child,

@@ -205,6 +205,22 @@ on_fail: { command: undo, folder: / }";
 }
 
 #[test]
+fn in_a_map_of_any_size_a_key_is_given_once_and_wins_over_a_merged_one() {
+    for size in [1, 15, 16, 17, 40] {
+        let keys: String = (0..size).map(|n| format!("k{n}: {n}, ")).collect();
+        let read = |more: String| {
+            insitu_config::yaml::from_str::<serde_json::Value>(&format!("{{ {keys} {more} }}"))
+        };
+        for key in [0, size - 1] {
+            assert!(read(format!("k{key}: x")).unwrap_err().cause.contains("given twice"));
+            let merged = read(format!("<<: [{{ k{key}: x, new: 1 }}, {{ new: 2 }}]")).unwrap();
+            assert_eq!([&merged[format!("k{key}")], &merged["new"]], [key, 1]);
+        }
+        assert!(read("<<: {}, <<: {}".into()).unwrap_err().cause.contains("given twice"));
+    }
+}
+
+#[test]
 fn alias_bombs_and_deep_nesting_are_refused() {
     let levels = (1..30).map(|level| {
         format!("x-{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9))

@@ -128,6 +128,7 @@ fn resource_name(written: &str) -> Result<String, Invalid> {
     let meant = match name.as_str() {
         "mem" | "ram" => Some(MEMORY),
         "cpus" | "cores" => Some(CPU),
+        CPU | MEMORY | BATTERY => None,
         _ => [MEMORY, BATTERY]
             .into_iter()
             .find(|known| strsim::damerau_levenshtein(known, &name) == 1),

@@ -1,6 +1,6 @@
 //! Reads typed values from a document's tree.
 
-use std::{borrow::Cow, marker::PhantomData, rc::Rc};
+use std::{borrow::Cow, marker::PhantomData};
 
 use insitu_model::{Environment, TEMPLATE, Template, step::CELL};
 use serde::de::{
@@ -9,7 +9,7 @@ use serde::de::{
 };
 
 use super::{
-    Error, Node, Position, Value,
+    Entry, Error, Node, Position, Value,
     number::{Number, number, visit_number},
     parse,
 };
@@ -40,7 +40,7 @@ fn read_document<T: DeserializeOwned>(
     let mut node = documents.pop().unwrap_or(empty);
     if let Value::Map(entries) = &mut node.value {
         // Top-level `x-` keys hold anchors, as in Compose files.
-        Rc::make_mut(entries).retain(|key, _| !key.starts_with("x-"));
+        *entries = entries.iter().filter(|entry| !entry.key.starts_with("x-")).cloned().collect();
     }
     Reader { environment, node: &node }.read(PhantomData)
 }
@@ -132,7 +132,8 @@ impl<'r> Reader<'r> {
     }
 
     fn entries<'de>(self) -> impl MapAccess<'de, Error = Error> + use<'de, 'r> {
-        Entries { key: "", value: self, rest: self.node.entries() }
+        let entries = if let Value::Map(entries) = &self.node.value { &entries[..] } else { &[] };
+        Entries { key: "", value: self, rest: entries.iter() }
     }
 }
 
@@ -287,25 +288,23 @@ impl<'de> SeqAccess<'de> for Items<'_> {
     }
 }
 
-struct Entries<'r, I> {
+struct Entries<'r> {
     /// The key that was read last, and its value.
     key: &'r str,
     value: Reader<'r>,
-    rest: I,
+    rest: std::slice::Iter<'r, Entry>,
 }
 
-impl<'de, 'r, I: Iterator<Item = (&'r Rc<str>, Position, &'r Node)>> MapAccess<'de>
-    for Entries<'r, I>
-{
+impl<'de> MapAccess<'de> for Entries<'_> {
     type Error = Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
-        let Some((key, position, value)) = self.rest.next() else { return Ok(None) };
+        let Some(Entry { key, position, value }) = self.rest.next() else { return Ok(None) };
         (self.key, self.value.node) = (key, value);
-        let key = Node { position, value: Value::Text(key.clone()) };
+        let key = Node { position: *position, value: Value::Text(key.clone()) };
         Reader { node: &key, environment: self.value.environment }.read(seed).map(Some)
     }
 
@@ -314,6 +313,6 @@ impl<'de, 'r, I: Iterator<Item = (&'r Rc<str>, Position, &'r Node)>> MapAccess<'
     }
 
     fn size_hint(&self) -> Option<usize> {
-        self.rest.size_hint().1
+        Some(self.rest.len())
     }
 }

@@ -21,5 +21,5 @@ mod write;
 pub use de::{from_str, from_str_with};
 pub use error::Error;
 pub use parse::parse;
-pub use tree::{Node, Position, Value};
+pub use tree::{Entry, Node, Position, Value};
 pub use write::{flow, one_line, scalar};

@@ -1,17 +1,22 @@
 //! Builds the tree from the parser's events, within limits on nesting and alias expansion.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
 
 use granit_parser::{
     ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Span, StrInput, Tag,
 };
-use indexmap::IndexMap;
+use smol_str::SmolStr;
 
-use super::{Error, Node, Position, Value, number::number};
+use super::{Entry, Error, Node, Position, Value, number::number};
 
 const MAX_VALUES: usize = 8_000_000;
 const MAX_TEXT_BYTES: usize = 256 << 20;
 const MAX_DEPTH: usize = 64;
+/// Up to this many keys, comparing with each is faster than hashing.
+const FEW_KEYS: usize = 16;
 
 /// The documents of a file, without empty ones. An error never quotes a value, which may be secret.
 pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
@@ -107,6 +112,9 @@ struct Builder<'a> {
     total: Size,
     /// Of the latest value that was written out. An empty value is reported there.
     position: Position,
+    /// Of the lists and maps that are still open, the innermost last. Each then takes one allocation.
+    items: Vec<Node>,
+    entries: Vec<Entry>,
 }
 
 impl<'a> Builder<'a> {
@@ -116,8 +124,8 @@ impl<'a> Builder<'a> {
             block_scalar_eof_without_line_feed: true,
         };
         let parser = Parser::new_from_str_with_options(masked, options);
-        let (anchors, total) = Default::default();
-        Self { original, parser, anchors, total, position: Position::START }
+        let (anchors, total, items, entries) = Default::default();
+        Self { original, parser, anchors, total, position: Position::START, items, entries }
     }
 
     fn documents(mut self) -> Result<Vec<Node>, Failure> {
@@ -218,13 +226,16 @@ impl<'a> Builder<'a> {
 
     fn list(&mut self, depth: usize) -> Result<Value, Failure> {
         self.count(Size { values: 1, text_bytes: 0, depth })?;
-        let items = std::iter::from_fn(|| self.node(depth).transpose());
-        Ok(Value::List(items.collect::<Result<_, _>>()?))
+        let start = self.items.len();
+        while let Some(item) = self.node(depth)? {
+            self.items.push(item);
+        }
+        Ok(Value::List(self.items.drain(start..).collect()))
     }
 
     fn map(&mut self, depth: usize) -> Result<Value, Failure> {
         self.count(Size { values: 1, text_bytes: 0, depth })?;
-        let mut entries = IndexMap::with_capacity(2);
+        let (start, mut keys, mut merged) = (self.entries.len(), HashSet::new(), None);
         while let Some(Node { position, value: key }) = self.node(depth)? {
             let (Value::Plain(key) | Value::Text(key)) = key else {
                 let remedy = "put quotes around text that starts with `{{`, or render a template \
@@ -232,12 +243,16 @@ impl<'a> Builder<'a> {
                 return Err(Error::new("a key here is not text", remedy).at(position).into());
             };
             let Some(value) = self.node(depth)? else { break };
-            if entries.insert(key.clone(), (position, value)).is_some() {
+            let is_twice = match &*key {
+                "<<" => merged.replace((position, value)).is_some(),
+                _ => !self.add_new(start, &mut keys, Entry { key: key.clone(), position, value }),
+            };
+            if is_twice {
                 let cause = format!("the key `{key}` is given twice");
                 return Err(Error::new(cause, "remove or rename one of them").at(position).into());
             }
         }
-        if let Some((position, merged)) = entries.shift_remove("<<") {
+        if let Some((position, merged)) = merged {
             let maps = match &merged.value {
                 Value::List(maps) => maps,
                 _ => std::slice::from_ref(&merged),
@@ -247,9 +262,28 @@ impl<'a> Builder<'a> {
                 return Err(error.at(position).into());
             }
             for (key, position, value) in maps.iter().flat_map(Node::entries) {
-                entries.entry(key.clone()).or_insert_with(|| (position, value.clone()));
+                self.add_new(
+                    start,
+                    &mut keys,
+                    Entry { key: key.into(), position, value: value.clone() },
+                );
             }
         }
-        Ok(Value::Map(Rc::new(entries)))
+        Ok(Value::Map(self.entries.drain(start..).collect()))
+    }
+
+    /// Adds to the map that begins at `start`, unless it has the key. `keys` are its keys, once it has many.
+    fn add_new(&mut self, start: usize, keys: &mut HashSet<SmolStr>, entry: Entry) -> bool {
+        let own = &self.entries[start..];
+        let is_new = if own.len() < FEW_KEYS {
+            own.iter().all(|other| other.key != entry.key)
+        } else {
+            keys.extend(own[keys.len()..].iter().map(|other| other.key.clone()));
+            !keys.contains(&entry.key)
+        };
+        if is_new {
+            self.entries.push(entry);
+        }
+        is_new
     }
 }

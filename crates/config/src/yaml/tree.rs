@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use indexmap::IndexMap;
+use smol_str::SmolStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
@@ -28,14 +28,22 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub enum Value {
     /// Unquoted, so it may also stand for a number, a boolean or null.
-    Plain(Rc<str>),
+    Plain(SmolStr),
     /// Quoted, a block, or tagged `!!str`.
-    Text(Rc<str>),
+    Text(SmolStr),
     List(Rc<[Node]>),
-    /// Each value with the position of its key. Merged entries follow the map's own.
-    Map(Rc<IndexMap<Rc<str>, (Position, Node)>>),
+    /// Merged entries follow the map's own. Most maps are tiny and only read in order, so there is no index.
+    Map(Rc<[Entry]>),
     /// A value with an application's own tag, such as Compose's `!reset`.
     Tagged(Rc<(String, Node)>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: SmolStr,
+    /// Of the key.
+    pub position: Position,
+    pub value: Node,
 }
 
 impl Node {
@@ -44,9 +52,9 @@ impl Node {
     }
 
     /// A map's entries: the key, its position, and the value.
-    pub fn entries(&self) -> impl Iterator<Item = (&Rc<str>, Position, &Self)> {
-        let map = if let Value::Map(map) = &self.value { Some(map.iter()) } else { None };
-        map.into_iter().flatten().map(|(key, (position, value))| (key, *position, value))
+    pub fn entries(&self) -> impl Iterator<Item = (&str, Position, &Self)> {
+        let entries = if let Value::Map(entries) = &self.value { &entries[..] } else { &[] };
+        entries.iter().map(|entry| (entry.key.as_str(), entry.position, &entry.value))
     }
 
     /// The value under a key or at a list index, with the position of that key or item.
@@ -55,8 +63,7 @@ impl Node {
             Value::List(items) => {
                 items.get(step.parse::<usize>().ok()?).map(|item| (item.position, item))
             }
-            Value::Map(map) => map.get(step).map(|(position, value)| (*position, value)),
-            _ => None,
+            _ => self.entries().find(|(key, ..)| *key == step).map(|(_, at, value)| (at, value)),
         }
     }
 }

@@ -167,26 +167,32 @@ const ADD_AN_ACTION: &str =
     "add http, grpc, tcp, mqtt, exec, ttcn3, alt, send, receive, sync or wait";
 
 impl Step {
-    /// A valid step has at most one.
-    fn actions(&self) -> impl Iterator<Item = Action<'_>> {
-        let actions = [
-            self.http.as_deref().map(Action::Http),
-            self.grpc.as_deref().map(Action::Grpc),
-            self.tcp.as_deref().map(Action::Tcp),
-            self.mqtt.as_deref().map(Action::Mqtt),
-            self.exec.as_deref().map(Action::Exec),
-            self.ttcn3.as_deref().map(Action::Ttcn3),
-            self.send.as_ref().map(Action::Send),
-            self.receive.as_deref().map(Action::Receive),
-            self.sync.as_deref().map(Action::Sync),
-            self.wait.map(Action::Wait),
-        ];
-        actions.into_iter().flatten()
+    /// The first action that `is_wanted`. A valid step has at most one.
+    fn find_action<'a>(
+        &'a self,
+        mut is_wanted: impl FnMut(&Action<'a>) -> bool,
+    ) -> Option<Action<'a>> {
+        let mut wanted = |action: Option<Action<'a>>| action.filter(&mut is_wanted);
+        wanted(self.http.as_deref().map(Action::Http))
+            .or_else(|| wanted(self.grpc.as_deref().map(Action::Grpc)))
+            .or_else(|| wanted(self.tcp.as_deref().map(Action::Tcp)))
+            .or_else(|| wanted(self.mqtt.as_deref().map(Action::Mqtt)))
+            .or_else(|| wanted(self.exec.as_deref().map(Action::Exec)))
+            .or_else(|| wanted(self.ttcn3.as_deref().map(Action::Ttcn3)))
+            .or_else(|| wanted(self.send.as_ref().map(Action::Send)))
+            .or_else(|| wanted(self.receive.as_deref().map(Action::Receive)))
+            .or_else(|| wanted(self.sync.as_deref().map(Action::Sync)))
+            .or_else(|| wanted(self.wait.map(Action::Wait)))
     }
 
     /// `None` for an `alt` whose branches act, and for a branch that only looks.
     pub fn action(&self) -> Option<Action<'_>> {
-        self.actions().next()
+        self.find_action(|_| true)
+    }
+
+    fn second_action(&self) -> Option<Action<'_>> {
+        let mut is_past_first = false;
+        self.find_action(|_| std::mem::replace(&mut is_past_first, true))
     }
 
     fn protocol(&self) -> Option<&dyn Protocol> {

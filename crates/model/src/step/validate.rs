@@ -60,7 +60,7 @@ impl<'a> StepValidator<'a> {
     }
 
     fn action(&mut self, step: &'a Step, checker: &mut Checker) {
-        if let Some(second) = step.actions().nth(1) {
+        if let Some(second) = step.second_action() {
             checker.report_at(second.key(), "a step has one action", "start a new step with `- `");
         }
         let action = step.action();
