@@ -11,18 +11,19 @@ use crate::{
     tag,
 };
 
-/// Forwards to `upstream` under its own host name, with `token` on every request. At `shutdown`
+/// Forwards to `upstream` under the host name of `origin`, with `token` on every request. At `shutdown`
 /// it cuts whatever is open. Fails at once if the URL or the token cannot work.
 pub async fn tagging_proxy(
     listener: TcpListener,
     upstream: Uri,
+    origin: Uri,
     token: String,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     tag::validate(&token)?;
     let tagging_proxy = TaggingProxy {
         address: listener.local_addr().map_err(Error::cannot("find the tagging proxy's port"))?,
-        upstream: Upstream::new(Dialer::new(&upstream, None)?, &upstream, Protocol::Auto)?,
+        upstream: Upstream::new(Dialer::new(&upstream, None)?, &origin, Protocol::Auto)?,
         token,
     };
     Listener::new(Arc::new(tagging_proxy), None, Limits::none()).accept(&listener, shutdown).await;

@@ -17,8 +17,13 @@ impl TaggingProxy {
     pub async fn open(target: &Address, token: &str) -> io::Result<Self> {
         let listener = TcpListener::bind((LOOPBACK, 0)).await?;
         let address = target.moved_to(listener.local_addr()?);
-        let serving =
-            insitu_gate::tagging_proxy(listener, target.uri().clone(), token.into(), pending());
+        let serving = insitu_gate::tagging_proxy(
+            listener,
+            target.uri().clone(),
+            target.origin().clone(),
+            token.into(),
+            pending(),
+        );
         let mut serving = Box::pin(serving);
         // It checks its settings before it first waits.
         if let Poll::Ready(outcome) = futures_util::poll!(&mut serving) {

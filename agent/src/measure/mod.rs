@@ -20,8 +20,6 @@ pub(crate) struct Instruments {
     niced: niced::Niced,
     /// Whether a test has been here since the last reading.
     pub has_seen_tests: bool,
-    /// Whether a cgroup allows the agent less memory than the machine has.
-    is_confined: bool,
     disk: PathBuf,
     power_supply: PathBuf,
 }
@@ -34,17 +32,14 @@ impl Instruments {
             let nothing = ProcessRefreshKind::nothing().without_tasks();
             system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, nothing);
         }
-        let mut instruments = Self {
+        Ok(Self {
             system,
             processors: cpu::Processors::of_this_process(),
             niced: niced::Niced::default(),
             has_seen_tests: false,
-            is_confined: true,
             disk: disk.into(),
             power_supply: power_supply.into(),
-        };
-        instruments.is_confined = instruments.memory().0 < instruments.system.total_memory();
-        Ok(instruments)
+        })
     }
 
     /// What tests use counts as free, because the coordinator deducts what it has reserved for them.
@@ -79,12 +74,12 @@ impl Instruments {
     /// (Total, free). The page cache gives way when memory is needed, so it counts as free.
     fn memory(&self) -> (u64, u64) {
         let (total, free) = (self.system.total_memory(), self.system.available_memory());
-        let own = self.system.processes().values().next().filter(|_| self.is_confined);
-        match own.and_then(sysinfo::Process::cgroup_limits) {
-            Some(cgroup) => (
-                total.min(cgroup.total_memory),
-                free.min(cgroup.total_memory.saturating_sub(cgroup.rss)),
-            ),
+        // Read each time, as a limit can be set or lifted while the agent runs.
+        let own = self.system.processes().values().next().and_then(sysinfo::Process::cgroup_limits);
+        match own.filter(|cgroup| cgroup.total_memory < total) {
+            Some(cgroup) => {
+                (cgroup.total_memory, free.min(cgroup.total_memory.saturating_sub(cgroup.rss)))
+            }
             None => (total, free),
         }
     }

@@ -7,7 +7,7 @@ mod version;
 
 use std::{collections::HashMap, sync::Arc};
 
-use insitu_proto::v1::{Observation, Watch, Watches, from_agent::Message, watch::Target};
+use insitu_proto::v1::{Observation, Unready, Watch, Watches, from_agent::Message, watch::Target};
 pub(crate) use probe::probe;
 use tokio::task::JoinSet;
 
@@ -25,7 +25,7 @@ impl Reporter {
     fn saw(
         &mut self,
         parts: impl IntoIterator<Item = (String, String)>,
-        unready: Option<String>,
+        unready: Option<Unready>,
     ) -> bool {
         let parts = HashMap::from_iter(parts);
         let observation = Observation { key: self.key.clone(), parts, unready };

@@ -2,20 +2,28 @@
 
 use std::time::Duration;
 
-use insitu_proto::v1::{VersionPoll, probe_result::Outcome};
+use insitu_proto::v1::{Unready, VersionPoll, probe_result::Outcome};
 
 use super::{Reporter, probe};
 
 pub(super) async fn watch(poll: VersionPoll, mut reporter: Reporter) {
     let question = poll.probe.unwrap_or_default();
+    let every = Duration::from_millis(poll.every_ms);
     loop {
-        match probe(&question).await {
-            Outcome::Version(version) => drop(reporter.saw([("version".into(), version)], None)),
-            other if reporter.saw([], None) => {
-                tracing::warn!("no version: GET {}: {other:?}", question.url)
+        let (why, is_down) = match probe(&question).await {
+            Outcome::Version(version) => {
+                reporter.saw([("version".into(), version)], None);
+                tokio::time::sleep(every).await;
+                continue;
             }
-            _ => {}
+            Outcome::Status(status) => (format!("status {status}"), status >= 500),
+            Outcome::Refused(why) => (why, true),
+            Outcome::Unreadable(why) | Outcome::Unknown(why) => (why, false),
+        };
+        let why = format!("GET {}: {why}", question.url);
+        if reporter.saw([], Some(Unready { why: why.clone(), is_down, has_crashed: is_down })) {
+            tracing::warn!("no version: {why}");
         }
-        tokio::time::sleep(Duration::from_millis(poll.every_ms)).await;
+        tokio::time::sleep(every).await;
     }
 }

@@ -7,7 +7,7 @@ use std::{collections::HashSet, time::Duration};
 
 use futures_util::future::join_all;
 use insitu_fetch::StatusCode;
-use insitu_model::{Address, Component, VersionEndpoint};
+use insitu_model::{Address, Component};
 use insitu_proto::v1::{Probe, probe_result::Outcome};
 use tokio::time::timeout;
 
@@ -48,13 +48,15 @@ struct Askers {
     doubt: Option<String>,
 }
 
-pub(crate) fn version_probe(endpoint: &VersionEndpoint, address: &Address) -> Probe {
-    Probe {
-        url: format!("{address}{}", endpoint.path),
-        wants_version: true,
-        json_path: endpoint.json.as_ref().map(|path| path.template().to_string()),
-        host: None,
-    }
+fn get(component: &Component, address: &Address, path: &str) -> Probe {
+    let host = component.host.as_ref().map(ToString::to_string);
+    Probe { url: format!("{address}{path}"), host, ..Probe::default() }
+}
+
+pub(crate) fn version_probe(component: &Component, address: &Address) -> Option<Probe> {
+    let endpoint = component.watch.version.as_ref()?;
+    let json_path = endpoint.json.as_ref().map(|path| path.template().to_string());
+    Some(Probe { wants_version: true, json_path, ..get(component, address, &endpoint.path) })
 }
 
 impl Registry {
@@ -68,22 +70,23 @@ impl Registry {
         node: Option<&str>,
         address: &Address,
     ) -> Result<(), ProbeError> {
-        let get = |path: &str| Probe { url: format!("{address}{path}"), ..Probe::default() };
         let question = match &component.ready {
             _ if !address.scheme().starts_with("http") => Question::Connect(address.authority()),
-            Some(path) => Question::Ready(get(path)),
-            None => Question::Root(get("/")),
+            Some(path) => Question::Ready(get(component, address, path)),
+            None => Question::Root(get(component, address, "/")),
         };
         self.ask_around(node, address, &question).await.map(drop)
     }
 
+    /// Absent if the component has no `watch.version`.
     pub async fn probe_version(
         &self,
-        endpoint: &VersionEndpoint,
+        component: &Component,
         node: Option<&str>,
         address: &Address,
-    ) -> Result<String, ProbeError> {
-        self.ask_around(node, address, &Question::Version(version_probe(endpoint, address))).await
+    ) -> Result<Option<String>, ProbeError> {
+        let Some(probe) = version_probe(component, address) else { return Ok(None) };
+        self.ask_around(node, address, &Question::Version(probe)).await.map(Some)
     }
 
     /// Returns the version, if that is the question.

@@ -133,7 +133,10 @@ async fn conclude(context: &RunContext, plan: &Plan, dispatched: Result<(), Erro
         run.coverage =
             Some(insitu_planner::witnessed(&submission.system, planned, &run.tests).into());
     }
-    let suspects = insitu_planner::suspects(&submission.system, &run.tests);
+    let mut suspects = insitu_planner::suspects(&submission.system, &run.tests);
+    let trigger = run.trigger.clone().unwrap_or_default();
+    suspects.extend(trigger.down.iter().map(|down| down.name.clone()));
+    suspects.dedup();
     let coverage = run.coverage.clone();
     let ending = |outcome: Result<Outcome, Error>| {
         let Outcome { verdict, reason, .. } =
@@ -141,7 +144,8 @@ async fn conclude(context: &RunContext, plan: &Plan, dispatched: Result<(), Erro
         let (suspects, coverage) = (suspects.clone(), coverage.clone());
         RunEvent::Ended { verdict, reason, suspects, coverage, duration_ms: live.elapsed_ms() }
     };
-    let event = ending(dispatched.map(|()| verdict::of_run(&run, plan, live.stop.is_cancelled())));
+    let outcome = dispatched.map(|()| verdict::of_run(&run, plan, live.stop.is_cancelled()));
+    let event = ending(outcome.map(|it| trigger.judge(&submission.system, &run.tests, it)));
     run.apply(&event);
     let verdict = run.verdict.unwrap_or_default();
     match context.record(vec![Entry::Ended(Box::new(run))]).await {

@@ -96,11 +96,11 @@ impl Inbox {
         }
     }
 
-    /// Queues a caller's trigger. If its key was used within `key_life`, returns the earlier one.
-    pub async fn enqueue_once(
+    /// Queues a caller's trigger. Returns the last one with its key instead, if that `is_shared`.
+    pub async fn enqueue_once<F: Future<Output = bool>>(
         &self,
         trigger: QueuedTrigger,
-        key_life: Duration,
+        is_shared: impl FnOnce(TriggerRecord) -> F,
     ) -> Result<TriggerRecord, Error> {
         let system = &trigger.record.system;
         let mut _turn = None;
@@ -108,11 +108,8 @@ impl Inbox {
             _turn = Some(
                 self.key_locks[self.key_hasher.hash_one(key) as usize % KEY_LOCKS].lock().await,
             );
-            let is_recent = |earlier: &QueuedTrigger| {
-                u128::from(insitu_state::now_ms().saturating_sub(earlier.record.at))
-                    < key_life.as_millis()
-            };
-            if let Some(earlier) = self.store.trigger_with_key(system, key).await?.filter(is_recent)
+            if let Some(earlier) = self.store.trigger_with_key(system, key).await?
+                && is_shared(earlier.record.clone()).await
             {
                 if (&earlier.selection, &earlier.versions)
                     != (&trigger.selection, &trigger.versions)

@@ -4,9 +4,11 @@
 //! system merges what waits into a retest, waits for `readiness`, starts the run, and settles what
 //! follows from its verdict.
 
+mod canary;
 mod context;
 mod delivery;
 mod inbox;
+mod obstacle;
 mod outline;
 mod queue;
 mod readiness;
@@ -24,6 +26,7 @@ use parking_lot::Mutex;
 use prost::Message;
 
 use self::{
+    canary::CanaryVerdicts,
     context::Context,
     queue::Queue,
     settlement::{Baseline, Settlement},
@@ -35,6 +38,7 @@ use crate::{Error, registry::Registry, scheduler::Scheduler};
 pub(crate) struct Triggers {
     context: Arc<Context>,
     applying: tokio::sync::Mutex<()>,
+    pub canary_verdicts: CanaryVerdicts,
 }
 
 impl Triggers {
@@ -55,7 +59,11 @@ impl Triggers {
             settings,
             tasks: Default::default(),
         };
-        Self { context: Arc::new(context), applying: Default::default() }
+        Self {
+            context: Arc::new(context),
+            applying: Default::default(),
+            canary_verdicts: Default::default(),
+        }
     }
 
     pub fn inbox(&self) -> &Arc<Inbox> {

@@ -1,6 +1,10 @@
 //! One system's triggers that wait for a run.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use insitu_model::{Source, System};
 use insitu_proto::v1;
@@ -41,12 +45,19 @@ impl Applied {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lateness {
+    Untested,
+    /// The run failed for it.
+    Down,
+}
+
 pub(super) struct Queue {
     pub applied: watch::Sender<Arc<Applied>>,
     /// What the waiting triggers wait for.
     pub note: Mutex<Option<String>>,
-    /// The changed components of the last run, if they were not ready in time.
-    pub late: Mutex<Vec<String>>,
+    /// The changed components whose last run gave up waiting.
+    pub late: Mutex<BTreeMap<String, Lateness>>,
     /// With when each arrived.
     waiting: Mutex<VecDeque<(Instant, Arc<QueuedTrigger>)>>,
     arrived: Notify,
@@ -69,6 +80,13 @@ impl Queue {
 
     pub fn has_from(&self, source: Source) -> bool {
         self.waiting.lock().iter().any(|(_, trigger)| trigger.record.source == source)
+    }
+
+    /// Whether a waiting trigger already names the live component.
+    pub fn has_change_of(&self, name: &String) -> bool {
+        let names =
+            |it: &QueuedTrigger| it.canaries().is_empty() && it.selection.changed.contains(name);
+        self.waiting.lock().iter().any(|(_, trigger)| names(trigger))
     }
 
     pub fn push(&self, trigger: QueuedTrigger) {

@@ -5,18 +5,14 @@ use std::collections::HashSet;
 use futures_util::{StreamExt, stream};
 use insitu_model::{Address, Component, Source};
 
-use super::{context::Context, retest::Retest};
+use super::{
+    context::Context,
+    obstacle::{Kind, Obstacle},
+    retest::Retest,
+};
 use crate::registry::ProbeError;
 
 const AT_ONCE: usize = 32;
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum NotReady {
-    #[error("no agent is connected")]
-    NoAgent,
-    #[error("{name} is not ready: {why}")]
-    Component { name: String, why: String },
-}
 
 /// The components that the run must wait for. A scheduled run takes the system as it finds it.
 pub(super) fn awaited(retest: &Retest) -> Vec<String> {
@@ -30,21 +26,20 @@ pub(super) fn awaited(retest: &Retest) -> Vec<String> {
     system.components.keys().filter(|name| names.contains(name)).cloned().collect()
 }
 
-pub(super) async fn check(
+/// Empty if all is ready.
+pub(super) async fn obstacles(
     context: &Context,
     retest: &Retest,
     awaited: &[String],
-) -> Result<(), NotReady> {
+) -> Vec<Obstacle> {
     if context.registry.online().is_empty() {
-        return Err(NotReady::NoAgent);
+        let (component, subject, why) =
+            (String::new(), String::new(), "no agent is connected".into());
+        return vec![Obstacle { component, subject, why, kind: Kind::Pending }];
     }
     let checker = Checker { context, retest };
     let checks: Vec<_> = awaited.iter().map(|name| checker.component(name)).collect();
-    let mut checks = stream::iter(checks).buffered(AT_ONCE);
-    while let Some(checked) = checks.next().await {
-        checked?;
-    }
-    Ok(())
+    stream::iter(checks).buffered(AT_ONCE).concat().await
 }
 
 struct Checker<'a> {
@@ -53,47 +48,69 @@ struct Checker<'a> {
 }
 
 impl Checker<'_> {
-    async fn component(&self, name: &String) -> Result<(), NotReady> {
+    async fn component(&self, name: &String) -> Vec<Obstacle> {
         let system = self.retest.system();
-        let Some(component) = system.components.get(name) else { return Ok(()) };
-        let unready = |why: String| NotReady::Component { name: name.clone(), why };
+        let Some(component) = system.components.get(name) else { return Vec::new() };
         // Watches see the primary, and a canary's controller calls only once the canary is up.
-        if !self.retest.canaries.contains(name) {
-            let watched = self.context.watches.lock().unready(&system.name, name);
-            watched.map(unready).map_or(Ok(()), Err)?;
+        let mut obstacles = match self.retest.trigger.canaries.contains(name) {
+            true => Vec::new(),
+            false => self.context.watches.lock().obstacles(&system.name, name),
+        };
+        // A Service refuses connections while it has no pod, which is no fault of the new ones.
+        if component.watch.kubernetes.is_some() && !obstacles.is_empty() {
+            return obstacles;
         }
+        let ask = |(node, address)| async move {
+            (address, self.instance(name, component, node, address).await)
+        };
+        let asked: Vec<_> = component.instances().map(ask).collect();
+        let answers: Vec<_> = stream::iter(asked).buffered(AT_ONCE).collect().await;
         let mut wanted = self.retest.versions.get(name).cloned();
         let mut reported = Vec::new();
-        for (node, address) in component.instances() {
-            let version = self.instance(component, node, address).await;
-            let Some(version) = version.map_err(|error| unready(error.to_string()))? else {
-                continue;
+        for (address, answer) in answers {
+            let (kind, why) = match answer {
+                Ok(None) => continue,
+                Ok(Some(version)) => {
+                    let wanted = wanted.get_or_insert_with(|| version.clone());
+                    if version == *wanted {
+                        reported.push((address, version));
+                        continue;
+                    }
+                    (Kind::Pending, format!("{address} reports version {version}, not {wanted}"))
+                }
+                Err(ProbeError::Down(why)) => (Kind::Down, why),
+                Err(ProbeError::Unknown(why)) => (Kind::Pending, why),
             };
-            let wanted = wanted.get_or_insert_with(|| version.clone());
-            if version != *wanted {
-                return Err(unready(format!("{address} reports version {version}, not {wanted}")));
-            }
-            reported.push((address, version));
+            let (component, subject) = (name.clone(), address.to_string());
+            obstacles.push(Obstacle { component, subject, why, kind });
         }
         // This run tests these versions, so their watch need not ask for another.
-        for (address, version) in reported {
+        for (address, version) in reported.into_iter().filter(|_| obstacles.is_empty()) {
             self.context.watches.lock().accept_version(&system.name, name, address, version);
         }
-        Ok(())
+        obstacles
     }
 
     /// Returns its version, if it tells one.
     async fn instance(
         &self,
+        name: &String,
         component: &Component,
         node: Option<&str>,
         address: &Address,
     ) -> Result<Option<String>, ProbeError> {
-        let registry = &self.context.registry;
+        let (registry, selection) = (&self.context.registry, &self.retest.selection);
+        let is_new = selection.changed.contains(name)
+            || selection.new_instances.get(name).is_some_and(|new| new.contains(address));
         if component.ready.is_some() && address.scheme().starts_with("http") {
             registry.probe_instance(component, node, address).await?;
+        } else if is_new && component.watch.version.is_none() {
+            // It declares no sign of being ready, so only a sign of being down holds the run back.
+            let probed = registry.probe_instance(component, node, address).await;
+            if let Err(down @ ProbeError::Down(_)) = probed {
+                return Err(down);
+            }
         }
-        let Some(endpoint) = &component.watch.version else { return Ok(None) };
-        registry.probe_version(endpoint, node, address).await.map(Some)
+        registry.probe_version(component, node, address).await
     }
 }

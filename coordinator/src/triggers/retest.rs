@@ -24,7 +24,6 @@ pub(super) struct Retest {
     current: Option<System>,
     pub selection: Selection,
     pub versions: IndexMap<String, String>,
-    pub canaries: Vec<String>,
     pub trigger: Trigger,
     /// The part of the selection that came from triggers, and so shows in no later comparison.
     reported: Selection,
@@ -104,18 +103,10 @@ impl Retest {
             changes: changes.into_iter().take(MAX_RECORDED).collect(),
             merged: batch.len(),
             last: batch.last().map_or(0, |trigger| trigger.record.id),
-            notifications: Vec::new(),
-        };
-        Ok(Self {
-            applied,
-            current,
-            selection,
-            versions,
             canaries,
-            trigger,
-            reported,
-            is_deliberate,
-        })
+            ..Trigger::default()
+        };
+        Ok(Self { applied, current, selection, versions, trigger, reported, is_deliberate })
     }
 
     pub fn system(&self) -> &System {
@@ -139,7 +130,7 @@ impl Retest {
 
     pub fn settlement(&self) -> Settlement {
         let system = &self.applied.system;
-        let is_live = self.canaries.is_empty();
+        let is_live = self.trigger.canaries.is_empty();
         let rollback = match () {
             () if self.is_deliberate => Rollback::Always,
             () if is_live && !self.selection.changed.is_empty() => Rollback::UnlessJustDone,
@@ -178,6 +169,9 @@ fn current_system(
     for (name, instances) in found {
         let Some(component) = definition.components.get_mut(&name) else { continue };
         let declared: Vec<Address> = component.instances().map(|(_, at)| at.clone()).collect();
+        if !canaries.contains(&name) && component.host.is_none() {
+            component.host = declared.first().and_then(Address::host_name);
+        }
         component.also_at.extend(declared);
         (component.address, component.listed_instances) = (None, instances);
     }

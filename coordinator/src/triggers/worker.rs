@@ -2,13 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use insitu_model::{Fate, Period, System};
+use insitu_model::{Fate, Source, System};
 use insitu_store::TriggerWrite;
 use tokio::time::{Instant, sleep};
 
 use super::{
     context::Context,
-    queue::Queue,
+    obstacle::{Deadline, Obstacle, Overdue},
+    queue::{Lateness, Queue},
     readiness,
     retest::Retest,
     settlement::{Baseline, Settlement},
@@ -65,7 +66,7 @@ impl Worker {
         let system = queue.applied.borrow().system.name.clone();
         let mut baseline: Baseline = context.store.baseline(&system).await?;
         let first = queue.batch().first().map_or(0, |request| request.record.id);
-        let (retest, unready) = match self.prepare(&baseline).await {
+        let (mut retest, overdue) = match self.prepare(&baseline).await {
             Ok(prepared) => prepared,
             Err(error) => {
                 return self.dismiss(system, first, Fate::Failed, error.to_string()).await;
@@ -90,10 +91,9 @@ impl Worker {
             let note = "nothing that a test can see differs from the last state that passed";
             return self.dismiss(system, settlement.last, Fate::NoDifference, note.into()).await;
         }
-        *queue.late.lock() = match &unready {
-            Some(_) if retest.canaries.is_empty() => retest.selection.changed.clone(),
-            _ => Vec::new(),
-        };
+        self.note_lateness(&retest, overdue.as_ref());
+        let (unready, down) = overdue.map(|it| (it.reason, it.down)).unzip();
+        retest.trigger.down = down.unwrap_or_default();
         let _counted = context.tasks.token();
         // Once this is on disk, so is every trigger that the run is about to claim.
         let begun = TriggerWrite::Begun {
@@ -117,6 +117,22 @@ impl Worker {
         settled
     }
 
+    /// Lets the watches start another run when what this one gave up on gets ready, or crashes.
+    fn note_lateness(&self, retest: &Retest, overdue: Option<&Overdue>) {
+        if !retest.trigger.canaries.is_empty() {
+            return;
+        }
+        let mut late = self.queue.late.lock();
+        for name in &retest.selection.changed {
+            match overdue {
+                Some(_) => late.insert(name.clone(), Lateness::Untested),
+                None => late.remove(name),
+            };
+        }
+        let down = overdue.iter().flat_map(|overdue| &overdue.down);
+        late.extend(down.map(|down| (down.name.clone(), Lateness::Down)));
+    }
+
     fn merge_window(&self, system: &System) -> Duration {
         if self.context.settings.keeps_watch { system.merge_window() } else { Duration::ZERO }
     }
@@ -129,41 +145,43 @@ impl Worker {
     }
 
     /// Waits for changes to stop coming and for what changed to be ready, or else says why not.
-    async fn prepare(&self, baseline: &Baseline) -> Result<(Retest, Option<String>), Error> {
+    async fn prepare(&self, baseline: &Baseline) -> Result<(Retest, Option<Overdue>), Error> {
         let retest = self.gather(baseline)?;
         if retest.is_empty() {
             return Ok((retest, None));
         }
         self.queue.quiet(|system| self.merge_window(system)).await;
-        let (mut since, mut waited_for) = (Instant::now(), None);
+        let began = Instant::now();
+        let (mut deadline, mut waited_for) = (Deadline::new(began), None);
         let (mut was_unready, mut has_lingered) = (false, false);
         loop {
             let retest = self.gather(baseline)?;
             let awaited = readiness::awaited(&retest);
-            let checked = readiness::check(&self.context, &retest, &awaited).await;
+            let obstacles = readiness::obstacles(&self.context, &retest, &awaited).await;
             // A change that joins late gets the whole time too.
             let now_waiting_for = Some((awaited, retest.versions.clone()));
             if waited_for != now_waiting_for {
-                (since, waited_for) = (Instant::now(), now_waiting_for);
+                (deadline.since, waited_for) = (Instant::now(), now_waiting_for);
             }
-            let limit = retest.system().ready_within();
-            match checked {
+            // An outage is reported only when it has lasted that long.
+            let is_outage = retest.trigger.sources == [Source::Outage];
+            let limit = if is_outage { Duration::ZERO } else { retest.system().ready_within() };
+            let overdue = deadline.check(&obstacles, limit, Instant::now());
+            match Obstacle::summary(&obstacles) {
                 _ if retest.is_empty() => return Ok((retest, None)),
-                Err(why) if since.elapsed() >= limit => {
-                    return Ok((retest, Some(format!("after {}, {why}", Period(limit)))));
-                }
-                Err(why) => {
-                    *self.queue.note.lock() = Some(why.to_string());
+                Some(_) if overdue.is_some() => return Ok((retest, overdue)),
+                Some(why) => {
+                    *self.queue.note.lock() = Some(why);
                     was_unready = true;
-                    sleep((since.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+                    sleep((began.elapsed() / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
                 }
                 // The end of a rollout brings changes of its own, which belong in this run.
-                Ok(()) if was_unready && !has_lingered => {
+                None if was_unready && !has_lingered => {
                     *self.queue.note.lock() = None;
                     has_lingered = true;
                     sleep(self.merge_window(retest.system())).await;
                 }
-                Ok(()) => return Ok((retest, None)),
+                None => return Ok((retest, None)),
             }
         }
     }

@@ -1,6 +1,6 @@
 use std::{fmt, net::SocketAddr, str::FromStr};
 
-use http::Uri;
+use http::{Uri, uri::Authority};
 use url::{Host, Url};
 
 use crate::{Invalid, invalid, text_form::text_form};
@@ -13,6 +13,25 @@ pub struct Address {
     port: u16,
     base: String,
     uri: Uri,
+    /// `uri` with the component's `host`. Only an agent's addresses have it, and it is not written.
+    origin: Option<Box<Uri>>,
+}
+
+/// What HTTP requests name as their host.
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+pub struct HostName(Authority);
+
+text_form!(HostName, "A host name with an optional port, such as stock.shop.svc:8080");
+
+impl FromStr for HostName {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let authority = text.parse().ok().filter(|_| !text.contains('@'));
+        authority.map(Self).ok_or_else(|| {
+            invalid!("this is not a host name", "write one like stock.shop.svc:8080")
+        })
+    }
 }
 
 text_form!(Address, "A URL, such as http://127.0.0.1:8001, grpc://db:2379 or tcp://cache:6379");
@@ -66,6 +85,26 @@ impl Address {
         &self.uri
     }
 
+    /// As [`Address::uri`], with the name to put in requests. Connections do not go there.
+    pub fn origin(&self) -> &Uri {
+        self.origin.as_deref().unwrap_or(&self.uri)
+    }
+
+    /// What requests to this address name as their host.
+    pub fn host_name(&self) -> Option<HostName> {
+        self.origin().authority().cloned().map(HostName)
+    }
+
+    /// The same socket, with requests that name `host`.
+    pub fn named(&self, host: Option<&HostName>) -> Self {
+        let origin = host.and_then(|host| {
+            let mut parts = self.uri.clone().into_parts();
+            parts.authority = Some(host.0.clone());
+            Uri::from_parts(parts).ok().filter(|origin| *origin != self.uri).map(Box::new)
+        });
+        Self { origin, ..self.clone() }
+    }
+
     /// The same protocol and base path, without TLS, at the local socket of a copy or a tagging
     /// proxy.
     pub fn moved_to(&self, socket: SocketAddr) -> Self {
@@ -80,7 +119,14 @@ impl Address {
             SocketAddr::V6(v6) => Host::Ipv6(*v6.ip()),
         };
         let uri = format!("http://{host}:{}", socket.port()).parse().unwrap_or_default();
-        Self { scheme: "http".into(), host, port: socket.port(), base: String::new(), uri }
+        Self {
+            scheme: "http".into(),
+            host,
+            port: socket.port(),
+            base: String::new(),
+            uri,
+            origin: None,
+        }
     }
 }
 
@@ -138,7 +184,14 @@ impl FromStr for Address {
             format!("{http}://{host}:{port}")
         };
         let uri = origin.parse().map_err(|error| bad(&error))?;
-        Ok(Self { scheme, host, port, base: url.path().trim_end_matches('/').into(), uri })
+        Ok(Self {
+            scheme,
+            host,
+            port,
+            base: url.path().trim_end_matches('/').into(),
+            uri,
+            origin: None,
+        })
     }
 }
 
@@ -149,5 +202,21 @@ impl fmt::Display for Address {
             write!(f, ":{}", self.port)?;
         }
         f.write_str(&self.base)
+    }
+}
+
+/// For `#[serde(with)]`: keeps the name that [`Address::named`] gave.
+pub mod named_address {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use super::{Address, HostName};
+
+    pub fn serialize<S: Serializer>(address: &Address, to: S) -> Result<S::Ok, S::Error> {
+        (address, address.host_name()).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Address, D::Error> {
+        let (address, host) = <(Address, Option<HostName>)>::deserialize(from)?;
+        Ok(address.named(host.as_ref()))
     }
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Address, Block, Duplicate, Model, Needs, Period, Template, Test, Watch};
+use crate::{Address, Block, Duplicate, HostName, Model, Needs, Period, Template, Test, Watch};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -19,6 +19,9 @@ pub struct Component {
     /// In place of `address`, when it runs more than once.
     #[serde(rename = "instances")]
     pub listed_instances: Vec<Instance>,
+    /// The `Host` of requests to its instances, where that is not their address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<HostName>,
     /// Other addresses that lead to the live component. A copy may name none of them.
     pub also_at: Vec<Address>,
     /// Where its canary answers, for runs that Flagger or Argo Rollouts ask for.

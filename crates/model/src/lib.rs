@@ -38,7 +38,7 @@ mod validate;
 mod verdict;
 mod watch;
 
-pub use address::Address;
+pub use address::{Address, HostName, named_address};
 pub use behaviour::{Event, Expressions, Model, Transition};
 pub use block::{Block, BlockState};
 pub use component::{BuiltInTest, Component, Instance, Technique};

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::RunId;
+use crate::{Outcome, RunId, System, Technique, TestResult, Verdict};
 
 /// The triggers that were merged into one run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,9 +22,34 @@ pub struct Trigger {
     pub notifications: Vec<Notification>,
     /// By component, the version that the run was for. Of merged triggers, the last one decides.
     pub versions: IndexMap<String, String>,
+    /// The components whose canaries the run is about.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub canaries: Vec<String>,
+    /// The components that stayed down past `ready_within`, each with what was seen.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub down: Vec<Change>,
 }
 
 impl Trigger {
+    /// The run's outcome, given the one that its tests lead to.
+    pub fn judge(&self, system: &System, tests: &[TestResult], outcome: Outcome) -> Outcome {
+        if let Some(Change { name, what }) = self.down.first() {
+            return Outcome::new(Verdict::Fail, format!("{name} is down: {what}"));
+        }
+        let is_missed = |name: &&String| !tests.iter().any(|test| reached(system, test, name));
+        match self.canaries.iter().find(is_missed) {
+            Some(name) if outcome.verdict == Verdict::Pass => Outcome::new(
+                Verdict::Inconc,
+                format!(
+                    "no test sent a request to the canary of {name}, as callers reach the primary \
+                     and a copy is not the canary; add a test that enters there, such as \
+                     `{name}-answers: {{ covers: {name}, steps: {{ http: / }} }}`"
+                ),
+            ),
+            _ => outcome,
+        }
+    }
+
     /// Why the run's verdict is not about these versions, if it is not.
     pub fn supersedes(&self, wanted: &IndexMap<String, String>) -> Option<String> {
         wanted.iter().find_map(|(name, wanted)| {
@@ -34,6 +59,16 @@ impl Trigger {
             ))
         })
     }
+}
+
+/// Whether the test's traffic got to the address that `system` has for the component.
+fn reached(system: &System, result: &TestResult, component: &String) -> bool {
+    let test = system.test(&result.name);
+    let enters = test.is_some_and(|it| it.entries().iter().any(|at| at.component == component));
+    // A gate that did not prove to answer at this address may be the primary's.
+    let was_seen = result.witnessed.contains(component) && !result.unproven.contains(component);
+    result.isolation.get(component) != Some(&Technique::Duplicate)
+        && (was_seen || enters && !result.silent.contains(component))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, Display)]
@@ -49,6 +84,8 @@ pub enum Source {
     Container,
     Kubernetes,
     Schedule,
+    /// A watch saw a component stay down.
+    Outage,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, Display)]

@@ -32,7 +32,7 @@ pub struct NodeLimits {
 /// Where the test's traffic for a component goes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
-    Live(Address),
+    Live(#[serde(with = "insitu_model::named_address")] Address),
     /// The live address gives the scheme and the base path.
     Copy {
         copy: CopyPlace,
@@ -108,7 +108,9 @@ impl Share {
             let parallel = test.parts().into_iter().find(|parallel| is_own(parallel.name));
             let targets = test.entries().into_iter().filter_map(|entry| {
                 let is_first = test.covers.first().is_some_and(|first| first == entry.component);
-                let instance = planned.instance.clone().filter(|_| is_first).map(Target::Live);
+                let host = system.components.get(entry.component)?.host.as_ref();
+                let instance = planned.instance.as_ref().filter(|_| is_first);
+                let instance = instance.map(|address| Target::Live(address.named(host)));
                 let target = instance.or_else(|| target(trial, system, entry.component))?;
                 Some((entry.component.to_owned(), target))
             });
@@ -179,7 +181,8 @@ fn copy_of(trial: &Trial, name: &str) -> Option<CopyPlace> {
 
 /// The component's copy if it has one, and else its first instance.
 fn target(trial: &Trial, system: &System, name: &str) -> Option<Target> {
-    let live = system.components.get(name)?.first_address().cloned();
+    let component = system.components.get(name)?;
+    let live = component.first_address().map(|address| address.named(component.host.as_ref()));
     match copy_of(trial, name) {
         Some(copy) => Some(Target::Copy { copy, live }),
         None => live.map(Target::Live),

@@ -14,7 +14,13 @@ async fn it_tags_all_that_passes_until_shutdown() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
     let stop = shutdown.clone().cancelled_owned();
-    let serving = tokio::spawn(tagging_proxy(listener, url(rig.address), TOKEN.into(), stop));
+    let serving = tokio::spawn(tagging_proxy(
+        listener,
+        url(rig.address),
+        url(rig.address),
+        TOKEN.into(),
+        stop,
+    ));
 
     let mut request = post("/echo", Some("forged"));
     request.headers_mut().append("baggage", "user=7".parse().unwrap());
@@ -39,6 +45,7 @@ async fn a_redirect_to_the_upstream_leads_back_through_it() {
     let address = listener.local_addr().unwrap();
     tokio::spawn(tagging_proxy(
         listener,
+        url(rig.component.address),
         url(rig.component.address),
         TOKEN.into(),
         std::future::pending(),

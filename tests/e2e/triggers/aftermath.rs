@@ -8,7 +8,7 @@ use sqlx::{ConnectOptions, sqlite::SqliteConnectOptions};
 use crate::support::{Puppet, Site, World, assert_mentions, shop, wait_for, wait_until};
 
 /// Waits until none is pending.
-fn notifications(site: &Site, run: u32, count: usize) -> Value {
+pub(super) fn notifications(site: &Site, run: u32, count: usize) -> Value {
     wait_for("notifications", || {
         let all = site.run(run)["trigger"]["notifications"].clone();
         let ended = all.as_array()?.iter().filter(|one| one["state"] != "pending").count();

@@ -104,52 +104,6 @@ fn the_trigger_token_reads_and_cannot_apply() {
 }
 
 #[test]
-fn flagger_is_let_through_only_when_its_canary_passes() {
-    let site = Site::start();
-    site.apply(&shop("canary: $URL/canary"), 0);
-    // As Flagger calls: the password of the URL becomes basic authentication.
-    let call = |name: &str, checksum: &str| {
-        let (token, host) = (site.trigger_token(), site.coordinator.authority());
-        let body = json!({ "name": name, "namespace": "shop", "phase": "Progressing", "checksum": checksum });
-        let url = format!("http://flagger:{token}@{host}/api/v1/triggers/flagger");
-        http().post(url).send(body.to_string()).unwrap().status().as_u16()
-    };
-    assert_eq!([call("stock", "5f56"), call("stock", "5f56")], [200, 200]);
-    site.puppet.set("/canary/check", 500, "");
-    assert_eq!(
-        [call("stock", "6d4d"), call("mail", "6d4d"), call("other", "6d4d")],
-        [412, 422, 422]
-    );
-    assert_eq!(
-        ["canary", "stock"].map(|at| site.puppet.heard(&format!("/{at}/check")).len()),
-        [2, 1]
-    );
-    // The canary's failure says nothing against the primary.
-    site.assert_rests_after(3);
-}
-
-#[test]
-fn argo_rollouts_gets_a_2xx_only_for_a_pass() {
-    let site = Site::start();
-    site.apply(&(shop("canary: $URL/canary, ready: /ready") + "ready_within: 0s"), 0);
-    let measure = |revision: &str| {
-        let url = format!(
-            "{}/api/v1/triggers/argo?component=stock&revision={revision}",
-            site.coordinator.url
-        );
-        let bearer = format!("Bearer {}", site.trigger_token());
-        let mut reply = http().get(url).header("authorization", bearer).call().unwrap();
-        let body: Value =
-            serde_json::from_str(&reply.body_mut().read_to_string().unwrap()).unwrap();
-        (reply.status().as_u16(), body["verdict"].as_str().unwrap().to_owned())
-    };
-    assert_eq!(measure("a"), (200, "pass".into()));
-    site.puppet.set("/canary/ready", 503, "");
-    assert_eq!([measure("b"), measure("b")], [(412, "inconc".into()), (412, "inconc".into())]);
-    site.assert_rests_after(3);
-}
-
-#[test]
 fn a_caller_gets_no_pass_for_a_version_that_was_never_tested() {
     let site = Site::start();
     site.puppet.set("/stock/version", 200, "1");

@@ -3,6 +3,8 @@
 mod aftermath;
 mod apply;
 mod calls;
+mod canaries;
 mod containers;
+mod crashes;
 mod kubernetes;
 mod watches;

@@ -19,8 +19,6 @@ use crate::{Error, triggers::Applied};
 
 const PATH: &str = "/api/v1/triggers";
 const KEY_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
-/// A controller asks again and again during one rollout. The same revision may return much later.
-const CANARY_KEY_LIFE: Duration = Duration::from_secs(60 * 60);
 const LONGEST_TEXT: usize = 200;
 
 pub(super) fn operations() -> Vec<Operation> {
@@ -128,7 +126,7 @@ async fn flagger(State(api): State<Arc<Api>>, body: Bytes) -> Answer {
 #[serde(deny_unknown_fields)]
 struct ArgoCall {
     component: String,
-    /// The hash of the canary's pod template. Measurements of one revision share one run.
+    /// The hash of the canary's pod template. Calls about one revision share a run that goes on.
     revision: String,
     system: Option<String>,
 }
@@ -153,10 +151,8 @@ impl Call {
         let (wait, is_canary) = (self.wait, self.source != Source::Http);
         let request = self.request(&api, report)?;
         let wanted = request.versions.clone();
-        let life = if is_canary { CANARY_KEY_LIFE } else { KEY_LIFE };
         // In a task of its own, so that a caller who hangs up cannot free the key too early.
-        let queueing = api.triggers.inbox().clone();
-        let queueing = tokio::spawn(async move { queueing.enqueue_once(request, life).await });
+        let queueing = tokio::spawn(enqueue(api.clone(), request, is_canary));
         let mut trigger = queueing.await??;
         while wait && trigger.fate == Fate::Waiting {
             trigger = api.triggers.inbox().await_fate(trigger.id, KEY_LIFE).await?;
@@ -165,6 +161,10 @@ impl Call {
         if let Some(run) = trigger.run.filter(|_| wait) {
             let run = api.scheduler.ended_run(run).await?;
             verdict = run.verdict;
+            if is_canary {
+                api.triggers.canary_verdicts.mark_read(trigger.id);
+            }
+            trigger.note = trigger.note.or(run.reason);
             if let Some(why) = run.trigger.and_then(|merged| merged.supersedes(&wanted)) {
                 (verdict, trigger.note) = (Some(Verdict::Inconc), Some(why));
             }
@@ -226,6 +226,21 @@ impl Call {
         (request.selection.changed, request.versions) = (changed, versions);
         Ok(request)
     }
+}
+
+async fn enqueue(
+    api: Arc<Api>,
+    request: QueuedTrigger,
+    is_canary: bool,
+) -> Result<TriggerRecord, Error> {
+    let Api { triggers, scheduler, .. } = &*api;
+    let is_shared = |earlier: TriggerRecord| async move {
+        if is_canary {
+            return triggers.canary_verdicts.is_shared(scheduler, &earlier).await;
+        }
+        Duration::from_millis(insitu_state::now_ms().saturating_sub(earlier.at)) < KEY_LIFE
+    };
+    triggers.inbox().enqueue_once(request, is_shared).await
 }
 
 fn find_system(api: &Api, name: Option<&str>) -> Result<Arc<Applied>, Error> {

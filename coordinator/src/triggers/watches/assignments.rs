@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use insitu_model::Source;
-use insitu_proto::v1::{self, Observation, to_agent::Message};
-
+use insitu_proto::v1::{self, Observation, Unready, to_agent::Message};
+use insitu_store::Digests;
 use parking_lot::Mutex;
 
 use super::{ANYWHERE, Present, Watches, spec::Watcher};
+use crate::triggers::obstacle::Kind;
 
 pub(super) struct Assignment {
     /// Tells one connection of a node from the next.
@@ -39,17 +40,24 @@ impl AgentWatches {
         if !assigned.is_some_and(|assigned| assigned.iter().any(|watch| watch.key == *key)) {
             return;
         }
-        let place = match watches.specs.get(key).map(|spec| spec.source) {
-            Some(Source::Version) => ANYWHERE,
-            Some(Source::Files | Source::Container) => &self.node,
+        let Some(spec) = watches.specs.get(key) else { return };
+        let place = match spec.source {
+            Source::Version => ANYWHERE,
+            Source::Files | Source::Container => &self.node,
             _ => return,
         };
+        let Unready { is_down, has_crashed, .. } = unready.clone().unwrap_or_default();
+        let kind = if is_down { Kind::Down } else { Kind::Pending };
+        // It may have been left behind, on a node where the component no longer runs.
+        let is_stopped = is_down && !has_crashed;
         let present = Present {
-            sees_something: !parts.is_empty(),
-            unready: unready.clone(),
-            instances: vec![],
+            sees_something: has_crashed || !parts.is_empty() && !is_stopped,
+            obstacles: unready.iter().map(|it| spec.obstacle(place, &it.why, kind)).collect(),
+            has_crashed,
+            ..Present::default()
         };
-        let parts = parts.clone().into_iter().collect();
+        let is_unknown = watches.last_seen(key, place).is_none_or(Digests::is_empty);
+        let parts = parts.clone().into_iter().filter(|_| !(is_stopped && is_unknown)).collect();
         watches.observe((key, place), Some(&self.node), parts, present);
     }
 }

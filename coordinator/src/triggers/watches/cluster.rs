@@ -12,7 +12,7 @@ use super::{
     ANYWHERE, Present, Watches,
     spec::{Spec, Watcher},
 };
-use crate::triggers::inbox::log_failure;
+use crate::triggers::{inbox::log_failure, obstacle::Kind};
 
 /// The place under which a workload's instances are remembered.
 const INSTANCES: &str = "instances";
@@ -58,7 +58,8 @@ impl Watches {
             Ok(view) => view,
             Err(cause) => {
                 tracing::warn!(system = spec.system, component = spec.component, "{cause}");
-                let present = Present { unready: Some(cause.to_string()), ..Present::default() };
+                let obstacles = vec![spec.obstacle("", cause.to_string(), Kind::Pending)];
+                let present = Present { obstacles, ..Present::default() };
                 self.present.entry(key.into()).or_default().insert(ANYWHERE.into(), present);
                 return;
             }
@@ -97,7 +98,13 @@ impl Watches {
             .iter()
             .map(|instance| (instance.address.to_string(), String::new()))
             .collect();
-        let present = Present { sees_something: !parts.is_empty(), unready, instances };
+        let obstacles = Vec::from_iter(unready.map(|why| spec.obstacle("", why, Kind::Pending)));
+        let present = Present {
+            sees_something: !parts.is_empty(),
+            obstacles,
+            instances,
+            ..Present::default()
+        };
         self.observe((key, ANYWHERE), None, parts, present);
         if !trigger.record.changes.is_empty() {
             log_failure(self.inbox.enqueue(trigger));

@@ -2,6 +2,7 @@
 
 mod assignments;
 mod cluster;
+mod outage;
 mod spec;
 
 use std::{
@@ -15,7 +16,12 @@ use insitu_store::{Digests, QueuedTrigger, TriggerWrite};
 use parking_lot::Mutex;
 use spec::Spec;
 
-use super::inbox::{Inbox, log_failure};
+use self::outage::OutageTimer;
+use super::{
+    inbox::{Inbox, log_failure},
+    obstacle::{Kind, Obstacle},
+    queue::Lateness,
+};
 use crate::registry::Registry;
 
 /// The place of what looks the same from every node.
@@ -43,8 +49,10 @@ pub(super) struct Watches {
 #[derive(Default)]
 struct Present {
     sees_something: bool,
-    unready: Option<String>,
+    obstacles: Vec<Obstacle>,
+    has_crashed: bool,
     instances: Vec<Instance>,
+    outage: Option<OutageTimer>,
 }
 
 /// Starts and stops watches to match a system that was applied.
@@ -104,23 +112,38 @@ impl Watches {
     }
 
     /// Why a component is not ready, as far as its watches can tell.
-    pub fn unready(&self, system: &str, component: &str) -> Option<String> {
-        self.of(system, component).find_map(|(key, spec)| {
-            let mut present: Vec<_> =
-                self.present.get(key).into_iter().flat_map(HashMap::values).collect();
-            if spec.source == Source::Kubernetes {
-                let unread = Some("Kubernetes has not answered yet".into());
-                return present.first().map_or(unread, |present| present.unready.clone());
+    pub fn obstacles(&self, system: &str, component: &str) -> Vec<Obstacle> {
+        let of_watch = |(key, spec): (&String, &Spec)| match spec.source {
+            Source::Kubernetes => match self.present.get(key).and_then(|all| all.get(ANYWHERE)) {
+                Some(present) => present.obstacles.clone(),
+                None => vec![spec.obstacle("", "Kubernetes has not answered yet", Kind::Pending)],
+            },
+            // The run asks for versions itself, through the agents that can tell.
+            Source::Version => Vec::new(),
+            _ => self.obstacles_on_nodes(key, spec),
+        };
+        self.of(system, component).flat_map(of_watch).collect()
+    }
+
+    fn obstacles_on_nodes(&self, key: &str, spec: &Spec) -> Vec<Obstacle> {
+        let Some(present) = self.present.get(key) else { return Vec::new() };
+        let known = self.known.get(key).into_iter().flatten();
+        let seen_on: Vec<_> = known.filter(|(_, parts)| !parts.is_empty()).collect();
+        let is_found = present.values().any(|it| it.sees_something);
+        // A stopped container may be a leftover, while the real one is on a node whose agent is away.
+        let is_in_doubt = seen_on.iter().any(|(node, _)| !present.contains_key(*node));
+        let mut obstacles = Vec::new();
+        for (node, it) in present {
+            for mut obstacle in it.obstacles.iter().cloned() {
+                // A container is missed only if no node has it now, and one has had it.
+                let is_missed = !is_found && (!seen_on.is_empty() || obstacle.kind == Kind::Down);
+                if !it.sees_something && is_in_doubt && !spec.nodes.contains(node) {
+                    obstacle.kind = Kind::Pending;
+                }
+                obstacles.extend((it.sees_something || is_missed).then_some(obstacle));
             }
-            // A container is missed only if no node has it now, and one has had it.
-            let was_seen = || {
-                self.known.get(key).is_some_and(|all| all.values().any(|parts| !parts.is_empty()))
-            };
-            if present.iter().any(|present| present.sees_something) || !was_seen() {
-                present.retain(|present| present.sees_something);
-            }
-            present.iter().find_map(|present| present.unready.clone())
-        })
+        }
+        obstacles
     }
 
     /// By component, the instances that were found rather than declared.
@@ -156,32 +179,44 @@ impl Watches {
         (key, place): (&str, &str),
         by: Option<&str>,
         parts: Digests,
-        present: Present,
+        mut present: Present,
     ) {
         let Some(spec) = self.specs.get(key) else { return };
         let mut trigger = QueuedTrigger::new(&spec.system, spec.source, by.map(String::from));
         let before = self.last_seen(key, place);
         let is_first = before.is_none();
         if let Some(before) = before.filter(|_| !parts.is_empty()) {
-            let differences = parts.iter().filter(|(name, now)| before.get(*name) != Some(now));
+            // Every container has the same parts, so a further one comes from a newer insitu.
+            let is_fixed = spec.source == Source::Container && !before.is_empty();
+            let differences = (parts.iter())
+                .filter(|(name, now)| before.get(*name).map_or(!is_fixed, |then| then != *now));
             trigger.record.changes = differences
                 .map(|(name, now)| {
                     Change::new(&spec.component, spec.describe(name, before.get(name), now))
                 })
                 .collect();
         }
-        let was_unready = (self.present.get(key).and_then(|places| places.get(place)))
-            .is_some_and(|before| before.unready.is_some());
+        let last = self.present.get_mut(key).and_then(|places| places.remove(place));
+        let was_unready = last.as_ref().is_some_and(|last| !last.obstacles.is_empty());
         if !trigger.record.changes.is_empty() {
             trigger.selection.changed.push(spec.component.clone());
         } else if was_unready
-            && present.unready.is_none()
+            && present.obstacles.is_empty()
             && let Some(queue) = self.inbox.queue(&spec.system)
             && let late = &mut *queue.late.lock()
-            && late.contains(&spec.component)
+            && late.contains_key(&spec.component)
         {
-            trigger.selection.changed = std::mem::take(late);
+            let is_due =
+                |name: &String, it: &mut _| *it != Lateness::Down || *name == spec.component;
+            trigger.selection.changed.extend(late.extract_if(.., is_due).map(|(name, _)| name));
             trigger.record.changes.push(Change::new(&spec.component, "it is ready at last"));
+        }
+        // What has never told a version has not crashed: it may not be deployed yet.
+        let was_up = spec.polled.is_none()
+            || self.last_seen(key, place).is_some_and(|before| !before.is_empty());
+        if present.has_crashed && was_up {
+            let start = || OutageTimer::start(self.inbox.clone(), self.registry.clone(), spec);
+            present.outage = Some(last.and_then(|last| last.outage).unwrap_or_else(start));
         }
         // The trigger is stored before the observation: a crash between the two repeats it, and loses nothing.
         if !trigger.selection.changed.is_empty() {

@@ -6,7 +6,10 @@ use insitu_kubernetes::Kind;
 use insitu_model::{Address, Component, Source, System, WorkloadKind};
 use insitu_proto::v1::{ComposeService, VersionPoll, watch::Target};
 
-use crate::registry::version_probe;
+use crate::{
+    registry::version_probe,
+    triggers::obstacle::{self, Obstacle},
+};
 
 pub(super) struct Spec {
     pub system: String,
@@ -27,6 +30,16 @@ pub(super) enum Watcher {
 }
 
 impl Spec {
+    pub fn obstacle(
+        &self,
+        subject: &str,
+        why: impl Into<String>,
+        kind: obstacle::Kind,
+    ) -> Obstacle {
+        let component = self.component.clone();
+        Obstacle { component, subject: subject.into(), why: why.into(), kind }
+    }
+
     pub fn describe(&self, part: &str, before: Option<&String>, now: &str) -> String {
         match (&self.polled, before) {
             (Some(address), Some(before)) => format!("version {before} → {now} at {address}"),
@@ -91,7 +104,7 @@ pub(super) fn all(system: &System) -> BTreeMap<String, Spec> {
         } else if let Some(endpoint) = &watch.version {
             // Not in Kubernetes, where a Service would answer with old and new versions in turn.
             for instance in component.instances() {
-                let probe = version_probe(endpoint, instance.1);
+                let Some(probe) = version_probe(component, instance.1) else { continue };
                 let what = format!("{} {}", probe.url, probe.json_path());
                 let poll =
                     VersionPoll { probe: Some(probe), every_ms: endpoint.every.as_millis() as u64 };

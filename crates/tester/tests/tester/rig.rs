@@ -153,6 +153,7 @@ impl Host for Agent {
             let upstream = target.uri().clone();
             tokio::spawn(insitu_gate::tagging_proxy(
                 listener,
+                upstream.clone(),
                 upstream,
                 TOKEN.into(),
                 std::future::pending(),

@@ -41,7 +41,7 @@ pub struct Answer {
 impl Channel {
     pub async fn open(target: &Address, context: &Context) -> Result<Self, StepError> {
         let origin =
-            format!("{}{}", target.uri().to_string().trim_end_matches('/'), target.base_path());
+            format!("{}{}", target.origin().to_string().trim_end_matches('/'), target.base_path());
         let origin = origin
             .parse()
             .map_err(|error| StepError::error(format!("cannot call {origin}: {error}")))?;

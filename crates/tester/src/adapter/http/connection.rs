@@ -63,7 +63,7 @@ impl Connection {
             let (sender, driver) = http1::handshake(stream).await.map_err(broken)?;
             Protocol::Http1(sender, Box::pin(driver.fuse()))
         };
-        let authority = target.uri().authority().map_or("", |authority| authority.as_str());
+        let authority = target.origin().authority().map_or("", |authority| authority.as_str());
         let host = crate::adapter::headers::value(&HOST, authority)?;
         Ok(Self { target: target.clone(), protocol, host, used: Instant::now() })
     }

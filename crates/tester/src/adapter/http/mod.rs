@@ -116,7 +116,7 @@ impl HttpAdapter {
 }
 
 fn url(target: &Address, path: &str) -> String {
-    format!("{}{path}", target.uri().to_string().trim_end_matches('/'))
+    format!("{}{path}", target.origin().to_string().trim_end_matches('/'))
 }
 
 /// Turns the request into the one that the reply asks for, if it asks for one.
