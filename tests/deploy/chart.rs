@@ -127,7 +127,9 @@ fn one_install_gives_joined_agents_that_retest_a_rollout_with_the_least_rights()
     install(&kubelet, "watch.namespaces={shop}");
     assert_eq!(
         rights(&kubelet, "insitu-coordinator", "shop"),
-        watching("configmaps daemonsets deployments endpointslices services statefulsets")
+        watching(
+            "configmaps daemonsets deployments endpointslices pods replicasets services statefulsets"
+        )
     );
     assert_eq!(rights(&kubelet, "insitu-coordinator", "insitu"), ["patch secrets/insitu-join"]);
     for (account, namespace) in [("coordinator", "default"), ("agent", "insitu"), ("agent", "shop")]
@@ -166,7 +168,9 @@ fn one_install_gives_joined_agents_that_retest_a_rollout_with_the_least_rights()
     assert_eq!(kubelet.secret("insitu", "insitu-join", "token"), Some(token));
     assert_eq!(
         rights(&kubelet, "insitu-coordinator", "shop"),
-        watching("configmaps daemonsets deployments endpointslices secrets services statefulsets")
+        watching(
+            "configmaps daemonsets deployments endpointslices pods replicasets secrets services statefulsets"
+        )
     );
     let pods = kubelet.pod_names("insitu-");
     replace_pods(&mut kubelet, &pods);

@@ -26,6 +26,24 @@ pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
+/// A pod cannot have a loopback address. So this runs the calling test again in a network namespace
+/// that has 192.0.2.0/24 to itself and no way out, and returns true only in there.
+pub fn has_own_network() -> bool {
+    const INSIDE: &str = "TEST_HAS_OWN_NETWORK";
+    const SET_UP: &str =
+        r#"ip link set lo up && ip route add local 192.0.2.0/24 dev lo && exec "$@""#;
+    if std::env::var_os(INSIDE).is_some() {
+        return true;
+    }
+    let mut command = Command::new("unshare");
+    command.args(["-Urn", "sh", "-c", SET_UP, "sh"]).arg(std::env::current_exe().unwrap());
+    command.args(["--ignored", "--exact", std::thread::current().name().unwrap()]);
+    let ran = command.env(INSIDE, "1").env_remove(super::POSTGRES_SERVER).output().unwrap();
+    let [stdout, stderr] = [&ran.stdout, &ran.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(ran.status.success() && stdout.contains("1 passed"), "{stdout}{stderr}");
+    false
+}
+
 fn start(world: &World, program: &str, arguments: &str) -> Daemon {
     let mut command = Command::new(program);
     world.daemon(program, command.args(arguments.split_whitespace()).current_dir(world.path("")))
@@ -39,7 +57,7 @@ impl Cluster {
         let urls = format!("--listen-client-urls {store} --advertise-client-urls {store}");
         let etcd =
             start(&world, "etcd", &format!("{urls} --listen-peer-urls http://127.0.0.1:{peers}"));
-        world.write("tokens", "for-this-test,admin,1,system:masters\n");
+        world.write("tokens", "for-this-test,admin,1,system:masters\nfor-a-reader,reader,2\n");
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "it",
             "clusters": [{ "name": "it", "cluster": {
@@ -123,23 +141,35 @@ impl Cluster {
         self.try_call("PATCH", path, patch).unwrap();
     }
 
-    /// Makes new pods ready. Their addresses are from a range kept for documentation, and no test
-    /// connects to them.
+    pub fn delete(&self, path: &str) {
+        // It may be gone already.
+        let _ = self.try_call("DELETE", path, Value::Null);
+    }
+
+    pub fn pods(&self) -> Vec<Value> {
+        self.get(&format!("{CORE}/pods"))["items"].as_array().unwrap().clone()
+    }
+
+    /// Makes new pods ready. It needs [`has_own_network`], where their addresses are this machine's.
     pub fn start_pods(&mut self) {
-        let pods = self.get(&format!("{CORE}/pods"));
-        for pod in
-            pods["items"].as_array().unwrap().iter().filter(|pod| pod["status"]["podIP"].is_null())
-        {
+        for pod in self.pods().iter().filter(|pod| pod["status"]["podIP"].is_null()) {
             self.pods_started += 1;
             self.report_ready(pod, &format!("192.0.2.{}", self.pods_started));
         }
     }
 
     pub fn report_ready(&self, pod: &Value, address: &str) {
-        let status = json!({ "status": {
-            "phase": "Running", "podIP": address, "podIPs": [{ "ip": address }],
-            "conditions": [{ "type": "Ready", "status": "True" }],
-        } });
+        self.report(
+            pod,
+            json!({
+                "phase": "Running", "podIP": address, "podIPs": [{ "ip": address }],
+                "conditions": [{ "type": "Ready", "status": "True" }],
+            }),
+        );
+    }
+
+    pub fn report(&self, pod: &Value, status: Value) {
+        let status = json!({ "status": status });
         let [namespace, name] =
             ["namespace", "name"].map(|key| pod["metadata"][key].as_str().unwrap());
         // Its controller may have deleted it meanwhile.

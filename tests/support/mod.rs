@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use api::Api;
 pub use browser::{Browser, ENTER};
-pub use cluster::{APPS, CORE, Cluster, free_port};
+pub use cluster::{APPS, CORE, Cluster, free_port, has_own_network};
 pub use daemon::Daemon;
 pub use puppet::Puppet;
 pub use rustix::process::Signal;

@@ -1,14 +1,14 @@
 //! A server inside the test, whose answers the test sets and whose requests it reads.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
 };
 
 use axum::{
     Router,
     extract::State,
-    http::{StatusCode, Uri},
+    http::{HeaderMap, StatusCode, Uri},
 };
 use tokio::{runtime::Runtime, sync::watch};
 
@@ -18,6 +18,7 @@ struct Script {
     answers: watch::Sender<HashMap<String, (u16, String)>>,
     /// Path and body.
     requests: Mutex<Vec<(String, String)>>,
+    hosts: Mutex<BTreeSet<String>>,
 }
 
 pub struct Puppet {
@@ -31,9 +32,13 @@ impl Puppet {
     pub const STALL: u16 = 0;
 
     pub fn start() -> Self {
+        Self::start_on("127.0.0.1:0")
+    }
+
+    pub fn start_on(address: &str) -> Self {
         let mut runtime = tokio::runtime::Builder::new_multi_thread();
         let runtime = runtime.worker_threads(1).enable_all().build().unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind(address)).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let script = Arc::new(Script::default());
         let router = Router::new().fallback(answer).with_state(script.clone());
@@ -45,6 +50,11 @@ impl Puppet {
         self.script.answers.send_modify(|all| drop(all.insert(path.into(), (status, body.into()))));
     }
 
+    /// Each `Host` that a request has had.
+    pub fn hosts(&self) -> Vec<String> {
+        self.script.hosts.lock().unwrap().iter().cloned().collect()
+    }
+
     /// The body of each request to this path so far.
     pub fn heard(&self, path: &str) -> Vec<String> {
         let requests = self.script.requests.lock().unwrap();
@@ -52,7 +62,13 @@ impl Puppet {
     }
 }
 
-async fn answer(State(script): State<Arc<Script>>, uri: Uri, body: String) -> (StatusCode, String) {
+async fn answer(
+    State(script): State<Arc<Script>>,
+    uri: Uri,
+    headers: HeaderMap,
+    body: String,
+) -> (StatusCode, String) {
+    script.hosts.lock().unwrap().extend(headers.get("host").map(|it| it.to_str().unwrap().into()));
     let mut answers = script.answers.subscribe();
     let mut request = Some((uri.path().to_owned(), body));
     loop {

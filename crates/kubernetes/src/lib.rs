@@ -2,20 +2,25 @@
 //!
 //! It only lists and watches. Of a ConfigMap or Secret it keeps nothing but a digest.
 
+mod memory;
 mod mirror;
 mod objects;
+mod pods;
+mod propagation;
 mod view;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use kube::Client;
-pub use objects::Kind;
 use tokio::sync::Notify;
 
 use crate::mirror::Mirror;
+pub use crate::{memory::Memory, objects::Kind};
 
 const RETRY_EVERY: Duration = Duration::from_secs(5);
+/// Some obstacles end with time alone.
+const RECHECK_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Target {
@@ -26,16 +31,47 @@ pub struct Target {
     pub service: Option<String>,
     /// The name or number of one of the Service's ports.
     pub port: Option<String>,
+    /// How long a kubelet may take to update a volume.
+    pub sync_within: Duration,
 }
 
 /// A target as the cluster has it now.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct View {
-    /// Digests of the pod template and of each ConfigMap and Secret. Empty if there is no workload.
+    /// Digests of the pod template and of each ConfigMap and Secret, as they have last reached a
+    /// pod. Empty if there is no workload.
     pub parts: BTreeMap<String, String>,
+    /// Changes that the digests do not show. Each is in one view only.
+    pub events: Vec<String>,
     /// Why it is not rolled out and ready.
-    pub unready: Option<String>,
+    pub obstacles: Vec<Obstacle>,
     pub endpoints: Vec<Endpoint>,
+    pub memory: Memory,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Obstacle {
+    pub pod: Option<String>,
+    pub why: String,
+    pub condition: Condition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Pending,
+    /// A volume is being updated, which ends within [`Target::sync_within`].
+    Syncing,
+    /// A container runs, and fails its readiness probe.
+    Down,
+    Crashed,
+    /// A container has crashed, and is ready again for now.
+    Restarted,
+}
+
+impl Obstacle {
+    fn pending(why: String) -> Self {
+        Self { pod: None, why, condition: Condition::Pending }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +95,11 @@ pub enum Error {
 /// Reports each target's view, by position, whenever it changes. Never returns.
 ///
 /// Credentials come from `KUBECONFIG`, `~/.kube/config` or the pod's service account.
-pub async fn follow(targets: Vec<Target>, mut report: impl FnMut(usize, Result<View, Error>)) {
+pub async fn follow(
+    targets: Vec<(Target, Memory)>,
+    mut report: impl FnMut(usize, Result<View, Error>),
+) {
+    let (targets, mut memories): (Vec<_>, Vec<_>) = targets.into_iter().unzip();
     let mut reported = vec![None; targets.len()];
     let mut report_if_new = |position: usize, view: Result<View, Error>| {
         if let Some(last) = reported.get_mut(position).filter(|last| last.as_ref() != Some(&view)) {
@@ -82,7 +122,9 @@ pub async fn follow(targets: Vec<Target>, mut report: impl FnMut(usize, Result<V
     let mut mirrors = BTreeMap::<String, BTreeMap<Kind, Mirror>>::new();
     for target in &targets {
         let routing = target.service.iter().flat_map(|_| [Kind::Service, Kind::EndpointSlice]);
-        let kinds = [target.kind, Kind::ConfigMap, Kind::Secret].into_iter().chain(routing);
+        let owners = (target.kind == Kind::Deployment).then_some(Kind::ReplicaSet);
+        let kinds = [target.kind, Kind::Pod, Kind::ConfigMap, Kind::Secret];
+        let kinds = kinds.into_iter().chain(owners).chain(routing);
         let of_namespace = mirrors.entry(namespace_of(target)).or_default();
         of_namespace.extend(kinds.map(|kind| (kind, Mirror::default())));
     }
@@ -94,11 +136,18 @@ pub async fn follow(targets: Vec<Target>, mut report: impl FnMut(usize, Result<V
         }
     }
     let reporting = async {
+        let mut pause = Duration::MAX;
         loop {
-            changed.notified().await;
-            for (position, target) in targets.iter().enumerate() {
+            let _ = tokio::time::timeout(pause, changed.notified()).await;
+            pause = Duration::MAX;
+            for (position, (target, memory)) in targets.iter().zip(&mut memories).enumerate() {
                 let kinds = mirrors.get(&namespace_of(target));
-                if let Some(view) = kinds.and_then(|kinds| view::of(target, kinds).transpose()) {
+                if let Some(view) =
+                    kinds.and_then(|kinds| view::of(target, kinds, memory).transpose())
+                {
+                    if view.as_ref().is_ok_and(|view| !view.obstacles.is_empty()) {
+                        pause = RECHECK_EVERY;
+                    }
                     report_if_new(position, view);
                 }
             }

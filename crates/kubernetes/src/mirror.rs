@@ -19,7 +19,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::objects::{Kind, Object};
+use crate::objects::{Kind, Objects};
 
 const PAGE: u32 = 200;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,8 +30,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(10);
 pub(crate) enum State {
     #[default]
     Unread,
-    /// By name.
-    Current(BTreeMap<String, Object>),
+    Current(Objects),
     Forbidden,
     Lost(String),
 }
@@ -75,7 +74,7 @@ impl Mirror {
             if started.elapsed() > MAX_PAUSE {
                 pause = FIRST_PAUSE;
             }
-            let is_denied = matches!(&cause, Interruption::Refused(status) if status.code == 403);
+            let is_denied = matches!(&cause, Interruption::Refused(status) if [403, 404].contains(&status.code));
             denials = if is_denied { denials.saturating_add(1) } else { 0 };
             let next = match cause {
                 Interruption::Refused(status) if status.code == 410 => {
@@ -85,7 +84,8 @@ impl Mirror {
                 // A server that is starting refuses everyone for a moment.
                 Interruption::Refused(status) if denials > 3 => {
                     if !matches!(*self.state(), State::Forbidden) {
-                        tracing::warn!("changes to {kind}s go unnoticed: {}", status.message);
+                        let loss = kind.loss().unwrap_or_else(|| "no workload is followed".into());
+                        tracing::warn!("{loss}: {}", status.message);
                     }
                     State::Forbidden
                 }

@@ -1,6 +1,6 @@
 //! Where a change to a component shows.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use derive_more::Display;
 use schemars::JsonSchema;
@@ -73,6 +73,9 @@ pub struct Workload {
     pub service: Option<String>,
     /// The name of one of that Service's ports, or its number. Needed if it has several.
     pub port: Option<String>,
+    /// How long a kubelet may take to update a mounted ConfigMap or Secret. The default is 2m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync_within: Option<Period>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
@@ -83,6 +86,11 @@ pub enum WorkloadKind {
 }
 
 impl Workload {
+    /// By default a kubelet syncs each pod every 60 to 90 seconds, from a cache that may lag.
+    pub fn sync_within(&self) -> Duration {
+        self.sync_within.map_or(Duration::from_secs(120), |period| period.0)
+    }
+
     /// Exactly one, in a valid system.
     pub fn named(&self) -> impl Iterator<Item = (WorkloadKind, &str)> {
         [

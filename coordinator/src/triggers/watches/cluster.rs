@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
-use insitu_kubernetes::{Target, View};
+use insitu_kubernetes::{Condition, Memory, View};
 use insitu_model::{Change, Instance, Source};
 use insitu_store::{Digests, QueuedTrigger};
 use parking_lot::Mutex;
@@ -16,6 +16,8 @@ use crate::triggers::{inbox::log_failure, obstacle::Kind};
 
 /// The place under which a workload's instances are remembered.
 const INSTANCES: &str = "instances";
+/// The place, and the one part, of what tells when its pods get a change.
+const MEMORY: &str = "memory";
 
 pub(super) struct Following {
     /// The keys and watchers, as text.
@@ -30,12 +32,12 @@ impl Watches {
         system: &str,
         specs: &BTreeMap<String, Spec>,
     ) {
-        let (mut keys, mut targets, mut what) = (Vec::new(), Vec::<Target>::new(), String::new());
+        let (mut keys, mut targets, mut what) = (Vec::new(), Vec::new(), String::new());
         for (key, spec) in specs {
             if let Watcher::Cluster(target, _) = &spec.watcher {
                 what += &format!("{key}{:?}", spec.watcher);
                 keys.push(key.clone());
-                targets.push(target.clone());
+                targets.push((target.clone(), self.memory(key)));
             }
         }
         if targets.is_empty() {
@@ -52,9 +54,14 @@ impl Watches {
         }
     }
 
+    fn memory(&self, key: &str) -> Memory {
+        let stored = self.last_seen(key, MEMORY).and_then(|parts| parts.get(MEMORY));
+        stored.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
     fn see_workload(&mut self, key: &str, view: Result<View, impl Display>) {
         let Some(spec) = self.specs.get(key) else { return };
-        let View { parts, unready, endpoints } = match view {
+        let View { parts, events, obstacles, endpoints, memory } = match view {
             Ok(view) => view,
             Err(cause) => {
                 tracing::warn!(system = spec.system, component = spec.component, "{cause}");
@@ -65,7 +72,7 @@ impl Watches {
             }
         };
         if parts.is_empty() {
-            let why = unready.as_deref().unwrap_or_default();
+            let why = obstacles.first().map_or("", |obstacle| &obstacle.why);
             tracing::warn!(system = spec.system, component = spec.component, "{why}");
         }
         let mut instances = Vec::new();
@@ -85,6 +92,11 @@ impl Watches {
             }));
         }
         let mut trigger = QueuedTrigger::new(&spec.system, Source::Kubernetes, None);
+        trigger.selection.changed.extend((!events.is_empty()).then(|| spec.component.clone()));
+        trigger
+            .record
+            .changes
+            .extend(events.into_iter().map(|it| Change::new(&spec.component, it)));
         if let Some(before) = self.last_seen(key, INSTANCES) {
             let addresses = instances.iter().map(|instance| &instance.address);
             for address in addresses.filter(|address| !before.contains_key(&address.to_string())) {
@@ -98,17 +110,25 @@ impl Watches {
             .iter()
             .map(|instance| (instance.address.to_string(), String::new()))
             .collect();
-        let obstacles = Vec::from_iter(unready.map(|why| spec.obstacle("", why, Kind::Pending)));
-        let present = Present {
-            sees_something: !parts.is_empty(),
-            obstacles,
-            instances,
-            ..Present::default()
-        };
+        let is_crash = |condition| matches!(condition, Condition::Crashed | Condition::Restarted);
+        let has_crashed = obstacles.iter().any(|obstacle| is_crash(obstacle.condition));
+        let obstacles = obstacles.into_iter().map(|obstacle| {
+            let kind = match obstacle.condition {
+                Condition::Pending | Condition::Restarted => Kind::Pending,
+                Condition::Syncing => Kind::Delay,
+                Condition::Down | Condition::Crashed => Kind::Down,
+            };
+            spec.obstacle(&obstacle.pod.unwrap_or_default(), obstacle.why, kind)
+        });
+        let (sees_something, obstacles) = (!parts.is_empty(), obstacles.collect());
+        let present = Present { sees_something, obstacles, has_crashed, instances, outage: None };
         self.observe((key, ANYWHERE), None, parts, present);
         if !trigger.record.changes.is_empty() {
             log_failure(self.inbox.enqueue(trigger));
         }
         self.remember(key, INSTANCES, listed);
+        if let Ok(json) = serde_json::to_string(&memory) {
+            self.remember(key, MEMORY, Digests::from([(MEMORY.into(), json)]));
+        }
     }
 }

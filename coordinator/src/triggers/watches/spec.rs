@@ -128,5 +128,6 @@ fn cluster_target(component: &Component) -> Option<insitu_kubernetes::Target> {
         name: name.into(),
         service: workload.service.clone(),
         port: workload.port.clone(),
+        sync_within: workload.sync_within(),
     })
 }

@@ -36,9 +36,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- toYaml $metadata | nindent 2 }}
 rules:
-  - { apiGroups: [apps], resources: [daemonsets, deployments, statefulsets], verbs: [list, watch] }
+  - { apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch] }
   - { apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch] }
-  - { apiGroups: [""], resources: [configmaps, services{{ if $.Values.watch.secrets }}, secrets{{ end }}], verbs: [list, watch] }
+  - { apiGroups: [""], resources: [configmaps, pods, services{{ if $.Values.watch.secrets }}, secrets{{ end }}], verbs: [list, watch] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
