@@ -123,13 +123,12 @@ impl Worker {
             return;
         }
         let mut late = self.queue.late.lock();
-        for name in &retest.selection.changed {
-            match overdue {
-                Some(_) => late.insert(name.clone(), Lateness::Untested),
-                None => late.remove(name),
-            };
-        }
-        let down = overdue.iter().flat_map(|overdue| &overdue.down);
+        let Some(overdue) = overdue else {
+            readiness::awaited(retest).iter().for_each(|name| _ = late.remove(name));
+            return;
+        };
+        late.extend(retest.selection.changed.iter().map(|name| (name.clone(), Lateness::Untested)));
+        let down = overdue.down.iter();
         late.extend(down.map(|down| (down.name.clone(), Lateness::Down)));
     }
 

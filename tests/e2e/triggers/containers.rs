@@ -140,3 +140,22 @@ fn a_container_that_exits_or_restarts_in_a_loop_is_rolled_back_and_one_that_is_s
     let run = assert_rolled_back(&site, id, "exited with code 137");
     assert_eq!(run["trigger"]["sources"], json!(["http"]));
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_agent_notices_a_memory_limit_that_is_set_while_it_runs() {
+    let mut world = World::new();
+    let coordinator = world.coordinator();
+    let image = Sleeper::new(&world);
+    let (home, binary) = (world.path("home"), crate::support::binary());
+    let (home, binary, url) = (home.display(), binary.display(), &coordinator.url);
+    image.docker(&format!(
+        "run -d --name NAME --network host -v /lib:/lib:ro -v {binary}:/insitu:ro
+         -v {home}/coordinator:/state/coordinator:ro -e INSITU_HOME=/state -e INSITU_COORDINATOR={url}
+         NAME:1 /insitu agent --name boxed"
+    ));
+    let total = || world.insitu("nodes --json").exits(0).json()[0]["total"]["memory"].as_u64();
+    wait_until("the agent", || total().is_some_and(|bytes| bytes > 256 << 20));
+    image.docker("update --memory 256m --memory-swap 256m NAME");
+    wait_until("the limit", || total() == Some(256 << 20));
+}

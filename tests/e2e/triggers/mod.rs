@@ -6,5 +6,6 @@ mod calls;
 mod canaries;
 mod containers;
 mod crashes;
+mod hosts;
 mod kubernetes;
 mod watches;
