@@ -18,6 +18,7 @@ pub(crate) async fn list(agent: &Agent) -> Gates {
         port: gate.listen.port().into(),
         dirty: gate.dirty,
         system: gate.system,
+        marks_json: serde_json::to_vec(&gate.marks).unwrap_or_default(),
     });
     Gates { gates: gates.collect() }
 }

@@ -5,7 +5,7 @@ use std::{future::ready, io, sync::Arc, time::Duration};
 use futures_util::{FutureExt, future::BoxFuture};
 use insitu_model::Token;
 use insitu_proto::v1::{
-    Empty, Order, ProbeResult, Reply, from_agent::Message, order::Kind, reply::Answer,
+    Empty, Order, ProbeResult, ReleaseLate, Reply, from_agent::Message, order::Kind, reply::Answer,
 };
 use insitu_trial::Refusal;
 
@@ -25,7 +25,14 @@ pub(crate) fn obey(agent: &Arc<Agent>, Order { call, token, kind }: Order) {
                 .boxed(),
             Err(error) => ready(failed(error)).boxed(),
         },
-        Some(Kind::ClearGate(id)) => clear(agent.clone(), id).boxed(),
+        Some(Kind::ClearGate(id)) => {
+            let agent = agent.clone();
+            async move { cleared(&agent, agent.isolator.clear(&id).await).await }.boxed()
+        }
+        Some(Kind::ReleaseLate(ReleaseLate { gate, as_business })) => {
+            let agent = agent.clone();
+            async move { cleared(&agent, agent.isolator.release_late(&gate, as_business).await).await }.boxed()
+        }
         Some(Kind::Probe(probe)) => {
             async move { Answer::Probed(ProbeResult { outcome: Some(watch::probe(&probe).await) }) }
                 .boxed()
@@ -77,10 +84,9 @@ fn step(
     .boxed()
 }
 
-async fn clear(agent: Arc<Agent>, gate: String) -> Answer {
-    let cleared = agent.isolator.clear(&gate).await;
+async fn cleared(agent: &Agent, cleared: Result<(), insitu_isolation::Error>) -> Answer {
     // Sent before the answer, so that the next plan already knows.
-    agent.send(Message::Gates(gates::list(&agent).await));
+    agent.send(Message::Gates(gates::list(agent).await));
     cleared.map_or_else(failed, |()| DONE)
 }
 

@@ -2,10 +2,11 @@
 
 use std::{sync::mpsc, time::Instant};
 
+use axum::{middleware::from_fn, routing::get};
 use insitu_proto::{Link, v1::Submission};
 use tokio::runtime::Runtime;
 
-use crate::support::World;
+use crate::support::{World, echo_tag};
 
 /// A server that tells when each request arrives.
 pub fn stopwatch_server(runtime: &Runtime) -> (String, mpsc::Receiver<Instant>) {
@@ -16,13 +17,14 @@ pub fn stopwatch_server(runtime: &Runtime) -> (String, mpsc::Receiver<Instant>) 
         arrived.send(Instant::now()).unwrap();
         std::future::ready(())
     });
+    let router = router.route("/probe", get(())).layer(from_fn(echo_tag));
     runtime.spawn(axum::serve(listener, router).into_future());
     (address, arrivals)
 }
 
 pub fn one_check(world: &World, address: &str, method: &str) {
     world.system(format!(
-        "components: {{ web: {{ node: n0, address: '{address}', test_aware: true }} }}
+        "components: {{ web: {{ node: n0, address: '{address}', test_aware: true, tag_probe: /probe }} }}
 tests: {{ check: {{ covers: web, steps: {{ http: {{ method: {method}, path: / }} }} }} }}"
     ));
 }

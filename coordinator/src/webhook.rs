@@ -33,8 +33,8 @@ enum RequestError {
 }
 
 /// Tells the log and every webhook at once, without waiting for the run to end.
-pub(crate) fn alert(system: &System, run: RunId, text: &str) {
-    tracing::error!(%run, "{text}");
+pub(crate) fn alert(system: &System, run: Option<RunId>, text: &str) {
+    tracing::error!(run = run.map(tracing::field::display), "{text}");
     for webhook in &system.notify {
         let (webhook, body) = (Webhook::clone(webhook), alert_body(run, text));
         tokio::spawn(async move {
@@ -105,14 +105,15 @@ fn request(
     request.body(body.to_string().into()).map_err(RequestError::Unusable)
 }
 
-fn alert_body(run: RunId, alert: &str) -> Value {
-    json!({ "text": without_markup(&format!("run {run}: {alert}")), "id": run, "alert": alert })
+fn alert_body(run: Option<RunId>, alert: &str) -> Value {
+    let text = run.map_or_else(|| alert.into(), |run| format!("run {run}: {alert}"));
+    json!({ "text": without_markup(&text), "id": run, "alert": alert })
 }
 
 pub(crate) fn body(run: &Run) -> Value {
     let unpassed = || run.tests.iter().filter(|test| test.outcome.verdict != Verdict::Pass);
     let tests = unpassed().map(|test| {
-        json!({ "name": test.label(), "verdict": test.outcome.verdict, "reason": test.outcome.reason })
+        json!({ "name": test.label(), "verdict": test.outcome.verdict, "reason": test.outcome.reason, "evidence": test.evidence })
     });
     json!({
         "text": text(run, unpassed()),

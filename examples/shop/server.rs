@@ -8,7 +8,7 @@ use std::{
 use axum::{
     Json, Router,
     body::Bytes,
-    http::{HeaderMap, Method, StatusCode, Uri},
+    http::{HeaderMap, HeaderName, Method, StatusCode, Uri},
 };
 use clap::ValueEnum;
 use serde_json::{Value, json};
@@ -27,7 +27,10 @@ pub async fn serve(listener: TcpListener) -> std::io::Result<()> {
         let mut shops = shops.lock().unwrap_or_else(PoisonError::into_inner);
         let body = serde_json::from_slice(&body).unwrap_or_default();
         let (status, reply) = answer(&mut shops, &method, uri.path(), &headers, &body);
-        (StatusCode::from_u16(status).unwrap_or_default(), Json(reply))
+        let token = headers.get_all("x-insitu-test").iter().cloned();
+        let echo =
+            HeaderMap::from_iter(token.map(|it| (HeaderName::from_static("x-insitu-test"), it)));
+        (StatusCode::from_u16(status).unwrap_or_default(), echo, Json(reply))
     };
     axum::serve(listener, Router::new().fallback(handler)).await
 }

@@ -1,6 +1,6 @@
 //! The telemedicine case study, as real processes: `cargo run --example telemedicine`.
 //!
-//! While patients' requests flow, Alarm is replaced by one sound and three faulty versions, and
+//! While patients' requests flow, Alarm is replaced by one sound and four faulty versions, and
 //! insitu retests what each change affects. The program fails if any verdict is not the right one.
 //!
 //! This one program plays every part, so that nothing else needs building. Started under the name
@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use console::style;
-use insitu_model::{Run, Verdict};
+use insitu_model::{Run, TestResult, Verdict};
 
 use crate::{deployment::Deployment, patients::Patients, services::AlarmVersion};
 
@@ -101,6 +101,10 @@ async fn tell_the_story(stay: bool, ttcn3: bool) -> Result<()> {
             )?;
         }
     }
+    announce("Alarm is replaced by a version that drops the tag, so a test would call real staff");
+    deployment.replace_alarm(AlarmVersion::DropsTag).await?;
+    require_nothing_written(&deployment.retest(&["--changed", "alarm"]).await?)?;
+
     announce("The sound Alarm is put back, and not retested: the last verdict stands");
     deployment.replace_alarm(AlarmVersion::Sound).await?;
 
@@ -127,6 +131,17 @@ fn require(run: &Run, fault: Option<&str>) -> Result<()> {
         fault.unwrap_or("nothing")
     )
     .into())
+}
+
+fn require_nothing_written(run: &Run) -> Result<()> {
+    let is_stopped = |test: &TestResult| {
+        !test.outcome.wrote
+            && test.outcome.reason.as_ref().is_some_and(|it| it.contains("the hop alarm →"))
+    };
+    if run.verdict == Some(Verdict::Inconc) && run.tests.iter().all(is_stopped) {
+        return Ok(());
+    }
+    Err(format!("run {} should have stopped before its first write", run.id).into())
 }
 
 /// The one test case covers all four components, so it is the reason that tells which part failed.

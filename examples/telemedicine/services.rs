@@ -12,7 +12,7 @@ use std::{
 use axum::{
     Json, Router,
     extract::State,
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, Method, StatusCode},
     routing::{get, post},
 };
 use clap::ValueEnum;
@@ -35,6 +35,7 @@ pub enum AlarmVersion {
     Late,
     Wrong,
     MuddlesDoctor,
+    DropsTag,
 }
 
 #[derive(clap::Args)]
@@ -61,11 +62,14 @@ pub async fn serve(options: Options) -> Result<()> {
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
     let router = match options.name.as_str() {
-        "alarm" => {
-            Router::new().route("/help", post(call_for_help)).route("/records", get(list_records))
-        }
+        "alarm" => Router::new()
+            .route("/help", post(call_for_help))
+            .route("/records", get(list_records))
+            .route("/probe", get(probe)),
         "pump" => Router::new().route("/self-test", get(self_test)),
-        _ => Router::new().route("/records", get(list_records).post(take_record)),
+        _ => Router::new()
+            .route("/health", get("true"))
+            .route("/records", get(list_records).post(take_record)),
     };
     let router = router.with_state(Arc::new(options));
     let (mut replaced, connections) = (signal(SignalKind::terminate())?, TaskTracker::new());
@@ -116,18 +120,42 @@ async fn self_test() -> Reply {
     Ok(Json(json!({ "log": "writable" })))
 }
 
+fn tag_in(headers: &HeaderMap) -> HeaderMap {
+    let tag = headers.iter().filter(|(name, _)| *name == "x-insitu-test");
+    tag.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+impl Options {
+    /// The probe calls through this too, which is why it shows what a write would do.
+    async fn call(
+        &self,
+        helper: &str,
+        method: Method,
+        path: &str,
+        tag: HeaderMap,
+        body: String,
+    ) -> std::result::Result<Value, (StatusCode, String)> {
+        let tag = if self.version == AlarmVersion::DropsTag { HeaderMap::new() } else { tag };
+        let url = std::env::var(helper).map_err(failed)? + path;
+        web::send(method, &url, tag, body).await.map_err(failed)
+    }
+}
+
+/// The tag probe: a GET to each helper, and the token back in the reply.
+async fn probe(State(alarm): Service, headers: HeaderMap) -> HeaderMap {
+    for helper in ["NURSE", "DOCTOR", "HOSPITAL"] {
+        alarm.call(helper, Method::GET, "/health", tag_in(&headers), String::new()).await.ok();
+    }
+    tag_in(&headers)
+}
+
 async fn call_for_help(
     State(alarm): Service,
     headers: HeaderMap,
     Json(mut request): Json<Value>,
 ) -> Reply {
     // Being test-aware takes two things: keep tagged data apart, and pass the tag on.
-    let tag = HeaderMap::from_iter(
-        headers
-            .iter()
-            .filter(|(name, _)| *name == "x-insitu-test")
-            .map(|(name, value)| (name.clone(), value.clone())),
-    );
+    let tag = tag_in(&headers);
     keep(if tag.is_empty() { "alarm" } else { "alarm-tests" }, &request).map_err(failed)?;
 
     let helper = match request["urgency"].as_str() {
@@ -141,8 +169,7 @@ async fn call_for_help(
     if alarm.version == AlarmVersion::MuddlesDoctor && helper == "DOCTOR" {
         request["pulse"] = json!(0);
     }
-    let address = std::env::var(helper).map_err(failed)?;
-    let answer = web::post(&format!("{address}/records"), tag, &request).await.map_err(failed)?;
+    let answer = alarm.call(helper, Method::POST, "/records", tag, request.to_string()).await?;
     let status = if alarm.version == AlarmVersion::Wrong { "dropped" } else { "delivered" };
     Ok(Json(json!({ "id": request["id"], "status": status, "answer": answer })))
 }

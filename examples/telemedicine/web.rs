@@ -16,7 +16,7 @@ pub async fn post(url: &str, headers: HeaderMap, body: &Value) -> Result<Value> 
     send(Method::POST, url, headers, body.to_string()).await
 }
 
-async fn send(method: Method, url: &str, headers: HeaderMap, body: String) -> Result<Value> {
+pub async fn send(method: Method, url: &str, headers: HeaderMap, body: String) -> Result<Value> {
     let request =
         Request::builder().method(method).uri(url).header("content-type", "application/json");
     let mut request = request.body(Full::<Bytes>::from(body))?;

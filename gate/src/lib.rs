@@ -17,12 +17,12 @@ mod terms;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use client::{Control, Info, Lease, Registration, discover};
+pub use client::{Control, Info, Lease, Registration, Routing, discover, view};
 pub use config::{Config, Identity, Protocol};
 pub use error::Error;
 pub use ipnet::IpNet;
 pub use server::{Certificates, Gate};
-pub use tagging_proxy::tagging_proxy;
+pub use tagging_proxy::{Tagging, tagging_proxy};
 pub use terms::{Report, State, Terms};
 
 /// A panic in one request must not stop all later ones.

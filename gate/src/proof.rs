@@ -8,6 +8,8 @@ use crate::Error;
 
 /// Carries the nonce in a request and the signature in the response.
 pub const HEADER: HeaderName = HeaderName::from_static("x-insitu-proof");
+/// Carries a token and a component in a request, and the `GateView` in the response.
+pub const VIEW: HeaderName = HeaderName::from_static("x-insitu-view");
 
 /// 128 random bits as text.
 pub fn nonce() -> Result<String, Error> {

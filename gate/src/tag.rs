@@ -2,14 +2,15 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::Error;
+pub use insitu_model::tag::MEMBER;
+use insitu_model::tag::{self as token, TRACE_PARENT};
+
+use crate::{Error, proxy::Fields};
 
 /// Carries the token by itself.
-pub const TEST: HeaderName = HeaderName::from_static("x-insitu-test");
+pub const TEST: HeaderName = HeaderName::from_static(token::TEST);
 /// W3C baggage, which tracing libraries pass on unasked.
 pub const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
-/// The baggage member that carries the token.
-pub const MEMBER: &str = "insitu-test";
 /// On a response: a gate refused the request, and why.
 pub const REFUSED: HeaderName = HeaderName::from_static("x-insitu-refused");
 /// On a response: a gate or a tagging proxy got no answer from its upstream, and why.
@@ -22,11 +23,12 @@ const MAX_TOKEN_BYTES: usize = 128;
 pub enum Tag<'a> {
     Absent,
     Token(&'a str),
-    /// Several different tokens, or one that is not text.
+    /// Several different tokens that may write, or one that is not text.
     Garbled,
 }
 
 /// Reads both headers. Baggage members of other names are not looked at, however malformed.
+/// A read-only token gives way to any other.
 pub fn read<'a, N, V>(headers: impl IntoIterator<Item = (&'a N, &'a V)>) -> Tag<'a>
 where
     N: AsRef<[u8]> + ?Sized + 'a,
@@ -41,9 +43,11 @@ where
         let tokens = members(value.as_ref())
             .filter_map(|member| if is_baggage { token_of(member) } else { Some(member) });
         for token in tokens.filter(|token| !token.is_empty()) {
-            match std::str::from_utf8(token).map(Tag::Token) {
-                Ok(tag) if found == Tag::Absent || found == tag => found = tag,
-                _ => return Tag::Garbled,
+            let Ok(token) = std::str::from_utf8(token) else { return Tag::Garbled };
+            match found {
+                Tag::Token(earlier) if earlier == token || token::is_read_only(token) => {}
+                Tag::Token(earlier) if !token::is_read_only(earlier) => return Tag::Garbled,
+                _ => found = Tag::Token(token),
             }
         }
     }
@@ -62,8 +66,31 @@ pub fn add(headers: &mut HeaderMap, token: &str) -> Result<(), Error> {
     Ok(())
 }
 
+/// Gives a request the token in every header that a component may look at or pass on.
+pub(crate) fn set(fields: &mut Fields, token: &str) {
+    fields.set(BAGGAGE.as_str(), baggage(fields.all("baggage"), token));
+    fields.set(TEST.as_str(), token);
+    if let Some(trace_parent) = token::trace_parent(token, fields.get(TRACE_PARENT)) {
+        fields.set(TRACE_PARENT, trace_parent);
+    }
+}
+
+/// Makes a request a business request. Its other baggage stays.
+pub(crate) fn remove(fields: &mut Fields, token: &str) {
+    let others = fields.all("baggage").flat_map(members).filter(|it| token_of(it).is_none());
+    match others.collect::<Vec<_>>().join(&b',') {
+        others if others.is_empty() => fields.remove("baggage"),
+        others => fields.set("baggage", others),
+    }
+    fields.remove(TEST.as_str());
+    // Or the next gate would restore the tag.
+    if fields.get(TRACE_PARENT).and_then(token::trace_id) == Some(token) {
+        fields.remove(TRACE_PARENT);
+    }
+}
+
 /// One baggage header with `token` and the other members of `earlier`.
-pub(crate) fn baggage<'a>(earlier: impl Iterator<Item = &'a [u8]>, token: &str) -> Vec<u8> {
+fn baggage<'a>(earlier: impl Iterator<Item = &'a [u8]>, token: &str) -> Vec<u8> {
     // Ours goes first: libraries that shorten baggage drop members from the end.
     let mut baggage = format!("{MEMBER}={token}").into_bytes();
     for member in earlier.flat_map(members).filter(|member| token_of(member).is_none()) {

@@ -1,8 +1,15 @@
 //! A short-lived proxy that tags whatever passes, for a program that knows no tags.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use http::Uri;
+use insitu_model::tag::RESIDUE;
 use tokio::net::TcpListener;
 
 use crate::{
@@ -11,20 +18,36 @@ use crate::{
     tag,
 };
 
-/// Forwards to `upstream` under the host name of `origin`, with `token` on every request. At `shutdown`
-/// it cuts whatever is open. Fails at once if the URL or the token cannot work.
+/// What a tagging proxy puts on each request.
+#[derive(Clone, Debug, Default)]
+pub struct Tagging {
+    pub token: String,
+    /// The requests stay untagged, and only say that they look for this token's residue.
+    pub seeks_residue: bool,
+    /// Counts the requests.
+    pub requests: Arc<AtomicU64>,
+}
+
+impl From<&str> for Tagging {
+    fn from(token: &str) -> Self {
+        Self { token: token.into(), ..Self::default() }
+    }
+}
+
+/// Forwards to `upstream` under the host name of `origin`. At `shutdown` it cuts whatever is open. Fails at
+/// once if the URL or the token cannot work.
 pub async fn tagging_proxy(
     listener: TcpListener,
     upstream: Uri,
     origin: Uri,
-    token: String,
+    tagging: Tagging,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    tag::validate(&token)?;
+    tag::validate(&tagging.token)?;
     let tagging_proxy = TaggingProxy {
         address: listener.local_addr().map_err(Error::cannot("find the tagging proxy's port"))?,
         upstream: Upstream::new(Dialer::new(&upstream, None)?, &origin, Protocol::Auto)?,
-        token,
+        tagging,
     };
     Listener::new(Arc::new(tagging_proxy), None, Limits::none()).accept(&listener, shutdown).await;
     Ok(())
@@ -33,14 +56,20 @@ pub async fn tagging_proxy(
 struct TaggingProxy {
     address: SocketAddr,
     upstream: Arc<Upstream>,
-    token: String,
+    tagging: Tagging,
 }
 
 impl Handler for TaggingProxy {
     async fn handle(&self, mut request: Request, client: &mut dyn Downstream) -> Result<(), Reply> {
-        let fields = &mut request.fields;
-        fields.set(tag::BAGGAGE.as_str(), tag::baggage(fields.all("baggage"), &self.token));
-        fields.set(tag::TEST.as_str(), &self.token);
+        let (Tagging { token, seeks_residue, requests }, fields) =
+            (&self.tagging, &mut request.fields);
+        requests.fetch_add(1, Ordering::Relaxed);
+        if *seeks_residue {
+            tag::remove(fields, token);
+            fields.set(RESIDUE, token);
+        } else {
+            tag::set(fields, token);
+        }
         fields.remove("host");
         // A program that followed a redirect to the upstream's own address would arrive untagged.
         request.public_host = Some(self.address.to_string());

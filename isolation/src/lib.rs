@@ -22,9 +22,10 @@ pub use docker::docker_available;
 pub use error::Error;
 use gates::Directory;
 pub use gates::HoldOrder;
+pub use insitu_gate::{Routing, view};
 use insitu_model::Token;
 use insitu_trial::{Evidence, HoldReport};
-pub use setup::Isolation;
+pub use setup::{Isolation, Purpose};
 
 #[derive(Clone)]
 pub struct Isolator {
@@ -50,6 +51,14 @@ impl Isolator {
     pub async fn clear(&self, id: &str) -> Result<(), Error> {
         for gate in self.directory.fresh().await.iter().filter(|gate| gate.info().id == id) {
             gate.clear().await.map_err(Error::gate(&gate.info().component))?;
+        }
+        Ok(())
+    }
+
+    /// Has the gate with this id stop refusing the tokens that came late.
+    pub async fn release_late(&self, id: &str, as_business: bool) -> Result<(), Error> {
+        for gate in self.directory.fresh().await.iter().filter(|gate| gate.info().id == id) {
+            gate.release_late(as_business).await.map_err(Error::gate(&gate.info().component))?;
         }
         Ok(())
     }

@@ -13,7 +13,8 @@ use std::{
 };
 
 use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
-use insitu_model::{Address, Route};
+use insitu_gate::{Routing, Tagging};
+use insitu_model::Address;
 use insitu_process::unblock;
 use tokio::{
     sync::{Mutex as AsyncMutex, OnceCell},
@@ -34,6 +35,16 @@ use crate::{
 
 /// How long undoing waits for killed processes and for calls that Docker has not answered.
 const SETTLING: Duration = Duration::from_secs(20);
+const LONGEST_LINGER: Duration = Duration::from_secs(10);
+
+/// Whose requests a tagging proxy carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    Copy,
+    Program,
+    /// A program that looks for residue. Its requests stay untagged.
+    Residue,
+}
 
 /// One test's isolation on this node.
 ///
@@ -57,10 +68,12 @@ pub(crate) struct Setup {
     pub cleanup_tasks: TaskTracker,
     gates: Gates,
     holds: Holds,
+    /// Of the holds that ended before the rest.
+    evidence: AsyncMutex<Evidence>,
     siblings_restored: AtomicBool,
     workspace: Mutex<Option<Workspace>>,
     listeners: AsyncMutex<BTreeMap<String, Arc<CopyListener>>>,
-    tagging_proxies: AsyncMutex<HashMap<Address, TaggingProxy>>,
+    tagging_proxies: AsyncMutex<HashMap<(Address, Purpose), TaggingProxy>>,
     copies: Mutex<Vec<(String, Running)>>,
     network: OnceCell<Network>,
 }
@@ -75,6 +88,7 @@ impl Isolation {
             cleanup_tasks: TaskTracker::new(),
             gates: Gates::new(token, directory),
             holds: Holds::default(),
+            evidence: AsyncMutex::default(),
             siblings_restored: AtomicBool::new(false),
             workspace: Mutex::default(),
             listeners: AsyncMutex::default(),
@@ -107,9 +121,19 @@ impl Isolation {
     }
 
     /// A loopback address that tags requests and passes them to `target`.
-    pub async fn tagging_proxy(&self, target: &Address) -> Result<Address, Error> {
+    pub async fn tagging_proxy(
+        &self,
+        target: &Address,
+        purpose: Purpose,
+    ) -> Result<Address, Error> {
         let target = target.clone();
-        self.step(async move |setup| setup.tagging_proxy(&target).await).await
+        self.step(async move |setup| setup.tagging_proxy(&target, purpose).await).await
+    }
+
+    /// How many requests programs have sent to `target`. Absent if they had no proxy to it.
+    pub async fn proxied(&self, target: &Address) -> Option<u64> {
+        let proxies = self.0.setup.tagging_proxies.lock().await;
+        Some(proxies.get(&(target.clone(), Purpose::Program))?.requests.load(Ordering::Relaxed))
     }
 
     /// Registers the token at the gate that proves it answers at `address`. If none does, every local
@@ -118,11 +142,10 @@ impl Isolation {
         &self,
         component: &str,
         address: &Address,
-        route: Route,
-        copy: Option<SocketAddr>,
+        routing: Routing,
     ) -> Result<(), Error> {
         let (component, address) = (component.to_owned(), address.clone());
-        self.step(async move |setup| setup.gates.register(&component, &address, route, copy).await)
+        self.step(async move |setup| setup.gates.register(&component, &address, routing).await)
             .await
     }
 
@@ -176,6 +199,28 @@ impl Isolation {
     /// `undo` keeps a gate with siblings holding until their restores must have ended.
     pub fn all_restored(&self) {
         self.0.setup.siblings_restored.store(true, Ordering::Relaxed);
+    }
+
+    /// Ends the leases before the rest is undone.
+    pub async fn release_holds(&self) -> Result<(), Error> {
+        // Not a step, as undoing would cut that short and lose the leases' reports.
+        let releasing = tokio::spawn(self.0.setup.clone().release_holds()).await;
+        releasing.map_err(io::Error::from).map_err(Error::cannot("release the holds"))
+    }
+
+    /// Whether a gate has stopped an untagged request of the test, up to this moment.
+    pub async fn has_stopped_a_request(&self) -> bool {
+        self.0.setup.gates.has_stopped_a_request().await
+    }
+
+    /// Waits until the gates behind live callers have had no request of the test for `quiet`. Traffic
+    /// that never ends is waited for ten times as long, and for 10 s at least.
+    pub async fn until_quiet(&self, quiet: Duration) -> Result<(), Error> {
+        self.step(async move |setup| {
+            timeout(LONGEST_LINGER.max(quiet * 10), setup.gates.until_quiet(quiet)).await.ok();
+            Ok(())
+        })
+        .await
     }
 
     /// Ends the leases first and then all the rest. Every call gives the same evidence.
@@ -239,16 +284,23 @@ impl Setup {
         Ok(listener)
     }
 
-    pub async fn tagging_proxy(&self, target: &Address) -> Result<Address, Error> {
-        let mut tagging_proxies = self.tagging_proxies.lock().await;
-        if let Some(tagging_proxy) = tagging_proxies.get(target) {
+    pub async fn tagging_proxy(
+        &self,
+        target: &Address,
+        purpose: Purpose,
+    ) -> Result<Address, Error> {
+        let (mut tagging_proxies, key) =
+            (self.tagging_proxies.lock().await, (target.clone(), purpose));
+        if let Some(tagging_proxy) = tagging_proxies.get(&key) {
             return Ok(tagging_proxy.address.clone());
         }
-        let tagging_proxy = TaggingProxy::open(target, &self.token).await;
+        let tagging =
+            Tagging { seeks_residue: purpose == Purpose::Residue, ..self.token.as_str().into() };
+        let tagging_proxy = TaggingProxy::open(target, tagging).await;
         let tagging_proxy =
             tagging_proxy.map_err(Error::cannot(format!("open a tagging proxy to {target}")))?;
         let address = tagging_proxy.address.clone();
-        tagging_proxies.insert(target.clone(), tagging_proxy);
+        tagging_proxies.insert(key, tagging_proxy);
         Ok(address)
     }
 
@@ -262,13 +314,18 @@ impl Setup {
         self.network.get_or_try_init(create).await
     }
 
+    async fn release_holds(self: Arc<Self>) {
+        let mut evidence = self.evidence.lock().await;
+        self.holds.release(self.siblings_restored.load(Ordering::Relaxed), &mut evidence).await;
+    }
+
     async fn undo(self: Arc<Self>) -> Evidence {
         self.closing.cancel();
         self.steps.close();
         self.steps.wait().await;
 
-        let mut evidence = Evidence::default();
-        self.holds.release(self.siblings_restored.load(Ordering::Relaxed), &mut evidence).await;
+        self.clone().release_holds().await;
+        let mut evidence = std::mem::take(&mut *self.evidence.lock().await);
         self.tagging_proxies.lock().await.clear();
         self.gates.unregister(&mut evidence).await;
         self.stop_copies(&mut evidence).await;

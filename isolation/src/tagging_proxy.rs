@@ -1,7 +1,13 @@
 //! Runs one of the gate crate's tagging proxies for as long as a trial needs it.
 
-use std::{future::pending, io, task::Poll};
+use std::{
+    future::pending,
+    io,
+    sync::{Arc, atomic::AtomicU64},
+    task::Poll,
+};
 
+use insitu_gate::Tagging;
 use insitu_model::Address;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -10,18 +16,20 @@ use crate::relay::LOOPBACK;
 
 pub(crate) struct TaggingProxy {
     pub address: Address,
+    pub requests: Arc<AtomicU64>,
     _task: AbortOnDropHandle<Result<(), insitu_gate::Error>>,
 }
 
 impl TaggingProxy {
-    pub async fn open(target: &Address, token: &str) -> io::Result<Self> {
+    pub async fn open(target: &Address, tagging: Tagging) -> io::Result<Self> {
         let listener = TcpListener::bind((LOOPBACK, 0)).await?;
         let address = target.moved_to(listener.local_addr()?);
+        let requests = tagging.requests.clone();
         let serving = insitu_gate::tagging_proxy(
             listener,
             target.uri().clone(),
             target.origin().clone(),
-            token.into(),
+            tagging,
             pending(),
         );
         let mut serving = Box::pin(serving);
@@ -29,6 +37,6 @@ impl TaggingProxy {
         if let Poll::Ready(outcome) = futures_util::poll!(&mut serving) {
             return Err(outcome.err().map_or(io::ErrorKind::Other.into(), io::Error::other));
         }
-        Ok(Self { address, _task: AbortOnDropHandle::new(tokio::spawn(serving)) })
+        Ok(Self { address, requests, _task: AbortOnDropHandle::new(tokio::spawn(serving)) })
     }
 }

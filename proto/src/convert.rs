@@ -85,7 +85,8 @@ fn resources(amounts: &HashMap<String, u64>) -> Resources {
 }
 
 impl From<Gate> for GateStatus {
-    fn from(Gate { id, component, port, dirty, system }: Gate) -> Self {
-        Self { id, component, port: u16::try_from(port).unwrap_or(0), dirty, system }
+    fn from(Gate { id, component, port, dirty, system, marks_json }: Gate) -> Self {
+        let marks = serde_json::from_slice(&marks_json).unwrap_or_default();
+        Self { id, component, port: u16::try_from(port).unwrap_or(0), dirty, system, marks }
     }
 }

@@ -19,7 +19,7 @@ pub const USER_HEADER: &str = "insitu-user";
 pub const KEY_HEADER: &str = "idempotency-key";
 
 /// Coordinators, agents and gates work together only if they agree on this. Version 0.1 sent none.
-pub const WIRE_VERSION: u32 = 2;
+pub const WIRE_VERSION: u32 = 3;
 
 /// The metadata in which an agent tells a gate its version.
 pub const WIRE_VERSION_HEADER: &str = "insitu-wire-version";

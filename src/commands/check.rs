@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use insitu_config::{LoadError, Sources};
-use insitu_lint::{Reviewed, Severity, advise, review, review_with_gaps};
+use insitu_lint::{Reviewed, Severity, advise, review, review_with_gaps, test_data};
 use insitu_model::{Definition, System};
 use serde_json::json;
 
@@ -20,6 +20,7 @@ pub fn execute(global: &Global) -> Finished {
     let advice = system.as_ref().map(advise).transpose().map_err(Failure::error)?;
     let (advice, untested) = (advice.unwrap_or_default(), system.as_ref().map(untested));
     let untested = untested.unwrap_or_default();
+    let data = system.as_ref().map(test_data).unwrap_or_default();
 
     let mut errors = findings.iter().filter(|finding| finding.severity == Severity::Error);
     let error_count = errors.clone().count();
@@ -36,9 +37,9 @@ pub fn execute(global: &Global) -> Finished {
             }
             _ => format!("{file} has {} and {warnings}.\n", counted(error_count, "error")),
         };
-        text + &check::advice(&advice, &untested)
+        text + &check::advice(&advice, &untested) + &check::data(&data)
     };
-    let all = json!({ "findings": findings, "advice": advice, "untested": untested });
+    let all = json!({ "findings": findings, "advice": advice, "untested": untested, "data": data });
     report::print(global, &all, text)?;
     match errors.next() {
         None => Ok(Exit::Pass),

@@ -1,4 +1,4 @@
-use insitu_model::Mark;
+use insitu_model::{Mark, MarkKind};
 use insitu_proto::v1::ClearRequest;
 
 use super::{DEFAULT_FILE, Global};
@@ -12,24 +12,39 @@ pub struct Args {
     /// The system whose marks to lift [default: that of the system file, if there is one]
     #[arg(long, value_name = "NAME")]
     system: Option<String>,
+    /// Let requests with the tag of a test that has ended pass as business, instead of dropping them
+    #[arg(long)]
+    as_business: bool,
 }
 
-pub async fn execute(Args { component, system }: Args, global: &Global) -> Finished {
+pub async fn execute(Args { component, system, as_business }: Args, global: &Global) -> Finished {
     // A file that cannot be read must not pass the choice on: another system's mark would go.
     let has_file = global.file.exists() || global.file.as_os_str() != DEFAULT_FILE;
     let file = (has_file && system.is_none()).then(|| insitu_config::load(&global.file));
     let of_file = file.transpose()?.map(|file| file.system);
     let is_declared = of_file.as_ref().is_some_and(|it| it.components.contains_key(&component));
     let system = system.or(of_file.map(|system| system.name.clone()));
-    let request = ClearRequest { component: component.clone(), system };
+    let request = ClearRequest { component: component.clone(), system, as_business };
     let lifted: Vec<Mark> = match Connection::open(global).await?.control.clear(request).await {
         // The coordinator does not know a system that has neither run nor been applied.
         Err(status) if status.code() == tonic::Code::NotFound && is_declared => Vec::new(),
         answer => answer?.get_ref().read()?,
     };
-    let line = |mark: &Mark| match mark.hop_end() {
-        Some(to) => format!("Lifted the lost-tag mark on {} → {to}.\n", mark.component),
-        None => format!("Lifted the dirty mark on {}.\n", mark.component),
+    let line = |Mark { component, kind }: &Mark| match kind {
+        MarkKind::LostTag { to, .. } => {
+            format!("Lifted the lost-tag mark on {component} → {to}.\n")
+        }
+        MarkKind::Dirty { .. } => format!("Lifted the dirty mark on {component}.\n"),
+        MarkKind::LateTag { .. } if as_business => {
+            format!(
+                "The gate of {component} now lets the late requests through, without their tag.\n"
+            )
+        }
+        MarkKind::LateTag { .. } => {
+            format!(
+                "The gate of {component} now acknowledges the late requests, saves them and delivers none.\n"
+            )
+        }
     };
     let summary = || {
         if lifted.is_empty() {

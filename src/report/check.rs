@@ -1,9 +1,9 @@
 //! What `insitu check` prints: findings, and apart from them, advice.
 
 use console::style;
-use insitu_lint::{Advice, Finding, Severity};
+use insitu_lint::{Advice, Cleanup, Finding, Severity, TestData};
 
-use super::{Table, indented, plain};
+use super::{Table, indented, plain, some_of};
 
 pub fn findings(findings: &[Finding]) -> String {
     let each = findings.iter().map(|finding| {
@@ -43,4 +43,21 @@ pub fn advice(advice: &[Advice], untested: &[String]) -> String {
         details += &format!("\nNo test covers these, so a change to one cannot pass: {names}\n");
     }
     format!("\nAdvice\n\n{table}{details}")
+}
+
+pub fn data(TestData { unmarked, remedy, cleanup }: &TestData) -> String {
+    let mut text = remedy.map_or_else(String::new, |remedy| {
+        format!(
+            "\nThese tests write unmarked data across a live hop: {}\n{remedy}\n",
+            some_of(unmarked, 30)
+        )
+    });
+    if !cleanup.is_empty() {
+        text +=
+            "\nThese `cleanup` steps are not isolated. Each must remove only what has its token:\n";
+    }
+    for Cleanup { test, at, action } in cleanup {
+        text += &indented(&format!("{test}, at {at}: {action}"), 4);
+    }
+    plain(&text)
 }

@@ -47,6 +47,9 @@ fn render(run: &Run) -> Result<String, SerializeError> {
         );
         whole.set_classname(format!("{}.{}", run.system, test.covers.join(".")));
         whole.status.set_description(details(test));
+        for (component, subject) in test.subjects() {
+            whole.add_property((format!("evidence.{component}"), subject.to_string()));
+        }
         if test.outcome.flaky {
             let mut first_try = TestRerun::new(NonSuccessKind::Failure);
             let reason = test.outcome.reason.as_deref().unwrap_or_default();

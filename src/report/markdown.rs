@@ -74,7 +74,8 @@ pub fn describe_run(run: &Run) -> String {
     if !run.tests.is_empty() {
         let mut tests: Vec<_> = run.tests.iter().collect();
         tests.sort_by_key(|test| std::cmp::Reverse(test.outcome.verdict));
-        page += "\n\n| Verdict | Test | Node | Isolation | Reason |\n|---|---|---|---|---|\n";
+        page +=
+            "\n\n| Verdict | Test | Node | On | Isolation | Reason |\n|---|---|---|---|---|---|\n";
         page += &as_many_as_fit(tests.into_iter().map(result_row));
     }
     page.extend(run.coverage.as_deref().map(call_paths));
@@ -86,6 +87,7 @@ fn result_row(test: &TestResult) -> String {
         test.outcome.verdict.name(),
         &test.label(),
         test.node.as_deref().unwrap_or_default(),
+        &words::evidence(test),
         &words::isolation(&test.isolation),
         test.outcome.reason.as_deref().unwrap_or_default(),
     ])

@@ -12,7 +12,7 @@ use super::{Table, coloured, duration, indented, plain, some_of};
 pub fn describe(run: &Run) -> String {
     let mut text = run.trigger.as_ref().map(super::trigger::describe).unwrap_or_default();
     if !run.tests.is_empty() {
-        let mut table = Table::new(["VERDICT", "TEST", "NODE", "TIME", "ISOLATION"]);
+        let mut table = Table::new(["VERDICT", "TEST", "NODE", "TIME", "ON", "ISOLATION"]);
         for test in &run.tests {
             let verdict = match test.started_ms {
                 _ if test.outcome.flaky => format!("{} (flaky)", coloured(test.outcome.verdict)),
@@ -30,6 +30,7 @@ pub fn describe(run: &Run) -> String {
                 test.label(),
                 plain(test.node.as_deref().unwrap_or("-")),
                 time,
+                words::evidence(test),
                 isolation(&test.isolation),
             ]);
         }
@@ -57,11 +58,14 @@ pub fn describe(run: &Run) -> String {
 
 /// Lists of components and tests that a reader should know of, each with its heading.
 pub(super) fn findings(run: &Run) -> impl Iterator<Item = (&'static str, String)> {
-    let [bare, by_choice] = insitu_model::untested(&run.untested, &run.untested_by_choice);
+    let mut uncovered = run.untested.clone();
+    uncovered.retain(|name| !run.unconfirmed.contains_key(name));
+    let [bare, by_choice] = insitu_model::untested(&uncovered, &run.untested_by_choice);
     let lists = [
         ("The failures point to", some_of(&run.suspects, 30)),
         ("No test covers", bare),
         ("Untested, as their tests were left out", by_choice),
+        ("Untested", plain(&some_of(run.unconfirmed.values(), 10))),
         ("Left out", some_of(&run.left_out, 30)),
     ];
     lists.into_iter().filter(|(_, names)| !names.is_empty())

@@ -294,6 +294,23 @@ impl<'a> Ledger<'a> {
                     "the test ran without a drain and a snapshot".into()
                 });
             }
+            DropsTag | DropsTagSometimes | DropsTagLater | StopsBeingAware => {
+                let is_seen_by_probe = matches!(mishap, DropsTag | StopsBeingAware);
+                self.require(!is_seen_by_probe || facts.test_writes().next().is_none(), || {
+                    "the test wrote without proof".into()
+                });
+                let is_named = facts.logs.contains(if mishap == StopsBeingAware {
+                    "reads the tag"
+                } else {
+                    "the hop front →"
+                });
+                if !all_are("inconc") || !is_named {
+                    self.audit.doubts.push(format!(
+                        "a promise was broken, and the run ended {verdicts:?}: {}",
+                        facts.run_output()
+                    ));
+                }
+            }
             RestoreFails | RestoreDamages | RestoreDoesNothing | WriteOutlastsRun
             | HangUpThenWrite
                 if is_blocked =>

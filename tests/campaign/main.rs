@@ -25,7 +25,7 @@ const AMPLE_HOLD: Duration = Duration::from_secs(30);
 
 #[test]
 fn faults_break_no_safety_rule() {
-    series::run(shape::OF_PROCESSES, 37);
+    series::run(shape::OF_PROCESSES, 41);
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn objections_to(lie: Lie, shape: shape::Shape, mishap: Mishap) -> String {
 }
 
 #[test]
-fn the_ledger_finds_a_test_write_in_a_service_that_is_not_test_aware() {
+fn the_ledger_finds_a_test_write_in_a_service_that_only_echoes_the_tag() {
     let objections = objections_to(Lie::TestAware, shape::TAG, Mishap::Nothing);
     assert_mentions(objections, &["a test write is left in web"]);
 }

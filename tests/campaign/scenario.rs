@@ -83,6 +83,13 @@ pub enum Mishap {
     StuckRequest,
     OpenStream,
     StalledUpload,
+    /// The test-aware service has a new version, which drops the tag on every call.
+    DropsTag,
+    /// It drops it on every second write, and passes the probe.
+    DropsTagSometimes,
+    /// It passes the tag on, and a worker then sends the data again without it.
+    DropsTagLater,
+    StopsBeingAware,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +101,7 @@ pub enum Fault {
 /// A false declaration, which the ledger must expose.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lie {
+    /// The service echoes the tag, and does not keep its data apart.
     TestAware,
     /// Beside another writer, `state` names a file that is not the state.
     State,
@@ -150,6 +158,10 @@ impl Scenario {
                 | Mishap::OtherWriter
                 | Mishap::ServedBesideGate
                 | Mishap::OpenStream
+                | Mishap::DropsTag
+                | Mishap::DropsTagSometimes
+                | Mishap::DropsTagLater
+                | Mishap::StopsBeingAware
                 | Mishap::StalledUpload => None,
                 Mishap::TwoRuns | Mishap::WriteOutlastsRun | Mishap::HangUpThenWrite => {
                     Some(Phase::WriteInside)
@@ -258,6 +270,11 @@ fn victims(shape: Shape, phase: Phase) -> Vec<Victim> {
 fn mishaps(shape: Shape) -> Vec<Mishap> {
     use Mishap::*;
     let mut mishaps = vec![Nothing, TwoRuns, WriteOutlastsRun];
+    if shape.stages[0].technique == Technique::Tag {
+        mishaps.push(StopsBeingAware);
+        let drops = [DropsTag, DropsTagSometimes, DropsTagLater];
+        mishaps.extend(drops.into_iter().filter(|_| shape.stages.len() > 1));
+    }
     if shape.has(Technique::Block) {
         mishaps.extend([WriteEndsInDrain, SnapshotFails, SnapshotHangs, SlowRestore, RestoreFails]);
         mishaps.extend([RestoreFailsOnce, RestoreDamages, RestoreDoesNothing, RestoreOverruns]);

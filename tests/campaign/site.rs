@@ -70,7 +70,18 @@ impl<'a> Site<'a> {
         let stage = &stages[place.0];
         let mut options = format!("--watched-in {}", self.world.path("").display());
         match stage.technique {
-            Technique::Tag if self.scenario.lie != Some(Lie::TestAware) => options += " --aware",
+            Technique::Tag if self.scenario.lie == Some(Lie::TestAware) => {
+                options += " --only-echoes"
+            }
+            Technique::Tag => {
+                options += match self.scenario.mishap() {
+                    Some(Mishap::StopsBeingAware) => " --forwards-tag",
+                    Some(Mishap::DropsTag) => " --aware --drops-tag",
+                    Some(Mishap::DropsTagSometimes) => " --aware --drops-tag-every 2",
+                    Some(Mishap::DropsTagLater) => " --aware --audits-after-ms 50",
+                    _ => " --aware",
+                }
+            }
             Technique::Block => options += " --forwards-tag",
             _ => {}
         }

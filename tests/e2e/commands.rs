@@ -137,7 +137,7 @@ fn measured_peaks_become_the_next_plans_needs() {
     one_test(
         &world,
         &web.url,
-        r#"exec: { command: [sh, -c, 'x=$(head -c 60000000 /dev/zero | tr "\0" x); sleep 1'] }"#,
+        r#"{ exec: { command: [sh, -c, 'x=$(head -c 60000000 /dev/zero | tr "\0" x); sleep 1'] }, read_only: true }"#,
     );
     let tester = || world.insitu("plan --json").exits(0).test("only")["parts"][0].clone();
     assert_eq!(tester()["learned"], json!([]));

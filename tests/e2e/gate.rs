@@ -33,6 +33,11 @@ impl Scene {
     fn test_write(&self) {
         let request = http().post(format!("{}/notes", self.gate.url));
         assert_eq!(request.header("x-insitu-test", "t").send("test").unwrap().status(), 200);
+        // The gate has one thread, so by this answer it has noted in its journal that the write is over.
+        assert_eq!(
+            http().options(&self.gate.url).header("x-insitu-proof", "n").call().unwrap().status(),
+            200
+        );
     }
 
     fn stored(&self) -> Vec<String> {

@@ -1,38 +1,32 @@
 //! Lost-tag and dirty marks. Each embedded run is a new process, so they are shown to outlive one.
 
 use crate::{
+    probe::{MARKED, Pair},
     support::{World, assert_mentions, notes_at, post},
-    techniques::{COPY, block, writing_test},
+    techniques::{block, writing_test},
 };
 
 #[test]
 fn a_lost_tag_bars_the_hop_until_a_new_version_or_clear() {
-    let world = World::new();
-    let back = world.notes("back", "");
-    let gate = world.gate("back", &back.url);
-    let front = world.notes("front", &format!("--aware --drops-tag --calls {}", gate.url));
-    let run = |version: &str| {
-        world.system(format!(
-            "components:
-  front: {{ address: '{}', version: {version}, calls: back, test_aware: true }}
-  back: {{ address: '{}', {COPY} }}
-tests:
-  first: {{ covers: [front, back], steps: {{ http: {{ method: POST, path: /notes, body: leak }} }} }}
-  second: {{ covers: [front, back], steps: {{ http: {{ method: POST, path: /notes, body: leak }} }} }}
-  read: {{ covers: [front, back], steps: {{ http: {{ path: /notes }} }} }}",
-            front.url, gate.url
-        ));
-        let ran = world.insitu("run --json").exits(3);
+    let pair = Pair::start("--aware --drops-tag-every 1");
+    let run = |version| {
+        pair.write(
+            version,
+            &format!(
+                "  first: {{ covers: [front, back], steps: {MARKED} }}
+  second: {{ covers: [front, back], steps: {MARKED} }}
+  read: {{ covers: [front, back], steps: {{ http: /deep-health }} }}"
+            ),
+        );
+        let ran = pair.world.insitu("run --json").exits(3);
         assert_mentions(&ran.test("first")["reason"], &["front → back", "insitu clear front"]);
         assert_mentions(&ran.test("second")["reason"], &["front → back"]);
         assert_eq!(ran.test("read")["verdict"], "pass");
-        notes_at(&back.url).len()
+        ["first", "second"].iter().filter(|test| ran.test(test)["wrote"] == true).count()
     };
-    assert_eq!(run("1.1"), 1, "the first leak is only detected, and bars the second test");
-    assert_eq!(run("1.1"), 1);
-    assert_eq!(run("1.10"), 2);
-    assert_mentions(world.insitu("clear front").exits(0).stdout, &["front → back"]);
-    assert_eq!(run("1.10"), 3);
+    assert_eq!([run(1), run(1), run(2)], [1, 0, 1]);
+    assert_mentions(pair.world.insitu("clear front").exits(0).stdout, &["front → back"]);
+    assert_eq!((run(2), pair.leaks()), (1, 0));
 }
 
 #[test]
@@ -40,7 +34,7 @@ fn a_tag_that_is_lost_before_a_holding_gate_bars_the_hop_too() {
     let world = World::new();
     let back = world.notes("back", "");
     let gate = world.gate("back", &back.url);
-    let front = world.notes("front", &format!("--aware --drops-tag --calls {}", gate.url));
+    let front = world.notes("front", &format!("--aware --drops-tag-every 1 --calls {}", gate.url));
     world.system(
         format!(
             "components:

@@ -106,6 +106,7 @@ tests:
       - exec: {{ command: [sh, -c, 'echo $W; echo $W | base64; env; false'], env: {{ W: "{{{{ secret.WORD }}}}" }} }}
   unnamed:
     covers: web
+    read_only: true
     steps: {{ exec: {{ command: env }}, expect: {{ stdout: {{ not: {{ regex: WORD|INSITU_HOME }} }} }} }}
 "#,
         web.url

@@ -5,6 +5,7 @@
 
 mod api;
 mod browser;
+mod calling;
 mod cluster;
 mod daemon;
 mod notes;
@@ -20,7 +21,7 @@ pub use api::Api;
 pub use browser::{Browser, ENTER};
 pub use cluster::{APPS, CORE, Cluster, free_port, has_own_network};
 pub use daemon::Daemon;
-pub use puppet::Puppet;
+pub use puppet::{Puppet, echo_tag};
 pub use rustix::process::Signal;
 pub use site::{Site, Sleeper, shop, tests_of};
 pub use traffic::{Traffic, get, http, notes_at, post};

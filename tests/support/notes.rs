@@ -2,6 +2,7 @@
 //!
 //! `POST /notes` takes the note as its body, and `?delay_ms=N` delays the write. `GET /notes` lists
 //! them. `GET /health` answers at once, and `/deep-health` asks those it calls.
+//! `GET /` is the tag probe. A note that starts with `local` is not passed on.
 //! `GET /self-test` fails if the file `--unwell` names exists.
 //! `GET /stream` sends a line, waits at the checkpoint, and sends another.
 
@@ -17,13 +18,17 @@ use std::{
 use axum::{
     Json, Router,
     body::Body,
-    extract::{Query, State},
+    extract::{Query, Request, State},
     http::{HeaderMap, StatusCode},
+    middleware::Next,
+    response::Response,
     routing::get,
 };
 use clap::Parser;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
+
+use super::calling::Calling;
 
 /// The program that includes this module becomes the service when its first argument is `notes`,
 /// so that tests need no second program built.
@@ -58,11 +63,11 @@ struct Options {
     aware: bool,
     #[arg(long)]
     forwards_tag: bool,
-    /// Overrides the two above: a fault.
+    #[command(flatten)]
+    calling: Calling,
+    /// Echoes the tag like a test-aware service, and stores its notes with the others.
     #[arg(long)]
-    drops_tag: bool,
-    #[arg(long)]
-    calls: Vec<String>,
+    only_echoes: bool,
     #[arg(long)]
     unwell: Option<PathBuf>,
     /// Lists each note that arrives in `arrivals` there. One that ends in `@NAME` waits at the
@@ -86,19 +91,50 @@ struct Delay {
 async fn serve(options: Options) {
     let listener = tokio::net::TcpListener::bind((options.host, options.port)).await.unwrap();
     println!("listening on {}", listener.local_addr().unwrap());
+    let options = Arc::new(options);
     let router = Router::new()
+        .route("/", get(probe))
         .route("/health", get("ok"))
         .route("/deep-health", get(deep_health))
         .route("/self-test", get(self_test))
         .route("/stream", get(stream))
-        .route("/notes", get(list).post(add))
-        .with_state(Arc::new(options));
+        .route("/notes", get(list).post(add).delete(forget))
+        .layer(axum::middleware::from_fn_with_state(options.clone(), echo))
+        .with_state(options);
     axum::serve(listener, router).await.unwrap();
 }
 
-async fn deep_health(State(options): State<Arc<Options>>) -> StatusCode {
-    let are_well =
-        move || options.calls.iter().all(|callee| super::get(&format!("{callee}/health")).0 == 200);
+impl Options {
+    fn passed_on(&self, headers: &HeaderMap) -> Option<String> {
+        tag(headers).filter(|_| self.aware || self.forwards_tag)
+    }
+}
+
+async fn echo(State(options): State<Arc<Options>>, request: Request, next: Next) -> Response {
+    if options.aware || options.only_echoes {
+        super::echo_tag(request, next).await
+    } else {
+        next.run(request).await
+    }
+}
+
+async fn probe(
+    State(options): State<Arc<Options>>,
+    headers: HeaderMap,
+) -> [(&'static str, String); 1] {
+    let echoes = move || options.calling.probe(options.passed_on(&headers));
+    [("x-insitu-echo", tokio::task::spawn_blocking(echoes).await.unwrap())]
+}
+
+/// Removes the live notes that hold the body's text.
+async fn forget(State(options): State<Arc<Options>>, text: String) {
+    let notes = fs::read_to_string(&options.state).unwrap_or_default();
+    let kept = notes.split_inclusive('\n').filter(|note| !note.contains(&text));
+    fs::write(&options.state, kept.collect::<String>()).unwrap();
+}
+
+async fn deep_health(State(options): State<Arc<Options>>, headers: HeaderMap) -> StatusCode {
+    let are_well = move || options.calling.are_well(options.passed_on(&headers));
     match tokio::task::spawn_blocking(are_well).await {
         Ok(true) => StatusCode::OK,
         _ => StatusCode::SERVICE_UNAVAILABLE,
@@ -187,25 +223,9 @@ async fn add(
                 }
             },
         }
-        let passed_on =
-            tag.filter(|_| (options.aware || options.forwards_tag) && !options.drops_tag);
         let mut chain = vec![Value::from(options.name.as_str())];
-        for callee in &options.calls {
-            let mut request = super::http().post(format!("{callee}/notes"));
-            if let Some(tag) = &passed_on {
-                request = request.header("x-insitu-test", tag);
-            }
-            let mut reply = request.send(&note).map_err(|error| error.to_string())?;
-            let body = reply.body_mut().read_to_string().map_err(|error| error.to_string())?;
-            if !reply.status().is_success() {
-                return Err(format!("{callee} answered {}: {body}", reply.status()));
-            }
-            chain.extend(
-                serde_json::from_str::<Value>(&body).unwrap_or_default()["chain"]
-                    .as_array()
-                    .cloned()
-                    .unwrap_or_default(),
-            );
+        if !note.starts_with("local") {
+            chain.extend(options.calling.pass_on(&note, options.passed_on(&headers))?);
         }
         Ok(Json(json!({ "note": note, "chain": chain })))
     };

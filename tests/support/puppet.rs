@@ -7,8 +7,10 @@ use std::{
 
 use axum::{
     Router,
-    extract::State,
+    extract::{Request, State},
     http::{HeaderMap, StatusCode, Uri},
+    middleware::{Next, from_fn},
+    response::Response,
 };
 use tokio::{runtime::Runtime, sync::watch};
 
@@ -41,7 +43,8 @@ impl Puppet {
         let listener = runtime.block_on(tokio::net::TcpListener::bind(address)).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let script = Arc::new(Script::default());
-        let router = Router::new().fallback(answer).with_state(script.clone());
+        let router =
+            Router::new().fallback(answer).layer(from_fn(echo_tag)).with_state(script.clone());
         runtime.spawn(axum::serve(listener, router).into_future());
         Self { url, script, _runtime: runtime }
     }
@@ -79,4 +82,12 @@ async fn answer(
             (status, body) => return (StatusCode::from_u16(status).unwrap(), body),
         }
     }
+}
+
+/// Answers the tag probe as a test-aware service does.
+pub async fn echo_tag(request: Request, next: Next) -> Response {
+    let token = request.headers().get("x-insitu-test").cloned();
+    let mut reply = next.run(request).await;
+    token.map(|token| reply.headers_mut().insert("x-insitu-test", token));
+    reply
 }

@@ -1,6 +1,7 @@
 //! This node's share of one trial, from its arrival until the coordinator has stored the result.
 
 mod files;
+mod losses;
 mod orders;
 mod testers;
 mod tunnel;
@@ -16,7 +17,7 @@ use insitu_isolation::Isolation;
 use insitu_model::{CPU, MEMORY, Resources, Token, show_amount};
 use insitu_process::{Meter, Usage};
 use insitu_proto::v1::{Mail, Reading};
-use insitu_trial::{Answer, Evidence, OrderLog, Report, Share};
+use insitu_trial::{Answer, Evidence, OrderLog, Report, Share, TagLoss};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -53,6 +54,9 @@ struct State {
     orders: OrderLog<PendingAnswer>,
     /// By the position of the part.
     meters: BTreeMap<usize, Meter>,
+    losses: Vec<TagLoss>,
+    /// By component, the requests that programs have sent.
+    proxied: BTreeMap<String, u64>,
     yielded: bool,
     seconds_short: u32,
     seconds_alone: u32,
@@ -93,6 +97,8 @@ impl RunningShare {
         };
         evidence.broken.splice(..0, state.orders.doubt().map(String::from));
         evidence.yielded = state.yielded;
+        evidence.losses.clone_from(&state.losses);
+        evidence.proxied = state.proxied.clone().into_iter().collect();
         evidence.peaks =
             state.meters.iter().map(|(&part, meter)| (part, peak(meter.peak()))).collect();
         evidence

@@ -10,7 +10,7 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, OptionFuture, try_join_all},
 };
-use insitu_isolation::{CopyOrder, HoldOrder, Peer};
+use insitu_isolation::{CopyOrder, HoldOrder, Peer, Routing};
 use insitu_model::{Address, Route};
 use insitu_proto::v1::{Progress, from_agent::Message};
 use insitu_trial::{Accepted, Answer, CopyPlace, CopyShare, GateShare, Order, Refusal, Target};
@@ -68,7 +68,12 @@ impl RunningShare {
             Order::Hold(position) => {
                 let (agent, token) = (Arc::downgrade(agent), String::from(&self.token));
                 let alert = move |doing| {
-                    let progress = Progress { token: token.clone(), doing, alert: true };
+                    let progress = Progress {
+                        token: token.clone(),
+                        doing,
+                        alert: true,
+                        ..Progress::default()
+                    };
                     agent.upgrade().inspect(|agent| agent.send(Message::Progress(progress)));
                 };
                 isolation.hold(self.hold_order(position)?, alert).await?;
@@ -83,6 +88,24 @@ impl RunningShare {
             Order::Halt(_) | Order::Collect(_) => self.halt.cancel(),
             Order::Revoke(position) => isolation.revoke(&gate(position)?.address).await?,
             Order::Restore(position) => isolation.restore(&gate(position)?.address).await?,
+            Order::CheckGates if isolation.has_stopped_a_request().await => {
+                return Err(Refusal::inconc("the test lost its tag"));
+            }
+            Order::CheckGates => {}
+            Order::Linger { quiet, all_restored } => {
+                if all_restored {
+                    isolation.all_restored();
+                }
+                isolation.release_holds().await?;
+                // A gate that has restored must go on stopping what comes late.
+                for gate in share.gates.values().filter(|gate| gate.route == Route::Admit) {
+                    self.register(agent, &GateShare { route: Route::Refuse, ..gate.clone() })
+                        .await?;
+                }
+                isolation.until_quiet(quiet).await?;
+            }
+            Order::Probe => return self.probe(agent).await,
+            Order::AskGates(gates) => return Ok(Answer::Views(self.views(gates).await)),
             Order::Undo { all_restored, .. } => {
                 if all_restored {
                     isolation.all_restored();
@@ -120,10 +143,19 @@ impl RunningShare {
         self.tunnel_to(agent, copy).await
     }
 
-    async fn register(self: &Arc<Self>, agent: &Agent, gate: &GateShare) -> Result<(), Refusal> {
+    async fn register(
+        self: &Arc<Self>,
+        agent: &Arc<Agent>,
+        gate: &GateShare,
+    ) -> Result<(), Refusal> {
         let copy = OptionFuture::from(gate.copy.as_ref().map(|copy| self.socket_of(agent, copy)));
-        let copy = copy.await.transpose()?;
-        Ok(self.isolation.register(&gate.component, &gate.address, gate.route, copy).await?)
+        let routing = Routing {
+            route: gate.route,
+            copy: copy.await.transpose()?,
+            hops: gate.hops.clone(),
+            stopped: self.on_stopped(agent, &gate.component),
+        };
+        Ok(self.isolation.register(&gate.component, &gate.address, routing).await?)
     }
 
     async fn start_copy(

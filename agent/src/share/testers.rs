@@ -6,14 +6,15 @@ use std::{
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use insitu_model::{Address, Verdict};
+use insitu_isolation::Purpose;
+use insitu_model::{Address, Outcome, Verdict};
 use insitu_proto::v1::{Mail, Progress, from_agent::Message};
 use insitu_tester::Job;
-use insitu_trial::{Answer, Refusal, TesterShare};
+use insitu_trial::{Answer, ProbeShare, Refusal, TesterShare};
 use parking_lot::Mutex;
 use tokio::{runtime::Runtime, sync::watch, time::timeout};
 
-use super::{RunningShare, orders::not_in_share};
+use super::{RunningShare, losses::LeakWatch, orders::not_in_share};
 use crate::Agent;
 
 const CACHE: &str = "cache";
@@ -44,6 +45,7 @@ struct Host {
     mail: watch::Receiver<Vec<Mail>>,
     mail_read: Mutex<usize>,
     last_progress: Mutex<Option<Instant>>,
+    leak_watch: LeakWatch,
 }
 
 impl RunningShare {
@@ -73,17 +75,10 @@ impl RunningShare {
         let Some(job) = self.halt.run_until_cancelled(self.job(agent, part)).await else {
             return Ok(Answer::NotStarted(self.halted_because().unwrap_or_default()));
         };
-        let host = Host {
-            agent: agent.clone(),
-            share: self.clone(),
-            part: part as u32,
-            mail: self.mail.subscribe(),
-            mail_read: Mutex::new(0),
-            last_progress: Mutex::new(None),
-        };
-        let runtime = LOW_PRIORITY.as_ref().map_err(Refusal::error)?;
+        let (job, runtime) = (job?, LOW_PRIORITY.as_ref().map_err(Refusal::error)?);
+        let targets = job.targets.clone();
         let mut running =
-            runtime.spawn(insitu_tester::run(job?, Arc::new(host), self.halt.clone()));
+            runtime.spawn(insitu_tester::run(job, self.host(agent, part), self.halt.clone()));
         let ended = tokio::select! {
             ended = &mut running => ended,
             () = time_is_up => {
@@ -97,12 +92,53 @@ impl RunningShare {
         if outcome.verdict == Verdict::Inconc {
             outcome.reason = self.halted_because().or(outcome.reason);
         }
+        for (component, address) in targets {
+            if let Some(requests) = self.isolation.proxied(&address).await {
+                self.state.lock().proxied.insert(component, requests);
+            }
+        }
         Ok(Answer::Tested(outcome.into()))
     }
 
+    pub(super) async fn probe(self: &Arc<Self>, agent: &Arc<Agent>) -> Result<Answer, Refusal> {
+        let ProbeShare { test, files, component, address, paths } =
+            self.share.probe.clone().ok_or_else(not_in_share)?;
+        for path in test.tls.files() {
+            insitu_state::stays_inside(path).map_err(Refusal::error)?;
+        }
+        let job = Job {
+            folder: if files.is_empty() { None } else { Some(self.lay_out(agent, files).await?) },
+            test,
+            part: None,
+            token: (&self.token).into(),
+            targets: [(component, address)].into(),
+            live_targets: Default::default(),
+            memory_limit: None,
+            meter: Default::default(),
+            cache: agent.home.path().join(CACHE),
+            baseline: Default::default(),
+        };
+        let echoes = insitu_tester::probe(job, self.host(agent, 0), &paths).await;
+        Ok(Answer::Probed(echoes.map_err(|it| Outcome::new(it.verdict, it.reason).into())))
+    }
+
+    fn host(self: &Arc<Self>, agent: &Arc<Agent>, part: usize) -> Arc<dyn insitu_tester::Host> {
+        let watched_gates = self.share.testers.get(&part).map(|it| it.watched_gates.clone());
+        Arc::new(Host {
+            agent: agent.clone(),
+            share: self.clone(),
+            part: part as u32,
+            mail: self.mail.subscribe(),
+            mail_read: Mutex::new(0),
+            last_progress: Mutex::new(None),
+            leak_watch: LeakWatch::new(watched_gates.unwrap_or_default()),
+        })
+    }
+
     async fn job(self: &Arc<Self>, agent: &Agent, position: usize) -> Result<Job, Refusal> {
-        let TesterShare { test, part, targets, files, memory_limit, baseline } =
-            self.share.testers.get(&position).ok_or_else(not_in_share)?.clone();
+        let TesterShare {
+            test, part, targets, live_targets, files, memory_limit, baseline, ..
+        } = self.share.testers.get(&position).ok_or_else(not_in_share)?.clone();
         for path in test.files() {
             insitu_state::stays_inside(path).map_err(Refusal::error)?;
         }
@@ -118,6 +154,7 @@ impl RunningShare {
             part,
             token: (&self.token).into(),
             targets: addresses.into_iter().collect(),
+            live_targets: live_targets.into_iter().collect(),
             memory_limit,
             meter: self.meter(position),
             cache: agent.home.path().join(CACHE),
@@ -130,9 +167,19 @@ impl insitu_tester::Host for Host {
     fn tagging_proxy(
         &self,
         target: &Address,
+        seeks_residue: bool,
     ) -> BoxFuture<'_, Result<Address, insitu_tester::HostError>> {
         let target = target.clone();
-        async move { self.share.isolation.tagging_proxy(&target).await.map_err(Into::into) }.boxed()
+        let purpose = if seeks_residue { Purpose::Residue } else { Purpose::Program };
+        async move { Ok(self.share.isolation.tagging_proxy(&target, purpose).await?) }.boxed()
+    }
+
+    fn watch_write(&self) -> BoxFuture<'_, Option<BoxFuture<'_, ()>>> {
+        async {
+            let before = self.leak_watch.before_write(&self.share).await?;
+            Some(before.after_write(&self.share, &self.agent).boxed())
+        }
+        .boxed()
     }
 
     fn step_started(&self, step: usize, describe: &dyn Fn() -> String) {
@@ -143,7 +190,7 @@ impl insitu_tester::Host for Host {
             self.agent.send(Message::Progress(Progress {
                 token: (&self.share.token).into(),
                 doing,
-                alert: false,
+                ..Progress::default()
             }));
         }
     }

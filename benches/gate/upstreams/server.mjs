@@ -11,13 +11,19 @@ function answer(request, response) {
     return;
   }
   let length = 0;
-  request.on("data", (/** @type {Uint8Array} */ data) => (length += data.length));
+  request.on(
+    "data",
+    (/** @type {Uint8Array} */ data) => (length += data.length),
+  );
   request.on("end", () => {
     const body = `${request.method} ${request.url}`;
     response.setHeader("X-BodyLength", length);
     if (path === "/extras") {
       response.writeEarlyHints({ link: "</a.css>; rel=preload" });
-      response.setHeader("X-Saw", `${request.rawHeaders.slice(0, 4)} ${request.rawTrailers}`);
+      response.setHeader(
+        "X-Saw",
+        `${request.rawHeaders.slice(0, 4)} ${request.rawTrailers}`,
+      );
       response.write(body);
       response.addTrailers({ "X-CheckSum": "7" });
       response.end();

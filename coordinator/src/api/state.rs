@@ -113,14 +113,8 @@ impl Api {
         self.registry.known_node(name)
     }
 
-    /// The stored marks that still stand, and those that only a gate knows of.
     pub(super) async fn marks(&self, system: &System) -> Result<Vec<Mark>, Error> {
-        let mut marks = self.store.marks(&system.name).await?;
-        marks.retain(|mark| mark.stands_in(system));
-        for gate in self.registry.dirty_gates(Some(system)) {
-            add_unless_known(&mut marks, gate.mark);
-        }
-        Ok(marks)
+        self.scheduler.planner().marks(system).await
     }
 
     /// Lifts a component's marks in one system, in the store and at its gates, and returns them.
@@ -128,18 +122,22 @@ impl Api {
         &self,
         system: Option<&str>,
         component: &str,
+        as_business: bool,
     ) -> Result<Vec<Mark>, Error> {
         let system = self.system_to_clear(system, component).await?;
-        let mut gates = self.registry.dirty_gates(system.as_deref());
-        gates.retain(|gate| gate.mark.component == component);
+        let mut gates = self.registry.gate_marks(system.as_deref());
+        gates.retain(|gate| gate.mark.concerns(component));
         for gate in &gates {
-            self.registry.clear_gate(&gate.node, &gate.id).await?;
+            match gate.mark.kind {
+                MarkKind::Dirty { .. } => self.registry.clear_gate(&gate.node, &gate.id).await?,
+                _ => self.registry.release_late(&gate.node, &gate.id, as_business).await?,
+            }
         }
         let mut lifted = match &system {
             Some(system) => self.store.clear(&system.name, component).await?,
             None => Vec::new(),
         };
-        gates.into_iter().for_each(|gate| add_unless_known(&mut lifted, gate.mark));
+        gates.into_iter().for_each(|gate| gate.add_to(&mut lifted));
         Ok(lifted)
     }
 
@@ -152,9 +150,7 @@ impl Api {
         let systems = self.catalog.all().await?;
         let mut candidates = Vec::new();
         for system in systems.iter().filter(|system| name.is_none_or(|name| name == system.name)) {
-            let concerns =
-                |mark: &Mark| mark.component == component || mark.hop_end() == Some(component);
-            let is_marked = self.marks(system).await?.iter().any(concerns);
+            let is_marked = self.marks(system).await?.iter().any(|mark| mark.concerns(component));
             if is_marked || system.components.contains_key(component) {
                 candidates.push((is_marked, system.clone()));
             }
@@ -191,15 +187,5 @@ impl Api {
             "no component is named `{component}`{place}; {}",
             suggest(component, known)
         )))
-    }
-}
-
-/// A gate and the store may both know that a component is dirty.
-fn add_unless_known(marks: &mut Vec<Mark>, dirty: Mark) {
-    let is_known = |mark: &Mark| {
-        mark.component == dirty.component && matches!(mark.kind, MarkKind::Dirty { .. })
-    };
-    if !marks.iter().any(is_known) {
-        marks.push(dirty);
     }
 }

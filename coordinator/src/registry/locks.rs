@@ -8,7 +8,7 @@ use insitu_model::{Lock, LockMode, PlannedTest, System, Technique};
 const TESTS_PER_COMPONENT: u32 = 16;
 
 /// What one test uses.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Claim {
     system: String,
     locks: Arc<Vec<Lock>>,

@@ -45,6 +45,7 @@ pub(crate) struct Registry {
     released: watch::Sender<()>,
     /// Fires when a node is drained.
     drains: watch::Sender<()>,
+    gates_changed: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -139,13 +140,20 @@ impl Registry {
         node.silent_seconds = 0;
         match message {
             Some(from_agent::Message::Reading(reading)) => node.reading = reading.into(),
-            Some(from_agent::Message::Gates(gates)) => node.set_gates(gates),
+            Some(from_agent::Message::Gates(gates)) => {
+                node.set_gates(gates);
+                self.gates_changed.send_replace(());
+            }
             Some(from_agent::Message::Reply(reply)) => node.take_reply(reply),
             Some(from_agent::Message::Mail(mail)) => state.relay(&session.node, &mail),
             Some(from_agent::Message::Progress(progress)) => state.report(&session.node, progress),
             Some(from_agent::Message::Hello(_) | from_agent::Message::Observation(_)) | None => {}
         }
         true
+    }
+
+    pub fn is_online(&self, name: &str) -> bool {
+        self.state.lock().nodes.get(name).is_some_and(Node::is_online)
     }
 
     pub fn online(&self) -> Vec<String> {

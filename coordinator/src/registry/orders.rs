@@ -72,6 +72,16 @@ impl Registry {
         self.call(node, String::new(), Kind::ClearGate(gate.into())).await.map(drop)
     }
 
+    pub async fn release_late(
+        &self,
+        node: &str,
+        gate: &str,
+        as_business: bool,
+    ) -> Result<(), AgentError> {
+        let release = insitu_proto::v1::ReleaseLate { gate: gate.into(), as_business };
+        self.call(node, String::new(), Kind::ReleaseLate(release)).await.map(drop)
+    }
+
     /// Sends a message that may be lost.
     pub fn tell(&self, name: &str, message: Message) {
         if let Some(node) = self.state.lock().nodes.get(name) {

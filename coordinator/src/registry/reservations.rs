@@ -112,6 +112,14 @@ fn room_by_node(test: &PlannedTest) -> BTreeMap<String, Resources> {
     room
 }
 
+impl Reservation {
+    /// Gives the components back, and keeps the room.
+    pub fn unlock(&mut self) {
+        self.registry.state.lock().locks.release(&std::mem::take(&mut self.claim));
+        self.registry.released.send_replace(());
+    }
+}
+
 impl Drop for Reservation {
     fn drop(&mut self) {
         let mut state = self.registry.state.lock();

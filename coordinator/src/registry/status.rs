@@ -1,5 +1,7 @@
 //! What each node offers to tests.
 
+use std::mem::discriminant;
+
 use insitu_model::{CPU, KeepFree, MEMORY, Mark, MarkKind, NodeStatus, Resources, System};
 use insitu_trial::NodeLimits;
 
@@ -8,10 +10,29 @@ use super::{Registry, node::Node};
 /// Testers run at low priority, so even a busy node can spare this many millicores.
 const CPU_FLOOR: u64 = 100;
 
-pub(crate) struct DirtyGate {
+/// A mark that a gate keeps.
+pub(crate) struct GateMark {
     pub node: String,
     pub id: String,
     pub mark: Mark,
+}
+
+impl GateMark {
+    /// A gate and the store may both know of the same trouble.
+    pub fn add_to(self, marks: &mut Vec<Mark>) {
+        let place = |mark: &Mark| {
+            let is_hop_wide = mark.suspected_test().is_none();
+            (
+                mark.component.clone(),
+                discriminant(&mark.kind),
+                mark.hop_end().map(String::from),
+                is_hop_wide,
+            )
+        };
+        if !marks.iter().any(|known| place(known) == place(&self.mark)) {
+            marks.push(self.mark);
+        }
+    }
 }
 
 pub(super) fn offered(node: &Node, keep_free: &Resources) -> Resources {
@@ -84,17 +105,33 @@ impl Registry {
     }
 
     /// At online nodes. With a system, only the gates that may be its own.
-    pub fn dirty_gates(&self, system: Option<&System>) -> Vec<DirtyGate> {
+    pub fn gate_marks(&self, system: Option<&System>) -> Vec<GateMark> {
         let state = self.state.lock();
         let online = state.nodes.iter().filter(|(_, node)| node.is_online());
         let gates = online.flat_map(|(name, node)| node.gates.iter().map(move |gate| (name, gate)));
-        let dirty = gates.filter_map(|(node, gate)| {
-            let kind = MarkKind::Dirty { reason: gate.dirty.clone()? };
-            let mark = Mark { component: gate.component.clone(), kind };
-            let is_wanted = system.is_none_or(|system| gate.may_serve(system, node));
-            is_wanted.then(|| DirtyGate { node: node.clone(), id: gate.id.clone(), mark })
-        });
-        dirty.collect()
+        let mut marks = Vec::new();
+        for (node, gate) in gates.filter(|(_, gate)| gate.dirty.is_some() || !gate.marks.is_empty())
+        {
+            let dirty = (gate.dirty.clone()).map(|reason| Mark {
+                component: gate.component.clone(),
+                kind: MarkKind::Dirty { reason },
+            });
+            let is_wanted = |mark: &Mark| {
+                system.is_none_or(|it| gate.may_serve(it, node) && mark.stands_in(it))
+            };
+            let wanted = dirty.into_iter().chain(gate.marks.iter().cloned()).filter(is_wanted);
+            marks.extend(wanted.map(|mark| GateMark {
+                node: node.clone(),
+                id: gate.id.clone(),
+                mark,
+            }));
+        }
+        marks
+    }
+
+    /// Fires when a node reports other gates, or other marks at them.
+    pub fn gate_changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.gates_changed.subscribe()
     }
 
     pub fn remember_keep_free(&self, system: &System) {

@@ -3,13 +3,25 @@
 use std::{sync::Arc, time::Duration};
 
 use indexmap::IndexMap;
-use insitu_model::{Learned, LockMode, Mark, Outcome, PlannedTest, RunEvent, TestResult, Verdict};
+use insitu_model::{
+    Learned, Loss, Mark, MarkKind, Outcome, PlannedTest, RunEvent, TestResult, Verdict, tag,
+};
 use insitu_proto::v1::Progress;
 use insitu_store::Entry;
-use insitu_trial::{Findings, Machine, Trial};
-use tokio::time::{Instant, sleep};
+use insitu_trial::{Findings, Machine, TagLoss, Trial};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep},
+};
 
-use super::{comparison::fingerprint, context::RunContext, driver::Driver};
+use super::{
+    comparison::fingerprint,
+    context::RunContext,
+    driver::Driver,
+    proof::{self, Unproved},
+    unregistered,
+    verdict::STOPPED,
+};
 use crate::{
     Error,
     registry::{Enrolment, Reservation},
@@ -66,8 +78,25 @@ pub(super) async fn start(
     if let Some(mark) = mark_in_the_way(&context, &waiting.test).await? {
         return skip(context, waiting, mark.to_string()).await;
     }
+    match context.live.stop.run_until_cancelled(proof::require(&context, &waiting.test)).await {
+        None => return skip(context, waiting, STOPPED.into()).await,
+        Some(unproved) => match unproved? {
+            None => {}
+            Some(Unproved::Refused(outcome)) => {
+                return end(&context, &waiting, Findings { outcome, ..Findings::default() }, false)
+                    .await;
+            }
+            Some(Unproved::AwaitsReader) => {
+                drop(reservation);
+                return Ok(again(waiting).await);
+            }
+        },
+    }
+    let writes =
+        context.submission.system.test(&waiting.test.name).is_none_or(|test| test.writes());
+    let token = tag::new_token(&insitu_state::random_token()?, writes);
     let files = |role: &_| context.submission.wire.files_of(&waiting.test.name, role);
-    let trial = Trial::new(insitu_state::random_token()?.into(), waiting.test.clone(), files);
+    let trial = Trial::new(token, waiting.test.clone(), files);
     let enrolment = enrol(&context, waiting.position, trial);
     run_trial(context, waiting, reservation, enrolment, false).await
 }
@@ -85,30 +114,41 @@ pub(super) fn resume(
     run_trial(context, waiting, reservation, enrolment, true)
 }
 
-fn enrol(context: &RunContext, position: usize, trial: Trial) -> Enrolment {
+type Losses = mpsc::UnboundedReceiver<TagLoss>;
+
+fn enrol(context: &RunContext, position: usize, trial: Trial) -> (Enrolment, Losses) {
+    let (tell_loss, losses) = mpsc::unbounded_channel();
     let (live, system) = (context.live.clone(), context.submission.system.clone());
-    let on_progress = move |Progress { doing, alert, .. }| {
-        if alert {
-            webhook::alert(&system, live.id, &doing);
+    let on_progress = move |Progress { doing, alert, loss_json, .. }| {
+        if let Ok(loss) = serde_json::from_slice(&loss_json) {
+            tell_loss.send(loss).ok();
+        } else if alert {
+            webhook::alert(&system, Some(live.id), &doing);
             live.publish(RunEvent::Alert { text: doing });
         } else {
             live.publish(RunEvent::Progress { test: position, doing });
         }
     };
-    context.services.registry.enrol(trial.into(), on_progress)
+    (context.services.registry.enrol(trial.into(), on_progress), losses)
 }
 
 async fn run_trial(
     context: Arc<RunContext>,
     mut waiting: Waiting,
-    reservation: Reservation,
-    enrolment: Enrolment,
+    mut reservation: Reservation,
+    (enrolment, losses): (Enrolment, Losses),
     is_resumed: bool,
 ) -> Result<Next, Error> {
     let (trial, position) = (&enrolment.trial, waiting.position);
     let begin = if is_resumed { Machine::resume } else { Machine::start };
     let machine = begin(trial.clone(), context.submission.system.clone());
-    let mut findings = Driver { context: &context, position, trial }.drive(machine).await?;
+    let driver = Driver { context: &context, position, trial };
+    let mut findings = driver.drive(machine, losses, &mut reservation).await?;
+    if findings.outcome.verdict == Verdict::Fail
+        && let Some(reason) = unregistered::refusal(&context, trial).await?
+    {
+        findings.distrust(reason);
+    }
     for (component, held) in &findings.held_ms {
         *waiting.held_ms.entry(component.clone()).or_default() += held;
     }
@@ -133,41 +173,68 @@ async fn run_trial(
         .record(vec![Entry::Test { run: context.live.id, position, trial: None, event }])
         .await?;
     drop((enrolment, reservation));
+    Ok(again(waiting).await)
+}
+
+async fn again(waiting: Waiting) -> Next {
     // Uneven pauses keep two tests that each hold one of the other's gates from meeting again.
     sleep(Duration::from_millis(20 + insitu_state::now_ms() % 80)).await;
-    Ok(Next::Again(Box::new(waiting)))
+    Next::Again(Box::new(waiting))
 }
 
 /// A mark that was set after the plan was made.
 async fn mark_in_the_way(context: &RunContext, test: &PlannedTest) -> Result<Option<Mark>, Error> {
     let system = &context.submission.system;
-    let written = || test.locks.iter().filter(|lock| lock.mode != LockMode::Read);
-    if written().next().is_none() || system.is_built_in(&test.name) {
+    let live = || test.isolation.iter().filter(|(_, it)| it.writes_live()).map(|(name, _)| name);
+    if live().next().is_none() {
         return Ok(None);
     }
-    Ok(context.services.store.marks(&system.name).await?.into_iter().find(|mark| {
-        mark.stands_in(system)
-            && written().any(|lock| lock.component == mark.component)
-            && mark.hop_end().is_none_or(|end| test.isolation.contains_key(end))
+    let stores = || live().filter_map(|name| system.components.get(name)).flat_map(|it| &it.stores);
+    let marks = context.services.planner.marks(system).await?;
+    Ok(marks.into_iter().find(|mark| match &mark.kind {
+        MarkKind::Dirty { .. } => live().chain(stores()).any(|name| *name == mark.component),
+        MarkKind::LostTag { loss: Loss::SuspectedOf(suspect), .. } => *suspect == test.name,
+        MarkKind::LostTag { to, .. } => {
+            live().any(|name| *name == mark.component) && test.isolation.contains_key(to)
+        }
+        MarkKind::LateTag { .. } => false,
     }))
+}
+
+/// A hop has one stored mark. If a second test is suspected there, the hop itself is.
+async fn join_suspicions(context: &RunContext, marks: &mut [Mark]) -> Result<(), Error> {
+    let system = &context.submission.system;
+    for mark in marks.iter_mut().filter(|mark| mark.suspected_test().is_some()) {
+        let is_on_hop =
+            |it: &Mark| (&it.component, it.hop_end()) == (&mark.component, mark.hop_end());
+        let stored = context.services.planner.marks(system).await?;
+        if stored.iter().any(|it| is_on_hop(it) && it != mark)
+            && let MarkKind::LostTag { loss, .. } = &mut mark.kind
+        {
+            *loss = Loss::Leaked;
+        }
+    }
+    Ok(())
 }
 
 async fn end(
     context: &RunContext,
     waiting: &Waiting,
-    findings: Findings,
+    mut findings: Findings,
     is_resumed: bool,
 ) -> Result<Next, Error> {
+    join_suspicions(context, &mut findings.marks).await?;
     let RunContext { live, submission, .. } = context;
     let Waiting { position, test, .. } = waiting;
     let system = || submission.system.name.clone();
     let so_far = live.result(*position);
+    let ended_ms = live.elapsed_ms() - findings.lingered.as_secs_f64() * 1e3;
     let result = TestResult {
         outcome: findings.outcome,
         node: Some(test.node.clone()),
         duration_ms: so_far
             .started_ms
-            .map_or(0.0, |started| ((live.elapsed_ms() - started) * 1e3).round() / 1e3),
+            .map_or(0.0, |started| ((ended_ms - started).max(0.0) * 1e3).round() / 1e3),
         witnessed: findings.witnessed,
         silent: findings.silent,
         unproven: findings.unproven,

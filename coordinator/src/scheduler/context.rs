@@ -8,7 +8,7 @@ use insitu_state::Home;
 use insitu_store::{Entry, Store};
 use parking_lot::Mutex;
 
-use super::{live::LiveRun, planner::Planner, submission::Submission};
+use super::{live::LiveRun, planner::Planner, proof::Proofs, submission::Submission};
 use crate::{Error, error::despite_outage, registry::Registry};
 
 /// The system may have changed since, so a run that has stood still for longer starts no more tests.
@@ -39,9 +39,17 @@ pub(super) struct RunContext {
     pub submission: Submission,
     pub live: Arc<LiveRun>,
     pub learned: HashMap<String, Learned>,
+    pub proofs: Proofs,
 }
 
 impl RunContext {
+    pub fn misfit(&self, test: &str) -> Error {
+        Error::Conflict(format!(
+            "the plan of {test} does not fit the system {}",
+            self.submission.system.name
+        ))
+    }
+
     /// While the store refuses, as on a full disk, the run stands still. Nobody is told a result
     /// that is not stored, and no agent forgets one, so a restart changes nothing.
     pub async fn record(&self, entries: Vec<Entry>) -> Result<(), Error> {

@@ -5,11 +5,11 @@ use std::{pin::pin, sync::Arc};
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use insitu_model::RunEvent;
 use insitu_store::Entry;
-use insitu_trial::{Command, Event, Findings, Machine, Share, Trial};
-use tokio::time::Instant;
+use insitu_trial::{Command, Event, Findings, Machine, Share, TagLoss, Trial, marks_for};
+use tokio::{sync::mpsc::UnboundedReceiver, time::Instant};
 
 use super::{context::RunContext, verdict::STOPPED};
-use crate::Error;
+use crate::{Error, registry::Reservation};
 
 pub(super) struct Driver<'a> {
     pub context: &'a RunContext,
@@ -22,6 +22,8 @@ impl Driver<'_> {
     pub async fn drive(
         &self,
         (mut machine, mut commands): (Machine, Vec<Command>),
+        mut losses: UnboundedReceiver<TagLoss>,
+        reservation: &mut Reservation,
     ) -> Result<Findings, Error> {
         let (registry, trial) = (&self.context.services.registry, self.trial);
         let (began, nodes) = (Instant::now(), trial.nodes());
@@ -36,11 +38,13 @@ impl Driver<'_> {
                         let answer = registry.order(nodes[call.node], &trial.token, &call.order)?;
                         events.push(answer.map(|answer| Ok(Event::Answered(call, answer))).boxed());
                     }
+                    Command::Unlock => reservation.unlock(),
                     Command::Finish(findings) => return Ok(*findings),
                 }
             }
             let event = tokio::select! {
                 biased;
+                Some(loss) = losses.recv() => self.mark(&loss).await?,
                 reason = &mut interruption => Event::Interrupted(reason),
                 Some(event) = events.next() => event?,
             };
@@ -65,14 +69,23 @@ impl Driver<'_> {
         Ok(Event::Stored)
     }
 
+    /// The mark is on disk before anything else happens, so that no second fault can lose it.
+    async fn mark(&self, loss: &TagLoss) -> Result<Event, Error> {
+        let system = &self.context.submission.system;
+        let entry = |mark| Entry::Mark { system: system.name.clone(), mark };
+        self.context
+            .record(marks_for(system, self.trial, loss).into_iter().map(entry).collect())
+            .await?;
+        Ok(Event::Interrupted("the test lost its tag".into()))
+    }
+
     fn open(&self, node: &str) -> Result<(), Error> {
         let RunContext { services, submission, learned, .. } = self.context;
         let (system, name) = (&submission.system, &self.trial.test.name);
         let baseline = learned.get(name).map(|it| it.measures.clone()).unwrap_or_default();
         let limits = services.registry.limits(system, node);
-        let share = Share::of(self.trial, system, node, limits, &baseline).ok_or_else(|| {
-            Error::Conflict(format!("the plan of {name} does not fit the system"))
-        })?;
+        let share = Share::of(self.trial, system, node, limits, &baseline)
+            .ok_or_else(|| self.context.misfit(name))?;
         Ok(services.registry.open_share(node, &self.trial.token, &share)?)
     }
 

@@ -71,6 +71,10 @@ impl LiveRun {
         self.run.lock().tests.get(position).cloned().unwrap_or_default()
     }
 
+    pub fn results(&self, is_wanted: impl Fn(&TestResult) -> bool) -> Vec<TestResult> {
+        self.run.lock().tests.iter().filter(|test| is_wanted(test)).cloned().collect()
+    }
+
     pub fn publish(&self, event: RunEvent) {
         let mut run = self.run.lock();
         run.apply(&event);

@@ -2,11 +2,13 @@
 
 mod attempt;
 mod comparison;
+mod confirmation;
 mod context;
 mod dispatch;
 mod driver;
 mod live;
 mod planner;
+mod proof;
 mod reachability;
 mod recovery;
 mod review;
@@ -14,6 +16,7 @@ mod run;
 mod submission;
 #[cfg(test)]
 mod tests;
+mod unregistered;
 mod verdict;
 
 use std::{sync::Arc, time::Duration};

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use insitu_model::{Plan, Selection, System};
+use insitu_model::{Mark, Plan, Selection, System};
 use insitu_planner::{Attempts, Snapshot};
 use insitu_proto::v1;
 use insitu_store::Store;
@@ -34,9 +34,16 @@ impl Planner {
         Self { store, registry, last_attempts: Mutex::default() }
     }
 
+    /// The stored marks that still stand, and those that only a gate knows of.
+    pub async fn marks(&self, system: &System) -> Result<Vec<Mark>, Error> {
+        let mut marks = self.store.marks(&system.name).await?;
+        marks.retain(|mark| mark.stands_in(system));
+        self.registry.gate_marks(Some(system)).into_iter().for_each(|it| it.add_to(&mut marks));
+        Ok(marks)
+    }
+
     pub async fn snapshot(&self, system: &System) -> Result<Snapshot, Error> {
-        let (marks, learned) =
-            (self.store.marks(&system.name).await?, self.store.learned(&system.name).await?);
+        let (marks, learned) = (self.marks(system).await?, self.store.learned(&system.name).await?);
         let mut last = self.last_attempts.lock();
         last.retain(|_, (at, _)| at.elapsed() < REMEMBERED_FOR);
         let attempts =

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fs::File, sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::OptionFuture};
 use insitu_model::{
     Learned, LockMode, Outcome, Plan, PlannedTest, Run, RunEvent, RunId, Skipped, Trigger, Verdict,
 };
@@ -11,6 +11,7 @@ use insitu_store::{Entry, Inputs};
 use tokio::time::sleep;
 
 use super::{
+    confirmation::confirm,
     context::{RunContext, Services},
     dispatch::{Dispatcher, Resumption},
     live::LiveRun,
@@ -68,7 +69,7 @@ pub(super) fn launch(
     }
     services.registry.remember_keep_free(&submission.system);
     services.live.lock().insert(live.id, live.clone());
-    let context = RunContext { services, submission, live, learned };
+    let context = RunContext { services, submission, live, learned, proofs: Default::default() };
     if context.live.awaits_review() {
         let decided = review::hold(context, plan);
         tokio::spawn(decided.map(|(context, plan)| dispatch(context, plan, resumption)));
@@ -133,18 +134,27 @@ async fn conclude(context: &RunContext, plan: &Plan, dispatched: Result<(), Erro
         run.coverage =
             Some(insitu_planner::witnessed(&submission.system, planned, &run.tests).into());
     }
+    let has_tested = run.tests.iter().any(|test| test.node.is_some());
+    let confirming = OptionFuture::from(has_tested.then(|| confirm(context, &run, plan)));
+    let confirmation =
+        live.stop.run_until_cancelled(confirming).await.flatten().unwrap_or_default();
     let mut suspects = insitu_planner::suspects(&submission.system, &run.tests);
     let trigger = run.trigger.clone().unwrap_or_default();
-    suspects.extend(trigger.down.iter().map(|down| down.name.clone()));
-    suspects.dedup();
+    for down in trigger.down.iter().map(|down| &down.name).chain(&confirmation.down) {
+        if !suspects.contains(down) {
+            suspects.push(down.clone());
+        }
+    }
     let coverage = run.coverage.clone();
     let ending = |outcome: Result<Outcome, Error>| {
         let Outcome { verdict, reason, .. } =
             outcome.unwrap_or_else(|error| Outcome::new(Verdict::Error, error.to_string()));
         let (suspects, coverage) = (suspects.clone(), coverage.clone());
-        RunEvent::Ended { verdict, reason, suspects, coverage, duration_ms: live.elapsed_ms() }
+        let (unconfirmed, duration_ms) = (confirmation.unconfirmed.clone(), live.elapsed_ms());
+        RunEvent::Ended { verdict, reason, suspects, coverage, unconfirmed, duration_ms }
     };
-    let outcome = dispatched.map(|()| verdict::of_run(&run, plan, live.stop.is_cancelled()));
+    let outcome =
+        dispatched.map(|()| verdict::of_run(&run, plan, &confirmation, live.stop.is_cancelled()));
     let event = ending(outcome.map(|it| trigger.judge(&submission.system, &run.tests, it)));
     run.apply(&event);
     let verdict = run.verdict.unwrap_or_default();

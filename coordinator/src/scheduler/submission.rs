@@ -40,10 +40,11 @@ impl Submission {
             covers: self.system.test(name).map(|test| test.covers.clone()).unwrap_or_default(),
             ..TestResult::default()
         };
-        let planned = plan.tests.iter().map(|test| TestResult {
-            node: Some(test.node.clone()),
-            isolation: test.isolation.clone(),
-            ..blank(&test.name, &test.instance)
+        let planned = plan.tests.iter().map(|test| {
+            let (node, isolation) = (Some(test.node.clone()), test.isolation.clone());
+            let result = TestResult { node, isolation, ..blank(&test.name, &test.instance) };
+            let evidence = result.subjects().map(|(name, on)| (name.clone(), on)).collect();
+            TestResult { evidence, ..result }
         });
         let skipped = plan.skipped.iter().map(|test| TestResult {
             outcome: Outcome::new(Verdict::Inconc, &test.reason),

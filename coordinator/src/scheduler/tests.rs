@@ -61,15 +61,21 @@ impl Leader {
     }
 
     async fn next_order(&mut self) -> Received {
-        let [(_, a), (_, b)] = &mut self.agents;
         loop {
+            let [(_, a), (_, b)] = &mut self.agents;
             let (agent, sent) =
                 tokio::select! { sent = a.recv() => (0, sent), sent = b.recv() => (1, sent) };
             if let Some(Message::Order(v1::Order {
                 call, kind: Some(Kind::OrderJson(json)), ..
             })) = sent.unwrap().message
             {
-                return Received { agent, call, order: serde_json::from_slice(&json).unwrap() };
+                let received =
+                    Received { agent, call, order: serde_json::from_slice(&json).unwrap() };
+                if received.order != Order::Probe {
+                    return received;
+                }
+                let echo = insitu_model::Echo { is_echoed: true, ..Default::default() };
+                self.answer(&received, Answer::Probed(Ok(vec![echo])));
             }
         }
     }

@@ -2,12 +2,19 @@
 
 use insitu_model::{Outcome, Plan, Run, Verdict};
 
+use super::confirmation::Confirmation;
+
 pub(super) const STOPPED: &str = "the run was stopped";
 pub(super) const ORPHANED: &str = "the process that drove the run ended before the run did";
 
 /// A run passes only if every selected test ran and passed, every change was covered, and its call
 /// paths reach their thresholds.
-pub(super) fn of_run(run: &Run, plan: &Plan, was_stopped: bool) -> Outcome {
+pub(super) fn of_run(
+    run: &Run,
+    plan: &Plan,
+    confirmation: &Confirmation,
+    was_stopped: bool,
+) -> Outcome {
     let verdicts = || run.tests.iter().map(|test| test.outcome.verdict);
     let worst = verdicts().max().unwrap_or_default();
     // A test that fails ends early, so the paths that it then misses are no reason of their own.
@@ -16,7 +23,11 @@ pub(super) fn of_run(run: &Run, plan: &Plan, was_stopped: bool) -> Outcome {
         format!("its plan was {rejection}")
     } else if was_stopped {
         STOPPED.into()
-    } else if let Some(shortfall) = plan.shortfall(coverage) {
+    } else if let Some(down) =
+        confirmation.shortfall.as_ref().filter(|_| !confirmation.down.is_empty())
+    {
+        return Outcome::new(worst.max(Verdict::Fail), down);
+    } else if let Some(shortfall) = plan.shortfall(coverage).or(confirmation.shortfall.clone()) {
         shortfall
     } else if worst == Verdict::None {
         return Outcome::new(Verdict::None, "no test checked anything");
@@ -43,7 +54,7 @@ mod tests {
             must_be_tested: untested.iter().map(|&name| name.into()).collect(),
             ..Plan::default()
         };
-        of_run(&run, &plan, was_stopped).verdict
+        of_run(&run, &plan, &Confirmation::default(), was_stopped).verdict
     }
 
     #[test]

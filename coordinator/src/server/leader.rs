@@ -41,6 +41,7 @@ pub(super) async fn take_over(api: &Arc<Api>, retention: Retention) -> Result<()
     api.scheduler.recover().await?;
     api.triggers.resume().await?;
     tokio::spawn(keep_within_bounds(api.clone(), retention));
+    tokio::spawn(super::alerts::watch_gates(api.clone()));
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! The serving coordinator: it stands by until it leads, and leads until it is deposed.
 
+mod alerts;
 mod leader;
 mod port;
 mod routing;

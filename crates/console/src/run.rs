@@ -36,6 +36,7 @@ struct Row {
     is_flaky: bool,
     node: String,
     node_href: String,
+    evidence: String,
     isolation: String,
     held: String,
     took: String,
@@ -104,6 +105,7 @@ fn facts(run: &Run) -> Vec<(&'static str, String)> {
         ("Changed", if changes.is_empty() { some_of(&run.changed, 8) } else { changes }),
         ("Review", decision.map(words::decision).unwrap_or_default()),
         ("Untested", some_of(&run.untested, 8)),
+        ("No evidence", some_of(run.unconfirmed.values(), 4)),
         ("Left out", some_of(&run.left_out, 8)),
         ("Notified", some_of(notifications.map(notified), 8)),
     ];
@@ -152,6 +154,7 @@ pub fn page(run: &Run, live: Option<Live>) -> Page {
             is_flaky: test.outcome.flaky,
             node_href: links::node(&node),
             node,
+            evidence: words::evidence(test),
             isolation: words::isolation(&test.isolation),
             held: some_of(held, 3),
             took: times(test).map(|(_, length)| words::duration(length)).unwrap_or_default(),

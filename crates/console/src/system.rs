@@ -99,7 +99,11 @@ fn rows<'a>(facts: &Facts<'a>) -> Vec<Row<'a>> {
         let tests = covering.get(name.as_str()).map_or(&[][..], Vec::as_slice);
         let worst = tests.iter().filter_map(|test| Some(scoreboard.last(test)?.0)).max();
         let marks = facts.marks.iter().filter(|mark| mark.component == *name).map(|mark| {
-            let kind = if mark.hop_end().is_some() { "lost tag" } else { "dirty" };
+            let kind = match mark.kind {
+                insitu_model::MarkKind::Dirty { .. } => "dirty",
+                insitu_model::MarkKind::LostTag { .. } => "lost tag",
+                insitu_model::MarkKind::LateTag { .. } => "late tag",
+            };
             (Badge::warning(kind), plain(&mark.to_string()))
         });
         let nodes = component.instances().filter_map(|(node, _)| node);

@@ -3,7 +3,8 @@
 use indexmap::IndexMap;
 pub use insitu_model::some_of;
 use insitu_model::{
-    Decision, Part, Plan, PlannedTest, Role, Run, System, Technique, Verdict, show_amount,
+    Decision, Part, Plan, PlannedTest, Role, Run, System, Technique, TestResult, Verdict,
+    show_amount,
 };
 
 /// Text from a tested system or a file, which must not steer a terminal or break XML.
@@ -50,6 +51,17 @@ pub fn isolation(techniques: &IndexMap<String, Technique>) -> String {
     some_of(techniques.iter().map(|(name, technique)| format!("{name}: {technique}")), 6)
 }
 
+/// `live`, `copy`, or for a test that has both, which is which.
+pub fn evidence(test: &TestResult) -> String {
+    let subjects: Vec<_> = test.subjects().collect();
+    match subjects.first() {
+        Some((_, first)) if subjects.iter().all(|(_, subject)| subject == first) => {
+            first.to_string()
+        }
+        _ => some_of(subjects.iter().map(|(name, subject)| format!("{subject} {name}")), 6),
+    }
+}
+
 /// A star marks an amount that was learned from the last passing run.
 pub fn needs(part: &Part) -> String {
     let amounts = part.needs.iter().map(|(name, amount)| {
@@ -73,6 +85,7 @@ pub fn effect(test: &PlannedTest, system: &System) -> String {
     let effects = [
         ("holds ", some_of(under(Technique::Block).filter_map(hold), 4), ""),
         ("writes tagged data to ", some_of(under(Technique::Tag), 4), ""),
+        ("passes through ", some_of(under(Technique::Forward), 4), ""),
         ("uses a copy of ", some_of(under(Technique::Duplicate), 4), ""),
         ("has ", some_of(under(Technique::BuiltIn), 4), " test itself"),
     ];

@@ -36,6 +36,7 @@ pub fn advise(system: &System) -> Result<Vec<Advice>, Error> {
     let advice = system.components.iter().zip(isolation_options(system)?).enumerate();
     let advice = advice.map(|(index, ((name, component), found))| {
         let could_block = with_blocks.get(index).is_some_and(|it| holds(it, Technique::Block));
+        let could_forward = !component.calls.is_empty() && component.stores.is_empty();
         let is_usable = |technique: &Technique| {
             component.isolation.is_none_or(|chosen| chosen == *technique)
                 && (found.takes_tag || *technique == Technique::Duplicate)
@@ -46,6 +47,7 @@ pub fn advise(system: &System) -> Result<Vec<Advice>, Error> {
         let options = techniques()
             .filter(|technique| !is_settled && is_usable(technique))
             .filter(|&technique| technique != Technique::Block || could_block)
+            .filter(|&technique| technique != Technique::Forward || could_forward)
             .map(|technique| remedy(component, technique));
         Advice {
             component: name.clone(),
@@ -87,10 +89,15 @@ fn with_block_everywhere(system: &Definition) -> Definition {
 
 fn remedy(component: &Component, technique: Technique) -> Remedy {
     let (only_if, yaml) = match technique {
-        Technique::Tag => {
-            ("it keeps tagged data apart and passes the tag on", "test_aware: true\n".into())
-        }
+        Technique::Tag => (
+            "it keeps tagged data apart, passes the tag on and answers the tag probe",
+            "test_aware: true\n".into(),
+        ),
         Technique::Block => block(component),
+        Technique::Forward => (
+            "it is a proxy that keeps no state and passes the tag on",
+            "forwards_tag: true\nisolation: forward\n".into(),
+        ),
         _ => ("a copy can start with no access to live data", duplicate(component)),
     };
     Remedy { technique, only_if, yaml }

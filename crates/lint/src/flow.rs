@@ -23,6 +23,7 @@ pub struct Flow<'a> {
 pub struct Part<'a> {
     pub name: &'a str,
     pub steps: Vec<Id>,
+    /// With `cleanup` and `residue`, which also run after a failure.
     pub finally: Vec<Id>,
 }
 
@@ -106,7 +107,9 @@ impl<'a> Flow<'a> {
         let mut flow = Self { name, test, nodes: Vec::new(), parts: Vec::new() };
         for script in test.scripts() {
             let steps = flow.add("steps", script.steps, None);
-            let finally = flow.add("finally", script.finally, None);
+            let [_, last @ ..] = script.sections();
+            let finally: Vec<_> =
+                last.into_iter().flat_map(|(key, steps)| flow.add(key, steps, None)).collect();
             flow.chain(&steps, finally.first().copied());
             flow.chain(&finally, None);
             flow.parts.push(Part { name: script.name, steps, finally });
@@ -116,7 +119,7 @@ impl<'a> Flow<'a> {
 
     fn add(&mut self, key: &'static str, steps: &'a [Step], parent: Option<Id>) -> Vec<Id> {
         let outer = parent.map(|parent| &self[parent]);
-        let in_finally = outer.map_or(key == "finally", |outer| outer.in_finally);
+        let in_finally = outer.map_or(key != "steps", |outer| outer.in_finally);
         let shared = outer.filter(|_| key == "alt").and_then(|outer| outer.action);
         let add = |(index, step): (usize, &'a Step)| {
             let id = self.nodes.len();

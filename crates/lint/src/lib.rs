@@ -8,6 +8,7 @@ mod branches;
 mod claims;
 mod codes;
 mod contradictions;
+mod data;
 mod duplicates;
 mod fact;
 mod flow;
@@ -27,6 +28,7 @@ use insitu_model::{Checker, Definition, Problem, Rule, System};
 
 use self::{flow::Flow, report::Report, rows::Budget};
 pub use advice::{Advice, Remedy, advise};
+pub use data::{Cleanup, TestData, test_data};
 use insitu_generate::trace_back;
 pub use report::{Finding, Severity};
 

@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Address, Block, Duplicate, HostName, Model, Needs, Period, Template, Test, Watch};
+use crate::{
+    Address, Block, Duplicate, HostName, Model, Needs, Period, TagProbe, Template, Test, Watch,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -41,6 +43,12 @@ pub struct Component {
     pub test_aware: bool,
     /// It passes the tag on, though it does not keep tagged data apart.
     pub forwards_tag: bool,
+    /// Where it shows that it reads the tag and passes it on. The default is `ready`, or else `/`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tag_probe: Option<TagProbe>,
+    /// A test on a copy does not cover it.
+    #[serde(skip_serializing_if = "crate::step::is_default")]
+    pub require_live: bool,
     /// Its requests may never wait on a hold.
     pub time_critical: bool,
     pub duplicate: Option<Duplicate>,
@@ -96,6 +104,19 @@ pub enum Technique {
     Tag,
     Block,
     Duplicate,
+    /// It keeps no state, and only passes the test's requests on.
+    Forward,
+}
+
+impl Technique {
+    /// Whether the test's writes get to the component, or to its copy.
+    pub fn writes(self) -> bool {
+        self.writes_live() || self == Self::Duplicate
+    }
+
+    pub fn writes_live(self) -> bool {
+        matches!(self, Self::Tag | Self::Block | Self::Forward)
+    }
 }
 
 /// A check that the component runs on itself.

@@ -24,6 +24,9 @@ pub struct Outcome {
     pub flaky: bool,
     /// Whether a writing step may have reached the system.
     pub wrote: bool,
+    /// The components in whose live state a `residue` step found the test's data.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub residue: Vec<String>,
     /// Figures that a later version is compared with.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub measures: BTreeMap<String, f64>,
@@ -74,6 +77,7 @@ impl Outcome {
         self.checks += other.checks;
         self.flaky |= other.flaky;
         self.wrote |= other.wrote;
+        self.residue.extend(other.residue);
         self.measures.extend(other.measures);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use derive_more::Display;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,9 @@ pub struct Run {
     /// The untested components that have a test, which was left out or not among those named.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub untested_by_choice: Vec<String>,
+    /// The untested components that a test covers without evidence, each with what is missing.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub unconfirmed: IndexMap<String, String>,
     /// Absent if no call path starts in the affected part.
     #[serde(default)]
     pub coverage: Option<Arc<Coverage>>,
@@ -55,12 +59,15 @@ pub struct TestResult {
     /// Absent for a test that was skipped.
     pub node: Option<String>,
     pub isolation: Arc<IndexMap<String, Technique>>,
+    /// For each component in `covers`, whether the test ran on it or on a copy. Empty if it was skipped.
+    #[serde(default)]
+    pub evidence: IndexMap<String, Subject>,
     /// From the start of the run. Absent until the test starts.
     pub started_ms: Option<f64>,
     pub duration_ms: f64,
     /// The gates and copies that saw the test's traffic.
     pub witnessed: Vec<String>,
-    /// The gates and copies that watched for it, and saw none.
+    /// The gates, copies and tagging proxies that watched for it, and saw none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub silent: Vec<String>,
     /// The components whose gates did not prove to answer at every address, and so may have missed it.
@@ -70,10 +77,27 @@ pub struct TestResult {
     pub held_ms: IndexMap<String, f64>,
 }
 
+/// What a result is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
+#[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
+pub enum Subject {
+    Live,
+    Copy,
+}
+
 impl TestResult {
     /// A test that ends with the verdict `none` has a reason.
     pub fn has_ended(&self) -> bool {
         self.outcome.verdict != Verdict::None || self.outcome.reason.is_some()
+    }
+
+    /// What `evidence` holds. Results that were stored without it have it too.
+    pub fn subjects(&self) -> impl Iterator<Item = (&String, Subject)> {
+        self.covers.iter().filter_map(|name| {
+            let is_copy = *self.isolation.get(name)? == Technique::Duplicate;
+            Some((name, if is_copy { Subject::Copy } else { Subject::Live }))
+        })
     }
 
     pub fn label(&self) -> String {
@@ -116,6 +140,8 @@ pub enum RunEvent {
         suspects: Vec<String>,
         #[serde(default)]
         coverage: Option<Arc<Coverage>>,
+        #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+        unconfirmed: IndexMap<String, String>,
         duration_ms: f64,
     },
 }
@@ -154,7 +180,10 @@ impl Run {
                     slot.clone_from(result);
                 }
             }
-            RunEvent::Ended { verdict, reason, suspects, coverage, duration_ms } => {
+            RunEvent::Ended { verdict, reason, suspects, coverage, unconfirmed, duration_ms } => {
+                self.untested.retain(|name| !unconfirmed.contains_key(name));
+                self.untested.extend(unconfirmed.keys().cloned());
+                self.unconfirmed.clone_from(unconfirmed);
                 self.verdict = Some(*verdict);
                 self.reason.clone_from(reason);
                 self.suspects.clone_from(suspects);

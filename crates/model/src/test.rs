@@ -28,6 +28,8 @@ pub const DEFAULT_TIMEOUT: Period = Period::from_millis(30_000);
 const MAX_RETRIES: u32 = 10;
 const MAX_PARTS: usize = 64;
 const MAX_CLEANUP: Duration = Duration::from_secs(5);
+const DEFAULT_LINGER: Duration = Duration::from_secs(1);
+const MAX_LINGER: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -64,6 +66,17 @@ pub struct Test {
     /// Steps that run at the end, also after a failure.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub finally: Vec<Step>,
+    /// Steps after `finally` that remove the test's data, also from live `stores`. Each that writes
+    /// must name `{{ test.token }}`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cleanup: Vec<Step>,
+    /// The last steps. They read the live system without the tag, and must not find the test's data.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub residue: Vec<Step>,
+    /// How long its traffic must be quiet at gates behind live callers before its isolation is
+    /// undone. The default is 1s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub linger: Option<Period>,
     /// Rules whose warnings `insitu check` leaves out for this test.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub silence: Vec<Rule>,
@@ -105,6 +118,10 @@ pub struct Entry<'a> {
     pub tagged: bool,
     /// Whether a program writes there. A proxy can tag its traffic only if that is HTTP.
     pub by_program: bool,
+    /// Whether `cleanup` writes there. That does not count for `writes`.
+    pub is_cleaned: bool,
+    /// Whether any step but those of `cleanup` and `residue` goes there.
+    pub is_tested: bool,
 }
 
 /// A parallel test component, which is placed apart from the main one.
@@ -124,23 +141,35 @@ pub struct Script<'a> {
     pub name: &'a str,
     pub steps: &'a [Step],
     pub finally: &'a [Step],
+    /// Only the main one has these two.
+    pub cleanup: &'a [Step],
+    pub residue: &'a [Step],
 }
 
 impl<'a> Script<'a> {
     /// Visits every step, also those within branches.
     pub fn walk(self, mut visit: impl FnMut(&'a Step)) {
-        self.steps.iter().chain(self.finally).for_each(|step| step.walk(&mut visit));
+        self.sections().iter().flat_map(|(_, steps)| *steps).for_each(|step| step.walk(&mut visit));
+    }
+
+    /// In the order in which they run, each under its key.
+    pub fn sections(self) -> [(&'static str, &'a [Step]); 4] {
+        let Self { steps, finally, cleanup, residue, .. } = self;
+        [("steps", steps), ("finally", finally), ("cleanup", cleanup), ("residue", residue)]
     }
 }
 
 impl Test {
     /// The main test component, then the parallel ones.
     pub fn scripts(&self) -> impl Iterator<Item = Script<'_>> {
-        let main = Script { name: MAIN_PART, steps: &self.steps, finally: &self.finally };
+        let Self { steps, finally, cleanup, residue, .. } = self;
+        let main = Script { name: MAIN_PART, steps, finally, cleanup, residue };
         let parallel = (self.parallel.iter()).map(|(name, part)| Script {
             name,
             steps: &part.steps,
             finally: &part.finally,
+            cleanup: &[],
+            residue: &[],
         });
         std::iter::once(main).chain(parallel)
     }
@@ -148,6 +177,22 @@ impl Test {
     /// Visits every step of every part.
     pub fn walk<'a>(&'a self, mut visit: impl FnMut(&'a Step)) {
         self.scripts().for_each(|script| script.walk(&mut visit));
+    }
+
+    /// Visits every step but those of `cleanup` and `residue`.
+    pub fn walk_tested<'a>(&'a self, mut visit: impl FnMut(&'a Step)) {
+        for script in self.scripts() {
+            Script { cleanup: &[], residue: &[], ..script }.walk(&mut visit);
+        }
+    }
+
+    /// Whether a gate could tell each of its writes by the token, if the tag were lost.
+    pub fn marks_its_writes(&self) -> bool {
+        !self.any_step(|step| step.writes() && !step.names_token())
+    }
+
+    pub fn linger(&self) -> Duration {
+        self.linger.map_or(DEFAULT_LINGER, |period| *period)
     }
 
     fn any_step(&self, is_it: impl Fn(&Step) -> bool) -> bool {
@@ -168,11 +213,12 @@ impl Test {
     }
 
     /// In the order of their first steps.
-    pub fn entries(&self) -> Vec<Entry<'_>> {
+    pub fn entries<'a>(&'a self) -> Vec<Entry<'a>> {
         let mut entries: Vec<Entry<'_>> = Vec::with_capacity(1);
-        self.walk(|step| {
+        let mut note = |step: &'a Step, is_tested: bool| {
             let Some(component) = self.target_of(step) else { return };
-            let writes = !self.read_only && step.writes();
+            let may_write = !self.read_only && step.writes();
+            let (writes, is_cleaned) = (may_write && is_tested, may_write && !is_tested);
             let tagged = !writes || step.access() == Access::TaggedWrite;
             let by_program = writes && step.runs_program();
             match entries.iter_mut().find(|entry| entry.component == component) {
@@ -180,10 +226,23 @@ impl Test {
                     entry.writes |= writes;
                     entry.tagged &= tagged;
                     entry.by_program |= by_program;
+                    entry.is_cleaned |= is_cleaned;
+                    entry.is_tested |= is_tested;
                 }
-                None => entries.push(Entry { component, writes, tagged, by_program }),
+                None => entries.push(Entry {
+                    component,
+                    writes,
+                    tagged,
+                    by_program,
+                    is_cleaned,
+                    is_tested,
+                }),
             }
-        });
+        };
+        self.walk_tested(|step| note(step, true));
+        for step in self.cleanup.iter().chain(&self.residue) {
+            step.walk(&mut |step| note(step, false));
+        }
         entries
     }
 
@@ -218,9 +277,11 @@ impl Test {
         self.any_step(Step::runs_program)
     }
 
-    /// How long `finally` steps may go on past the timeout.
+    /// How long the steps after `steps` may go on past the timeout.
     pub fn cleanup_time(&self) -> Duration {
-        let cleans_up = self.scripts().any(|script| !script.finally.is_empty());
+        let cleans_up = self.scripts().any(|script| !script.finally.is_empty())
+            || !self.cleanup.is_empty()
+            || !self.residue.is_empty();
         if cleans_up { MAX_CLEANUP.min(*self.timeout) } else { Duration::ZERO }
     }
 
@@ -238,6 +299,14 @@ impl Test {
             checker.report_at("fresh", cause, "keep one of them");
         }
         self.validate_retries(checker);
+        crate::residue::validate(self, checker);
+        if self.linger() > MAX_LINGER {
+            checker.report_at(
+                "linger",
+                "it would keep copies and the run for too long",
+                "use up to 5m",
+            );
+        }
         checker.within("parameters", |checker| self.validate_parameters(checker));
         checker.within("tls", |checker| {
             self.tls.validate(checker);
@@ -252,8 +321,9 @@ impl Test {
         for script in self.scripts() {
             let check = |checker: &mut Checker| {
                 let mut walk = self.validator(script.name, system);
-                walk.steps("steps", script.steps, checker);
-                walk.steps("finally", script.finally, checker);
+                for (key, steps) in script.sections() {
+                    walk.steps(key, steps, checker);
+                }
             };
             if script.name == MAIN_PART {
                 check(checker);

@@ -110,7 +110,10 @@ fn check_component(name: &str, component: &Component, system: &Definition, check
     }
     if let Some(choice @ (Technique::ReadOnly | Technique::BuiltIn)) = component.isolation {
         let cause = format!("`{choice}` follows from the test, so a component cannot choose it");
-        checker.report_at("isolation", cause, "use tag, block or duplicate");
+        checker.report_at("isolation", cause, "use tag, block, duplicate or forward");
+    }
+    if let Some(probe) = &component.tag_probe {
+        checker.within("tag_probe", |checker| probe.validate(component, checker));
     }
     checker.within("watch", |checker| component.watch.validate(component, checker));
     if let Some(duplicate) = &component.duplicate {
@@ -191,7 +194,7 @@ fn check_test(name: &str, test: &Test, system: &Definition, checker: &mut Checke
 /// The first covered component that the test's traffic cannot reach.
 fn first_unreachable<'a>(test: &'a Test, system: &'a Definition) -> Option<&'a String> {
     let mut waiting: std::collections::VecDeque<&str> =
-        test.entries().iter().map(|entry| entry.component).collect();
+        test.entries().iter().filter(|it| it.is_tested).map(|it| it.component).collect();
     if waiting.is_empty() || !waiting.iter().all(|name| system.components.contains_key(*name)) {
         return None;
     }

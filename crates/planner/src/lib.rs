@@ -27,7 +27,7 @@ use std::{
 use insitu_model::{Learned, Mark, NodeStatus, Plan, Selection, Skipped, System};
 
 pub use connections::{Attempts, Connection, connections};
-pub use coverage::{declared_calls, witnessed};
+pub use coverage::{crossed, declared_calls, witnessed};
 pub use details::details;
 pub use diagnose::suspects;
 pub use explain::{Fit, alternatives};

@@ -9,8 +9,8 @@ use crate::{
 /// For one component, from the system file alone. It supposes that every instance that can have a gate has one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IsolationOptions {
-    /// Tag, block and duplicate, each with the reason why it does not hold, if there is one.
-    pub obstacles: [(Technique, Option<String>); 3],
+    /// Tag, block, duplicate and forward, each with the reason why it does not hold, if there is one.
+    pub obstacles: [(Technique, Option<String>); 4],
     /// Whether its protocol has room for the tag.
     pub takes_tag: bool,
     /// The technique that a test which writes here would get here, or why it would not run.
@@ -44,7 +44,7 @@ pub fn isolation_options(system: &System) -> Result<Vec<IsolationOptions>, Error
             written.first().map_or(Technique::ReadOnly, |&(_, technique)| technique)
         };
         IsolationOptions {
-            obstacles: [Technique::Tag, Technique::Block, Technique::Duplicate]
+            obstacles: [Technique::Tag, Technique::Block, Technique::Duplicate, Technique::Forward]
                 .map(|technique| (technique, isolator.policy.obstacle(index, technique))),
             takes_tag,
             writing: isolator.try_writing_at(index, takes_tag).map(first),

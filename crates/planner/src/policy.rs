@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use insitu_model::{Mark, MarkKind, Technique};
+use insitu_model::{Component, Mark, MarkKind, Technique};
 
 use crate::{
     fleet::Fleet,
@@ -38,9 +38,12 @@ impl<'g, 'a> Policy<'g, 'a> {
         let mut lost_tags = vec![Vec::new(); graph.len()];
         for mark in marks.iter().filter(|mark| mark.stands_in(graph.system)) {
             let Some(index) = graph.index(&mark.component) else { continue };
-            match mark.hop_end() {
-                Some(to) => lost_tags[index].extend(graph.index(to).map(|to| (to, mark))),
-                None => dirty[index] = Some(mark.clone()),
+            match &mark.kind {
+                MarkKind::LostTag { to, .. } => {
+                    lost_tags[index].extend(graph.index(to).map(|to| (to, mark)));
+                }
+                MarkKind::Dirty { .. } => dirty[index] = Some(mark.clone()),
+                MarkKind::LateTag { .. } => {}
             }
         }
         Self { graph, gates, dirty, lost_tags, live: vec![OnceCell::new(); graph.len()] }
@@ -52,7 +55,8 @@ impl<'g, 'a> Policy<'g, 'a> {
             let component = self.graph.components[index];
             let allows = |technique| component.isolation.is_none_or(|chosen| chosen == technique);
             let mut obstacles = Vec::new();
-            if let Some(mark) = &self.dirty[index] {
+            let mut state = std::iter::once(&index).chain(&self.graph.stores[index]);
+            if let Some(mark) = state.find_map(|&holder| self.dirty[holder].as_ref()) {
                 return Err(Obstacles(vec![mark.to_string()]));
             }
             if let Some(chosen) = component.isolation {
@@ -61,6 +65,16 @@ impl<'g, 'a> Policy<'g, 'a> {
             for technique in [Technique::Tag, Technique::Block].into_iter().filter(|&t| allows(t)) {
                 match self.obstacle(index, technique) {
                     None => return Ok(technique),
+                    Some(obstacle) => obstacles.push(obstacle),
+                }
+            }
+            // One that declares a copy or a restore has state, unless it says otherwise.
+            let seems_stateless = component.forwards_tag
+                && component.block.is_none()
+                && component.duplicate.is_none();
+            if component.isolation.map_or(seems_stateless, |chosen| chosen == Technique::Forward) {
+                match self.obstacle(index, Technique::Forward) {
+                    None => return Ok(Technique::Forward),
                     Some(obstacle) => obstacles.push(obstacle),
                 }
             }
@@ -84,6 +98,12 @@ impl<'g, 'a> Policy<'g, 'a> {
                 .then(|| "tag needs `test_aware: true`, if it keeps tagged data apart".into()),
             Technique::Block => self.block_obstacle(index).map(|why| format!("block {why}")),
             Technique::Duplicate => self.duplicate_obstacle(index, true).map(String::from),
+            Technique::Forward => {
+                let Component { forwards_tag, stores, calls, .. } = self.graph.components[index];
+                (!forwards_tag || !stores.is_empty() || calls.is_empty()).then(|| {
+                    "forward is for a stateless proxy, with `forwards_tag: true`, `calls` and no `stores`".into()
+                })
+            }
             Technique::ReadOnly | Technique::BuiltIn => None,
         }
     }

@@ -41,6 +41,8 @@ struct EntryPoints {
 pub(crate) struct IsolationPlanner<'g, 'a> {
     graph: &'g Graph<'a>,
     pub policy: Policy<'g, 'a>,
+    /// The marks that bar one test each.
+    suspicions: Vec<&'g Mark>,
     known: HashMap<EntryPoints, Result<Isolation, IsolationError>>,
 }
 
@@ -49,7 +51,9 @@ type Written = Vec<(usize, Technique)>;
 
 impl<'g, 'a> IsolationPlanner<'g, 'a> {
     pub fn new(graph: &'g Graph<'a>, fleet: &Fleet<'a>, marks: &'g [Mark]) -> Self {
-        Self { graph, policy: Policy::new(graph, fleet, marks), known: HashMap::new() }
+        let standing = marks.iter().filter(|mark| mark.stands_in(graph.system));
+        let suspicions = standing.filter(|mark| mark.suspected_test().is_some()).collect();
+        Self { graph, policy: Policy::new(graph, fleet, marks), suspicions, known: HashMap::new() }
     }
 
     pub fn isolate(&mut self, choice: &Choice<'a>) -> Result<Isolation, IsolationError> {
@@ -61,6 +65,13 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
                 self.known.entry(entry_points).or_insert(found).clone()
             }
         }?;
+        let mut suspicions = self.suspicions.iter();
+        if let Some(mark) = suspicions.find(|mark| mark.suspected_test() == Some(choice.name)) {
+            return Err(IsolationError::LostTag(Mark::clone(mark)));
+        }
+        if !choice.test.cleanup.is_empty() {
+            self.check_cleanup(choice, &isolation)?;
+        }
         for index in self.graph.indices(&choice.test.covers) {
             let name = self.graph.names[index];
             if !isolation.touched.contains(index) {
@@ -71,6 +82,29 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
             }
         }
         Ok(isolation)
+    }
+
+    /// `cleanup` is not isolated, so it may only go where the test's data can be.
+    fn check_cleanup(
+        &self,
+        choice: &Choice<'a>,
+        isolation: &Isolation,
+    ) -> Result<(), IsolationError> {
+        let components = &self.graph.system.components;
+        let may_hold_data = |name: &str| {
+            let mut written = isolation.techniques.iter().filter(|(_, it)| it.writes());
+            written.any(|(written, _)| {
+                written == name
+                    || components
+                        .get(written)
+                        .is_some_and(|it| it.stores.iter().any(|it| it == name))
+            })
+        };
+        match choice.test.entries().iter().find(|it| it.is_cleaned && !may_hold_data(it.component))
+        {
+            Some(entry) => Err(IsolationError::CleansElsewhere(entry.component.into())),
+            None => Ok(()),
+        }
     }
 
     /// What would isolate a test that writes at this component, or why such a test may not run.
@@ -152,6 +186,7 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
                     (called_by_live.contains(index).then_some(Route::Divert), None)
                 }
                 Some(Technique::Block) => (Some(Route::Admit), Some(LockMode::Hold)),
+                Some(Technique::Forward) => (Some(Route::Pass), None),
                 Some(_) => (Some(Route::Pass), Some(LockMode::Write)),
                 None => (Some(Route::Pass), may_be_held.then_some(LockMode::Read)),
             };
@@ -271,8 +306,9 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
     ) -> Result<(), IsolationError> {
         let graph = self.graph;
         for &(caller, _) in written.iter().filter(|(_, chosen)| *chosen != Technique::Duplicate) {
+            let mut marks = self.policy.lost_tags[caller].iter();
             if let Some((_, mark)) =
-                self.policy.lost_tags[caller].iter().find(|(to, _)| technique[*to].is_some())
+                marks.find(|(to, mark)| technique[*to].is_some() && mark.suspected_test().is_none())
             {
                 return Err(IsolationError::LostTag(Mark::clone(mark)));
             }

@@ -14,6 +14,10 @@ pub enum IsolationError {
     NeedsCopy { component: String, why: String, obstacle: &'static str },
     #[error("it writes and can reach {0}, which cannot be isolated: {1}")]
     NoTechnique(String, Obstacles),
+    #[error(
+        "its `cleanup` writes to {0}, which is neither written by the test nor among the `stores` of a component that is"
+    )]
+    CleansElsewhere(String),
     #[error("{0}")]
     LostTag(Mark),
     #[error(

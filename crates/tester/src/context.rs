@@ -3,7 +3,10 @@
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, atomic::AtomicBool},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use insitu_model::Secrets;
@@ -19,6 +22,8 @@ pub struct Context {
     pub secrets: Secrets,
     /// Whether a writing step may have reached the system.
     pub wrote: AtomicBool,
+    /// While set, steps go to the live system without the tag.
+    pub seeks_residue: AtomicBool,
     pub tls: tokio::sync::OnceCell<Arc<rustls::ClientConfig>>,
     patterns: Mutex<HashMap<String, Arc<Regex>>>,
 }
@@ -30,6 +35,7 @@ impl Context {
             host,
             secrets: Secrets::default(),
             wrote: AtomicBool::default(),
+            seeks_residue: AtomicBool::default(),
             tls: Default::default(),
             patterns: Mutex::default(),
         }
@@ -38,6 +44,10 @@ impl Context {
     pub fn secret(&self, name: &str) -> Result<String, StepError> {
         let secret = self.secrets.get(name, &|variable| self.host.variable(variable));
         secret.map_err(|error| StepError::error(error.to_string()))
+    }
+
+    pub fn seeks_residue(&self) -> bool {
+        self.seeks_residue.load(Ordering::Relaxed)
     }
 
     /// Where programs run. The test's own folder exists only on some nodes.

@@ -9,6 +9,7 @@ mod context;
 mod error;
 mod inbox;
 mod parts;
+mod probe;
 mod reply;
 mod runner;
 mod scope;
@@ -23,6 +24,7 @@ pub use error::StepError;
 pub use futures_util::future::BoxFuture;
 use insitu_model::{Address, Outcome, Test};
 use insitu_process::Meter;
+pub use probe::probe;
 use tokio_util::sync::CancellationToken;
 
 /// One test component to run.
@@ -33,6 +35,8 @@ pub struct Job {
     pub token: String,
     /// Where this test's traffic for each of [`Test::entries`] goes: live, gate or copy.
     pub targets: HashMap<String, Address>,
+    /// Where its `residue` steps look. One whose component has an address and is not here is left out.
+    pub live_targets: HashMap<String, Address>,
     /// The scratch folder that holds [`Test::files`], if there are any.
     pub folder: Option<PathBuf>,
     pub memory_limit: Option<u64>,
@@ -47,8 +51,19 @@ pub type HostError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a tester needs of the agent that runs it.
 pub trait Host: Send + Sync {
-    /// Opens a local proxy that tags whatever passes, and that lasts until the test ends.
-    fn tagging_proxy(&self, target: &Address) -> BoxFuture<'_, Result<Address, HostError>>;
+    /// Opens a local proxy that tags whatever passes, and that lasts until the test ends. One that
+    /// `seeks_residue` leaves the tag out.
+    fn tagging_proxy(
+        &self,
+        target: &Address,
+        seeks_residue: bool,
+    ) -> BoxFuture<'_, Result<Address, HostError>>;
+
+    /// Called before a write that does not name the token. What it returns is awaited after that
+    /// write, and before the next.
+    fn watch_write(&self) -> BoxFuture<'_, Option<BoxFuture<'_, ()>>> {
+        Box::pin(std::future::ready(None))
+    }
 
     /// `step` counts from 0. The description holds no secret.
     fn step_started(&self, step: usize, describe: &dyn Fn() -> String);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use indexmap::IndexMap;
-use insitu_model::{Resources, Token, TrafficCounts};
+use insitu_model::{Loss, Resources, Token, TrafficCounts};
 use serde::{Deserialize, Serialize};
 
 use crate::{Answer, Order};
@@ -16,6 +16,9 @@ pub struct Evidence {
     /// The components with an address at which no gate proved that it answers.
     pub unproven: Vec<String>,
     pub holds: Vec<HoldReport>,
+    /// By component, the requests that programs sent through this node's tagging proxies.
+    pub proxied: IndexMap<String, u64>,
+    pub losses: Vec<TagLoss>,
     /// Components in which test data may remain, and why.
     pub dirty: Vec<(String, String)>,
     /// Why the testers' verdict cannot be trusted, such as a gate or a copy that was lost.
@@ -33,6 +36,13 @@ pub struct HoldReport {
     pub held: Duration,
     /// The gate ended the test because `max_hold` was near.
     pub expired: bool,
+}
+
+/// A request of the test got to this component's gate without its tag.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TagLoss {
+    pub at: String,
+    pub loss: Loss,
 }
 
 impl Evidence {

@@ -1,14 +1,14 @@
 //! Weighs what the testers found against what the gates and copies saw.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use indexmap::IndexMap;
 use insitu_model::{
-    Component, Mark, MarkKind, Outcome, Resources, Role, System, Technique, Test, TrafficCounts,
-    Verdict,
+    Component, Loss, Mark, MarkKind, Outcome, Resources, Role, System, Technique, Test,
+    TrafficCounts, Verdict,
 };
 
-use crate::{Evidence, HoldReport, Trial};
+use crate::{Evidence, HoldReport, TagLoss, Trial};
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -26,6 +26,18 @@ pub struct Findings {
     pub yielded_on: Option<String>,
     /// No tester started, for a reason that will pass, so another trial is safe.
     pub may_retry: bool,
+    /// How long it waited for its traffic to be quiet.
+    pub lingered: Duration,
+}
+
+impl Findings {
+    /// The testers' verdict says nothing about the system, for this reason.
+    pub fn distrust(&mut self, reason: String) {
+        if self.outcome.verdict != Verdict::Error {
+            (self.outcome.verdict, self.outcome.reason) = (Verdict::Inconc, Some(reason));
+            self.outcome.failures.clear();
+        }
+    }
 }
 
 /// `evidence` is in the order of [`Trial::nodes`].
@@ -58,22 +70,52 @@ pub fn judge(
         *longest = longest.max(hold.held.as_micros() as f64 / 1000.0);
     }
 
-    if let Some(broken) = evidence.iter().flat_map(|node| &node.broken).next() {
+    let stopped = traffic.iter().filter(|(_, counts)| counts.stopped > 0);
+    let stopped = stopped.map(|(&at, _)| TagLoss { at: at.into(), loss: Loss::Stopped });
+    let mut losses: Vec<_> =
+        evidence.iter().flat_map(|node| node.losses.clone()).chain(stopped).collect();
+    // The worse loss on a hop must be the one that is told, and the one that is stored last.
+    losses.sort_by_key(|it| it.loss == Loss::Leaked);
+    if let Some(worst) = losses.last() {
+        findings.marks.extend(losses.iter().flat_map(|it| marks_for(system, trial, it)));
+        let reason = findings.marks.last().map_or_else(|| worst.to_string(), Mark::to_string);
+        // Whatever the steps made of it, they did not meet the system as planned.
+        findings.outcome.verdict = Verdict::None;
+        findings.distrust(reason);
+    } else if let Some(broken) = evidence.iter().flat_map(|node| &node.broken).next() {
         // A lost gate or copy took its counts with it.
-        distrust(&mut findings.outcome, broken.clone());
+        findings.distrust(broken.clone());
     } else if let Some(test) = system.test(&trial.test.name).filter(|_| may_have_tested) {
         let observed = Observed { system, trial, test, evidence, traffic };
         (findings.silent, findings.unproven) = observed.silent_and_unproven();
         if let Some(reason) = observed.interference() {
-            distrust(&mut findings.outcome, reason);
+            findings.distrust(reason);
         }
         if test.writes() && !system.is_built_in(&trial.test.name) {
             observed.require_witnesses(&mut findings);
         }
     }
-    for (component, reason) in evidence.iter().flat_map(|node| &node.dirty) {
-        let kind = MarkKind::Dirty { reason: reason.clone() };
-        let mark = Mark { component: component.clone(), kind };
+    let mut dirty: Vec<_> = evidence.iter().flat_map(|node| node.dirty.clone()).collect();
+    for at in findings.outcome.residue.clone() {
+        // What a copy stood in for can have got the data only past its gate.
+        if trial.test.isolation.get(&at) == Some(&Technique::Duplicate) {
+            findings.marks.extend(marks_for(
+                system,
+                trial,
+                &TagLoss { at: at.clone(), loss: Loss::Leaked },
+            ));
+        }
+        dirty.push((
+            at,
+            format!(
+                "the test {} left data with the token {}",
+                trial.test.name,
+                trial.token.as_str()
+            ),
+        ));
+    }
+    for (component, reason) in dirty {
+        let mark = Mark { component, kind: MarkKind::Dirty { reason } };
         (findings.outcome.verdict, findings.outcome.reason) =
             (Verdict::Error, Some(mark.to_string()));
         findings.marks.push(mark);
@@ -81,11 +123,20 @@ pub fn judge(
     findings
 }
 
-/// A pass or a failure under broken isolation says nothing about the system.
-fn distrust(outcome: &mut Outcome, reason: String) {
-    if outcome.verdict != Verdict::Error {
-        (outcome.verdict, outcome.reason) = (Verdict::Inconc, Some(reason));
-        outcome.failures.clear();
+/// One for each live caller that may have sent the request. Testers and tagging proxies always tag.
+pub fn marks_for(system: &System, trial: &Trial, TagLoss { at, loss }: &TagLoss) -> Vec<Mark> {
+    let callers = trial.test.live_callers(system, at);
+    callers.map(|caller| Mark::lost_tag(system, caller, at, loss.clone())).collect()
+}
+
+impl std::fmt::Display for TagLoss {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "a request of the test got to the gate of {} without its tag: a component makes a call that \
+             `calls` leaves out, or a program has the live address built in",
+            self.at
+        )
     }
 }
 
@@ -129,7 +180,28 @@ impl Observed<'_> {
         let (mut silent, unproven): (Vec<_>, _) =
             all.into_iter().map(String::from).partition(misses_nothing);
         silent.retain(|name| self.traffic.get(name.as_str()).is_some_and(|it| it.tagged == 0));
+        let unused: Vec<_> =
+            self.unused_by_programs().filter(|name| !silent.contains(name)).collect();
+        silent.extend(unused);
         (silent, unproven)
+    }
+
+    /// The components that only programs talk to, if those sent nothing. If that is so wherever the
+    /// test enters, it got to nothing that it covers.
+    fn unused_by_programs(&self) -> impl Iterator<Item = String> {
+        let Self { test, evidence, .. } = self;
+        let mut used = BTreeSet::new();
+        test.walk_tested(|step| used.extend(test.target_of(step).filter(|_| !step.runs_program())));
+        let is_unused = |name: &str| {
+            let mut requests = evidence.iter().filter_map(|node| node.proxied.get(name)).peekable();
+            !used.contains(name) && requests.peek().is_some() && requests.all(|&count| count == 0)
+        };
+        let entered: Vec<_> = test.entries().into_iter().filter(|entry| entry.is_tested).collect();
+        let sent_nothing = entered.iter().all(|entry| is_unused(entry.component));
+        let is_built_in = self.system.is_built_in(&self.trial.test.name);
+        let unused =
+            test.covers.iter().filter(|name| !is_built_in && (sent_nothing || is_unused(name)));
+        unused.filter(|name| self.counts(name).tagged == 0).cloned().collect::<Vec<_>>().into_iter()
     }
 
     /// How a gate kept the testers from meeting the system as planned, if one did.
@@ -139,44 +211,47 @@ impl Observed<'_> {
                 "the test would outlast the hold on {component}: shorten the test, or raise `max_hold`"
             ));
         }
+        if let Some((_, gate)) =
+            self.trial.holds().find(|(_, it)| self.counts(&it.component).refused > 0)
+        {
+            return Some(format!(
+                "its traffic got to {} after the hold there had ended: end the test with a step that waits for that",
+                gate.component
+            ));
+        }
         let reached = self.test.never_reaches.iter().find(|name| self.counts(name).refused > 0)?;
-        Some(format!(
-            "its traffic got to {reached}, whose gate refused it because of `never_reaches`"
-        ))
+        Some(if self.test.writes() {
+            format!(
+                "its traffic got to {reached}, whose gate refused it because of `never_reaches`"
+            )
+        } else {
+            format!("its traffic got to {reached}, which is under its `never_reaches`")
+        })
     }
 
     /// Every covered gate and copy must have seen the token of a writing test. So must a gate whose
     /// hold expired: a write that lost its tag waits there until then.
     fn require_witnesses(&self, findings: &mut Findings) {
         let Self { system, trial, test, .. } = self;
-        let mut expected = test.covers.iter().chain(self.expired_holds().map(|it| &it.component));
-        let Some(unseen) =
-            expected.find(|name| self.is_watched(name) && self.counts(name).tagged == 0)
-        else {
-            return;
+        let expired = || self.expired_holds().map(|it| &it.component);
+        let is_unseen = |name: &&String| {
+            findings.silent.contains(name)
+                || (self.is_watched(name) && self.counts(name).tagged == 0)
         };
-        let is_live_caller = |name: &&String| {
-            system.components.get(*name).is_some_and(|caller| caller.calls.contains(unseen))
-                && matches!(
-                    trial.test.isolation.get(*name),
-                    Some(Technique::Tag | Technique::Block)
-                )
-        };
-        // Testers and tagging proxies always tag, so only a live caller can lose the tag.
-        let is_entered = test.entries().iter().any(|entry| entry.component == unseen);
-        let caller = test.covers.iter().chain(trial.test.isolation.keys()).find(is_live_caller);
-
+        let Some(unseen) = test.covers.iter().chain(expired()).find(is_unseen) else { return };
         let outcome = &mut findings.outcome;
         let passed = outcome.verdict == Verdict::Pass;
-        // A test that ended early may not have got there. That is certain only if nothing untagged did.
-        let may_have_leaked = outcome.wrote && self.counts(unseen).untagged > 0;
-        let reason = match caller.filter(|_| !is_entered && (passed || may_have_leaked)) {
-            Some(caller) => {
-                let mark = Mark::lost_tag(system, caller, unseen);
-                let reason = mark.to_string();
-                findings.marks.push(mark);
-                reason
-            }
+        // A test that ended early may not have got there, and a gate would have stopped marked data.
+        let may_have_leaked = (passed || expired().any(|name| name == unseen))
+            && outcome.wrote
+            && self.counts(unseen).untagged > 0
+            && !test.marks_its_writes();
+        if may_have_leaked {
+            let loss = Loss::SuspectedOf(trial.test.name.clone());
+            findings.marks.extend(marks_for(system, trial, &TagLoss { at: unseen.clone(), loss }));
+        }
+        let reason = match findings.marks.last() {
+            Some(mark) => mark.to_string(),
             None if passed => format!("it covers {unseen}, but none of its traffic got there"),
             None => return,
         };

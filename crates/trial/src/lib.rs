@@ -8,13 +8,17 @@ mod judge;
 mod machine;
 mod order;
 mod order_log;
+mod probe;
 mod share;
 mod trial;
 
-pub use evidence::{Evidence, HoldReport, Report};
-pub use judge::{Findings, judge};
+pub use evidence::{Evidence, HoldReport, Report, TagLoss};
+pub use judge::{Findings, judge, marks_for};
 pub use machine::{Call, Command, Event, Machine};
 pub use order::{Answer, Order, Refusal, RefusalKind};
 pub use order_log::{Accepted, OrderLog};
-pub use share::{CopyPlace, CopyShare, GateShare, NodeLimits, Share, Target, TesterShare};
+pub use probe::{Broken, Probe, Shown};
+pub use share::{
+    CopyPlace, CopyShare, GateShare, NodeLimits, ProbeShare, Share, Target, TesterShare,
+};
 pub use trial::Trial;

@@ -18,7 +18,7 @@ pub enum Event {
     Stored,
     /// Each call gets at least one. Repeats and late answers are ignored.
     Answered(Call, Answer),
-    /// An operator has ended the test, for this reason.
+    /// An operator or a lost tag has ended the test, for this reason.
     Interrupted(String),
 }
 
@@ -29,6 +29,8 @@ pub enum Command {
     /// Give this node its share. It needs no answer, as a node's orders arrive in order.
     Open(usize),
     Send(Call),
+    /// The test is over at the live components, so the next may start there while this one lingers.
+    Unlock,
     /// Once these are stored, the agents may forget the trial.
     Finish(Box<Findings>),
 }
@@ -40,6 +42,8 @@ enum Phase {
     Testing,
     Revoking,
     Restoring,
+    Checking,
+    Lingering,
     Undoing,
     Finished,
 }
@@ -63,6 +67,8 @@ pub struct Machine {
     /// Why a tester's end is unknown.
     cut_short: Option<String>,
     all_restored: bool,
+    /// When the wait for quiet began.
+    lingers_since: Option<Duration>,
     /// By node.
     evidence: Vec<Evidence>,
 }
@@ -96,6 +102,7 @@ impl Machine {
             is_worth_retrying: false,
             cut_short: None,
             all_restored: false,
+            lingers_since: None,
         }
     }
 
@@ -108,7 +115,7 @@ impl Machine {
             }
             (Event::Interrupted(reason), Phase::Storing) => {
                 self.outcome = Refusal::inconc(reason).into();
-                self.finish();
+                self.finish(now);
             }
             (Event::Interrupted(reason), Phase::Isolating) => self.abort(Refusal::inconc(reason)),
             (Event::Interrupted(reason), Phase::Testing) => self.halt(reason),
@@ -174,15 +181,47 @@ impl Machine {
                 self.all_restored = true;
                 self.enter(Phase::Restoring, self.restores_after(None));
             }
-            Phase::Testing | Phase::Restoring => {
+            // The next test must see any mark that this one leads to, or else wait for its end.
+            Phase::Testing if self.may_send_more() && self.may_unlock() => {
+                self.enter(Phase::Checking, self.at_gates(&Order::CheckGates));
+            }
+            Phase::Checking => {
+                self.commands.extend(self.may_unlock().then_some(Command::Unlock));
+                self.linger(now);
+            }
+            Phase::Testing | Phase::Restoring if self.may_send_more() => self.linger(now),
+            Phase::Testing | Phase::Restoring | Phase::Lingering => {
                 let (all_restored, cut_short) = (self.all_restored, self.cut_short.clone());
                 self.enter(
                     Phase::Undoing,
                     self.everywhere(&Order::Undo { all_restored, cut_short }),
                 );
             }
-            Phase::Storing | Phase::Undoing | Phase::Finished => self.finish(),
+            Phase::Storing | Phase::Undoing | Phase::Finished => self.finish(now),
         }
+    }
+
+    /// A live component may call a gate after it has answered the tester, as from a queue.
+    fn may_send_more(&self) -> bool {
+        let test = &self.trial.test;
+        self.outcome.wrote
+            && self.cut_short.is_none()
+            && test
+                .gates
+                .iter()
+                .any(|gate| test.live_callers(&self.system, &gate.component).next().is_some())
+    }
+
+    fn may_unlock(&self) -> bool {
+        !self.has_halted && self.outcome.residue.is_empty() && self.trial.holds().next().is_none()
+    }
+
+    fn linger(&mut self, now: Duration) {
+        let quiet = self.system.test(&self.trial.test.name).map(|test| test.linger());
+        let order =
+            Order::Linger { quiet: quiet.unwrap_or_default(), all_restored: self.all_restored };
+        self.lingers_since = Some(now);
+        self.enter(Phase::Lingering, self.at_gates(&order));
     }
 
     fn take_answer(&mut self, call: Call, answer: Answer, now: Duration) {
@@ -193,7 +232,8 @@ impl Machine {
             }
             (Order::Run { .. } | Order::Collect(_), answer) => self.tester_ended(answer),
             // What went wrong at a gate is in the evidence.
-            (Order::Revoke(_), _) => {}
+            (Order::Revoke(_) | Order::Linger { .. }, _) => {}
+            (Order::CheckGates, answer) => self.has_halted |= answer != Answer::Done,
             (Order::Restore(gate), answer) => {
                 self.all_restored &= answer == Answer::Done;
                 self.enter(Phase::Restoring, self.restores_after(Some(gate)));
@@ -257,13 +297,14 @@ impl Machine {
         }
     }
 
-    fn finish(&mut self) {
+    fn finish(&mut self, now: Duration) {
         self.phase = Phase::Finished;
         let outcome = std::mem::take(&mut self.outcome);
         let mut findings =
             judge(&self.system, &self.trial, outcome, self.may_have_tested, &self.evidence);
         findings.may_retry =
             self.is_worth_retrying && !self.may_have_tested && findings.marks.is_empty();
+        findings.lingered = now.saturating_sub(self.lingers_since.unwrap_or(now));
         self.commands.push(Command::Finish(findings.into()));
     }
 
@@ -293,6 +334,10 @@ impl Machine {
         calls.sort_by_key(|call| call.node);
         calls.dedup();
         calls
+    }
+
+    fn at_gates(&self, order: &Order) -> Vec<Call> {
+        self.once_at(self.trial.test.gates.iter().map(|gate| &gate.node), order)
     }
 
     fn everywhere(&self, order: &Order) -> Vec<Call> {

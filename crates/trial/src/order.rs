@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use insitu_model::{Outcome, Verdict};
+use insitu_model::{Address, Echo, GateView, Outcome, Verdict};
 use serde::{Deserialize, Serialize};
 
 use crate::Evidence;
@@ -32,6 +32,17 @@ pub enum Order {
     Halt(String),
     Revoke(usize),
     Restore(usize),
+    /// Refused if a gate has stopped an untagged request of the test by now.
+    CheckGates,
+    /// Release the holds, and answer once the test's traffic has been quiet for this long.
+    Linger {
+        quiet: Duration,
+        all_restored: bool,
+    },
+    /// The one step of a share that has a probe.
+    Probe,
+    /// Ask these components' gates, if they have any, what they have seen of the token.
+    AskGates(Vec<(String, Address)>),
     /// Answered with the evidence.
     Undo {
         /// Every gate of the trial has restored, so none need wait for its siblings.
@@ -49,6 +60,10 @@ pub enum Answer {
     /// The tester has not started and never will, for this reason.
     NotStarted(String),
     Undone(Box<Evidence>),
+    /// One for each path. An error has the verdict that a step would get for it.
+    Probed(Result<Vec<Echo>, Box<Outcome>>),
+    /// One for each address, absent where no gate answered.
+    Views(Vec<Option<GateView>>),
     /// Also stands for an answer that was lost with its node.
     Refused(Refusal),
 }
@@ -95,7 +110,7 @@ impl From<Refusal> for Outcome {
 
 impl Answer {
     /// For an answer of another kind than its order calls for.
-    pub(crate) fn into_refusal(self) -> Refusal {
+    pub fn into_refusal(self) -> Refusal {
         match self {
             Self::Refused(refusal) => refusal,
             other => Refusal::error(format!("an agent gave the unexpected answer {other:?}")),

@@ -51,7 +51,10 @@ impl<A: Clone> OrderLog<A> {
         match (&order, self.halted.clone()) {
             (Order::Halt(reason), _) => self.halt(reason),
             (Order::Undo { cut_short, .. }, _) => self.begin_undoing(cut_short.as_deref()),
-            (Order::Revoke(_) | Order::Restore(_), _) => {}
+            (
+                Order::Revoke(_) | Order::Restore(_) | Order::Linger { .. } | Order::AskGates(_),
+                _,
+            ) => {}
             (Order::Run { .. } | Order::Collect(_), Some(reason)) => {
                 return Accepted::Answered(Answer::NotStarted(reason));
             }

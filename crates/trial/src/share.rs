@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use insitu_model::{
-    Address, Block, Component, Duplicate, MEMORY, Needs, Resources, Role, Route, System, Test,
-    TestFile,
+    Address, Block, Component, Duplicate, LockMode, Loss, MEMORY, Mark, Needs, Resources, Role,
+    Route, System, Test, TestFile,
 };
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,8 @@ pub struct Share {
     pub testers: BTreeMap<usize, TesterShare>,
     pub copies: BTreeMap<usize, CopyShare>,
     pub gates: BTreeMap<usize, GateShare>,
+    /// In place of testers and copies.
+    pub probe: Option<ProbeShare>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -54,6 +56,10 @@ pub struct TesterShare {
     /// Absent for the main tester.
     pub part: Option<String>,
     pub targets: Vec<(String, Target)>,
+    /// Where `residue` looks. A held component is left out, as its gate checks the restore.
+    pub live_targets: Vec<(String, Address)>,
+    /// The gates at which a write that is not marked with the token could arrive untagged.
+    pub watched_gates: Vec<(String, Address)>,
     pub files: Vec<TestFile>,
     pub memory_limit: Option<u64>,
     /// The figures that latency checks compare with.
@@ -78,6 +84,8 @@ pub struct GateShare {
     pub component: String,
     pub address: Address,
     pub route: Route,
+    /// The marks that a lost tag would earn.
+    pub hops: Vec<Mark>,
     /// Where the gate diverts to.
     pub copy: Option<CopyPlace>,
     /// How the gate holds.
@@ -86,6 +94,17 @@ pub struct GateShare {
     pub version: Option<String>,
     /// How many the component has, on all nodes. They may share its state.
     pub instances: usize,
+}
+
+/// The tag probe of one instance.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProbeShare {
+    /// Lends its TLS settings.
+    pub test: Arc<Test>,
+    pub files: Vec<TestFile>,
+    pub component: String,
+    pub address: Address,
+    pub paths: Vec<String>,
 }
 
 impl Share {
@@ -118,6 +137,8 @@ impl Share {
                 test: test.clone(),
                 part: parallel.as_ref().map(|parallel| parallel.name.into()),
                 targets: targets.collect(),
+                live_targets: live_targets(trial, system, test),
+                watched_gates: watched_gates(trial, system, test),
                 files: files(position),
                 memory_limit: memory_limit(parallel.map_or(&test.needs, |parallel| parallel.needs)),
                 baseline: baseline.clone(),
@@ -147,23 +168,7 @@ impl Share {
             share.copies.insert(position, copy);
         }
 
-        for (position, gate) in planned.gates.iter().enumerate().filter(|(_, it)| it.node == node) {
-            let component = system.components.get(&gate.component)?;
-            let gate = GateShare {
-                component: gate.component.clone(),
-                address: gate.address.clone(),
-                route: gate.role,
-                copy: match gate.role {
-                    Route::Divert => Some(copy_of(trial, &gate.component)?),
-                    _ => None,
-                },
-                block: component.block.clone().filter(|_| gate.role == Route::Admit),
-                folder: component.folder.clone(),
-                version: component.version.clone(),
-                instances: component.instances().count(),
-            };
-            share.gates.insert(position, gate);
-        }
+        share.gates = gate_shares(trial, system, node)?;
 
         // A node that only drives gates has nothing to give way with.
         if share.testers.is_empty() && share.copies.is_empty() {
@@ -172,6 +177,60 @@ impl Share {
         let (system, needs_coordinator) = (system.name.clone(), trial.needs_coordinator());
         Some(Self { system, limits, needs_coordinator, ..share })
     }
+}
+
+pub(crate) fn gate_shares(
+    trial: &Trial,
+    system: &System,
+    node: &str,
+) -> Option<BTreeMap<usize, GateShare>> {
+    let own = trial.test.gates.iter().enumerate().filter(|(_, gate)| gate.node == node);
+    own.map(|(position, gate)| {
+        let (name, component) = system.components.get_key_value(&gate.component)?;
+        let callers = trial.test.live_callers(system, name);
+        let share = GateShare {
+            component: name.clone(),
+            address: gate.address.clone(),
+            route: gate.role,
+            hops: callers
+                .map(|caller| Mark::lost_tag(system, caller, name, Loss::Stopped))
+                .collect(),
+            copy: match gate.role {
+                Route::Divert => Some(copy_of(trial, name)?),
+                _ => None,
+            },
+            block: component.block.clone().filter(|_| gate.role == Route::Admit),
+            folder: component.folder.clone(),
+            version: component.version.clone(),
+            instances: component.instances().count(),
+        };
+        Some((position, share))
+    })
+    .collect()
+}
+
+fn live_targets(trial: &Trial, system: &System, test: &Test) -> Vec<(String, Address)> {
+    let is_held = |name: &str| {
+        let mut locks = trial.test.locks.iter();
+        locks.any(|lock| lock.component == name && lock.mode == LockMode::Hold)
+    };
+    let names = test.residue.iter().filter_map(|step| test.target_of(step));
+    let address = |name: &str| {
+        let component = system.components.get(name)?;
+        Some((name.into(), component.first_address()?.named(component.host.as_ref())))
+    };
+    names.filter(|name| !is_held(name)).filter_map(address).collect()
+}
+
+fn watched_gates(trial: &Trial, system: &System, test: &Test) -> Vec<(String, Address)> {
+    if !test.writes() || test.marks_its_writes() {
+        return Vec::new();
+    }
+    let gates = trial.test.gates.iter().filter(|gate| gate.role != Route::Admit);
+    gates
+        .filter(|gate| trial.test.live_callers(system, &gate.component).next().is_some())
+        .map(|gate| (gate.component.clone(), gate.address.clone()))
+        .collect()
 }
 
 fn copy_of(trial: &Trial, name: &str) -> Option<CopyPlace> {

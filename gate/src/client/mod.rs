@@ -9,9 +9,9 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderMap, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use hyper_util::rt::TokioIo;
-use insitu_model::Route;
+use insitu_model::{GateView, Mark};
 use insitu_proto::{
     WIRE_VERSION, WIRE_VERSION_HEADER,
     gate::{self as wire, gate_client::GateClient},
@@ -21,7 +21,10 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-pub use self::{lease::Lease, registration::Registration};
+pub use self::{
+    lease::Lease,
+    registration::{Registration, Routing},
+};
 use crate::{
     Error, Protocol, Terms, folder, proof,
     proxy::{Dialer, Upstream},
@@ -44,6 +47,8 @@ pub struct Info {
     pub dirty: Option<String>,
     /// The system whose test last held it.
     pub system: Option<String>,
+    /// For test traffic that came late.
+    pub marks: Vec<Mark>,
 }
 
 /// A connection to one gate.
@@ -76,13 +81,15 @@ impl Control {
         });
         let channel = Endpoint::from_static("http://gate").connect_with_connector_lazy(connector);
         let mut client = GateClient::new(channel);
-        let wire::Description { id, component, listen, dirty, system, wire_version } =
+        let wire::Description { id, component, listen, dirty, system, wire_version, marks_json } =
             client.describe(wire::Empty {}).await?.into_inner();
         let listen =
             listen.parse().map_err(|_| Error::Invalid(format!("{listen:?} is no address")))?;
+        // A gate of another version may have none.
+        let marks = serde_json::from_slice(&marks_json).unwrap_or_default();
         let state_folder = folder::state_of(folder, &id);
         Ok(Self {
-            info: Info { id, component, listen, dirty, system },
+            info: Info { id, component, listen, dirty, system, marks },
             wire_version,
             client,
             state_folder,
@@ -101,30 +108,15 @@ impl Control {
         let expected = within(PATIENCE, async { Ok(self.client.clone().prove(question).await?) });
         let expected = expected.await?.into_inner().text;
 
-        // The tag makes a team's own proxy send this to the gate beside it.
-        let mut headers = HeaderMap::new();
-        tag::add(&mut headers, "proof")?;
-        let nonce = nonce.parse().map_err(|_| Error::Invalid("the nonce is not text".into()))?;
-        headers.insert(proof::HEADER, nonce);
-        let upstream = Upstream::new(Dialer::for_proof(address)?, address, Protocol::Auto)?;
-        let failure = |why| Error::Unreachable(format!("nothing answers at {address}: {why}"));
-        let answer = tokio::time::timeout(PATIENCE, upstream.ask_options(headers))
-            .await
-            .map_err(|_| failure("timed out".to_owned()))?
-            .map_err(|cause| failure(cause.to_string()))?;
-        Ok(answer.get(proof::HEADER).is_some_and(|signature| *signature == expected))
+        Ok(ask(address, proof::HEADER, &nonce)
+            .await?
+            .is_some_and(|signature| signature == expected))
     }
 
     /// Tells the gate where `token`'s requests go, until the registration ends.
-    /// A diversion leads to `copy`, a plain HTTP server that this process can reach.
-    pub async fn register(
-        &self,
-        token: &str,
-        route: Route,
-        copy: Option<SocketAddr>,
-    ) -> Result<Registration, Error> {
+    pub async fn register(&self, token: &str, routing: Routing) -> Result<Registration, Error> {
         self.check_version()?;
-        within(PATIENCE, Registration::open(self, token, route, copy)).await
+        within(PATIENCE, Registration::open(self, token, routing)).await
     }
 
     /// Waits, with nothing held, until the gate has rested and a hold on these terms is likely to
@@ -155,6 +147,41 @@ impl Control {
         let reply = async { Ok(self.client.clone().clear(wire::Empty {}).await?.into_inner()) };
         succeeded(within(CLEAR_PATIENCE, reply).await?).map(drop)
     }
+
+    /// Ends the refusal of the tokens that have come late.
+    pub async fn release_late(&self, as_business: bool) -> Result<(), Error> {
+        let request = wire::LateRelease { as_business };
+        within(PATIENCE, async { Ok(self.client.clone().release_late(request).await?) })
+            .await
+            .map(drop)
+    }
+}
+
+/// What the gate of `component` at `address` has seen of `token`. Absent if it does not answer there.
+pub async fn view(component: &str, address: &Uri, token: &str) -> Option<GateView> {
+    let question = format!("{token} {component}");
+    serde_json::from_slice(ask(address, proof::VIEW, &question).await.ok()??.as_bytes()).ok()
+}
+
+/// Puts a question to whatever answers at `address`. A gate answers in the same header.
+async fn ask(
+    address: &Uri,
+    header: HeaderName,
+    question: &str,
+) -> Result<Option<HeaderValue>, Error> {
+    // The tag makes a team's own proxy send this to the gate beside it.
+    let mut headers = HeaderMap::new();
+    tag::add(&mut headers, "proof")?;
+    let question =
+        question.parse().map_err(|_| Error::Invalid("the question is not text".into()))?;
+    headers.insert(&header, question);
+    let upstream = Upstream::new(Dialer::for_proof(address)?, address, Protocol::Auto)?;
+    let failure = |why| Error::Unreachable(format!("nothing answers at {address}: {why}"));
+    let mut answer = tokio::time::timeout(PATIENCE, upstream.ask_options(headers))
+        .await
+        .map_err(|_| failure("timed out".to_owned()))?
+        .map_err(|cause| failure(cause.to_string()))?;
+    Ok(answer.remove(header))
 }
 
 fn versioned<T>(message: T) -> tonic::Request<T> {

@@ -1,26 +1,46 @@
 //! Keeps a token known to a gate, and carries its diverted requests to their copy.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use insitu_model::{Route, TrafficCounts};
+use futures_util::FutureExt;
+use insitu_model::{Mark, Route, TrafficCounts};
 use insitu_proto::gate as wire;
 use tokio::{
     net::{TcpStream, UnixListener},
-    sync::mpsc,
+    sync::{Notify, mpsc},
     task::JoinSet,
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tokio_util::task::AbortOnDropHandle;
-use tonic::Streaming;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::{Control, PATIENCE, next, succeeded, versioned, within};
-use crate::{Error, Report, folder, proof, proxy::ACCEPT_PAUSE};
+use crate::{Error, Report, folder, proof, proxy::ACCEPT_PAUSE, terms::micros};
+
+/// What a gate does with a token's requests.
+#[derive(Clone, Debug)]
+pub struct Routing {
+    pub route: Route,
+    /// Where a diversion leads: a plain HTTP server that this process can reach.
+    pub copy: Option<SocketAddr>,
+    /// The marks that a lost tag would earn, which the gate raises if it comes after the test.
+    pub hops: Vec<Mark>,
+    /// Cancelled when the gate stops an untagged request that has the token.
+    pub stopped: CancellationToken,
+}
+
+impl From<Route> for Routing {
+    fn from(route: Route) -> Self {
+        Self { route, copy: None, hops: Vec::new(), stopped: CancellationToken::new() }
+    }
+}
 
 /// A token that a gate knows. Dropping this, or the death of the process, unregisters it.
 #[derive(Debug)]
 pub struct Registration {
     requests: mpsc::UnboundedSender<wire::Registration>,
-    replies: Streaming<wire::Reply>,
+    last_reply: AbortOnDropHandle<Result<wire::Reply, Error>>,
+    /// Also fires if the gate is lost.
+    quiet: Arc<Notify>,
     _relay: Option<Relay>,
 }
 
@@ -28,26 +48,58 @@ impl Registration {
     pub(super) async fn open(
         gate: &Control,
         token: &str,
-        route: Route,
-        copy: Option<SocketAddr>,
+        Routing { route, copy, hops, stopped }: Routing,
     ) -> Result<Self, Error> {
         let name = format!("{}{}", folder::RELAY_PREFIX, proof::nonce()?);
         let relay =
             copy.map(|copy| Relay::start(gate.state_folder.join(&name), copy)).transpose()?;
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let route_json = insitu_proto::to_json(&route)?;
-        requests.send(wire::Registration { token: token.into(), route_json, relay: name }).ok();
+        let first = wire::Registration {
+            token: token.into(),
+            route_json: insitu_proto::to_json(&route)?,
+            hops_json: insitu_proto::to_json(&hops)?,
+            relay: name,
+            quiet_micros: 0,
+        };
+        requests.send(first).ok();
         let outgoing = UnboundedReceiverStream::new(outgoing);
         let mut replies = gate.client.clone().register(versioned(outgoing)).await?.into_inner();
         succeeded(next(&mut replies).await?)?;
-        Ok(Self { requests, replies, _relay: relay })
+        let quiet = Arc::new(Notify::new());
+        let is_quiet = quiet.clone();
+        let last_reply = AbortOnDropHandle::new(tokio::spawn(async move {
+            loop {
+                let reply = next(&mut replies).await;
+                match reply.as_ref().map(wire::Reply::notice) {
+                    Ok(wire::Notice::Stopped) => stopped.cancel(),
+                    Ok(wire::Notice::Quiet) => is_quiet.notify_one(),
+                    _ => {
+                        is_quiet.notify_one();
+                        return reply;
+                    }
+                }
+            }
+        }));
+        Ok(Self { requests, last_reply, quiet, _relay: relay })
+    }
+
+    /// Waits until the token has had no request at the gate for this long.
+    pub async fn until_quiet(&self, quiet: Duration) {
+        let request = wire::Registration { quiet_micros: micros(quiet), ..Default::default() };
+        self.requests.send(request).ok();
+        self.quiet.notified().await;
+    }
+
+    /// Returns once all that the gate has noticed so far has been reported.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        within(PATIENCE, self.until_quiet(Duration::ZERO).map(Ok)).await
     }
 
     /// Unregisters the token. An error means that the gate was lost meanwhile, with its counts.
-    pub async fn end(mut self) -> Result<TrafficCounts, Error> {
+    pub async fn end(self) -> Result<TrafficCounts, Error> {
         drop(self.requests);
-        let reply = succeeded(within(PATIENCE, next(&mut self.replies)).await?)?;
-        Ok(Report::from(reply).traffic)
+        let last = async { self.last_reply.await.map_err(|it| Error::System(it.to_string()))? };
+        Ok(Report::from(succeeded(within(PATIENCE, last).await?)?).traffic)
     }
 }
 

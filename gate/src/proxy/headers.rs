@@ -11,7 +11,7 @@ use crate::tag::members;
 const HOP_BY_HOP: [&str; 5] = ["connection", "keep-alive", "proxy-connection", "te", "upgrade"];
 
 /// Naming these in `Connection` must not remove them: they frame, route or tag the message.
-const PROTECTED: [&str; 7] = [
+const PROTECTED: [&str; 8] = [
     "content-length",
     "transfer-encoding",
     "host",
@@ -19,6 +19,7 @@ const PROTECTED: [&str; 7] = [
     "x-forwarded-proto",
     "x-insitu-test",
     "baggage",
+    "traceparent",
 ];
 
 /// `Transfer-Encoding` stays, since a response's may name codings besides `chunked`.

@@ -26,11 +26,13 @@ mod upstream;
 
 pub use self::{
     dial::Dialer,
+    fields::Fields,
     forward::forward,
     forwarded::Forwarded,
     limits::Limits,
     listener::{ACCEPT_PAUSE, Listener},
-    message::{Downstream, Reply, Request},
+    message::{Departure, Downstream, Frame, Framing, Reply, Request, Response, Stream},
+    peer::Peer,
     ticket::Ticket,
     tls::Acceptor,
     upstream::Upstream,

@@ -1,6 +1,6 @@
 //! The gRPC service on the control socket.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::stream::{BoxStream, StreamExt};
 use insitu_model::Route;
@@ -9,13 +9,13 @@ use insitu_proto::gate::{
     gate_server::{Gate, GateServer},
 };
 use insitu_proto::{WIRE_VERSION, WIRE_VERSION_HEADER, from_json};
-use tokio::{net::UnixListener, sync::mpsc};
+use tokio::{net::UnixListener, sync::mpsc, time::Instant};
 use tokio_stream::wrappers::{UnboundedReceiverStream, UnixListenerStream};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
     Shared, lease,
-    traffic::{Registered, Rule},
+    tokens::{Registered, Rule},
 };
 use crate::{
     Error, Report,
@@ -80,6 +80,7 @@ impl Gate for Service {
             dirty: self.0.home.dirty(),
             system: self.0.home.system(),
             wire_version: WIRE_VERSION,
+            marks_json: insitu_proto::to_json(&self.0.late.marks())?,
         }))
     }
 
@@ -94,8 +95,9 @@ impl Gate for Service {
             let last = async {
                 let (mut registered, _relay) = register(&gate, registration)?;
                 replies.send(wire::Reply::default()).ok();
-                let closed = gate.stopped.run_until_cancelled(requests.message()).await;
-                closed.ok_or_else(|| Error::Unreachable("the gate shut down".into()))?.ok();
+                let serving = serve_registration(&registered, &mut requests, &replies);
+                let closed = gate.stopped.run_until_cancelled(serving).await;
+                closed.ok_or_else(|| Error::Unreachable("the gate shut down".into()))?;
                 Ok(Report { traffic: registered.end(), ..Report::default() }.into())
             };
             replies.send(reply(last.await)).ok();
@@ -109,6 +111,41 @@ impl Gate for Service {
 
     async fn clear(&self, _: Request<wire::Empty>) -> Answer<wire::Reply> {
         Ok(Response::new(reply(lease::clear(&self.0).await.map(|()| wire::Reply::default()))))
+    }
+
+    async fn release_late(&self, request: Request<wire::LateRelease>) -> Answer<wire::Empty> {
+        self.0.late.release(request.get_ref().as_business);
+        Ok(Response::new(wire::Empty {}))
+    }
+}
+
+/// Returns when the agent closes its side.
+async fn serve_registration(
+    registered: &Registered,
+    requests: &mut Streaming<wire::Registration>,
+    replies: &mpsc::UnboundedSender<wire::Reply>,
+) {
+    let mut awaited = None;
+    loop {
+        let quiet = async move {
+            let (since, quiet) = awaited?;
+            registered.until_quiet(since, quiet).await;
+            Some(())
+        };
+        let notice = tokio::select! {
+            biased;
+            request = requests.message() => {
+                let Ok(Some(request)) = request else { return };
+                awaited = Some((Instant::now(), Duration::from_micros(request.quiet_micros)));
+                continue;
+            }
+            () = registered.stopped_one() => wire::Notice::Stopped,
+            Some(()) = quiet => {
+                awaited = None;
+                wire::Notice::Quiet
+            }
+        };
+        replies.send(wire::Reply { notice: notice.into(), ..Default::default() }).ok();
     }
 }
 
@@ -131,5 +168,8 @@ fn register(
         }
         _ => return Err(Error::Invalid("the registration has no usable route".into())),
     };
-    Ok((gate.traffic.register(registration.token, rule)?, socket))
+    Ok((
+        gate.tokens.register(registration.token, rule, from_json(&registration.hops_json)?)?,
+        socket,
+    ))
 }

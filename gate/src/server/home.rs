@@ -119,6 +119,10 @@ impl Home {
         left.is_some_and(|left| left <= UNANSWERED_WRITE)
     }
 
+    pub fn late_traffic(&self) -> PathBuf {
+        self.socket.with_extension("late")
+    }
+
     fn draining(&self) -> PathBuf {
         self.state.join("draining")
     }

@@ -1,11 +1,15 @@
 //! The gate itself: its public port, its control socket and its lease.
 
 mod control;
+mod dropped;
 mod home;
+mod late;
 mod lease;
 mod port;
 mod routing;
+mod search;
 mod supervisor;
+mod tokens;
 mod traffic;
 
 use std::{net::SocketAddr, os::fd::AsFd, sync::Arc, time::Duration};
@@ -20,8 +24,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     home::Home,
+    late::LateTraffic,
     port::{Handover, Port, Successor},
     routing::Router,
+    tokens::Tokens,
     traffic::Traffic,
 };
 use crate::{
@@ -57,6 +63,8 @@ struct Shared {
     address: SocketAddr,
     home: Home,
     traffic: Arc<Traffic>,
+    tokens: Arc<Tokens>,
+    late: Arc<LateTraffic>,
     signer: Signer,
     /// Locked by the one lease.
     lease: Arc<Mutex<()>>,
@@ -102,7 +110,10 @@ impl Gate {
             supervisor::store_port(port.as_fd());
         }
 
+        let tokens = Tokens::new(traffic.clone());
         let shared = Arc::new(Shared {
+            late: LateTraffic::open(config.component.clone(), home.late_traffic(), &tokens),
+            tokens,
             config,
             address,
             home,

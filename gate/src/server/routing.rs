@@ -7,15 +7,19 @@ use std::{
 };
 
 use http::{Method, StatusCode};
+use insitu_model::tag::{RESIDUE, TRACE_PARENT, is_writing, trace_id};
 use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
 };
 
 use super::{
-    Shared,
+    Shared, dropped,
+    late::Handling,
     lease::{LONGEST_HOLD, TestRequest},
-    traffic::{Decision, InFlight},
+    search::Searched,
+    tokens::Decision,
+    traffic::{InFlight, Turn},
 };
 use crate::{
     proof,
@@ -32,6 +36,8 @@ pub const UNANSWERED_WRITE: Duration = Duration::from_secs(30);
 /// The same for one whose response had begun. Most of these are streams that were cancelled.
 const BROKEN_OFF_WRITE: Duration = Duration::from_secs(5);
 
+const UNKNOWN: &str = "the test token is unknown at this gate";
+const LOST_TAG: &str = "the request holds a test's token, but has lost its tag";
 const CLOSED: &str = "the gate is closed until `insitu clear`, as the state may be damaged";
 
 pub struct Router {
@@ -50,32 +56,144 @@ struct Live {
 
 impl Handler for Router {
     async fn handle(&self, mut request: Request, client: &mut dyn Downstream) -> Result<(), Reply> {
-        if request.method == Method::OPTIONS
-            && let Some(nonce) = request.fields.get(proof::HEADER.as_str())
-        {
-            return Err(Reply::new(StatusCode::OK, proof::HEADER, self.gate.signer.sign(nonce)));
+        if request.method == Method::OPTIONS {
+            self.answer_agent(&request)?;
         }
         self.forwarded.describe(client.peer(), &mut request.fields);
         let tag = tag::read(request.fields.iter());
-        let is_business = tag == Tag::Absent;
+        if tag == Tag::Absent && !self.gate.tokens.knows_any() {
+            return self.to_live(true, request, client).await;
+        }
         // All but the common case are boxed, so that their state is not part of every connection's.
-        match self.gate.traffic.decide(tag, !request.method.is_safe()) {
-            Decision::Forward(in_flight) => {
+        Box::pin(self.beside_tests(request, client)).await
+    }
+}
+
+fn refusal(why: &'static str) -> Reply {
+    Reply::new(StatusCode::FORBIDDEN, tag::REFUSED, why)
+}
+
+impl Router {
+    fn answer_agent(&self, request: &Request) -> Result<(), Reply> {
+        if let Some(nonce) = request.fields.get(proof::HEADER.as_str()) {
+            return Err(Reply::new(StatusCode::OK, proof::HEADER, self.gate.signer.sign(nonce)));
+        }
+        let Some(question) = request.fields.get(proof::VIEW.as_str()) else { return Ok(()) };
+        let question = String::from_utf8_lossy(question);
+        // A proxy may have passed on a question that was meant for its own gate.
+        let Some((token, _)) =
+            question.split_once(' ').filter(|(_, name)| *name == self.gate.config.component)
+        else {
+            return Err(Reply::new(
+                StatusCode::OK,
+                proof::VIEW,
+                "this is another component's gate",
+            ));
+        };
+        let mut view = self.gate.tokens.view(token);
+        view.counts.refused += u64::from(self.gate.late.has_refused(token));
+        // How busy the component is, is no stranger's concern.
+        view.is_idle &= self.gate.tokens.knows(token);
+        let json = serde_json::to_string(&view).unwrap_or_default();
+        Err(Reply::new(StatusCode::OK, proof::VIEW, json))
+    }
+
+    async fn beside_tests(
+        &self,
+        mut request: Request,
+        client: &mut dyn Downstream,
+    ) -> Result<(), Reply> {
+        while let Some(token) = self.token_of(&request)? {
+            let decision = self.gate.tokens.decide(&token);
+            if matches!(decision, Decision::Pass(_) | Decision::Divert(..) | Decision::Admit(_)) {
+                tag::set(&mut request.fields, &token);
+            }
+            match decision {
+                Decision::Pass(_open) => return self.to_live(false, request, client).await,
+                Decision::Divert(copy, _open) => return forward(&copy, request, client, ()).await,
+                Decision::Admit(test) => {
+                    return forward(&self.upstream, request, client, test).await;
+                }
+                Decision::Refuse(why) => return Err(refusal(why)),
+                Decision::NotRegistered(_) if !is_writing(&token) => return Err(refusal(UNKNOWN)),
+                Decision::NotRegistered(hops) => match self.gate.late.handle(&token, hops, false) {
+                    Handling::Refuse => return Err(refusal(UNKNOWN)),
+                    Handling::Drop(_) => return self.drop_late(&request, client).await,
+                    Handling::AsBusiness => {}
+                },
+                Decision::Untag => {}
+            }
+            tag::remove(&mut request.fields, &token);
+        }
+        self.search_untagged(request, client).await
+    }
+
+    /// From the tag, or else from a trace id that the gate knows as a token.
+    fn token_of(&self, request: &Request) -> Result<Option<String>, Reply> {
+        Ok(match tag::read(request.fields.iter()) {
+            Tag::Garbled => return Err(refusal("the request carries no single test token")),
+            Tag::Token(token) => Some(token.into()),
+            Tag::Absent => {
+                let id = request.fields.get(TRACE_PARENT).and_then(trace_id);
+                id.filter(|id| self.gate.tokens.knows(id)).map(String::from)
+            }
+        })
+    }
+
+    async fn search_untagged(
+        &self,
+        mut request: Request,
+        client: &mut dyn Downstream,
+    ) -> Result<(), Reply> {
+        let Shared { tokens, late, .. } = &*self.gate;
+        let seeks_residue =
+            request.fields.get(RESIDUE).is_some_and(|it| tokens.search(it, true).is_some());
+        if seeks_residue {
+            request.fields.remove(RESIDUE);
+            return self.to_live(false, request, client).await;
+        }
+        let stop = |token: &str| match tokens.note_stopped(token) {
+            Some(hops) => late.handle(token, hops, true),
+            None => Handling::Refuse,
+        };
+        let mut client = Searched::begin(&request, client, tokens).await;
+        if let Some(handling) = client.found.as_deref().map(stop) {
+            client.let_pass();
+            match handling {
+                Handling::Refuse => return Err(refusal(LOST_TAG)),
+                Handling::Drop(_) => return self.drop_late(&request, &mut client).await,
+                Handling::AsBusiness => {}
+            }
+        }
+        let outcome = self.to_live(true, request, &mut client).await;
+        match client.found.as_deref().map(stop) {
+            Some(_) => outcome.map_err(|_| refusal(LOST_TAG)),
+            None => outcome,
+        }
+    }
+
+    async fn drop_late(&self, request: &Request, client: &mut dyn Downstream) -> Result<(), Reply> {
+        dropped::acknowledge(request, client, &self.gate.home.state.join("dropped")).await
+    }
+
+    async fn to_live(
+        &self,
+        is_business: bool,
+        request: Request,
+        client: &mut dyn Downstream,
+    ) -> Result<(), Reply> {
+        match self.gate.traffic.enter(is_business, !request.method.is_safe()) {
+            Turn::Now(in_flight) => {
                 let (linger, patience) = Default::default();
                 let ticket = Live { in_flight, is_business, linger, patience };
                 forward(&self.upstream, request, client, ticket).await
             }
-            Decision::Wait(turn) => {
+            Turn::Later(turn) => {
                 Box::pin(self.after_hold(turn, is_business, request, client)).await
             }
-            Decision::Admit(test) => Box::pin(forward(&self.upstream, request, client, test)).await,
-            Decision::Divert(copy) => Box::pin(forward(&copy, request, client, ())).await,
-            Decision::Refuse(why) => Err(Reply::new(StatusCode::FORBIDDEN, tag::REFUSED, why)),
         }
     }
-}
 
-impl Router {
     async fn after_hold(
         &self,
         turn: oneshot::Receiver<InFlight>,

@@ -1,18 +1,13 @@
-//! Who may pass right now: the known tokens, the hold and the count of requests in flight.
+//! Whether requests may go to the live component right now: the hold, and the count of those in flight.
 
-use std::{
-    collections::{HashMap, hash_map},
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
 
-use insitu_model::TrafficCounts;
 use tokio::{
     sync::{Notify, Semaphore, oneshot},
     time::Instant,
 };
 
-use super::lease::{Admission, TestRequest};
-use crate::{Error, lock, proxy::Upstream, tag::Tag};
+use crate::lock;
 
 /// How many released requests go to the upstream side by side.
 const RAMP_WIDTH: usize = 32;
@@ -38,31 +33,15 @@ struct State {
     epoch: u64,
     old_in_flight: usize,
     epoch_began: Option<Instant>,
-    untagged: u64,
     writes: u64,
-    tokens: HashMap<String, Entry>,
+    untagged_writes: u64,
+    last_untagged_write: Option<Instant>,
 }
 
-struct Entry {
-    rule: Rule,
-    /// `untagged` is the gate's total at the time of registration.
-    counts: TrafficCounts,
-}
-
-pub enum Rule {
-    Pass,
-    Divert(Arc<Upstream>),
-    Admit(Arc<Admission>),
-    Refuse,
-}
-
-pub enum Decision {
-    Forward(InFlight),
+pub enum Turn {
+    Now(InFlight),
     /// The sender is dropped if the request may not pass at all.
-    Wait(oneshot::Receiver<InFlight>),
-    Divert(Arc<Upstream>),
-    Admit(TestRequest),
-    Refuse(&'static str),
+    Later(oneshot::Receiver<InFlight>),
 }
 
 impl Traffic {
@@ -71,41 +50,29 @@ impl Traffic {
         Arc::new(Self { state, drained, started: Instant::now(), ramp: Semaphore::new(RAMP_WIDTH) })
     }
 
-    pub fn decide(self: &Arc<Self>, tag: Tag<'_>, may_write: bool) -> Decision {
+    pub fn enter(self: &Arc<Self>, is_business: bool, may_write: bool) -> Turn {
         let mut state = lock(&self.state);
-        match tag {
-            Tag::Absent => state.untagged += 1,
-            Tag::Garbled => return Decision::Refuse("the request carries no single test token"),
-            Tag::Token(token) => match state.tokens.get_mut(token).map(Entry::apply) {
-                None => return Decision::Refuse("the test token is unknown at this gate"),
-                Some(Some(decision)) => return decision,
-                Some(None) => {}
-            },
+        if is_business && may_write {
+            state.untagged_writes += 1;
+            state.last_untagged_write = Some(Instant::now());
         }
         if state.closed {
-            return Decision::Wait(oneshot::channel().1);
+            return Turn::Later(oneshot::channel().1);
         }
         if let Some(queue) = &mut state.held {
             let (release, wait) = oneshot::channel();
             queue.push(release);
-            return Decision::Wait(wait);
+            return Turn::Later(wait);
         }
         state.in_flight += 1;
         state.writes += u64::from(may_write);
-        Decision::Forward(InFlight(self.clone(), state.epoch))
+        Turn::Now(InFlight(self.clone(), state.epoch))
     }
 
-    pub fn register(self: &Arc<Self>, token: String, rule: Rule) -> Result<Registered, Error> {
-        crate::tag::validate(&token)?;
-        let mut state = lock(&self.state);
-        let counts = TrafficCounts { untagged: state.untagged, ..TrafficCounts::default() };
-        match state.tokens.entry(token.clone()) {
-            hash_map::Entry::Vacant(place) => place.insert(Entry { rule, counts }),
-            hash_map::Entry::Occupied(_) => {
-                return Err(Error::Busy("the token is registered already".into()));
-            }
-        };
-        Ok(Registered { traffic: self.clone(), token: Some(token) })
+    /// How many untagged requests that may write have come, and when the last did.
+    pub fn untagged_writes(&self) -> (u64, Option<Instant>) {
+        let state = lock(&self.state);
+        (state.untagged_writes, state.last_untagged_write)
     }
 
     pub fn hold(&self) {
@@ -180,25 +147,6 @@ impl Traffic {
     }
 }
 
-impl Entry {
-    /// `None` treats the request like business traffic.
-    fn apply(&mut self) -> Option<Decision> {
-        let decision = match &self.rule {
-            Rule::Pass => None,
-            Rule::Divert(copy) => Some(Decision::Divert(copy.clone())),
-            Rule::Admit(admission) => {
-                Some(admission.enter().map_or_else(Decision::Refuse, Decision::Admit))
-            }
-            Rule::Refuse => Some(Decision::Refuse("the test may not reach this component")),
-        };
-        match decision {
-            Some(Decision::Refuse(_)) => self.counts.refused += 1,
-            _ => self.counts.tagged += 1,
-        }
-        decision
-    }
-}
-
 /// A request that a hold has to wait for, and the epoch in which it began.
 pub struct InFlight(Arc<Traffic>, u64);
 
@@ -215,28 +163,5 @@ impl Drop for InFlight {
                 self.0.drained.notify_one();
             }
         }
-    }
-}
-
-/// A token's entry, removed on drop.
-pub struct Registered {
-    traffic: Arc<Traffic>,
-    token: Option<String>,
-}
-
-impl Registered {
-    pub fn end(&mut self) -> TrafficCounts {
-        let mut state = lock(&self.traffic.state);
-        let entry = self.token.take().and_then(|token| state.tokens.remove(&token));
-        entry.map_or_else(TrafficCounts::default, |Entry { counts, .. }| TrafficCounts {
-            untagged: state.untagged - counts.untagged,
-            ..counts
-        })
-    }
-}
-
-impl Drop for Registered {
-    fn drop(&mut self) {
-        self.end();
     }
 }

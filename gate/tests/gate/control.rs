@@ -43,11 +43,24 @@ async fn each_token_takes_its_route_and_is_witnessed() {
     let before = untouched();
     assert_eq!(rig.post("/write/earlier", None).await, 200);
 
-    let pass = rig.control.register("pass", Route::Pass, None).await.unwrap();
-    let divert = rig.control.register("divert", Route::Divert, Some(copy.address)).await.unwrap();
-    let refuse = rig.control.register("refuse", Route::Refuse, None).await.unwrap();
-    assert!(matches!(rig.control.register("pass", Route::Refuse, None).await, Err(Error::Busy(_))));
-    assert!(matches!(rig.control.register("a b", Route::Pass, None).await, Err(Error::Invalid(_))));
+    let pass = rig.control.register("pass", Route::Pass.into()).await.unwrap();
+    let divert = rig
+        .control
+        .register(
+            "divert",
+            insitu_gate::Routing { copy: Some(copy.address), ..Route::Divert.into() },
+        )
+        .await
+        .unwrap();
+    let refuse = rig.control.register("refuse", Route::Refuse.into()).await.unwrap();
+    assert!(matches!(
+        rig.control.register("pass", Route::Refuse.into()).await,
+        Err(Error::Busy(_))
+    ));
+    assert!(matches!(
+        rig.control.register("a b", Route::Pass.into()).await,
+        Err(Error::Invalid(_))
+    ));
     for (token, status) in [("pass", 200), ("divert", 200), ("refuse", 403), ("unknown", 403)] {
         let response = send(rig.address, post(&format!("/write/{token}"), Some(token))).await;
         assert_eq!(response.status(), status);
@@ -57,9 +70,18 @@ async fn each_token_takes_its_route_and_is_witnessed() {
 
     assert_eq!(rig.component.lines(), ["earlier", "pass", "business"]);
     assert_eq!(copy.lines(), ["divert"]);
-    assert_eq!(pass.end().await, Ok(TrafficCounts { tagged: 1, untagged: 1, refused: 0 }));
-    assert_eq!(divert.end().await, Ok(TrafficCounts { tagged: 1, untagged: 1, refused: 0 }));
-    assert_eq!(refuse.end().await, Ok(TrafficCounts { tagged: 0, untagged: 1, refused: 1 }));
+    assert_eq!(
+        pass.end().await,
+        Ok(TrafficCounts { tagged: 1, untagged: 1, refused: 0, stopped: 0 })
+    );
+    assert_eq!(
+        divert.end().await,
+        Ok(TrafficCounts { tagged: 1, untagged: 1, refused: 0, stopped: 0 })
+    );
+    assert_eq!(
+        refuse.end().await,
+        Ok(TrafficCounts { tagged: 0, untagged: 1, refused: 1, stopped: 0 })
+    );
     assert_eq!(rig.post("/write/late", Some("divert")).await, 403);
 
     rig.test_written(rig.terms()).await.release().await.unwrap();
@@ -69,14 +91,21 @@ async fn each_token_takes_its_route_and_is_witnessed() {
 #[tokio::test]
 async fn a_dropped_registration_ends() {
     let rig = Rig::start().await;
-    drop(rig.control.register(TOKEN, Route::Pass, None).await.unwrap());
+    drop(rig.control.register(TOKEN, Route::Pass.into()).await.unwrap());
     until(async || (rig.post("/echo", Some(TOKEN)).await == 403).then_some(())).await;
 }
 
 #[tokio::test]
 async fn a_dead_copy_never_falls_back_to_the_live_component() {
     let rig = Rig::start().await;
-    let _divert = rig.control.register(TOKEN, Route::Divert, Some(free_address())).await.unwrap();
+    let _divert = rig
+        .control
+        .register(
+            TOKEN,
+            insitu_gate::Routing { copy: Some(free_address()), ..Route::Divert.into() },
+        )
+        .await
+        .unwrap();
     assert_eq!(rig.post("/write/test", Some(TOKEN)).await, 502);
     assert!(rig.component.lines().is_empty());
 }
@@ -84,7 +113,7 @@ async fn a_dead_copy_never_falls_back_to_the_live_component() {
 #[tokio::test]
 async fn a_registration_does_not_outlive_its_gate() {
     let rig = Rig::start().await;
-    let registration = rig.control.register(TOKEN, Route::Pass, None).await.unwrap();
+    let registration = rig.control.register(TOKEN, Route::Pass.into()).await.unwrap();
     let _rig = rig.restart().await;
     assert!(registration.end().await.is_err());
 }

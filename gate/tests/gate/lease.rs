@@ -12,7 +12,7 @@ use crate::{component::body, rig::*};
 #[tokio::test]
 async fn business_writes_wait_and_test_writes_vanish() {
     let rig = Rig::start().await;
-    let _reader = rig.control.register("reader", Route::Pass, None).await.unwrap();
+    let _reader = rig.control.register("reader", Route::Pass.into()).await.unwrap();
     let mut kept_alive = http2(rig.address).await;
     let write = |line| {
         let request = Request::post(format!("http://archive/write/{line}"));
@@ -38,7 +38,7 @@ async fn business_writes_wait_and_test_writes_vanish() {
     lease.restore().await.unwrap();
     assert_eq!(rig.component.lines(), ["a"]);
     let report = lease.release().await.unwrap();
-    assert_eq!(report.traffic, TrafficCounts { tagged: 1, untagged: 2, refused: 2 });
+    assert_eq!(report.traffic, TrafficCounts { tagged: 1, untagged: 2, refused: 2, stopped: 0 });
     assert_eq!((report.expired, report.dirty), (false, None));
 
     assert_eq!(on_old_connection.await.unwrap().unwrap().status(), 200);

@@ -13,6 +13,7 @@ mod resending;
 mod restore;
 mod rig;
 mod script;
+mod search;
 mod siblings;
 mod stillness;
 mod tag;

@@ -34,7 +34,7 @@ async fn an_idempotent_request_is_sent_once_more_with_its_body() {
 #[tokio::test]
 async fn a_post_and_any_write_of_a_test_are_sent_once() {
     let script = Script::start().await;
-    let _passing = script.rig.control.register(TOKEN, Route::Pass, None).await.unwrap();
+    let _passing = script.rig.control.register(TOKEN, Route::Pass.into()).await.unwrap();
     for request in [request("POST", ""), request("PUT", &format!("X-Insitu-Test: {TOKEN}\r\n"))] {
         let (mut client, _) = script.open(&request).await;
         assert!(client.head().await.contains(" 502 "));

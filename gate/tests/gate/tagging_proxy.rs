@@ -10,7 +10,7 @@ use crate::rig::*;
 #[tokio::test]
 async fn it_tags_all_that_passes_until_shutdown() {
     let rig = Rig::start().await;
-    let registration = rig.control.register(TOKEN, Route::Pass, None).await.unwrap();
+    let registration = rig.control.register(TOKEN, Route::Pass.into()).await.unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (address, shutdown) = (listener.local_addr().unwrap(), CancellationToken::new());
     let stop = shutdown.clone().cancelled_owned();

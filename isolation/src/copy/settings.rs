@@ -20,7 +20,7 @@ pub(super) async fn reach_peers(order: &CopyOrder, setup: &Setup) -> Result<Vec<
         })
     });
     for peer in peers.iter_mut().filter(|peer| peer.address.is_http()) {
-        peer.address = setup.tagging_proxy(&peer.address).await?;
+        peer.address = setup.tagging_proxy(&peer.address, crate::Purpose::Copy).await?;
     }
     Ok(peers)
 }

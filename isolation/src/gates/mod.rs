@@ -6,15 +6,15 @@ mod holds;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    net::SocketAddr,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 pub(crate) use directory::Directory;
 use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 pub use hold_order::HoldOrder;
 pub(crate) use holds::Holds;
-use insitu_gate::{Control, Registration};
+use insitu_gate::{Control, Registration, Routing};
 use insitu_model::{Address, Route};
 use tokio::sync::{Mutex as AsyncMutex, OnceCell};
 
@@ -34,8 +34,7 @@ pub(crate) struct Gates {
 struct Registered {
     component: String,
     gate: Control,
-    route: Route,
-    copy: Option<SocketAddr>,
+    routing: Routing,
     registration: Registration,
     /// An unproven gate may have nothing to do with the test, so it is no witness.
     proven: bool,
@@ -88,17 +87,16 @@ impl Gates {
         &self,
         component: &str,
         address: &Address,
-        route: Route,
-        copy: Option<SocketAddr>,
+        routing: Routing,
     ) -> Result<(), Error> {
         match self.at(component, address).await {
-            Ok(gate) => self.register_at(&gate, route, copy, true).await,
+            Ok(gate) => self.register_at(&gate, routing, true).await,
             // Only a diversion keeps writes from the live component.
-            Err(error) if route == Route::Divert => Err(error),
+            Err(error) if routing.route == Route::Divert => Err(error),
             Err(_) => {
                 // One of them may be behind the address, and would refuse a token it does not know.
                 for gate in self.of(component).await {
-                    match self.register_at(gate, route, copy, false).await {
+                    match self.register_at(gate, routing.clone(), false).await {
                         Err(
                             error @ Error::Gate { source: insitu_gate::Error::OtherVersion, .. },
                         ) => return Err(error),
@@ -117,8 +115,7 @@ impl Gates {
     async fn register_at(
         &self,
         gate: &Control,
-        route: Route,
-        copy: Option<SocketAddr>,
+        routing: Routing,
         proven: bool,
     ) -> Result<(), Error> {
         let (id, component) = (&gate.info().id, &gate.info().component);
@@ -128,11 +125,11 @@ impl Gates {
             return Ok(());
         }
         let registration =
-            gate.register(&self.token, route, copy).await.map_err(Error::gate(component))?;
+            gate.register(&self.token, routing.clone()).await.map_err(Error::gate(component))?;
         let component = component.clone();
         registered.insert(
             id.clone(),
-            Registered { component, gate: gate.clone(), route, copy, registration, proven },
+            Registered { component, gate: gate.clone(), routing, registration, proven },
         );
         Ok(())
     }
@@ -140,16 +137,27 @@ impl Gates {
     /// A new registration counts from nothing. In between, the gate refuses the token.
     pub async fn register_again(&self) -> Result<(), Error> {
         let earlier = std::mem::take(&mut *self.registered.lock().await);
-        for Registered { component, gate, route, copy, registration, proven } in
-            earlier.into_values()
-        {
+        for Registered { component, gate, routing, registration, proven } in earlier.into_values() {
             let again = async {
                 registration.end().await.map_err(Error::gate(&component))?;
-                self.register_at(&gate, route, copy, proven).await
+                self.register_at(&gate, routing, proven).await
             };
             again.await.or_else(|error| if proven { Err(error) } else { Ok(()) })?;
         }
         Ok(())
+    }
+
+    pub async fn has_stopped_a_request(&self) -> bool {
+        let registered = self.registered.lock().await;
+        let caught_up = join_all(registered.values().map(|one| one.registration.catch_up())).await;
+        caught_up.iter().any(Result::is_err)
+            || registered.values().any(|one| one.routing.stopped.is_cancelled())
+    }
+
+    pub async fn until_quiet(&self, quiet: Duration) {
+        let registered = self.registered.lock().await;
+        let behind_live = registered.values().filter(|one| !one.routing.hops.is_empty());
+        join_all(behind_live.map(|one| one.registration.until_quiet(quiet))).await;
     }
 
     pub async fn unregister(&self, evidence: &mut Evidence) {

@@ -7,7 +7,7 @@ use insitu_trial::{Refusal, RefusalKind};
 use crate::node::*;
 
 async fn tagging_proxy(trial: &Isolation, address: &Address) -> SocketAddr {
-    socket_of(&trial.tagging_proxy(address).await.unwrap())
+    socket_of(&trial.tagging_proxy(address, insitu_isolation::Purpose::Program).await.unwrap())
 }
 
 /// Holds a `shelf` service whose state is the file `a` in `folder`.
@@ -53,12 +53,20 @@ async fn a_gate_diverts_the_test_and_nothing_else() {
     let (keeper, live) = node.live().await;
     let gate = node.gate("app", live).await;
     let listener = node.start(node.order("app", SHELF_COPY)).await;
-    node.trial.register("app", &gate.address, Route::Divert, Some(listener)).await.unwrap();
+    node.trial
+        .register(
+            "app",
+            &gate.address,
+            insitu_isolation::Routing { copy: Some(listener), ..Route::Divert.into() },
+        )
+        .await
+        .unwrap();
 
     let tagged = tagging_proxy(&node.trial, &gate.address).await;
     assert_eq!(tagging_proxy(&node.trial, &gate.address).await, tagged);
     assert_eq!(send(tagged, "PUT /shelf/a", "test").await.0, 200);
     assert_eq!(get(gate.socket, "/shelf/a").await.0, 404);
+    assert_eq!(send(gate.socket, "PUT /shelf/b", "business").await.0, 200);
 
     let evidence = node.trial.undo().await;
     assert_eq!((evidence.traffic["app"].tagged, evidence.traffic["app"].untagged), (1, 1));
@@ -72,18 +80,25 @@ async fn a_gate_must_prove_that_it_answers_at_the_address() {
     let node = Node::new().await;
     let (keeper, live) = node.live().await;
     let bypass = Address::local(live);
-    node.trial.register("app", &bypass, Route::Pass, None).await.unwrap();
+    node.trial.register("app", &bypass, Route::Pass.into()).await.unwrap();
     assert_eq!(node.trial.undo().await.unproven, ["app"]);
 
     let gate = node.gate("app", live).await;
     let trial = node.isolator.isolation(&"second".into());
-    let error = trial.register("app", &bypass, Route::Divert, Some(live)).await.unwrap_err();
+    let error = trial
+        .register(
+            "app",
+            &bypass,
+            insitu_isolation::Routing { copy: Some(live), ..Route::Divert.into() },
+        )
+        .await
+        .unwrap_err();
     assert_eq!(error.verdict(), Verdict::Inconc);
     assert_says(error, &format!("the gate listens on {}", gate.socket));
 
     let tagged = tagging_proxy(&trial, &gate.address).await;
     assert_ne!(get(tagged, "/health").await.0, 200);
-    trial.register("app", &bypass, Route::Pass, None).await.unwrap();
+    trial.register("app", &bypass, Route::Pass.into()).await.unwrap();
     assert_eq!(get(tagged, "/health").await.0, 200);
     let evidence = trial.undo().await;
     assert!(evidence.traffic.is_empty() && evidence.unproven == ["app"]);
@@ -95,7 +110,7 @@ async fn a_lost_gate_breaks_the_test() {
     let node = Node::new().await;
     let (keeper, live) = node.live().await;
     let gate = node.gate("app", live).await;
-    node.trial.register("app", &gate.address, Route::Pass, None).await.unwrap();
+    node.trial.register("app", &gate.address, Route::Pass.into()).await.unwrap();
     drop(gate);
     until(async || node.isolator.gates().await.is_empty()).await;
     assert_says(node.trial.undo().await.broken.concat(), "the gate of `app` was lost");

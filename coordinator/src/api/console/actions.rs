@@ -44,7 +44,7 @@ pub(super) async fn clear(State(api): Shared, Extension(caller): Signed, form: B
     }
     let Form { system, component } = read_fields(&form)?;
     caller.concerns(&component);
-    api.clear(Some(&system), &component).await?;
+    api.clear(Some(&system), &component, false).await?;
     Ok(Redirect::to(&links::system(&system)))
 }
 

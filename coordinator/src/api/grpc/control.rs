@@ -102,9 +102,9 @@ impl Control for Service {
     }
 
     async fn clear(&self, request: Request<ClearRequest>) -> Answer<Json> {
-        let ClearRequest { component, system } = request.get_ref();
+        let ClearRequest { component, system, as_business } = request.get_ref();
         Caller::of(&request)?.concerns(component);
-        json(&self.0.clear(system.as_deref(), component).await?)
+        json(&self.0.clear(system.as_deref(), component, *as_business).await?)
     }
 
     async fn missing_files(&self, request: Request<FileHashes>) -> Answer<FileHashes> {

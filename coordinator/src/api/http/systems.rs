@@ -85,12 +85,15 @@ async fn start(
 struct InSystem {
     /// Needed if several systems have marks on a component of this name.
     system: Option<String>,
+    /// Requests with the tag of a test that has ended pass as business, instead of being dropped.
+    #[serde(default)]
+    as_business: bool,
 }
 
 async fn clear(
     State(api): Shared,
     Path(name): Path<String>,
-    Query(InSystem { system }): Query<InSystem>,
+    Query(InSystem { system, as_business }): Query<InSystem>,
 ) -> Reply<Vec<Mark>> {
-    api.clear(system.as_deref(), &name).await.map(Json)
+    api.clear(system.as_deref(), &name, as_business).await.map(Json)
 }

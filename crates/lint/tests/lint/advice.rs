@@ -30,10 +30,10 @@ const AWARE: &str = "address: http://peer\ntest_aware: true";
 fn each_offered_yaml_makes_its_technique_hold() {
     let before = advice("", AWARE).remove(0);
     assert_eq!((&before.holds[..], before.writing), (&[ReadOnly][..], None));
-    assert_eq!(offered(&before), [Tag, Block, Duplicate]);
+    assert_eq!(offered(&before), [Tag, Block, Duplicate, Forward]);
     for option in before.options {
         let after = advice(&option.yaml, AWARE).remove(0);
-        assert_eq!(after.holds, [ReadOnly, option.technique]);
+        assert!(after.holds.contains(&option.technique));
         assert_eq!(
             (after.writing, after.reason, after.options),
             (Some(option.technique), None, vec![])
@@ -47,7 +47,10 @@ fn nothing_is_offered_that_could_not_help() {
         offered(&advice("time_critical: true", "address: http://peer")[1]),
         [Tag, Duplicate]
     );
-    assert_eq!(offered(&advice("", "address: http://peer\ncalls: [app]")[1]), [Tag, Duplicate]);
+    assert_eq!(
+        offered(&advice("", "address: http://peer\ncalls: [app]")[1]),
+        [Tag, Duplicate, Forward]
+    );
     assert_eq!(offered(&advice("", "address: redis://peer")[1]), [Duplicate]);
     assert_eq!(offered(&advice("isolation: block", AWARE)[0]), [Block]);
 }

@@ -214,7 +214,7 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
         let files = self.ca.iter().chain(&self.cert).filter_map(Template::literal);
         // An absolute path refers to a file on the node, which is not uploaded.
         files

@@ -221,6 +221,15 @@ impl Step {
         self.protocol().is_some_and(|protocol| protocol.access() != Access::Read)
     }
 
+    /// Whether its action has `{{ test.token }}` in it.
+    pub fn names_token(&self) -> bool {
+        let mut found = false;
+        self.action_templates(&mut |it| {
+            found |= it.variables().any(|it| it == crate::TOKEN_VARIABLE)
+        });
+        found
+    }
+
     /// Visits this step, then those within it.
     pub fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Step)) {
         visit(self);

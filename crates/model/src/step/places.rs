@@ -8,9 +8,11 @@ impl Test {
     pub fn steps_by_place(&self) -> Vec<(String, &Step)> {
         let mut all = Vec::new();
         // No `..` here, so that a new list of steps cannot stay hidden from reviewers.
-        for Script { name, steps, finally } in self.scripts() {
+        for Script { name, steps, finally, cleanup, residue } in self.scripts() {
             let part = if name == MAIN_PART { String::new() } else { format!("part {name} ") };
-            for (list, steps) in [("step", steps), ("finally", finally)] {
+            for (list, steps) in
+                [("step", steps), ("finally", finally), ("cleanup", cleanup), ("residue", residue)]
+            {
                 add(&part, list, steps, &mut all);
             }
         }

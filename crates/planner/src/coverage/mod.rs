@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, HashSet};
 pub use declared::declared_calls;
 use insitu_model::{CallPath, Coverage, CoverageGoal};
 use paths::{Calls, DEEPER};
-pub use witness::witnessed;
+pub use witness::{crossed, witnessed};
 
 use crate::{graph::Graph, reach::IsolationPlanner, select::Selected};
 

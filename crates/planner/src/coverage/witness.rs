@@ -68,6 +68,14 @@ pub fn witnessed(system: &System, planned: &Coverage, results: &[TestResult]) ->
     coverage
 }
 
+/// Whether the test's tag is certain to have gone from `caller` to `callee`.
+pub fn crossed(system: &System, result: &TestResult, caller: &str, callee: &str) -> bool {
+    let graph = Graph::new(system);
+    let (certain, _) = Traffic::new(&graph, result).calls();
+    let called = graph.index(caller).and_then(|caller| certain.get(&caller));
+    called.zip(graph.index(callee)).is_some_and(|(called, callee)| called.contains(&callee))
+}
+
 /// What is known of one test's traffic.
 struct Traffic<'t> {
     graph: &'t Graph<'t>,
@@ -99,7 +107,10 @@ impl<'t> Traffic<'t> {
         Self {
             graph,
             result,
-            entered: entries.filter_map(|entry| graph.index(entry.component)).collect(),
+            entered: entries
+                .filter(|entry| entry.is_tested)
+                .filter_map(|entry| graph.index(entry.component))
+                .collect(),
             seen: graph.indices(&result.witnessed).collect(),
         }
     }
@@ -141,7 +152,7 @@ impl<'t> Traffic<'t> {
     fn copies_took_all(&self) -> bool {
         let ways = self.ways(true).graph;
         ways.node_weights().flatten().filter(|&&caller| !self.is_copy(caller)).all(|&caller| {
-            let writes = matches!(self.technique(caller), Some(Technique::Tag | Technique::Block));
+            let writes = self.technique(caller).is_some_and(Technique::writes_live);
             let mut copies = self.graph.dependencies[caller].iter().filter(|&&to| self.is_copy(to));
             copies.all(|copy| writes && self.graph.calls[caller].contains(copy))
         })

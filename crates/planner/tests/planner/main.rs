@@ -27,6 +27,7 @@ fn system(yaml: &str) -> System {
 fn node(name: &str, room: &str, gates: &[&str]) -> NodeStatus {
     let room = room.parse::<Needs>().unwrap().0;
     let gate = |(index, component): (usize, &&str)| GateStatus {
+        marks: Vec::new(),
         system: None,
         id: format!("{name}{index}"),
         component: (*component).into(),

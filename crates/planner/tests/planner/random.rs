@@ -77,10 +77,11 @@ fn audit_writes<'a>(system: &'a System, test: &PlannedTest) -> HashSet<&'a str> 
                 );
                 waiting.extend(&component.stores);
             }
+            Technique::Forward => assert!(component.forwards_tag && component.stores.is_empty()),
             other => panic!("{name} is written to under {other}"),
         }
         if technique != Technique::Duplicate {
-            live.insert(name.as_str());
+            live.extend((technique != Technique::Forward).then_some(name.as_str()));
             for callee in &component.calls {
                 assert!(component.test_aware || component.forwards_tag);
                 assert!(

@@ -1,14 +1,19 @@
 //! Request headers for HTTP and gRPC, and the reply headers that gates and tagging proxies add.
 
 use http::{HeaderMap, HeaderName, HeaderValue, header::USER_AGENT};
-use insitu_model::step::{Pairs, Text};
+use insitu_model::{
+    step::{Pairs, Text},
+    tag,
+};
 
 use crate::{error::StepError, scope::Scope};
 
 /// The name under which baggage and MQTT user properties carry the tag.
-pub const TAG: &str = "insitu-test";
+pub const TAG: &str = tag::MEMBER;
 
-const TEST: HeaderName = HeaderName::from_static("x-insitu-test");
+const TEST: HeaderName = HeaderName::from_static(tag::TEST);
+const TRACE_PARENT: HeaderName = HeaderName::from_static(tag::TRACE_PARENT);
+const RESIDUE: HeaderName = HeaderName::from_static(tag::RESIDUE);
 const BAGGAGE: HeaderName = HeaderName::from_static("baggage");
 const REFUSED: HeaderName = HeaderName::from_static("x-insitu-refused");
 const FAILED: HeaderName = HeaderName::from_static("x-insitu-failed");
@@ -24,7 +29,7 @@ pub fn value(name: &HeaderName, text: &str) -> Result<HeaderValue, StepError> {
 /// The step's own headers, with the tag in place of any that they hold.
 pub fn tagged(own: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<HeaderMap, StepError> {
     let token = &scope.context.job.token;
-    let mut headers = HeaderMap::with_capacity(own.len() + 6);
+    let mut headers = HeaderMap::with_capacity(own.len() + 7);
     // First, as libraries that shorten baggage drop members from the end.
     let mut baggage = format!("{TAG}={token}");
     for (name, values) in own.iter() {
@@ -48,8 +53,20 @@ pub fn tagged(own: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<HeaderMap,
             }
         }
     }
-    headers.insert(BAGGAGE, value(&BAGGAGE, &baggage)?);
-    headers.insert(TEST, value(&TEST, token)?);
+    if scope.context.seeks_residue() {
+        if let Some((_, others)) = baggage.split_once(',') {
+            headers.insert(BAGGAGE, value(&BAGGAGE, others)?);
+        }
+        headers.remove(TEST);
+        headers.insert(RESIDUE, value(&RESIDUE, token)?);
+    } else {
+        headers.insert(BAGGAGE, value(&BAGGAGE, &baggage)?);
+        headers.insert(TEST, value(&TEST, token)?);
+        let own = headers.get(TRACE_PARENT).map(HeaderValue::as_bytes);
+        if let Some(trace_parent) = tag::trace_parent(token, own) {
+            headers.insert(TRACE_PARENT, value(&TRACE_PARENT, &trace_parent)?);
+        }
+    }
     headers.entry(USER_AGENT).or_insert(HeaderValue::from_static("insitu"));
     Ok(headers)
 }

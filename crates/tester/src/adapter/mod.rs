@@ -68,8 +68,9 @@ pub trait Adapter: Default {
 impl Call<'_> {
     /// `None` for a component without an address, where only programs run.
     pub fn address(&self) -> Option<&Address> {
-        let job = &self.scope.context.job;
-        job.targets.get(job.test.target_of(self.step)?)
+        let (context, job) = (self.scope.context, &self.scope.context.job);
+        let targets = if context.seeks_residue() { &job.live_targets } else { &job.targets };
+        targets.get(job.test.target_of(self.step)?)
     }
 
     pub fn target(&self) -> Result<&Address, StepError> {

@@ -4,6 +4,7 @@ mod alt;
 mod attempt;
 mod latency;
 mod record;
+mod residue;
 mod steps;
 mod withhold;
 
@@ -195,17 +196,24 @@ impl<'a> Runner<'a> {
             self.parts.others_done(self.deadline + cleanup_time / 2).await;
         }
         round.deadline = self.deadline + cleanup_time;
-        if !script.finally.is_empty() {
+        let [_, last @ ..] = script.sections();
+        if last.iter().any(|(_, steps)| !steps.is_empty()) {
             script.walk(|step| {
                 let captured = step.capture.keys().map(String::as_str);
                 round.optional.extend(captured.chain(step.receive.as_deref()));
             });
         }
-        for (index, step) in script.finally.iter().enumerate() {
-            let taken = round
-                .take(script.steps.len() + index, step, &place.step("finally", index, step))
-                .await;
-            halt = halt.or(taken.err());
+        let mut position = script.steps.len();
+        for (key, steps) in last {
+            for (index, step) in steps.iter().enumerate() {
+                let place = place.step(key, index, step);
+                let taken = match key {
+                    "residue" => Box::pin(round.seek_residue(step, &place)).await,
+                    _ => round.take(position + index, step, &place).await,
+                };
+                halt = halt.or(taken.err());
+            }
+            position += steps.len();
         }
         if !is_main {
             self.parts.end_round();

@@ -63,7 +63,10 @@ impl<'a> Round<'_, 'a> {
             return self.alt(step, place).await;
         }
         let mut times = Vec::new();
+        let is_unmarked = step.writes() && !step.names_token();
         for _ in 0..step.repeat.unwrap_or(1) {
+            let watch =
+                if is_unmarked { self.runner.context.host.watch_write().await } else { None };
             let attempt = match step.eventually {
                 _ if Instant::now() >= self.deadline => Err(self.out_of_time()),
                 Some(window) => {
@@ -72,6 +75,9 @@ impl<'a> Round<'_, 'a> {
                 }
                 None => self.runner.once(step, &self.scope, self.deadline).await,
             };
+            if let Some(watch) = watch {
+                watch.await;
+            }
             match attempt {
                 Ok(judged) if judged.matches() => {
                     times.extend(step.latency.is_some().then_some(judged.reply.elapsed));
@@ -86,7 +92,7 @@ impl<'a> Round<'_, 'a> {
 
     /// Checked before the step starts, or a timer branch could pass although the other branches
     /// never ran.
-    fn lacks_a_value(&self, step: &Step) -> bool {
+    pub fn lacks_a_value(&self, step: &Step) -> bool {
         if self.optional.is_empty() {
             return false;
         }
@@ -116,7 +122,7 @@ impl<'a> Round<'_, 'a> {
         step.action().map(|action| self.runner.adapters.describe(action, &call)).unwrap_or_default()
     }
 
-    fn halt(
+    pub fn halt(
         &mut self,
         step: &Step,
         place: &StepPosition<'_>,

@@ -100,6 +100,7 @@ impl Rig {
                 part,
                 token: TOKEN.into(),
                 targets: HashMap::from([("it".into(), self.address.parse().unwrap())]),
+                live_targets: HashMap::new(),
                 folder: None,
                 memory_limit: self.memory_limit,
                 meter: Default::default(),
@@ -145,6 +146,7 @@ impl Host for Agent {
     fn tagging_proxy(
         &self,
         target: &Address,
+        _seeks_residue: bool,
     ) -> BoxFuture<'_, Result<Address, insitu_tester::HostError>> {
         let target = target.clone();
         Box::pin(async move {

@@ -1,8 +1,8 @@
 use insitu_model::{
-    Outcome, Role, Route, TrafficCounts,
+    Loss, Mark, Outcome, Role, Route, TrafficCounts,
     Verdict::{self, Error, Fail, Inconc, Pass},
 };
-use insitu_trial::{Evidence, Findings, HoldReport, judge};
+use insitu_trial::{Evidence, Findings, HoldReport, TagLoss, judge};
 
 use crate::shapes::{SYSTEM, copy, trial};
 
@@ -16,7 +16,8 @@ fn findings(
     let gates = [("middle", "a", Route::Divert), ("mail", "a", Route::Refuse)];
     let trial = trial(test, &[(Role::Tester, "a"), (copy(), "a")], &gates);
     let mut evidence = more;
-    *evidence.traffic_at("middle") += TrafficCounts { tagged, untagged, refused: 0 };
+    *evidence.traffic_at("middle") +=
+        TrafficCounts { tagged, untagged, ..TrafficCounts::default() };
     judge(
         &SYSTEM,
         &trial,
@@ -39,9 +40,26 @@ fn a_writing_test_passes_only_where_its_token_was_seen() {
 }
 
 #[test]
-fn a_failure_marks_a_hop_only_if_something_untagged_crossed_it() {
+fn a_test_that_did_not_get_to_a_gate_marks_no_hop() {
     assert_eq!(verdict_and_marks("crosses", Fail, [0, 0]), (Fail, 0));
-    assert_eq!(verdict_and_marks("crosses", Fail, [0, 1]), (Fail, 1));
+    assert_eq!(verdict_and_marks("crosses", Fail, [0, 1]), (Fail, 0));
+    assert_eq!(verdict_and_marks("crosses", Pass, [0, 0]), (Inconc, 0));
+    let suspected = findings("crosses", Pass, [0, 1], Evidence::default()).marks;
+    assert_eq!(suspected[0].suspected_test(), Some("crosses"));
+}
+
+#[test]
+fn a_lost_tag_is_marked_whatever_else_went_wrong() {
+    for (loss, verdict) in [(Loss::Leaked, Pass), (Loss::Stopped, Fail), (Loss::Leaked, Error)] {
+        let evidence = Evidence {
+            losses: vec![TagLoss { at: "middle".into(), loss: loss.clone() }],
+            broken: vec!["the gate was lost".into()],
+            ..Evidence::default()
+        };
+        let Findings { outcome, marks, .. } = findings("crosses", verdict, [1, 0], evidence);
+        assert_eq!(outcome.verdict, Inconc);
+        assert_eq!(marks, [Mark::lost_tag(&SYSTEM, "front", "middle", loss)]);
+    }
 }
 
 #[test]

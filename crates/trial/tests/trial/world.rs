@@ -199,6 +199,10 @@ impl World {
         for command in commands {
             let (node, message) = match command {
                 Command::Store => panic!("a trial is stored twice"),
+                Command::Unlock => {
+                    assert!(self.trial.holds().next().is_none(), "a held component is unlocked");
+                    continue;
+                }
                 Command::Open(node) => (node, None),
                 Command::Send(call) => (call.node, Some(call.order)),
                 Command::Finish(findings) => {
@@ -276,7 +280,7 @@ impl World {
             Order::Snapshot(_) => {
                 assert!(all_holds(Order::Settle), "a snapshot of state that still changes")
             }
-            Order::Undo { all_restored: true, .. } => {
+            Order::Undo { all_restored: true, .. } | Order::Linger { all_restored: true, .. } => {
                 assert!(all_holds(Order::Restore), "a release before a restore")
             }
             Order::Run { tester, .. } => {
@@ -319,7 +323,7 @@ impl World {
             (Order::Run { .. }, None) => {
                 let verdict = if is_broken { Verdict::Fail } else { self.truth };
                 self.passed += usize::from(verdict == Verdict::Pass);
-                Answer::Tested(Outcome::new(verdict, "").into())
+                Answer::Tested(Outcome { wrote: true, ..Outcome::new(verdict, "") }.into())
             }
             (Order::Snapshot(_), _) => Answer::TimeLeft(Duration::from_secs(1)),
             _ => Answer::Done,

@@ -29,7 +29,7 @@ use crate::{
     Error, Report,
     server::{
         Shared,
-        traffic::{Registered, Rule},
+        tokens::{Registered, Rule},
     },
 };
 
@@ -104,7 +104,7 @@ impl<'a> Sequence<'a> {
         gate.home.set_system(&commands.terms.system).await;
         let journal = Journal::open(&gate.home)?;
         let admission = Admission::new(journal.clone());
-        let token = gate.traffic.register(token, Rule::Admit(admission.clone()))?;
+        let token = gate.tokens.register(token, Rule::Admit(admission.clone()), Vec::new())?;
         journal.begin(Beginning::now(&commands.terms)).await?;
         Ok(Self {
             phase: Phase::Held,

@@ -32,7 +32,8 @@ const COULD_NOT_START: [i32; 2] = [126, 127];
 #[derive(Default)]
 pub struct ExecAdapter {
     programs: Programs,
-    tagging_proxies: Mutex<HashMap<Address, Address>>,
+    /// By the target, and by whether they look for residue.
+    tagging_proxies: Mutex<HashMap<(Address, bool), Address>>,
     scratch: Mutex<Option<Scratch>>,
 }
 
@@ -102,17 +103,18 @@ impl ExecAdapter {
     /// Only HTTP can be proxied and tagged. The planner sends other writes to a copy.
     async fn program_address(&self, call: &Call<'_>) -> Result<Option<Address>, StepError> {
         let Some(target) = call.address() else { return Ok(None) };
-        if let Some(known) = lock(&self.tagging_proxies).get(target) {
+        let key = (target.clone(), call.scope.context.seeks_residue());
+        if let Some(known) = lock(&self.tagging_proxies).get(&key) {
             return Ok(Some(known.clone()));
         }
         let mut address = target.clone();
         if target.is_http() {
-            let opened = call.scope.context.host.tagging_proxy(target).await;
+            let opened = call.scope.context.host.tagging_proxy(target, key.1).await;
             address = opened.map_err(|cause| {
                 StepError::error(format!("cannot open a tagging proxy: {cause}"))
             })?;
         }
-        lock(&self.tagging_proxies).insert(target.clone(), address.clone());
+        lock(&self.tagging_proxies).insert(key, address.clone());
         Ok(Some(address))
     }
 
@@ -133,8 +135,8 @@ impl ExecAdapter {
     fn fill(&self, template: &Template, call: &Call<'_>) -> Result<String, StepError> {
         template.render(|name| match name {
             "address" => {
-                let tagging_proxy =
-                    lock(&self.tagging_proxies).get(call.target()?).map(Address::to_string);
+                let key = (call.target()?.clone(), call.scope.context.seeks_residue());
+                let tagging_proxy = lock(&self.tagging_proxies).get(&key).map(Address::to_string);
                 tagging_proxy.ok_or_else(|| StepError::error("there is no tagging proxy"))
             }
             "scratch" => (lock(&self.scratch).as_ref().map(|made| made.path.clone()))

@@ -1,0 +1,191 @@
+//! The tag probe of one live instance: a read-only trial of its own, and what its result proves.
+//!
+//! The gates of the callees count the probe's token and take it off. So the probe writes nothing,
+//! and a sighting further on cannot be mistaken for one on this hop.
+
+use std::collections::{BTreeSet, HashSet};
+
+use insitu_model::{
+    Address, Component, Echo, GateUse, Part, PlannedTest, Proof, Role, Route, System, TestFile,
+    Token,
+};
+
+use crate::{Evidence, ProbeShare, Share, Trial, share::gate_shares};
+
+pub struct Probe<'a> {
+    system: &'a System,
+    name: &'a str,
+    component: &'a Component,
+    address: &'a Address,
+    pub trial: Trial,
+}
+
+/// What one instance has shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Shown {
+    pub reads_tag: bool,
+    /// The callees that got the tag from it.
+    pub hops: BTreeSet<String>,
+    /// The callees whose gates watched for the probe.
+    pub watched: BTreeSet<String>,
+    /// The probe and its answer, for people: `GET /probe (200)`.
+    pub exchange: String,
+}
+
+/// The first claim that an instance has not proved.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Broken {
+    #[error(
+        "{0} says `test_aware` or `forwards_tag`, but has no HTTP address for the tag probe: give it \
+         `tag_probe: http://HOST:PORT/PATH`, or a `duplicate` with `isolation: duplicate`"
+    )]
+    NoAddress(String),
+    #[error(
+        "{component} at {address} did not show that it reads the tag: its answer to {exchange} does not \
+         repeat the token. Its test-aware code needs `token = request.headers[\"X-Insitu-Test\"]` and \
+         `reply.headers[\"X-Insitu-Test\"] = token`"
+    )]
+    NoEcho { component: String, address: Address, exchange: String },
+    #[error(
+        "the hop {caller} → {callee} is not proved: the gate of {callee} saw no tag when {address} answered \
+         {exchange}. {caller} must send `X-Insitu-Test: token` with each call, and its `tag_probe` path must \
+         make a GET to {callee}. A read-only test that covers both and crosses the hop also proves it"
+    )]
+    NotSeen { caller: String, callee: String, address: Address, exchange: String },
+    #[error(
+        "the hop {caller} → {callee} is not proved: no gate watches it alone, and {address} passed on no echo \
+         of {callee} in its answer to {exchange}. Start a gate at each component that {caller} calls, or have \
+         its `tag_probe` path GET {callee} with `X-Insitu-Test: token` and set \
+         `reply.headers[\"X-Insitu-Echo\"] = \"{callee}=\" + answer.headers[\"X-Insitu-Test\"]`"
+    )]
+    NotWatched { caller: String, callee: String, address: Address, exchange: String },
+}
+
+impl<'a> Probe<'a> {
+    /// `test` is the one that needs the proof, and `files` are those of its TLS settings.
+    pub fn new(
+        system: &'a System,
+        test: &PlannedTest,
+        (name, component): (&'a str, &'a Component),
+        address: &'a Address,
+        node: &str,
+        token: Token,
+        files: Vec<TestFile>,
+    ) -> Self {
+        let gates = test.gates.iter().filter_map(|gate| {
+            let is_callee = component.calls.contains(&gate.component);
+            let role = if gate.component == name { Route::Pass } else { Route::Refuse };
+            let is_own = gate.component == name && gate.address == *address;
+            (is_own || is_callee).then(|| GateUse { role, ..gate.clone() })
+        });
+        let (node, needs, learned) = (node.to_owned(), Default::default(), Vec::new());
+        let test = PlannedTest {
+            name: test.name.clone(),
+            node: node.clone(),
+            parts: vec![Part { role: Role::Tester, node, needs, learned }],
+            gates: gates.collect::<Vec<_>>().into(),
+            ..PlannedTest::default()
+        };
+        Self { system, name, component, address, trial: Trial::new(token, test, |_| files.clone()) }
+    }
+
+    pub fn share(&self, node: &str) -> Option<Share> {
+        let Self { system, trial, .. } = self;
+        let probe = ProbeShare {
+            test: system.test(&trial.test.name)?.clone(),
+            files: trial.files.values().flatten().cloned().collect(),
+            component: self.name.into(),
+            address: self.address.named(self.component.host.as_ref()),
+            paths: self.component.probe_paths().into_iter().map(|(_, path)| path.into()).collect(),
+        };
+        Some(Share {
+            system: system.name.clone(),
+            gates: gate_shares(trial, system, node)?,
+            probe: (node == trial.test.node).then_some(probe),
+            ..Share::default()
+        })
+    }
+
+    /// `echoes` has one for each path.
+    pub fn judge(&self, echoes: &[Echo], evidence: &[Evidence]) -> Shown {
+        let Self { name, component, .. } = *self;
+        let paths = component.probe_paths();
+        let counts = |callee: &str| {
+            let of_nodes = evidence.iter().filter_map(|node| node.traffic.get(callee));
+            of_nodes.fold(None, |sum, it| Some(sum.unwrap_or(0) + it.tagged + it.refused))
+        };
+        let is_unproven =
+            |callee: &str| evidence.iter().flat_map(|it| &it.unproven).any(|it| it == callee);
+        let is_gated = |callee: &str| counts(callee).is_some() && !is_unproven(callee);
+        let behind_ungated = self.reached_through(|callee| !is_gated(callee));
+        let is_watched = |callee: &&String| {
+            counts(callee).is_some() && !behind_ungated.contains(callee.as_str())
+        };
+
+        let own_requests = |callee: &str| if callee == name { paths.len() as u64 } else { 0 };
+        let watched = || component.calls.iter().filter(is_watched);
+        let mut hops: BTreeSet<_> = watched()
+            .filter(|callee| counts(callee) > Some(own_requests(callee)))
+            .cloned()
+            .collect();
+        for (echo, (leads_to, _)) in echoes.iter().zip(&paths) {
+            hops.extend(echo.relayed.iter().cloned());
+            // A component that has no test-aware code can have the echo only from a callee.
+            if echo.is_echoed && !component.test_aware {
+                let only = component.calls.first().filter(|_| component.calls.len() == 1);
+                hops.extend(leads_to.or(only.map(String::as_str)).map(String::from));
+            }
+        }
+        let exchanges = paths
+            .iter()
+            .zip(echoes)
+            .map(|((_, path), echo)| format!("GET {path} ({})", echo.status));
+        Shown {
+            reads_tag: !echoes.is_empty() && echoes.iter().all(|echo| echo.is_echoed),
+            hops,
+            watched: watched().cloned().collect(),
+            exchange: exchanges.collect::<Vec<_>>().join(" and "),
+        }
+    }
+
+    /// All that the probe's tag may get to from the callees that keep it on.
+    fn reached_through(&self, keeps_tag: impl Fn(&str) -> bool) -> HashSet<&str> {
+        let goes_on = |name: &&String| **name != self.name && keeps_tag(name);
+        let mut waiting: Vec<_> = self.component.dependencies().filter(goes_on).collect();
+        let mut reached = HashSet::new();
+        while let Some(name) = waiting.pop() {
+            let next =
+                self.system.components.get(name).into_iter().flat_map(Component::dependencies);
+            waiting.extend(next.filter(|name| reached.insert(name.as_str())).filter(goes_on));
+        }
+        reached
+    }
+}
+
+impl Shown {
+    /// Whether probing again for this proof, with this test's gates, could show more.
+    pub fn settles(&self, proof: &Proof) -> bool {
+        proof.hops.iter().all(|hop| self.hops.contains(hop) || self.watched.contains(hop))
+    }
+
+    /// `is_crossed` says whether a read-only test has proved the hop to a callee.
+    pub fn first_broken(
+        &self,
+        proof: &Proof,
+        address: &Address,
+        mut is_crossed: impl FnMut(&str) -> bool,
+    ) -> Option<Broken> {
+        let (caller, address, exchange) =
+            (proof.component.clone(), address.clone(), self.exchange.clone());
+        if proof.reads_tag && !self.reads_tag {
+            return Some(Broken::NoEcho { component: caller, address, exchange });
+        }
+        let callee =
+            proof.hops.iter().find(|hop| !self.hops.contains(*hop) && !is_crossed(hop))?.clone();
+        Some(if self.watched.contains(&callee) {
+            Broken::NotSeen { caller, callee, address, exchange }
+        } else {
+            Broken::NotWatched { caller, callee, address, exchange }
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! Tokens outside the tag: in a trace id, and in an untagged request's data.
+
+use std::time::Duration;
+
+use http::{Request, Version};
+use http_body_util::BodyExt;
+use insitu_gate::Routing;
+use insitu_model::{Definition, Loss, Mark, Route};
+
+use crate::{
+    component::body,
+    rig::{Rig, begin, read_all, send},
+    script::Script,
+};
+
+const WRITING: &str = "7e570123456789abcdef0123456789ab";
+const OTHER: &str = "7e57ffffffffffffffffffffffffffff";
+const READ_ONLY: &str = "0b5e0123456789abcdef0123456789ab";
+
+fn across_a_hop() -> Routing {
+    let hop = Mark::lost_tag(&Definition::default(), "front", "archive", Loss::Stopped);
+    Routing { hops: vec![hop], ..Route::Pass.into() }
+}
+
+async fn status(rig: &Rig, method: &str, path: &str, header: &str, text: &str) -> String {
+    let head =
+        format!("{method} {path} HTTP/1.1\r\nhost: a\r\nconnection: close\r\nx-note: {header}");
+    let request = format!("{head}\r\ncontent-length: {}\r\n\r\n{text}", text.len());
+    read_all(begin(rig.address, &request).await).await[9..12].into()
+}
+
+#[tokio::test]
+async fn an_untagged_request_is_stopped_wherever_it_has_the_token() {
+    let rig = Rig::start().await;
+    let routing = across_a_hop();
+    let (stopped, registration) =
+        (routing.stopped.clone(), rig.control.register(WRITING, routing).await.unwrap());
+    for (token, expected) in [(OTHER, "200"), (WRITING, "403")] {
+        assert_eq!(status(&rig, "POST", &format!("/write/{token}"), "", "").await, expected);
+        assert_eq!(status(&rig, "GET", &format!("/?q=7e57{token}"), "", "").await, expected);
+        assert_eq!(status(&rig, "POST", "/write/header", token, "").await, expected);
+        assert_eq!(
+            status(&rig, "POST", "/write/body", "", &format!("note={token}")).await,
+            expected
+        );
+    }
+    assert_eq!(rig.component.lines(), [OTHER, "header", "body"]);
+    stopped.cancelled().await;
+    assert_eq!(registration.end().await.unwrap().stopped, 4);
+
+    // After the test, an operator may look for its data, and still nothing may write it.
+    assert_eq!(status(&rig, "GET", &format!("/?q={WRITING}"), "", "").await, "200");
+    assert_eq!(status(&rig, "POST", "/write/late", "", WRITING).await, "403");
+}
+
+#[tokio::test]
+async fn a_token_that_comes_late_and_in_pieces_never_gets_through_whole() {
+    let script = Script::start().await;
+    let _registration = script.rig.control.register(WRITING, across_a_hop()).await.unwrap();
+    let head = "POST / HTTP/1.1\r\nhost: a\r\ntransfer-encoding: chunked\r\n\r\n";
+    let (mut client, mut upstream) =
+        script.open(&format!("{head}10\r\n{}\r\n", &WRITING[..16])).await;
+    upstream.until(&WRITING[..16]).await;
+    client.send(format!("10\r\n{}\r\n0\r\n\r\n", &WRITING[16..])).await;
+    assert_eq!(upstream.rest().await, "\r\n");
+    assert!(client.head().await.starts_with("HTTP/1.1 403"));
+}
+
+#[tokio::test]
+async fn business_is_not_altered_or_stalled_by_the_search() {
+    let rig = Rig::start().await;
+    let _registration = rig.control.register(WRITING, across_a_hop()).await.unwrap();
+    for (version, length) in
+        [(Version::HTTP_11, 10), (Version::HTTP_11, 3 << 20), (Version::HTTP_2, 3 << 20)]
+    {
+        let text: String = "7e57 ".chars().cycle().take(length).collect();
+        let request = Request::post("http://a/").version(version).body(body(text.clone())).unwrap();
+        let echoed = send(rig.address, request).await.collect().await.unwrap().to_bytes();
+        assert!(echoed == text, "{version:?}, {length} bytes");
+    }
+
+    // Neither client sends its body before the upstream has answered the head.
+    let script = Script::start().await;
+    let _registration = script.rig.control.register(WRITING, across_a_hop()).await.unwrap();
+    for framing in ["expect: 100-continue\r\ncontent-length: 4", "content-length: 4"] {
+        let (mut client, mut upstream) =
+            script.open(&format!("POST / HTTP/1.1\r\nhost: a\r\n{framing}\r\n\r\n")).await;
+        client.send("body").await;
+        upstream.until("body").await;
+    }
+}
+
+#[tokio::test]
+async fn a_known_trace_id_restores_the_tag_and_an_unknown_read_only_tag_is_taken_off() {
+    let script = Script::start().await;
+    let registration = script.rig.control.register(WRITING, across_a_hop()).await.unwrap();
+    let passed_on = async |headers: String| {
+        let _client =
+            script.client(&format!("POST / HTTP/1.1\r\nhost: a\r\n{headers}\r\n\r\n")).await;
+        script.accept().await.head().await.to_lowercase()
+    };
+    let trace = |id: &str| format!("traceparent: 00-{id}-00f067aa0ba902b7-01");
+
+    let head =
+        passed_on(format!("{}\r\nbaggage: a=1,insitu-test={READ_ONLY}", trace(WRITING))).await;
+    for header in [
+        trace(WRITING),
+        format!("x-insitu-test: {WRITING}"),
+        format!("baggage: insitu-test={WRITING},a=1"),
+    ] {
+        assert!(head.contains(&format!("{header}\r\n")), "{head}");
+    }
+    let head = passed_on(trace(OTHER)).await;
+    assert!(head.contains(&trace(OTHER)) && !head.contains("insitu"), "{head}");
+    let head =
+        passed_on(format!("x-insitu-test: {READ_ONLY}\r\nbaggage: insitu-test={READ_ONLY},a=1"))
+            .await;
+    assert!(head.contains("baggage: a=1\r\n") && !head.contains("insitu"), "{head}");
+    assert_eq!(registration.end().await.unwrap().tagged, 1);
+}
+
+#[tokio::test]
+async fn traffic_is_not_quiet_while_a_request_is_open() {
+    let rig = Rig::start().await;
+    let registration = rig.control.register(WRITING, across_a_hop()).await.unwrap();
+    let _slow = rig.begin_post("/slow/test", Some(WRITING)).await;
+    rig.component.slow_request_arrived().await;
+    let mut quiet = std::pin::pin!(registration.until_quiet(Duration::from_millis(1)));
+    assert!(tokio::time::timeout(Duration::from_millis(200), &mut quiet).await.is_err());
+    rig.component.allow_slow_request();
+    quiet.await;
+    assert_eq!(rig.component.lines(), ["test"]);
+}

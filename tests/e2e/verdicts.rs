@@ -1,0 +1,132 @@
+//! No pass without evidence, and no `fail` for insitu's own trouble.
+
+use serde_json::json;
+
+use crate::{
+    probe::{MARKED, Pair},
+    support::{World, assert_mentions},
+    techniques::COPY,
+};
+
+#[test]
+fn a_pass_on_a_copy_is_no_pass_while_the_changed_component_is_down() {
+    let mut pair = Pair::start("--aware");
+    pair.write(1, &format!("  write: {{ covers: back, steps: {MARKED} }}\n  read: {{ covers: front, steps: {{ http: /health }} }}"));
+    let ran = pair.world.insitu("run --changed back --junit out.xml").exits(0);
+    assert_mentions(ran.stdout, &["ON", "copy", "live"]);
+    assert_mentions(pair.world.read("out.xml"), &[r#"name="evidence.back" value="copy""#]);
+
+    pair.back.kill();
+    let run = pair.world.insitu("run --changed back --json").exits(1).json();
+    assert_mentions(&run["reason"], &["the live back is down", "502"]);
+    assert_eq!((&run["suspects"], &run["untested"]), (&json!(["back"]), &json!(["back"])));
+    assert_eq!(pair.world.insitu("run --json").exits(0).json()["untested"], json!(["back"]));
+    pair.world.insitu("run --strict").exits(3);
+}
+
+#[test]
+fn each_instance_of_a_changed_component_must_answer() {
+    let world = World::new();
+    let (one, mut two, back) =
+        (world.notes("one", ""), world.notes("two", ""), world.notes("back", ""));
+    world.system(format!(
+        "components:
+  web: {{ instances: [{{ address: '{}' }}, {{ address: '{}' }}], calls: back, ready: /health }}
+  back: {{ address: '{}' }}
+tests: {{ read: {{ covers: [web, back], steps: {{ http: /health }} }} }}",
+        one.url, two.url, back.url
+    ));
+    world.insitu("run --changed web").exits(0);
+    two.kill();
+    assert_mentions(
+        &world.insitu("run --changed web --json").exits(1).json()["reason"],
+        &[two.authority()],
+    );
+}
+
+#[test]
+fn a_file_can_demand_live_evidence() {
+    let world = World::new();
+    let web = world.notes("web", "");
+    let run = |more: &str| {
+        world.system(format!(
+            "components: {{ web: {{ address: '{}', require_live: true, {COPY} }} }}
+tests: {{ write: {{ covers: web, steps: {MARKED} }}, {more} }}",
+            web.url
+        ));
+        world.insitu("run --json")
+    };
+    assert_mentions(&run("").exits(3).json()["reason"], &["require_live"]);
+    run("read: { covers: web, steps: { http: /health } }").exits(0);
+}
+
+#[test]
+fn what_a_gate_or_a_tagging_proxy_did_not_see_is_not_covered() {
+    let pair = Pair::start("--aware");
+    let run = |test: &str, changed: &str| {
+        pair.write(1, &format!("  one: {{ {test} }}"));
+        pair.world.insitu(&format!("run --json --changed {changed}"))
+    };
+    let unseen = run("covers: [front, back], steps: { http: /health }", "back").exits(3).json();
+    assert_mentions(&unseen["reason"], &["no test that covers back was seen to get there"]);
+    assert_eq!(unseen["untested"], json!(["back"]));
+    run("covers: [front, back], steps: { http: /deep-health }", "back").exits(0);
+
+    for read_only in [true, false] {
+        let exec = |command: &str| {
+            format!(
+                "covers: front, read_only: {read_only}, steps: {{ exec: {{ command: {command} }} }}"
+            )
+        };
+        assert_mentions(
+            &run(&exec("['true']"), "front").exits(3).test("one")["silent"],
+            &["front"],
+        );
+        let asks = r#"[bash, -c, 'exec 3<>/dev/tcp/$INSITU_HOST/$INSITU_PORT; printf "GET /health HTTP/1.0\r\n\r\n" >&3; grep ok <&3']"#;
+        run(&exec(asks), "front").exits(0);
+    }
+}
+
+#[test]
+fn a_gate_that_no_agent_drives_causes_no_failure() {
+    let (world, elsewhere) = (World::new(), World::new());
+    let back = world.notes("back", "--aware");
+    let gate = elsewhere.gate("back", &back.url);
+    let front = world.notes("front", &format!("--aware --calls {}", gate.url));
+    let run = |uses: &str, step: &str| {
+        world.system(format!(
+            "components:
+  front: {{ address: '{}', {uses}: back, test_aware: true }}
+  back: {{ address: '{}', test_aware: true }}
+tests: {{ one: {{ covers: front, steps: {step} }} }}",
+            front.url, gate.url
+        ));
+        world.insitu("run --json")
+    };
+    run("calls", "{ http: /deep-health }").exits(0);
+    for uses in ["calls", "reads"] {
+        assert_mentions(
+            &run(uses, MARKED).exits(3).test("one")["reason"],
+            &["gate of back", "start the agent"],
+        );
+    }
+}
+
+#[test]
+fn a_call_that_the_file_leaves_out_is_refused_at_its_gate_and_named() {
+    let pair = Pair::start("--aware");
+    pair.world.system(format!(
+        "components: {{ front: {{ address: '{}', test_aware: true }}, back: {{ address: '{}' }} }}
+tests:
+  write: {{ covers: front, steps: {MARKED} }}
+  wrong: {{ covers: front, steps: {{ http: {{ method: POST, path: /notes, body: local }}, expect: {{ status: 201 }} }} }}",
+        pair.front.url, pair.gate.url
+    ));
+    let ran = pair.world.insitu("run --json");
+    assert_eq!(
+        (&ran.test("write")["verdict"], &ran.test("wrong")["verdict"]),
+        (&json!("inconc"), &json!("fail"))
+    );
+    assert_mentions(&ran.test("write")["reason"], &["gate of back refused", "`calls`"]);
+    assert_eq!(pair.leaks(), 0);
+}
