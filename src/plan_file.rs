@@ -59,7 +59,7 @@ fn notes(test: &PlannedTest, plan: &Plan, system: &System) -> Vec<String> {
     for part in &test.parts {
         notes.push(format!("Its {} needs {}.", words::role(&part.role), words::needs(part)));
     }
-    let details = plan.details.get(&test.name).into_iter().flat_map(|it| details::notes(test, it));
+    let details = plan.details.get(&test.name).into_iter().flat_map(details::notes);
     notes.extend(details.map(|note| format!("{}: {}.", note.heading, note.text)));
     notes
 }

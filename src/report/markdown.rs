@@ -98,7 +98,7 @@ fn test_details(test: &PlannedTest, details: &TestDetails) -> String {
     for line in details.lines() {
         let _ = writeln!(part, "- <code>{}</code>", text(&line));
     }
-    for note in details::notes(test, details) {
+    for note in details::notes(details) {
         let _ = writeln!(part, "- **{}:** {}", note.heading, text(&note.text));
     }
     part

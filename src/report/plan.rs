@@ -62,7 +62,7 @@ fn add_details(text: &mut String, test: &PlannedTest, details: &TestDetails) {
     for (line, writes_live) in details::lines(details) {
         let _ = writeln!(text, "  {}", marked(line, writes_live));
     }
-    for details::Note { heading, text: note, stands_out } in details::notes(test, details) {
+    for details::Note { heading, text: note, stands_out } in details::notes(details) {
         let heading = style(format!("{heading}:")).dim();
         let _ = writeln!(text, "  {heading:21} {}", marked(note, stands_out));
     }

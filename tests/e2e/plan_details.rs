@@ -22,6 +22,7 @@ tests:
     never_reaches: pay
     steps: { http: { method: POST, path: /orders, json: { item: tea } } }
     finally: { http: { method: DELETE, path: /orders } }
+    cleanup: { at: disk, exec: { command: [rm, '{{ test.token }}'] } }
   charge: { covers: pay, steps: { http: { method: POST, path: /charges } } }
   wipe: { covers: db, steps: { exec: { command: [sh, -c, echo truncate orders] } } }
   sneak: { covers: db, steps: { exec: { command: [sh, -c, echo truncate orders] }, read_only: true } }
@@ -59,7 +60,10 @@ fn every_form_of_a_plan_shows_steps_reach_and_claims() {
                 "step 1 writes to a stub of pay: POST /charges",
                 &format!("step 1 writes to live db: {TRUNCATE}"),
                 &format!("step 1 is declared read_only, but could write to live db: {TRUNCATE}"),
+                "cleanup 1 cleans up, without isolation, at live disk: exec rm",
                 "web, disk",
+                "Proved by a probe",
+                "the tag is read by web",
                 "Declared, not proved",
                 "nothing is written by step 1 (read_only)",
                 "tagged data is kept apart by web (test_aware)",
@@ -86,9 +90,9 @@ fn every_form_of_a_plan_shows_steps_reach_and_claims() {
     assert_eq!(details["look"]["reach"]["live_reads"], json!(["web", "pay", "prices", "disk"]));
     assert_eq!(
         details["order"]["reach"],
-        json!({ "live_writes": ["web", "disk"], "live_reads": ["prices"], "more_live_reads": 0 })
+        json!({ "live_writes": ["web", "disk"], "live_reads": ["prices"] })
     );
-    assert_eq!(details["charge"]["reach"], json!({ "stubs": ["pay"], "more_live_reads": 0 }));
+    assert_eq!(details["charge"]["reach"], json!({ "stubs": ["pay"] }));
 }
 
 #[test]

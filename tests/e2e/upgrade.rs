@@ -77,6 +77,12 @@ fn opens_whole(world: &mut World) -> [Daemon; 2] {
     let api = Api::of(world);
     assert_eq!(api.run_with(4, "/verdict")["tests"][0]["verdict"], "pass");
 
+    // Its plan was stored without details.
+    let plan = api.read("/runs/4/plan");
+    let details = &plan["details"][plan["tests"][0]["name"].as_str().unwrap()];
+    assert!(details["steps"][0]["action"].is_string(), "{plan}");
+    assert_eq!(details["differences"][0]["kind"], "unknown");
+
     // The applied system still has its files.
     let (status, receipt) = api.post("/triggers?wait=true", serde_json::json!({}));
     assert_eq!((status, &receipt["verdict"]), (200, &"pass".into()), "{receipt}");

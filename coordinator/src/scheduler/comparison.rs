@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
-use insitu_model::{Difference, Fingerprint, Learned, Plan, PlannedTest, System, Technique, Test};
+use insitu_model::{
+    Difference, Fingerprint, Learned, Plan, PlannedTest, System, Technique, Test, step::PlacedStep,
+};
 use insitu_proto::v1::Files;
 use serde::Serialize;
 
@@ -76,7 +78,7 @@ fn differences(
     found
 }
 
-/// A step that has only moved within its list is not changed.
+/// A step that has only moved within its section is not changed.
 fn changed_steps(before: &[String], test: &Test) -> Option<Difference> {
     let mut unmatched = HashMap::<&str, usize>::new();
     before.iter().for_each(|digest| *unmatched.entry(digest).or_default() += 1);
@@ -107,10 +109,8 @@ fn test_digest(test: &Test) -> String {
 }
 
 fn step_digests(test: &Test) -> impl Iterator<Item = (String, String)> {
-    test.steps_by_place().into_iter().map(|(place, step)| {
-        let list = place.replace(|c: char| c.is_ascii_digit(), "");
-        let digest = digest(&(list, step, test.target_of(step), test.read_only));
-        (place, digest)
+    test.placed_steps().into_iter().map(|PlacedStep { place, section, step }| {
+        (place, digest(&(section, step, test.target_of(step), test.read_only)))
     })
 }
 

@@ -24,34 +24,46 @@ pub fn of_each_test(plan: &Plan) -> impl Iterator<Item = (&PlannedTest, &TestDet
     tests.filter_map(|test| Some((test, plan.details.get(&test.name)?)))
 }
 
-pub fn notes(test: &PlannedTest, details: &TestDetails) -> Vec<Note> {
-    let _ = test;
+pub fn notes(details: &TestDetails) -> Vec<Note> {
     let mut notes = Vec::new();
     let mut add = |heading, text: String, stands_out| {
         notes.extend((!text.is_empty()).then_some(Note { heading, text, stands_out }));
     };
     let reach = &details.reach;
-    let mut reads = reach.live_reads.join(", ");
-    if reach.more_live_reads > 0 {
-        reads += &format!(" and {} more", reach.more_live_reads);
-    }
     add("Writes live", some_of(&reach.live_writes, MAX_NAMED), true);
-    add("Reads live", reads, false);
+    add("Passes through", some_of(&reach.forwarded_by, MAX_NAMED), false);
+    add("Reads live", listed(&reach.live_reads, reach.more_live_reads), false);
     add("On a copy", some_of(&reach.copies, MAX_NAMED), false);
     add("On a stub", some_of(&reach.stubs, MAX_NAMED), false);
+    for proved in &details.proved {
+        add("Proved by a probe", claim(proved) + "; if not, it writes nothing", false);
+    }
     for enforced in &details.enforced {
         add("Enforced by a gate", claim(enforced), false);
     }
     for declared in &details.declared {
-        add("Declared, not proved", claim(declared), declared.kind == ClaimKind::ReadOnly);
+        add(
+            "Declared, not proved",
+            claim(declared),
+            matches!(declared.kind, ClaimKind::ReadOnly | ClaimKind::Cleanup),
+        );
     }
     add("Since its last pass", differences(&details.differences), differs(details));
     notes
 }
 
-fn claim(Claim { kind, about }: &Claim) -> String {
-    let about = some_of(about, MAX_NAMED);
+fn listed(names: &[String], more: usize) -> String {
+    let names = names.join(", ");
+    if more == 0 { names } else { format!("{names} and {more} more") }
+}
+
+fn claim(Claim { kind, about, more }: &Claim) -> String {
+    let about = listed(about, *more);
     match kind {
+        ClaimKind::ReadsTag => format!("the tag is read by {about}"),
+        ClaimKind::PassesTag => format!("the tag is passed on over {about}"),
+        ClaimKind::Cleanup => format!("only the test's own data is removed by {about}"),
+        ClaimKind::Stateless => format!("no state is kept by {about} (forwards_tag)"),
         ClaimKind::ReadOnly => format!("nothing is written by {about} (read_only)"),
         ClaimKind::ProgramAddress => {
             format!("the program of {about} sends only to the address that it is given")
@@ -109,8 +121,8 @@ pub(crate) struct Section {
 }
 
 impl Section {
-    pub fn new(test: &PlannedTest, details: &TestDetails) -> Self {
-        Self { lines: lines(details).collect(), notes: notes(test, details) }
+    pub fn new(details: &TestDetails) -> Self {
+        Self { lines: lines(details).collect(), notes: notes(details) }
     }
 }
 

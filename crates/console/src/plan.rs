@@ -151,7 +151,7 @@ fn rows<'a>(facts: &Facts<'a>, pager: &Pager, address: &str) -> Vec<Row<'a>> {
             expected: (test.expected_ms)
                 .map_or("not timed yet".into(), |ms| words::duration(ms as f64)),
             stretch: TimelineBar::new(tone, start, length, whole),
-            details: facts.plan.details.get(&test.name).map(|it| details::Section::new(test, it)),
+            details: facts.plan.details.get(&test.name).map(details::Section::new),
             label,
             holds,
         }

@@ -7,7 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
-use crate::{Technique, some_of};
+use crate::{Technique, some_of, step::is_default};
+
+/// How many components a claim, or a list of live reads, names.
+pub const MAX_NAMED: usize = 10;
 
 #[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,6 +20,8 @@ pub struct TestDetails {
     /// The rows of its table, whose values fill the steps' holes.
     pub parameters: Vec<String>,
     pub reach: Arc<Reach>,
+    /// Claims that the tag probe must prove, in this run, before the test's first write.
+    pub proved: Vec<Claim>,
     /// Claims that a gate makes true.
     pub enforced: Vec<Claim>,
     /// Claims that the test's safety rests on, and that nothing proves.
@@ -79,6 +84,9 @@ pub enum StepEffect {
     DeclaredReadOnly,
     #[display("runs the built-in test of")]
     BuiltIn,
+    /// A write under `cleanup`.
+    #[display("cleans up, without isolation, at")]
+    Cleans,
 }
 
 /// `step 1 writes to live db: exec psql -c "truncate orders"`.
@@ -108,8 +116,11 @@ impl PlannedStep {
 pub struct Reach {
     /// With the stores of those that it writes to.
     pub live_writes: Vec<String>,
-    /// The nearest 20.
+    /// Live proxies that only pass its writes on.
+    pub forwarded_by: Vec<String>,
+    /// The nearest 10.
     pub live_reads: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub more_live_reads: usize,
     pub copies: Vec<String>,
     pub stubs: Vec<String>,
@@ -118,12 +129,36 @@ pub struct Reach {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Claim {
     pub kind: ClaimKind,
-    pub about: Vec<String>,
+    /// The first 10.
+    pub about: Arc<[String]>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more: usize,
+}
+
+impl Claim {
+    /// `None` if it is about nothing. A plan has thousands of tests, and each may reach hundreds of components.
+    pub fn about(
+        kind: ClaimKind,
+        all: impl IntoIterator<Item = impl fmt::Display>,
+    ) -> Option<Self> {
+        let mut all = all.into_iter().peekable();
+        all.peek()?;
+        let about = all.by_ref().take(MAX_NAMED).map(|one| one.to_string()).collect();
+        Some(Self { kind, about, more: all.count() })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ClaimKind {
+    /// Each instance of these components reads the tag.
+    ReadsTag,
+    /// On these hops, each written as `a → b`, the caller passes the tag on.
+    PassesTag,
+    /// These steps remove nothing but the test's data.
+    Cleanup,
+    /// These components keep no state.
+    Stateless,
     /// These steps do not write.
     ReadOnly,
     /// The programs of these steps send only to the address that they are given.
@@ -134,7 +169,7 @@ pub enum ClaimKind {
     TestAware,
     /// Only requests through the gate change the state of these components.
     SoleWriter,
-    /// On these hops, each written as `a → b`, the caller only reads.
+    /// On these hops the caller only reads.
     Reads,
     /// The test's traffic never gets to these components.
     NeverReaches,

@@ -31,6 +31,7 @@ pub(crate) use json::given;
 pub use json::{Cell, Json, Operand, Text};
 pub use json_path::{JsonPath, Selected};
 pub use matcher::{JsonType, Matcher, Pattern, Rules};
+pub use places::PlacedStep;
 pub use protocol::{Access, Protocol, ReplyKind};
 pub use protocols::{Exec, Grpc, Mqtt, Tcp};
 pub use status::status_codes;

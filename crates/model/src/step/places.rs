@@ -1,32 +1,44 @@
 //! Names for the places of a test's steps.
 
 use super::Step;
-use crate::{MAIN_PART, Script, Test};
+use crate::{MAIN_PART, Test};
+
+pub struct PlacedStep<'a> {
+    /// Such as `step 2`, `cleanup 1` or `part nurse step 1 branch 2`.
+    pub place: String,
+    /// The key of the list that it is in, or that its outermost step is in.
+    pub section: &'static str,
+    pub step: &'a Step,
+}
 
 impl Test {
-    /// Every step with its place, such as `step 2`, `finally 1` or `part nurse step 1 branch 2`.
-    pub fn steps_by_place(&self) -> Vec<(String, &Step)> {
+    /// Every step of every part, also those within branches.
+    pub fn placed_steps(&self) -> Vec<PlacedStep<'_>> {
         let mut all = Vec::new();
-        // No `..` here, so that a new list of steps cannot stay hidden from reviewers.
-        for Script { name, steps, finally, cleanup, residue } in self.scripts() {
+        for script in self.scripts() {
+            let name = script.name;
             let part = if name == MAIN_PART { String::new() } else { format!("part {name} ") };
-            for (list, steps) in
-                [("step", steps), ("finally", finally), ("cleanup", cleanup), ("residue", residue)]
-            {
-                add(&part, list, steps, &mut all);
+            for (section, steps) in script.sections() {
+                let list = if section == "steps" { "step" } else { section };
+                add([&part, list], section, steps, &mut all);
             }
         }
         all
     }
 }
 
-fn add<'a>(outer: &str, list: &str, steps: &'a [Step], all: &mut Vec<(String, &'a Step)>) {
+fn add<'a>(
+    [outer, list]: [&str; 2],
+    section: &'static str,
+    steps: &'a [Step],
+    all: &mut Vec<PlacedStep<'a>>,
+) {
     for (number, step) in (1usize..).zip(steps) {
-        all.push((format!("{outer}{list} {number}"), step));
+        all.push(PlacedStep { place: format!("{outer}{list} {number}"), section, step });
         if !step.alt.is_empty() || !step.then.is_empty() {
             let outer = format!("{outer}{list} {number} ");
-            add(&outer, "branch", &step.alt, all);
-            add(&outer, "then", &step.then, all);
+            add([&outer, "branch"], section, &step.alt, all);
+            add([&outer, "then"], section, &step.then, all);
         }
     }
 }

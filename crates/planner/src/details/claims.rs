@@ -1,62 +1,71 @@
-//! The claims of the system file that a test rests on, apart from those that a probe proves.
+//! The claims of the system file that a test rests on, by what stands behind each.
 
 use insitu_model::{
-    Claim, ClaimKind, PlannedStep, PlannedTest, Route, StepEffect, System, Technique, Test,
+    Claim, ClaimKind, Component, PlannedStep, PlannedTest, Route, StepEffect, System, Technique,
 };
 
-fn claims<const N: usize>(all: [(ClaimKind, Vec<String>); N]) -> Vec<Claim> {
-    let made = all.into_iter().filter(|(_, about)| !about.is_empty());
-    made.map(|(kind, about)| Claim { kind, about }).collect()
+/// The claims that follow from a test's isolation alone.
+#[derive(Clone)]
+pub(super) struct Claims {
+    pub proved: Vec<Claim>,
+    pub enforced: Vec<Claim>,
+    pub declared: Vec<Claim>,
 }
 
-/// Those of `never_reaches` that have a gate to refuse the test's tag, or those that have none.
-fn barred(planned: &PlannedTest, test: &Test, by_gate: bool) -> Vec<String> {
-    let has_gate = |name: &String| {
-        planned.gates.iter().any(|gate| gate.role == Route::Refuse && gate.component == *name)
+#[derive(derive_more::Display)]
+#[display("{_0} → {_1}")]
+struct Hop<'a>(&'a str, &'a str);
+
+fn made<const N: usize>(claims: [Option<Claim>; N]) -> Vec<Claim> {
+    claims.into_iter().flatten().collect()
+}
+
+pub(super) fn of_isolation(system: &System, planned: &PlannedTest, barred: &[String]) -> Claims {
+    let proofs = planned.proofs(system);
+    let readers = proofs.iter().filter(|proof| proof.reads_tag).map(|proof| &proof.component);
+    let hops = (proofs.iter())
+        .flat_map(|proof| proof.hops.iter().map(|callee| Hop(&proof.component, callee)));
+    let under = |wanted: Technique| {
+        planned.isolation.iter().filter(move |(_, used)| **used == wanted).map(|(name, _)| name)
     };
-    test.never_reaches.iter().filter(|name| has_gate(name) == by_gate).cloned().collect()
-}
-
-pub(super) fn enforced(planned: &PlannedTest, test: &Test) -> Vec<Claim> {
-    claims([(ClaimKind::NeverReaches, barred(planned, test, true))])
-}
-
-/// `programs` are the places of the steps that run one.
-pub(super) fn declared(
-    system: &System,
-    planned: &PlannedTest,
-    test: &Test,
-    steps: &[PlannedStep],
-    mut programs: Vec<String>,
-) -> Vec<Claim> {
-    let (mut built_in, mut aware, mut blocked, mut reads) = (vec![], vec![], vec![], vec![]);
-    for (name, technique) in planned.isolation.iter() {
-        let Some(component) = system.components.get(name) else { continue };
-        match technique {
-            Technique::ReadOnly => continue,
-            Technique::Duplicate if component.duplicate.iter().any(|it| it.is_stub()) => continue,
-            Technique::BuiltIn => {
-                programs.clear();
-                built_in.push(name.clone());
-                continue;
-            }
-            Technique::Block => blocked.push(name.clone()),
-            Technique::Tag if component.test_aware => aware.push(name.clone()),
-            _ => {}
-        }
-        reads.extend(component.reads.iter().map(|read| format!("{name} → {read}")));
+    let is_stub = |component: &Component| component.duplicate.iter().any(|copy| copy.is_stub());
+    let written = planned.isolation.iter().filter(|(_, technique)| technique.writes());
+    let reads = written
+        .filter_map(|(name, technique)| {
+            let component = system.components.get(name)?;
+            (technique.writes_live() || !is_stub(component)).then_some((name, &component.reads))
+        })
+        .flat_map(|(name, reads)| reads.iter().map(|read| Hop(name, read)));
+    let has_gate = |name: &&String| {
+        planned.gates.iter().any(|gate| gate.role == Route::Refuse && gate.component == **name)
+    };
+    let (gated, ungated): (Vec<_>, Vec<_>) = barred.iter().partition(has_gate);
+    Claims {
+        proved: made([
+            Claim::about(ClaimKind::ReadsTag, readers),
+            Claim::about(ClaimKind::PassesTag, hops),
+        ]),
+        enforced: made([Claim::about(ClaimKind::NeverReaches, gated)]),
+        declared: made([
+            Claim::about(ClaimKind::BuiltIn, under(Technique::BuiltIn)),
+            Claim::about(ClaimKind::TestAware, under(Technique::Tag)),
+            Claim::about(ClaimKind::SoleWriter, under(Technique::Block)),
+            Claim::about(ClaimKind::Stateless, under(Technique::Forward)),
+            Claim::about(ClaimKind::Reads, reads),
+            Claim::about(ClaimKind::NeverReaches, ungated),
+        ]),
     }
-    let is_exempt = |step: &&PlannedStep| {
-        step.target.as_ref().is_some_and(|target| target.effect == StepEffect::DeclaredReadOnly)
+}
+
+/// None of these is proved. `programs` are the places of the steps that run one.
+pub(super) fn of_steps(steps: &[PlannedStep], programs: &[String]) -> Vec<Claim> {
+    let with = |effect| {
+        let has_it = move |step: &&PlannedStep| step.target.iter().any(|to| to.effect == effect);
+        steps.iter().filter(has_it).map(|step| &step.place)
     };
-    let exempt = steps.iter().filter(is_exempt).map(|step| step.place.clone());
-    claims([
-        (ClaimKind::BuiltIn, built_in),
-        (ClaimKind::ReadOnly, exempt.collect()),
-        (ClaimKind::ProgramAddress, programs),
-        (ClaimKind::TestAware, aware),
-        (ClaimKind::SoleWriter, blocked),
-        (ClaimKind::Reads, reads),
-        (ClaimKind::NeverReaches, barred(planned, test, false)),
+    made([
+        Claim::about(ClaimKind::ReadOnly, with(StepEffect::DeclaredReadOnly)),
+        Claim::about(ClaimKind::Cleanup, with(StepEffect::Cleans)),
+        Claim::about(ClaimKind::ProgramAddress, programs),
     ])
 }

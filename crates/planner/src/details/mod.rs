@@ -10,17 +10,16 @@ use std::{collections::HashMap, sync::Arc};
 use indexmap::IndexMap;
 use insitu_model::{
     Difference, Plan, PlannedStep, PlannedTest, Reach, StepEffect, StepTarget, System, TargetKind,
-    Technique, Test, TestDetails, step::Step,
+    Technique, Test, TestDetails, step::PlacedStep,
 };
 
-use self::addresses::LiveAddresses;
+use self::{addresses::LiveAddresses, claims::Claims};
 use crate::graph::Graph;
 
 /// By test name. The caller has the history, and replaces each test's `differences`.
 pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
     let (graph, addresses) = (Graph::new(system), LiveAddresses::new(system));
-    // Tests that enter in the same way share one isolation, and so one reach.
-    let mut reaches = HashMap::<_, Arc<Reach>>::new();
+    let mut shared = HashMap::<_, (Arc<Reach>, Claims)>::new();
     let mut all = IndexMap::with_capacity(plan.tests.len());
     for planned in &plan.tests {
         let Some(test) = system.test(&planned.name) else { continue };
@@ -28,27 +27,44 @@ pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
             continue;
         }
         let entries = test.entries().into_iter().filter_map(|entry| graph.index(entry.component));
-        let key = (Vec::from_iter(entries), &test.never_reaches, Arc::as_ptr(&planned.isolation));
-        let reach = reaches.entry(key).or_insert_with_key(|(entries, barred, _)| {
-            reach::follow(&graph, entries, barred, &planned.isolation).into()
+        // Tests that write in the same way share one isolation. That of a reader adds nothing.
+        let only_reads = planned.isolation.values().all(|used| *used == Technique::ReadOnly);
+        let isolation = (!only_reads).then_some(Arc::as_ptr(&planned.isolation));
+        let key = (Vec::from_iter(entries), &test.never_reaches, isolation);
+        let (reach, claims) = shared.entry(key).or_insert_with_key(|(entries, barred, _)| {
+            let reach = reach::follow(&graph, entries, barred, &planned.isolation);
+            (reach.into(), claims::of_isolation(system, planned, barred))
         });
+        let (mut reach, Claims { proved, enforced, declared }) = (reach.clone(), claims.clone());
         let (mut steps, mut programs) = (Vec::new(), Vec::new());
-        for (place, step) in test.steps_by_place() {
-            let place = spelling::visible(place);
-            programs.extend(step.runs_program().then(|| place.clone()));
+        for placed in test.placed_steps() {
+            let target = target(system, planned, test, &placed);
+            let PlacedStep { place, section, step } = placed;
             let Some(action) = step.action() else { continue };
+            let place = spelling::visible(place);
+            if step.runs_program() && !system.is_built_in(&planned.name) {
+                programs.push(place.clone());
+            }
+            if let Some(StepTarget { component, .. }) =
+                target.as_ref().filter(|_| section == "residue")
+                && !reach.live_reads.contains(component)
+                && (reach.copies.contains(component) || reach.stubs.contains(component))
+            {
+                Arc::make_mut(&mut reach).live_reads.insert(0, component.clone());
+            }
             steps.push(PlannedStep {
                 place,
                 action: spelling::action(action, step.repeat),
-                target: target(system, planned, test, step),
+                target,
                 names_live: addresses.named_by(step),
             });
         }
         let details = TestDetails {
             parameters: test.parameters.iter().map(spelling::row).collect(),
-            reach: reach.clone(),
-            enforced: claims::enforced(planned, test),
-            declared: claims::declared(system, planned, test, &steps, programs),
+            reach,
+            proved,
+            enforced,
+            declared: [claims::of_steps(&steps, &programs), declared].concat(),
             differences: vec![Difference::Unknown],
             steps,
         };
@@ -57,11 +73,18 @@ pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
     all
 }
 
-fn target(system: &System, planned: &PlannedTest, test: &Test, step: &Step) -> Option<StepTarget> {
+fn target(
+    system: &System,
+    planned: &PlannedTest,
+    test: &Test,
+    &PlacedStep { section, step, .. }: &PlacedStep<'_>,
+) -> Option<StepTarget> {
     let component = test.target_of(step)?;
     let technique = planned.isolation.get(component);
     let duplicate = system.components.get(component)?.duplicate.as_ref();
-    let on = match duplicate.filter(|_| technique == Some(&Technique::Duplicate)) {
+    // Residue is sought in the live component, even if the test ran on a copy.
+    let is_copied = technique == Some(&Technique::Duplicate) && section != "residue";
+    let on = match duplicate.filter(|_| is_copied) {
         Some(duplicate) if duplicate.is_stub() => TargetKind::Stub,
         Some(_) => TargetKind::Copy,
         None => TargetKind::Live,
@@ -72,6 +95,8 @@ fn target(system: &System, planned: &PlannedTest, test: &Test, step: &Step) -> O
         StepEffect::Reads
     } else if test.read_only || step.read_only {
         StepEffect::DeclaredReadOnly
+    } else if section == "cleanup" {
+        StepEffect::Cleans
     } else {
         StepEffect::Writes
     };

@@ -1,12 +1,9 @@
 //! Which components a test gets to live, and which as copies.
 
 use indexmap::IndexMap;
-use insitu_model::{Reach, Technique};
+use insitu_model::{MAX_NAMED, Reach, Technique};
 
 use crate::graph::Graph;
-
-/// A read at the front of a large system can get to most of it.
-const MAX_READS: usize = 20;
 
 pub(super) fn follow(
     graph: &Graph<'_>,
@@ -15,14 +12,18 @@ pub(super) fn follow(
     isolation: &IndexMap<String, Technique>,
 ) -> Reach {
     let (mut copied, mut written) = (graph.empty_set(), graph.empty_set());
+    let mut crossed = graph.empty_set();
     let mut starts = entries.to_vec();
     for (name, technique) in isolation {
         let Some(index) = graph.index(name) else { continue };
         match technique {
             Technique::ReadOnly => continue,
             Technique::Duplicate => copied.insert(index),
+            Technique::Forward => crossed.insert(index),
             // A live component writes to its live stores, even to one that is copied for another.
-            _ => written.extend(graph.stores[index].iter().copied().chain([index])),
+            Technique::Tag | Technique::Block | Technique::BuiltIn => {
+                written.extend(graph.stores[index].iter().copied().chain([index]));
+            }
         }
         starts.push(index);
     }
@@ -41,8 +42,10 @@ pub(super) fn follow(
             continue;
         } else if copied.contains(index) {
             reach.copies.push(name());
+        } else if crossed.contains(index) {
+            reach.forwarded_by.push(name());
         } else if !written.contains(index) {
-            if reach.live_reads.len() < MAX_READS {
+            if reach.live_reads.len() < MAX_NAMED {
                 reach.live_reads.push(name());
             } else {
                 reach.more_live_reads += 1;

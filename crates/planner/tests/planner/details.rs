@@ -11,7 +11,7 @@ fn details(yaml: &str, gates: &[&str]) -> TestDetails {
 }
 
 fn claim(kind: ClaimKind, about: &str) -> Claim {
-    Claim { kind, about: vec![about.into()] }
+    Claim::about(kind, about.split(", ")).unwrap()
 }
 
 #[test]
@@ -26,10 +26,55 @@ tests: { t: { covers: a, never_reaches: mail, POST } }",
         &["a", "b", "mail"],
     );
     assert_eq!(details.declared, [claim(ClaimKind::SoleWriter, "a")]);
+    assert_eq!(details.proved, [claim(ClaimKind::PassesTag, "a → b")]);
     assert_eq!(details.enforced, [claim(ClaimKind::NeverReaches, "mail")]);
     assert_eq!(details.reach.live_writes, ["a"]);
     assert_eq!(details.reach.copies, ["b", "db"]);
     assert!(details.reach.live_reads.is_empty());
+}
+
+#[test]
+fn probes_prove_the_tag_but_nothing_proves_what_a_cleanup_removes() {
+    let details = details(
+        "components:
+  proxy: { address: proxy, forwards_tag: true, calls: a }
+  a: { address: a, test_aware: true, calls: b, stores: db }
+  b: { address: b, COPY }
+  db: { address: 'postgres://db.test' }
+tests:
+  t:
+    covers: proxy
+    POST
+    cleanup: { at: db, exec: { command: [forget, '{{ test.token }}'] } }
+    residue: { at: b, http: /all }",
+        &["b"],
+    );
+    assert_eq!(
+        Vec::from_iter(details.lines().skip(1)),
+        [
+            r#"cleanup 1 cleans up, without isolation, at live db: exec forget "{{ test.token }}""#,
+            "residue 1 reads live b: GET /all",
+        ]
+    );
+    assert_eq!(
+        details.proved,
+        [claim(ClaimKind::ReadsTag, "a"), claim(ClaimKind::PassesTag, "proxy → a, a → b")]
+    );
+    assert_eq!(
+        details.declared,
+        [
+            claim(ClaimKind::Cleanup, "cleanup 1"),
+            claim(ClaimKind::ProgramAddress, "cleanup 1"),
+            claim(ClaimKind::TestAware, "a"),
+            claim(ClaimKind::Stateless, "proxy"),
+        ]
+    );
+    let reach = &details.reach;
+    assert_eq!(
+        [&reach.forwarded_by, &reach.live_reads, &reach.copies],
+        [&["proxy"], &["b"], &["b"]]
+    );
+    assert_eq!(reach.live_writes, ["db", "a"]);
 }
 
 #[test]
@@ -94,5 +139,5 @@ fn of_a_long_chain_of_reads_the_nearest_are_named_and_the_rest_counted() {
     let yaml =
         format!("components: {{ {chain} c24: {{}} }}\ntests: {{ t: {{ covers: c0, GET }} }}");
     let reach = details(&yaml, &[]).reach;
-    assert_eq!((reach.live_reads.last().unwrap().as_str(), reach.more_live_reads), ("c19", 5));
+    assert_eq!((reach.live_reads.last().unwrap().as_str(), reach.more_live_reads), ("c9", 15));
 }
