@@ -5,6 +5,7 @@ use std::{fmt::Write, time::Duration};
 use insitu_fetch::{Request, StatusCode};
 use insitu_model::{
     Piece, Run, RunId, SecretError, Secrets, System, Template, TestResult, Verdict, Webhook,
+    some_of,
 };
 use serde_json::{Value, json};
 
@@ -123,6 +124,7 @@ pub(crate) fn body(run: &Run) -> Value {
         "reason": run.reason,
         "changed": run.changed,
         "suspects": run.suspects,
+        "only_on_copies": run.tested_only_on_copies(),
         "not_passed": tests.collect::<Vec<_>>(),
     })
 }
@@ -135,7 +137,14 @@ fn text<'a>(run: &Run, unpassed: impl Iterator<Item = &'a TestResult>) -> String
         let reason = test.outcome.reason.as_deref().unwrap_or_default();
         format!("{} {}: {reason}", test.outcome.verdict, test.label())
     });
-    let lines = changes.take(MAX_LINES).chain(run.reason.clone()).chain(tests.take(MAX_LINES));
+    let copied = Some(run.tested_only_on_copies()).filter(|names| !names.is_empty());
+    let copied =
+        copied.map(|names| format!("tested on a copy, and not live: {}", some_of(names, 10)));
+    let lines = changes
+        .take(MAX_LINES)
+        .chain(run.reason.clone())
+        .chain(tests.take(MAX_LINES))
+        .chain(copied);
     for line in lines {
         let _ = write!(text, "\n• {}", line.chars().take(LONGEST_LINE).collect::<String>());
     }

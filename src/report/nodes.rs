@@ -22,7 +22,9 @@ pub fn describe(nodes: &[NodeStatus]) -> String {
     ]);
     for node in nodes {
         let gates = node.gates.iter().map(|gate| {
-            format!("{}{}", gate.component, if gate.dirty.is_some() { " (dirty)" } else { "" })
+            let dirty = if gate.dirty.is_some() { " (dirty)" } else { "" };
+            let late = if gate.marks.is_empty() { "" } else { " (late test traffic)" };
+            format!("{}{dirty}{late}", gate.component)
         });
         let mut first_row = Some([plain(&node.name), state(node), plain(&some_of(gates, 6))]);
         for resource in resources(node) {
@@ -36,7 +38,10 @@ pub fn describe(nodes: &[NodeStatus]) -> String {
             table.row([name, state, plain(resource)].into_iter().chain(amounts).chain([gates]));
         }
     }
-    table.to_string()
+    let marks = nodes.iter().flat_map(|node| &node.gates).flat_map(|gate| &gate.marks);
+    marks.fold(table.to_string(), |text, mark| {
+        format!("{text}\nalert: {}\n", plain(&mark.to_string()))
+    })
 }
 
 pub fn state(node: &NodeStatus) -> String {

@@ -74,6 +74,8 @@ fn business_that_has_kept_a_writing_tag_can_be_let_through_for_good() {
     pair.world.insitu("run").exits(0);
     let notes = format!("{}/notes", pair.front.url);
     assert_eq!(post(&notes, "refused").0, 502);
+    assert_mentions(pair.world.insitu("nodes").stdout, &["alert: ", "front → back"]);
+    assert_mentions(pair.world.insitu("run").stderr, &["alert: ", "front → back"]);
     assert_mentions(
         pair.world.insitu("clear front --as-business").exits(0).stdout,
         &["without their tag"],

@@ -4,7 +4,8 @@ use std::{collections::HashMap, fs::File, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::OptionFuture};
 use insitu_model::{
-    Learned, LockMode, Outcome, Plan, PlannedTest, Run, RunEvent, RunId, Skipped, Trigger, Verdict,
+    Learned, LockMode, MarkKind, Outcome, Plan, PlannedTest, Run, RunEvent, RunId, Skipped,
+    Trigger, Verdict,
 };
 use insitu_proto::v1;
 use insitu_store::{Entry, Inputs};
@@ -129,6 +130,12 @@ async fn lock_system(
 
 async fn conclude(context: &RunContext, plan: &Plan, dispatched: Result<(), Error>) {
     let RunContext { services, submission, live, .. } = context;
+    // Without a coordinator that serves, this is the first that an operator hears of it.
+    for gate in services.registry.gate_marks(Some(&submission.system)) {
+        if matches!(gate.mark.kind, MarkKind::LateTag { .. }) {
+            live.publish(RunEvent::Alert { text: gate.mark.to_string() });
+        }
+    }
     let mut run = live.snapshot();
     if let Some(planned) = &plan.coverage {
         run.coverage =

@@ -151,6 +151,14 @@ impl Run {
         self.tests.iter().filter(|test| test.has_ended() && test.outcome.verdict != Verdict::Pass)
     }
 
+    pub fn tested_only_on_copies(&self) -> Vec<&String> {
+        let mut is_live = IndexMap::<&String, bool>::new();
+        for (name, subject) in self.tests.iter().flat_map(TestResult::subjects) {
+            *is_live.entry(name).or_default() |= subject == Subject::Live;
+        }
+        is_live.into_iter().filter_map(|(name, is_live)| (!is_live).then_some(name)).collect()
+    }
+
     /// Whether what the test covers is among the suspects.
     pub fn is_suspect(&self, test: &TestResult) -> bool {
         test.outcome.verdict == Verdict::Fail && self.suspects.contains(&test.covers.join(" → "))

@@ -211,9 +211,12 @@ impl Observed<'_> {
                 "the test would outlast the hold on {component}: shorten the test, or raise `max_hold`"
             ));
         }
-        if let Some((_, gate)) =
-            self.trial.holds().find(|(_, it)| self.counts(&it.component).refused > 0)
-        {
+        // A copy may call at any time, but a live component has the tag only from the test.
+        let came_late = |name: &str| {
+            self.counts(name).refused > 0
+                && self.trial.test.live_callers(self.system, name).next().is_some()
+        };
+        if let Some((_, gate)) = self.trial.holds().find(|(_, gate)| came_late(&gate.component)) {
             return Some(format!(
                 "its traffic got to {} after the hold there had ended: end the test with a step that waits for that",
                 gate.component

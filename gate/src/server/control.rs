@@ -168,6 +168,7 @@ fn register(
         }
         _ => return Err(Error::Invalid("the registration has no usable route".into())),
     };
+    gate.late.forget(&registration.token);
     Ok((
         gate.tokens.register(registration.token, rule, from_json(&registration.hops_json)?)?,
         socket,

@@ -102,6 +102,15 @@ impl LateTraffic {
         handling
     }
 
+    /// The token's requests were early and not late, as from a copy that was starting.
+    pub fn forget(&self, token: &str) {
+        let mut incidents = lock(&self.incidents);
+        if let Some(position) = incidents.iter().position(|it| it.token == token && !it.lost_tag) {
+            incidents.remove(position);
+            self.changed.notify_one();
+        }
+    }
+
     pub fn has_refused(&self, token: &str) -> bool {
         lock(&self.incidents).iter().any(|incident| incident.token == token)
     }

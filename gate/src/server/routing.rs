@@ -146,6 +146,9 @@ impl Router {
         client: &mut dyn Downstream,
     ) -> Result<(), Reply> {
         let Shared { tokens, late, .. } = &*self.gate;
+        if !tokens.knows_a_writing_one() {
+            return self.to_live(true, request, client).await;
+        }
         let seeks_residue =
             request.fields.get(RESIDUE).is_some_and(|it| tokens.search(it, true).is_some());
         if seeks_residue {

@@ -28,6 +28,8 @@ use crate::{Error, lock, proxy::Upstream};
 /// For how long untagged writes are still searched for the token of a test that has ended.
 const REMEMBERED_FOR: Duration = Duration::from_secs(10 * 60);
 const MAX_REMEMBERED: usize = 10_000;
+/// A test's copies on other nodes may be stopped this much later than its token is unregistered.
+const UNDOING: Duration = Duration::from_secs(1);
 /// With no business write for this long, one that comes just during a test's own is the test's.
 const IDLE_AFTER: Duration = Duration::from_secs(60);
 
@@ -57,7 +59,7 @@ struct Entry {
 
 struct Ended {
     hops: Vec<Mark>,
-    forget_at: Instant,
+    at: Instant,
 }
 
 pub enum Rule {
@@ -135,6 +137,11 @@ impl Tokens {
         knows_any
     }
 
+    pub fn knows_a_writing_one(&self) -> bool {
+        let known = lock(&self.known);
+        !known.ended.is_empty() || known.registered.keys().any(|token| is_writing(token))
+    }
+
     pub fn knows(&self, token: &str) -> bool {
         let known = lock(&self.known);
         known.registered.contains_key(token) || known.ended.contains_key(token)
@@ -146,14 +153,14 @@ impl Tokens {
     }
 
     fn remember_in(&self, known: &mut Known, token: String, hops: Vec<Mark>) {
-        let forget_at = Instant::now() + REMEMBERED_FOR;
+        let at = Instant::now();
         if known.ended.len() >= MAX_REMEMBERED {
-            let mut times: Vec<_> = known.ended.values().map(|it| it.forget_at).collect();
+            let mut times: Vec<_> = known.ended.values().map(|it| it.at).collect();
             let (_, &mut median, _) = times.select_nth_unstable(MAX_REMEMBERED / 2);
-            known.ended.retain(|_, it| it.forget_at > median);
+            known.ended.retain(|_, it| it.at > median);
         }
-        known.ended.insert(token, Ended { hops, forget_at });
-        known.remembers_until = Some(forget_at);
+        known.ended.insert(token, Ended { hops, at });
+        known.remembers_until = Some(at + REMEMBERED_FOR);
         self.knows_any.store(true, Ordering::Release);
     }
 
@@ -163,8 +170,14 @@ impl Tokens {
             if is_read_only(token) {
                 return Decision::Untag;
             }
-            let hops = known.ended.get(token).map(|it| it.hops.clone());
-            return Decision::NotRegistered(hops.unwrap_or_default());
+            return match known.ended.get(token) {
+                Some(Ended { hops, at }) if hops.is_empty() && at.elapsed() < UNDOING => {
+                    Decision::Refuse("the test token is no longer known at this gate")
+                }
+                ended => {
+                    Decision::NotRegistered(ended.map(|it| it.hops.clone()).unwrap_or_default())
+                }
+            };
         };
         let open = || {
             lock(&entry.activity.requests).0 += 1;

@@ -104,6 +104,7 @@ impl<'a> Sequence<'a> {
         gate.home.set_system(&commands.terms.system).await;
         let journal = Journal::open(&gate.home)?;
         let admission = Admission::new(journal.clone());
+        gate.late.forget(&token);
         let token = gate.tokens.register(token, Rule::Admit(admission.clone()), Vec::new())?;
         journal.begin(Beginning::now(&commands.terms)).await?;
         Ok(Self {
