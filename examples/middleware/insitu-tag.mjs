@@ -1,11 +1,13 @@
 // The test tag for Express or node:http, and fetch.
-import { AsyncLocalStorage } from "node:async_hooks";
+import { AsyncLocalStorage, AsyncResource } from "node:async_hooks";
 
-/**
- * Set while a test's request is served. Keep the data of such a request apart.
- * @type {AsyncLocalStorage<string | undefined>}
- */
+/** @type {AsyncLocalStorage<string | undefined>} */
 export const testToken = new AsyncLocalStorage();
+
+/** Whether a writing test's request is being served. Keep its data apart. */
+export function isTestData() {
+  return testToken.getStore()?.startsWith("7e57") ?? false;
+}
 
 /**
  * Makes the service's own calls.
@@ -28,6 +30,9 @@ export function insituTag(calls) {
     const token = request.headers["x-insitu-test"]?.toString();
     if (token) reply.setHeader("X-Insitu-Test", token);
     testToken.run(token, async () => {
+      // Events come from the socket, and would not have the token.
+      request.emit = AsyncResource.bind(request.emit.bind(request));
+      reply.emit = AsyncResource.bind(reply.emit.bind(reply));
       if (request.url !== "/probe") return next();
       for (const [name, url] of Object.entries(calls)) {
         const answer = await call(url).catch(() => undefined);

@@ -1,13 +1,18 @@
 """The test tag for FastAPI and httpx."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar
 
 import httpx
 from fastapi import FastAPI, Request, Response
 
-# Set while a test's request is served. Keep the data of such a request apart.
 test_token: ContextVar[str | None] = ContextVar("test_token", default=None)
+
+
+def is_test_data() -> bool:
+    """Whether a writing test's request is being served. Keep its data apart."""
+    return (test_token.get() or "").startswith("7e57")
 
 
 async def pass_tag_on(request: httpx.Request) -> None:
@@ -32,5 +37,6 @@ def install(app: FastAPI, client: httpx.AsyncClient, calls: dict[str, str]) -> N
     @app.get("/probe")
     async def probe(reply: Response) -> None:
         for name, url in calls.items():
-            echo = (await client.get(url)).headers.get("X-Insitu-Test", "")
-            reply.headers.append("X-Insitu-Echo", f"{name}={echo}")
+            with suppress(httpx.HTTPError):
+                echo = (await client.get(url)).headers.get("X-Insitu-Test", "")
+                reply.headers.append("X-Insitu-Echo", f"{name}={echo}")

@@ -17,9 +17,13 @@ tokio::task_local! {
     static TOKEN: Option<HeaderValue>;
 }
 
-/// Present while a test's request is served. Keep the data of such a request apart.
 pub fn test_token() -> Option<HeaderValue> {
     TOKEN.try_with(Clone::clone).ok().flatten()
+}
+
+/// Whether a writing test's request is being served. Keep its data apart.
+pub fn is_test_data() -> bool {
+    test_token().is_some_and(|token| token.as_bytes().starts_with(b"7e57"))
 }
 
 /// Makes the service's own calls.

@@ -35,7 +35,7 @@ use crate::{
 
 /// How long undoing waits for killed processes and for calls that Docker has not answered.
 const SETTLING: Duration = Duration::from_secs(20);
-const LONGEST_LINGER: Duration = Duration::from_secs(10);
+const LONGEST_LINGER: Duration = Duration::from_secs(5);
 
 /// Whose requests a tagging proxy carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,7 +68,7 @@ pub(crate) struct Setup {
     pub cleanup_tasks: TaskTracker,
     gates: Gates,
     holds: Holds,
-    /// Of the holds that ended before the rest.
+    /// What is known before the rest is undone.
     evidence: AsyncMutex<Evidence>,
     siblings_restored: AtomicBool,
     workspace: Mutex<Option<Workspace>>,
@@ -214,10 +214,11 @@ impl Isolation {
     }
 
     /// Waits until the gates behind live callers have had no request of the test for `quiet`. Traffic
-    /// that never ends is waited for ten times as long, and for 10 s at least.
+    /// that never ends is waited for five times as long, and for 5 s at least.
     pub async fn until_quiet(&self, quiet: Duration) -> Result<(), Error> {
         self.step(async move |setup| {
-            timeout(LONGEST_LINGER.max(quiet * 10), setup.gates.until_quiet(quiet)).await.ok();
+            let busy = setup.gates.until_quiet(quiet, LONGEST_LINGER.max(quiet * 5)).await;
+            setup.evidence.lock().await.never_quiet = busy;
             Ok(())
         })
         .await

@@ -1,4 +1,4 @@
-use insitu_model::{Mark, MarkKind};
+use insitu_model::{Loss, Mark, MarkKind};
 use insitu_proto::v1::ClearRequest;
 
 use super::{DEFAULT_FILE, Global};
@@ -31,6 +31,9 @@ pub async fn execute(Args { component, system, as_business }: Args, global: &Glo
         answer => answer?.get_ref().read()?,
     };
     let line = |Mark { component, kind }: &Mark| match kind {
+        MarkKind::LostTag { to, loss: Loss::Stopped, .. } if !as_business => format!(
+            "Lifted the lost-tag mark on {component} → {to}. If that test's request is being sent again, the gate now acknowledges, saves and drops it.\n"
+        ),
         MarkKind::LostTag { to, .. } => {
             format!("Lifted the lost-tag mark on {component} → {to}.\n")
         }

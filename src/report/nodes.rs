@@ -40,7 +40,11 @@ pub fn describe(nodes: &[NodeStatus]) -> String {
     }
     let marks = nodes.iter().flat_map(|node| &node.gates).flat_map(|gate| &gate.marks);
     marks.fold(table.to_string(), |text, mark| {
-        format!("{text}\nalert: {}\n", plain(&mark.to_string()))
+        format!(
+            "{text}\n{}: {}\n",
+            if mark.is_settled() { "note" } else { "alert" },
+            plain(&mark.to_string())
+        )
     })
 }
 

@@ -76,6 +76,7 @@ fn business_that_has_kept_a_writing_tag_can_be_let_through_for_good() {
     assert_eq!(post(&notes, "refused").0, 502);
     assert_mentions(pair.world.insitu("nodes").stdout, &["alert: ", "front → back"]);
     assert_mentions(pair.world.insitu("run").stderr, &["alert: ", "front → back"]);
+    assert_mentions(pair.world.insitu("clear back").exits(0).stdout, &["delivers none"]);
     assert_mentions(
         pair.world.insitu("clear front --as-business").exits(0).stdout,
         &["without their tag"],
@@ -91,4 +92,34 @@ fn business_that_has_kept_a_writing_tag_can_be_let_through_for_good() {
     restart_gate(&mut pair);
     assert_eq!(post(&notes, "two").0, 200);
     assert_eq!(notes_at(&pair.back.url), ["one", "two"]);
+}
+
+#[test]
+fn business_writes_that_were_taken_for_the_tests_are_saved_and_the_test_does_not_pass() {
+    let pair = Pair::start("--aware --keeps-tag");
+    pair.write(1, &format!("  write: {{ covers: front, linger: 2s, steps: {MARKED} }}"));
+    let (mut run, notes) = (pair.world.start("run --json"), format!("{}/notes", pair.front.url));
+    let mut acknowledged = Vec::new();
+    wait_until("a refusal", || {
+        let note = format!("business {}.", acknowledged.len());
+        let is_taken = post(&notes, &note).0 == 200;
+        acknowledged.extend(is_taken.then_some(note));
+        !is_taken && run.has_ended()
+    });
+    assert_mentions(
+        &run.finish().exits(3).test("write")["reason"],
+        &["from front to back", "--as-business"],
+    );
+
+    let log = pair.gate.log();
+    let folder = log.split_once("are saved in ").unwrap().1.lines().next().unwrap();
+    let files = std::fs::read_dir(folder).unwrap().flatten();
+    let saved: String = files.map(|file| std::fs::read_to_string(file.path()).unwrap()).collect();
+    let live = notes_at(&pair.back.url);
+    assert!(acknowledged.iter().all(|note| live.contains(note) != saved.contains(note)));
+    assert!(live.len() < acknowledged.len() && !saved.contains("test"));
+
+    // The kept tag is refused in another test too, which is no fault of the system.
+    pair.write(1, "  read: { covers: front, steps: { http: { method: POST, path: /notes }, read_only: true } }");
+    assert_eq!(pair.world.insitu("run --json").test("read")["verdict"], "inconc");
 }

@@ -129,7 +129,7 @@ tests: {{ write: {{ covers: web, steps: {MARKED}, residue: {residue} }} }}",
         r#"{ exec: { command: [grep, -q, "{{ test.token }}", web.txt] }, read_only: true, expect: { exit_code: 1 } }"#,
     ] {
         assert_eq!(run("--aware", residue).0["verdict"], "pass");
-        let (result, leaks) = run("--only-echoes", residue);
+        let (result, leaks) = run("--only-echoes --behind-ms 100", residue);
         assert_eq!((&result["verdict"], leaks), (&"error".into(), 1));
         assert_mentions(&result["reason"], &["web is dirty", "left data"]);
     }
@@ -174,6 +174,17 @@ tests:
     assert_mentions(
         &world.insitu("run --json").exits(3).test("write")["reason"],
         &["`cleanup` writes to other"],
+    );
+    with("db", "{{ test.token }}");
+    world.system(
+        world
+            .read("insitu.yaml")
+            .replace("DELETE, path: /notes", "DELETE, path: /mistyped")
+            .replace("residue:", "#"),
+    );
+    assert_mentions(
+        &world.insitu("run --json").exits(4).test("write")["reason"],
+        &["cleanup 1", "404"],
     );
     with("db", "no {{ test.token }}");
     assert_mentions(&world.insitu("run --json").exits(4).test("write")["reason"], &["db is dirty"]);

@@ -72,6 +72,7 @@ fn the_rust_middleware_proves_the_tag() {
         let client = Client::builder(TokioExecutor::new()).build_http();
         let (own, notes) = (client.clone(), format!("{back}/notes"));
         let add = async move |note: String| {
+            assert_eq!(insitu_tag::is_test_data(), note == "test");
             insitu_tag::call(&own, Request::post(notes).body(Body::from(note)).unwrap())
                 .await
                 .unwrap()
@@ -153,4 +154,32 @@ fn a_stateless_nginx_is_crossed_unless_it_takes_the_tag_off() {
             assert_mentions(&ran.exits(3).test("write")["reason"], &["front → back"]);
         }
     }
+}
+
+#[test]
+#[ignore = "needs FastAPI and OpenTelemetry for Python"]
+fn a_service_that_reads_one_header_and_passes_on_others_needs_a_gate_behind_a_live_caller() {
+    let world = World::new();
+    let back = world.notes("back", "");
+    let back_gate = world.gate("back", &back.url);
+    let (middle, _running) =
+        script(&world, &mut Command::new("python3"), "traced.py", &back_gate.url);
+    let run = |middle: &str| {
+        let front = world.notes("front", &format!("--aware --calls middle={middle}"));
+        world.system(format!(
+            "components:
+  front: {{ address: '{}', calls: middle, test_aware: true }}
+  middle: {{ address: '{middle}', calls: back, {AWARE} }}
+  back: {{ address: '{}', {COPY} }}
+tests: {{ write: {{ covers: front, linger: 1ms, steps: {{ http: {{ method: POST, path: /notes, body: test }} }} }} }}",
+            front.url, back_gate.url
+        ));
+        world.insitu("run --json")
+    };
+    assert_mentions(
+        &run(&middle).exits(3).test("write")["reason"],
+        &["middle → back", "only there"],
+    );
+    run(&world.gate("middle", &middle).url).exits(0);
+    assert!(notes_at(&back.url).is_empty());
 }

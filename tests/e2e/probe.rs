@@ -126,9 +126,9 @@ fn a_sighting_that_another_caller_may_have_caused_proves_nothing() {
     let back = world.notes("back", "--aware");
     let back_gate = world.gate("back", &back.url);
     let middle = world.notes("middle", &format!("--aware --calls {}", back_gate.url));
-    let run = |middle: &str| {
-        let front = world
-            .notes("front", &format!("--aware --calls middle={middle} --calls {}", back_gate.url));
+    let run = |middle: &str, relayed: &str| {
+        let calls = format!("--calls middle={middle} --calls {relayed}{}", back_gate.url);
+        let front = world.notes("front", &format!("--aware {calls}"));
         world.system(format!(
             "components:
   front: {{ address: '{}', calls: [middle, back], test_aware: true }}
@@ -139,9 +139,32 @@ tests: {{ write: {{ covers: front, linger: 1ms, steps: {MARKED} }} }}",
         ));
         world.insitu("run --json")
     };
-    assert_refused(run(&middle.url), &["front → back", "no gate watches it alone"]);
+    assert_refused(run(&middle.url, ""), &["front → back", "no gate watches it alone"]);
+    run(&middle.url, "back=").exits(0);
     let middle_gate = world.gate("middle", &middle.url);
-    run(&middle_gate.url).exits(0);
+    run(&middle_gate.url, "").exits(0);
+}
+
+#[test]
+fn a_sighting_behind_a_proxy_proves_the_hop_to_that_proxy() {
+    let world = World::new();
+    let back = world.notes("back", "");
+    let gate = world.gate("back", &back.url);
+    let proxy = world.notes("proxy", &format!("--forwards-tag --deep-health --calls {}", gate.url));
+    let run = |options: &str| {
+        let front = world.notes("front", &format!("--aware {options} --calls {}", proxy.url));
+        world.system(format!(
+            "components:
+  front: {{ address: '{}', calls: proxy, test_aware: true }}
+  proxy: {{ address: '{}', calls: back, forwards_tag: true }}
+  back: {{ address: '{}', {COPY} }}
+tests: {{ write: {{ covers: front, linger: 1ms, steps: {MARKED} }} }}",
+            front.url, proxy.url, gate.url
+        ));
+        world.insitu("run --json")
+    };
+    run("").exits(0);
+    assert_refused(run("--drops-tag"), &["front → proxy"]);
 }
 
 #[test]

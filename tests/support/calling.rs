@@ -77,7 +77,7 @@ impl Calling {
         if self.keeps_tag && kept.is_none() {
             kept.clone_from(&tag);
         }
-        tag.or(kept.clone())
+        kept.clone().or(tag)
     }
 
     pub fn are_well(&self, tag: Option<String>) -> bool {

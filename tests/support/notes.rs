@@ -65,6 +65,9 @@ struct Options {
     forwards_tag: bool,
     #[command(flatten)]
     calling: Calling,
+    /// `/health` asks those it calls too.
+    #[arg(long)]
+    deep_health: bool,
     /// Echoes the tag like a test-aware service, and stores its notes with the others.
     #[arg(long)]
     only_echoes: bool,
@@ -94,7 +97,7 @@ async fn serve(options: Options) {
     let options = Arc::new(options);
     let router = Router::new()
         .route("/", get(probe))
-        .route("/health", get("ok"))
+        .route("/health", if options.deep_health { get(deep_health) } else { get("ok") })
         .route("/deep-health", get(deep_health))
         .route("/self-test", get(self_test))
         .route("/stream", get(stream))

@@ -101,7 +101,7 @@ impl RunningShare {
     }
 
     pub(super) async fn probe(self: &Arc<Self>, agent: &Arc<Agent>) -> Result<Answer, Refusal> {
-        let ProbeShare { test, files, component, address, paths } =
+        let ProbeShare { test, files, component, address, paths, carrier } =
             self.share.probe.clone().ok_or_else(not_in_share)?;
         for path in test.tls.files() {
             insitu_state::stays_inside(path).map_err(Refusal::error)?;
@@ -113,12 +113,13 @@ impl RunningShare {
             token: (&self.token).into(),
             targets: [(component, address)].into(),
             live_targets: Default::default(),
+            late_writes: Duration::ZERO,
             memory_limit: None,
             meter: Default::default(),
             cache: agent.home.path().join(CACHE),
             baseline: Default::default(),
         };
-        let echoes = insitu_tester::probe(job, self.host(agent, 0), &paths).await;
+        let echoes = insitu_tester::probe(job, self.host(agent, 0), &paths, carrier).await;
         Ok(Answer::Probed(echoes.map_err(|it| Outcome::new(it.verdict, it.reason).into())))
     }
 
@@ -137,7 +138,15 @@ impl RunningShare {
 
     async fn job(self: &Arc<Self>, agent: &Agent, position: usize) -> Result<Job, Refusal> {
         let TesterShare {
-            test, part, targets, live_targets, files, memory_limit, baseline, ..
+            test,
+            part,
+            targets,
+            live_targets,
+            late_writes,
+            files,
+            memory_limit,
+            baseline,
+            ..
         } = self.share.testers.get(&position).ok_or_else(not_in_share)?.clone();
         for path in test.files() {
             insitu_state::stays_inside(path).map_err(Refusal::error)?;
@@ -155,6 +164,7 @@ impl RunningShare {
             token: (&self.token).into(),
             targets: addresses.into_iter().collect(),
             live_targets: live_targets.into_iter().collect(),
+            late_writes,
             memory_limit,
             meter: self.meter(position),
             cache: agent.home.path().join(CACHE),

@@ -61,7 +61,7 @@ pub(super) fn decode(content: &[u8]) -> Option<Report> {
     let Kept { token, mut answers } = Kept::decode(content).ok()?;
     let Evidence { traffic, holds, dirty, broken } = answers.remove("undo 0")?.evidence?;
     let traffic = traffic.into_iter().map(|Traffic { component, tagged, untagged, refused }| {
-        (component, TrafficCounts { tagged, untagged, refused, stopped: 0 })
+        (component, TrafficCounts { tagged, untagged, refused, ..Default::default() })
     });
     let holds = holds.into_iter().map(|Hold { component, held_us, expired }| HoldReport {
         component,

@@ -126,7 +126,9 @@ impl Api {
     ) -> Result<Vec<Mark>, Error> {
         let system = self.system_to_clear(system, component).await?;
         let mut gates = self.registry.gate_marks(system.as_deref());
-        gates.retain(|gate| gate.mark.concerns(component));
+        gates.retain(|gate| {
+            gate.mark.concerns(component) && (as_business || !gate.mark.is_settled())
+        });
         for gate in &gates {
             match gate.mark.kind {
                 MarkKind::Dirty { .. } => self.registry.clear_gate(&gate.node, &gate.id).await?,

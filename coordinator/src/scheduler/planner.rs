@@ -39,6 +39,7 @@ impl Planner {
         let mut marks = self.store.marks(&system.name).await?;
         marks.retain(|mark| mark.stands_in(system));
         self.registry.gate_marks(Some(system)).into_iter().for_each(|it| it.add_to(&mut marks));
+        marks.retain(|mark| !mark.is_settled());
         Ok(marks)
     }
 

@@ -4,7 +4,8 @@ use std::{collections::HashMap, time::Duration};
 
 use futures_util::{StreamExt, future::try_join_all, stream};
 use insitu_model::{
-    Address, Component, Outcome, PlannedTest, Proof, Role, TestResult, Verdict, tag,
+    Address, Component, Outcome, PlannedTest, Proof, Role, Technique, TestResult, Verdict,
+    tag::{self, Carrier},
 };
 use insitu_trial::{Answer, Broken, Evidence, Order, Probe, Shown};
 use parking_lot::Mutex;
@@ -17,9 +18,12 @@ use crate::Error;
 const VALID_FOR: Duration = Duration::from_secs(30);
 const AT_ONCE: usize = 16;
 
-/// What instances have shown in this run, by component and address.
+/// What instances have shown in this run.
 #[derive(Default)]
-pub(super) struct Proofs(Mutex<HashMap<(String, Address), (Instant, Shown)>>);
+pub(super) struct Proofs(Mutex<HashMap<Probed, (Instant, Shown)>>);
+
+/// A component, its instance, and the one header that had the token, if only one did.
+type Probed = (String, Address, Option<Carrier>);
 
 pub(super) enum Unproved {
     Refused(Outcome),
@@ -71,17 +75,9 @@ struct Instance<'a> {
 impl Instance<'_> {
     async fn check(&self) -> Result<Option<Unproved>, Error> {
         let Self { context, proof, address, .. } = self;
-        let key = (proof.component.clone(), address.clone());
-        let known = context.proofs.0.lock().get(&key).cloned();
-        let shown = match known.filter(|(at, it)| at.elapsed() < VALID_FOR && it.settles(proof)) {
-            Some((_, shown)) => shown,
-            None => match self.probe().await? {
-                Ok(shown) => {
-                    context.proofs.0.lock().insert(key, (Instant::now(), shown.clone()));
-                    shown
-                }
-                Err(failure) => return Ok(Some(self.unanswered(failure))),
-            },
+        let shown = match self.shown(None).await? {
+            Ok(shown) => shown,
+            Err(failure) => return Ok(Some(self.unanswered(failure))),
         };
         let mut may_yet_cross = false;
         let is_crossed = |callee: &str| {
@@ -90,7 +86,9 @@ impl Instance<'_> {
             let system = &context.submission.system;
             readers.iter().any(|it| insitu_planner::crossed(system, it, &proof.component, callee))
         };
-        let Some(broken) = shown.first_broken(proof, address, is_crossed) else { return Ok(None) };
+        let Some(broken) = shown.first_broken(proof, address, is_crossed) else {
+            return self.check_carriers(&shown).await;
+        };
         if may_yet_cross {
             return Ok(Some(Unproved::AwaitsReader));
         }
@@ -104,6 +102,50 @@ impl Instance<'_> {
             true => refusal(Verdict::Inconc, unregistered::no_agent(at)),
             false => refusal(Verdict::Inconc, broken),
         }))
+    }
+
+    /// With no gate before it, the instance gets only the headers that a live caller sends. Whichever
+    /// of them it reads the tag from, it must pass the tag on as it does with all three.
+    async fn check_carriers(&self, with_all: &Shown) -> Result<Option<Unproved>, Error> {
+        let Self { context, test, proof, address, .. } = self;
+        let name = &proof.component;
+        let mut callers = test.live_callers(&context.submission.system, name);
+        let is_exposed = callers
+            .any(|caller| test.isolation.get(caller) != Some(&Technique::Forward))
+            && !test.gates.iter().any(|gate| gate.component == *name);
+        if !is_exposed || !proof.reads_tag || proof.hops.is_empty() {
+            return Ok(None);
+        }
+        for carrier in Carrier::ALL {
+            let shown = match self.shown(Some(carrier)).await? {
+                Ok(shown) => shown,
+                Err(failure) => return Ok(Some(self.unanswered(failure))),
+            };
+            let is_lost =
+                |hop: &&String| with_all.hops.contains(*hop) && !shown.hops.contains(*hop);
+            if let Some(callee) = proof.hops.iter().find(is_lost).filter(|_| shown.reads_tag) {
+                let (caller, callee, address) = (name.clone(), callee.clone(), address.clone());
+                let broken = Broken::NotFromCarrier { caller, callee, address, carrier };
+                return Ok(Some(refusal(Verdict::Inconc, broken)));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn shown(&self, carrier: Option<Carrier>) -> Result<Result<Shown, Outcome>, Error> {
+        let Self { context, proof, address, .. } = self;
+        let key = (proof.component.clone(), address.clone(), carrier);
+        let known = context.proofs.0.lock().get(&key).cloned();
+        if let Some((_, shown)) =
+            known.filter(|(at, it)| at.elapsed() < VALID_FOR && it.settles(proof))
+        {
+            return Ok(Ok(shown));
+        }
+        let probed = self.probe(carrier).await?;
+        if let Ok(shown) = &probed {
+            context.proofs.0.lock().insert(key, (Instant::now(), shown.clone()));
+        }
+        Ok(probed)
     }
 
     /// Only where the test enters would its own first step have failed in the same way.
@@ -153,7 +195,7 @@ impl Instance<'_> {
         nearest.filter(|_| !has_tls && !is_entered).unwrap_or(&test.node).into()
     }
 
-    async fn probe(&self) -> Result<Result<Shown, Outcome>, Error> {
+    async fn probe(&self, carrier: Option<Carrier>) -> Result<Result<Shown, Outcome>, Error> {
         let Self { context, test, proof, component, address, .. } = self;
         let (registry, submission) = (&context.services.registry, &context.submission);
         let system = &*submission.system;
@@ -176,7 +218,7 @@ impl Instance<'_> {
         let enrolment = registry.enrol(probe.trial.clone().into(), |_| ());
         let (token, nodes) = (&enrolment.trial.token, enrolment.trial.nodes());
         for node in &nodes {
-            let share = probe.share(node).ok_or_else(|| context.misfit(&test.name))?;
+            let share = probe.share(node, carrier).ok_or_else(|| context.misfit(&test.name))?;
             registry.open_share(node, token, &share)?;
         }
         let everywhere = async |order: Order| {

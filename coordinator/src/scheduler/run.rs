@@ -132,7 +132,7 @@ async fn conclude(context: &RunContext, plan: &Plan, dispatched: Result<(), Erro
     let RunContext { services, submission, live, .. } = context;
     // Without a coordinator that serves, this is the first that an operator hears of it.
     for gate in services.registry.gate_marks(Some(&submission.system)) {
-        if matches!(gate.mark.kind, MarkKind::LateTag { .. }) {
+        if matches!(gate.mark.kind, MarkKind::LateTag { is_dropped: false, .. }) {
             live.publish(RunEvent::Alert { text: gate.mark.to_string() });
         }
     }

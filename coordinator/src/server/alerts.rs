@@ -14,8 +14,9 @@ pub(super) async fn watch_gates(api: Arc<Api>) {
     let (mut changes, mut told) = (api.registry.gate_changes(), HashSet::new());
     loop {
         let marks = api.registry.gate_marks(None).into_iter().map(|it| (it.id, it.mark));
-        let standing: HashSet<_> =
-            marks.filter(|(_, mark)| !matches!(mark.kind, MarkKind::Dirty { .. })).collect();
+        let standing: HashSet<_> = marks
+            .filter(|(_, mark)| !matches!(mark.kind, MarkKind::Dirty { .. }) && !mark.is_settled())
+            .collect();
         if !standing.is_subset(&told) {
             for system in api.catalog.all().await.unwrap_or_default() {
                 let marks =

@@ -31,6 +31,9 @@ pub enum MarkKind {
     LateTag {
         /// The callers that had the tag, if the gate knows them.
         from: Vec<String>,
+        /// An operator has had the gate acknowledge and drop them instead.
+        #[serde(default)]
+        is_dropped: bool,
     },
 }
 
@@ -79,11 +82,16 @@ impl Mark {
         }
     }
 
+    /// It only tells what an operator has chosen.
+    pub fn is_settled(&self) -> bool {
+        matches!(self.kind, MarkKind::LateTag { is_dropped: true, .. })
+    }
+
     /// Whether `insitu clear` with this name lifts it.
     pub fn concerns(&self, name: &str) -> bool {
         self.component == name
             || self.hop_end() == Some(name)
-            || matches!(&self.kind, MarkKind::LateTag { from } if from.iter().any(|it| it == name))
+            || matches!(&self.kind, MarkKind::LateTag { from, .. } if from.iter().any(|it| it == name))
     }
 }
 
@@ -118,7 +126,12 @@ impl fmt::Display for Mark {
                     ": make {component} pass the tag on, then change its version or run `insitu clear {component}`"
                 )
             }
-            MarkKind::LateTag { from } => {
+            MarkKind::LateTag { is_dropped: true, .. } => write!(
+                f,
+                "the gate of {component} acknowledges and drops the requests of a test that has ended. If they \
+                 are business requests that kept the tag, `insitu clear {component} --as-business` lets them through"
+            ),
+            MarkKind::LateTag { from, .. } => {
                 let hops: Vec<_> = from.iter().map(|it| format!("{it} → {component}")).collect();
                 match hops.join(" or ") {
                     hops if hops.is_empty() => write!(

@@ -1,7 +1,10 @@
 //! The tag that marks a request as a test's, and what its token says about the test.
 //!
-//! A token is 32 hex digits, so that it can also be a W3C trace id. Its first four say whether the
+//! A token is 32 hex digits, so that it can also be a W3C trace id. Its first digits say whether the
 //! test may write, which a gate can so tell without knowing the token.
+
+use derive_more::Display;
+use serde::{Deserialize, Serialize};
 
 /// Carries the token by itself. On a reply it is the echo of the component's test-aware code.
 pub const TEST: &str = "x-insitu-test";
@@ -14,8 +17,24 @@ pub const RESIDUE: &str = "x-insitu-residue";
 pub const TRACE_PARENT: &str = "traceparent";
 
 pub const TOKEN_BYTES: usize = 32;
-pub const WRITING_PREFIX: &str = "7e57";
+/// Long enough that no business trace id has it by chance, as such a request would be refused.
+pub const WRITING_PREFIX: &str = "7e57da7a7a90";
 const READ_ONLY_PREFIX: &str = "0b5e";
+
+/// One of the headers that carry the token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
+pub enum Carrier {
+    #[display("X-Insitu-Test")]
+    Header,
+    #[display("baggage")]
+    Baggage,
+    #[display("traceparent")]
+    TraceParent,
+}
+
+impl Carrier {
+    pub const ALL: [Self; 3] = [Self::Header, Self::Baggage, Self::TraceParent];
+}
 
 /// `random` is 32 hex digits.
 pub fn new_token(random: &str, writes: bool) -> crate::Token {

@@ -66,7 +66,7 @@ pub struct Test {
     /// Steps that run at the end, also after a failure.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub finally: Vec<Step>,
-    /// Steps after `finally` that remove the test's data, also from live `stores`. Each that writes
+    /// Steps that run once at the end, and remove the test's data, also from live `stores`. Each that writes
     /// must name `{{ test.token }}`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cleanup: Vec<Step>,
@@ -277,11 +277,9 @@ impl Test {
         self.any_step(Step::runs_program)
     }
 
-    /// How long the steps after `steps` may go on past the timeout.
+    /// How long `finally` steps may go on past the timeout.
     pub fn cleanup_time(&self) -> Duration {
-        let cleans_up = self.scripts().any(|script| !script.finally.is_empty())
-            || !self.cleanup.is_empty()
-            || !self.residue.is_empty();
+        let cleans_up = self.scripts().any(|script| !script.finally.is_empty());
         if cleans_up { MAX_CLEANUP.min(*self.timeout) } else { Duration::ZERO }
     }
 
@@ -321,9 +319,12 @@ impl Test {
         for script in self.scripts() {
             let check = |checker: &mut Checker| {
                 let mut walk = self.validator(script.name, system);
-                for (key, steps) in script.sections() {
-                    walk.steps(key, steps, checker);
-                }
+                walk.steps("steps", script.steps, checker);
+                walk.steps("finally", script.finally, checker);
+                // These run once, after all rows, and so have no variable of the steps.
+                walk.variables = [TOKEN_VARIABLE].into();
+                walk.steps("cleanup", script.cleanup, checker);
+                walk.steps("residue", script.residue, checker);
             };
             if script.name == MAIN_PART {
                 check(checker);

@@ -18,6 +18,9 @@ pub struct TrafficCounts {
     /// Had the token elsewhere than in the tag, and were stopped.
     #[prost(uint64, tag = "4")]
     pub stopped: u64,
+    /// Carried the tag of a writing test that was not registered, and were refused.
+    #[prost(uint64, tag = "5")]
+    pub others_refused: u64,
 }
 
 impl AddAssign for TrafficCounts {
@@ -26,6 +29,7 @@ impl AddAssign for TrafficCounts {
         self.untagged = self.untagged.saturating_add(other.untagged);
         self.refused = self.refused.saturating_add(other.refused);
         self.stopped = self.stopped.saturating_add(other.stopped);
+        self.others_refused = self.others_refused.saturating_add(other.others_refused);
     }
 }
 

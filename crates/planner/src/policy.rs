@@ -175,5 +175,7 @@ impl<'g, 'a> Policy<'g, 'a> {
 }
 
 pub(crate) fn start_a_gate(component: &str) -> String {
-    format!("run `insitu gate {component} --listen ADDRESS --upstream URL` beside an agent")
+    format!(
+        "run `insitu gate {component} --listen ADDRESS --upstream URL` beside an agent, or start the agent beside its gate"
+    )
 }

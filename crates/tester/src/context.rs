@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use insitu_model::Secrets;
+use insitu_model::{Secrets, tag::Carrier};
 use regex::Regex;
 
 use crate::{Host, Job, error::StepError, lock};
@@ -24,6 +24,8 @@ pub struct Context {
     pub wrote: AtomicBool,
     /// While set, steps go to the live system without the tag.
     pub seeks_residue: AtomicBool,
+    /// The only header that carries the token, for a probe.
+    pub carrier: Option<Carrier>,
     pub tls: tokio::sync::OnceCell<Arc<rustls::ClientConfig>>,
     patterns: Mutex<HashMap<String, Arc<Regex>>>,
 }
@@ -36,6 +38,7 @@ impl Context {
             secrets: Secrets::default(),
             wrote: AtomicBool::default(),
             seeks_residue: AtomicBool::default(),
+            carrier: None,
             tls: Default::default(),
             patterns: Mutex::default(),
         }
@@ -44,6 +47,10 @@ impl Context {
     pub fn secret(&self, name: &str) -> Result<String, StepError> {
         let secret = self.secrets.get(name, &|variable| self.host.variable(variable));
         secret.map_err(|error| StepError::error(error.to_string()))
+    }
+
+    pub fn tagging_only_in(self, carrier: Option<Carrier>) -> Self {
+        Self { carrier, ..self }
     }
 
     pub fn seeks_residue(&self) -> bool {

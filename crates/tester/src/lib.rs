@@ -18,6 +18,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 pub use error::StepError;
@@ -37,6 +38,8 @@ pub struct Job {
     pub targets: HashMap<String, Address>,
     /// Where its `residue` steps look. One whose component has an address and is not here is left out.
     pub live_targets: HashMap<String, Address>,
+    /// How long `cleanup` and `residue` wait for what the system writes after it has answered.
+    pub late_writes: Duration,
     /// The scratch folder that holds [`Test::files`], if there are any.
     pub folder: Option<PathBuf>,
     pub memory_limit: Option<u64>,
@@ -80,7 +83,7 @@ pub trait Host: Send + Sync {
     }
 }
 
-/// Returns within [`Test::timeout`] and [`Test::cleanup_time`], or promptly after `stop`. By then
+/// Each stage of the test has a time limit, so this returns, and does so promptly after `stop`. By then
 /// every process that the test started is gone.
 pub async fn run(job: Job, host: Arc<dyn Host>, stop: CancellationToken) -> Outcome {
     Box::pin(runner::run(context::Context::new(job, host), stop)).await

@@ -22,8 +22,10 @@ pub async fn probe(
     job: Job,
     host: Arc<dyn Host>,
     paths: &[String],
+    carrier: Option<tag::Carrier>,
 ) -> Result<Vec<Echo>, StepError> {
-    let (context, adapters) = (Context::new(job, host), Adapters::default());
+    let (context, adapters) =
+        (Context::new(job, host).tagging_only_in(carrier), Adapters::default());
     let mut echoes = Vec::new();
     for path in paths {
         let reply = match get(&context, &adapters, path, false).await {

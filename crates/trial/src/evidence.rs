@@ -19,6 +19,8 @@ pub struct Evidence {
     /// By component, the requests that programs sent through this node's tagging proxies.
     pub proxied: IndexMap<String, u64>,
     pub losses: Vec<TagLoss>,
+    /// The components at whose gates the test's tag kept coming after the test.
+    pub never_quiet: Vec<String>,
     /// Components in which test data may remain, and why.
     pub dirty: Vec<(String, String)>,
     /// Why the testers' verdict cannot be trusted, such as a gate or a copy that was lost.

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, time::Duration};
 use indexmap::IndexMap;
 use insitu_model::{
     Component, Loss, Mark, MarkKind, Outcome, Resources, Role, System, Technique, Test,
-    TrafficCounts, Verdict,
+    TrafficCounts, Verdict, some_of,
 };
 
 use crate::{Evidence, HoldReport, TagLoss, Trial};
@@ -88,7 +88,7 @@ pub fn judge(
     } else if let Some(test) = system.test(&trial.test.name).filter(|_| may_have_tested) {
         let observed = Observed { system, trial, test, evidence, traffic };
         (findings.silent, findings.unproven) = observed.silent_and_unproven();
-        if let Some(reason) = observed.interference() {
+        if let Some(reason) = observed.interference(findings.outcome.verdict) {
             findings.distrust(reason);
         }
         if test.writes() && !system.is_built_in(&trial.test.name) {
@@ -205,7 +205,21 @@ impl Observed<'_> {
     }
 
     /// How a gate kept the testers from meeting the system as planned, if one did.
-    fn interference(&self) -> Option<String> {
+    fn interference(&self, verdict: Verdict) -> Option<String> {
+        if let Some(at) = self.evidence.iter().flat_map(|node| &node.never_quiet).next() {
+            let callers = some_of(self.trial.test.live_callers(self.system, at), 4);
+            return Some(format!(
+                "its tag did not stop coming from {callers} to {at}. If a task there has kept the tag for business \
+                 requests, run `insitu clear {at} --as-business`, and replay the writes that the gate's log names. \
+                 If the test only needs longer, raise its `linger`"
+            ));
+        }
+        let mut refusing = self.traffic.iter().filter(|(_, counts)| counts.others_refused > 0);
+        if let Some((at, _)) = refusing.next().filter(|_| verdict == Verdict::Fail) {
+            return Some(format!(
+                "meanwhile the gate of {at} refused requests with the tag of an earlier test: see `insitu nodes`"
+            ));
+        }
         if let Some(HoldReport { component, .. }) = self.expired_holds().next() {
             return Some(format!(
                 "the test would outlast the hold on {component}: shorten the test, or raise `max_hold`"

@@ -11,6 +11,7 @@ mod order_log;
 mod probe;
 mod share;
 mod trial;
+mod ways;
 
 pub use evidence::{Evidence, HoldReport, Report, TagLoss};
 pub use judge::{Findings, judge, marks_for};

@@ -1,16 +1,17 @@
 //! The tag probe of one live instance: a read-only trial of its own, and what its result proves.
 //!
-//! The gates of the callees count the probe's token and take it off. So the probe writes nothing,
-//! and a sighting further on cannot be mistaken for one on this hop.
+//! The gates of the callees count the probe's token and take it off, so that a sighting further on
+//! cannot be mistaken for one on this hop. A test-aware callee that the token may get to in another
+//! way keeps it, as only its echo can prove that hop.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use insitu_model::{
     Address, Component, Echo, GateUse, Part, PlannedTest, Proof, Role, Route, System, TestFile,
-    Token,
+    Token, tag::Carrier,
 };
 
-use crate::{Evidence, ProbeShare, Share, Trial, share::gate_shares};
+use crate::{Evidence, ProbeShare, Share, Trial, share::gate_shares, ways::Ways};
 
 pub struct Probe<'a> {
     system: &'a System,
@@ -59,6 +60,12 @@ pub enum Broken {
          `reply.headers[\"X-Insitu-Echo\"] = \"{callee}=\" + answer.headers[\"X-Insitu-Test\"]`"
     )]
     NotWatched { caller: String, callee: String, address: Address, exchange: String },
+    #[error(
+        "the hop {caller} → {callee} is not proved: {address} reads the tag from `{carrier}`, but does not pass it \
+         on when it comes only there, as it may from a live caller. Have {caller} pass on the token that it has \
+         read, or start a gate at {caller}, which gives it the tag in every header"
+    )]
+    NotFromCarrier { caller: String, callee: String, address: Address, carrier: Carrier },
 }
 
 impl<'a> Probe<'a> {
@@ -72,11 +79,15 @@ impl<'a> Probe<'a> {
         token: Token,
         files: Vec<TestFile>,
     ) -> Self {
+        let is_gated = |name: &str| test.gates.iter().any(|gate| gate.component == name);
+        let ways = Ways::from(system, name, is_gated);
         let gates = test.gates.iter().filter_map(|gate| {
-            let is_callee = component.calls.contains(&gate.component);
-            let role = if gate.component == name { Route::Pass } else { Route::Refuse };
-            let is_own = gate.component == name && gate.address == *address;
-            (is_own || is_callee).then(|| GateUse { role, ..gate.clone() })
+            let at = gate.component.as_str();
+            let is_own = at == name && gate.address == *address;
+            let is_asked =
+                is_own || component.calls.contains(&gate.component) || ways.is_indirect(at);
+            let role = if at == name || ways.keeps_tag(at) { Route::Pass } else { Route::Refuse };
+            is_asked.then(|| GateUse { role, ..gate.clone() })
         });
         let (node, needs, learned) = (node.to_owned(), Default::default(), Vec::new());
         let test = PlannedTest {
@@ -89,7 +100,7 @@ impl<'a> Probe<'a> {
         Self { system, name, component, address, trial: Trial::new(token, test, |_| files.clone()) }
     }
 
-    pub fn share(&self, node: &str) -> Option<Share> {
+    pub fn share(&self, node: &str, carrier: Option<Carrier>) -> Option<Share> {
         let Self { system, trial, .. } = self;
         let probe = ProbeShare {
             test: system.test(&trial.test.name)?.clone(),
@@ -97,6 +108,7 @@ impl<'a> Probe<'a> {
             component: self.name.into(),
             address: self.address.named(self.component.host.as_ref()),
             paths: self.component.probe_paths().into_iter().map(|(_, path)| path.into()).collect(),
+            carrier,
         };
         Some(Share {
             system: system.name.clone(),
@@ -117,10 +129,8 @@ impl<'a> Probe<'a> {
         let is_unproven =
             |callee: &str| evidence.iter().flat_map(|it| &it.unproven).any(|it| it == callee);
         let is_gated = |callee: &str| counts(callee).is_some() && !is_unproven(callee);
-        let behind_ungated = self.reached_through(|callee| !is_gated(callee));
-        let is_watched = |callee: &&String| {
-            counts(callee).is_some() && !behind_ungated.contains(callee.as_str())
-        };
+        let ways = Ways::from(self.system, name, is_gated);
+        let is_watched = |callee: &&String| counts(callee).is_some() && !ways.is_indirect(callee);
 
         let own_requests = |callee: &str| if callee == name { paths.len() as u64 } else { 0 };
         let watched = || component.calls.iter().filter(is_watched);
@@ -128,6 +138,9 @@ impl<'a> Probe<'a> {
             .filter(|callee| counts(callee) > Some(own_requests(callee)))
             .cloned()
             .collect();
+        // A sighting that only one callee can have caused proves the hop to that callee.
+        let seen = self.trial.test.gates.iter().filter(|gate| counts(&gate.component) > Some(0));
+        hops.extend(seen.filter_map(|gate| ways.only_way_to(&gate.component)).map(String::from));
         for (echo, (leads_to, _)) in echoes.iter().zip(&paths) {
             hops.extend(echo.relayed.iter().cloned());
             // A component that has no test-aware code can have the echo only from a callee.
@@ -146,19 +159,6 @@ impl<'a> Probe<'a> {
             watched: watched().cloned().collect(),
             exchange: exchanges.collect::<Vec<_>>().join(" and "),
         }
-    }
-
-    /// All that the probe's tag may get to from the callees that keep it on.
-    fn reached_through(&self, keeps_tag: impl Fn(&str) -> bool) -> HashSet<&str> {
-        let goes_on = |name: &&String| **name != self.name && keeps_tag(name);
-        let mut waiting: Vec<_> = self.component.dependencies().filter(goes_on).collect();
-        let mut reached = HashSet::new();
-        while let Some(name) = waiting.pop() {
-            let next =
-                self.system.components.get(name).into_iter().flat_map(Component::dependencies);
-            waiting.extend(next.filter(|name| reached.insert(name.as_str())).filter(goes_on));
-        }
-        reached
     }
 }
 

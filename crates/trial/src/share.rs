@@ -1,10 +1,10 @@
 //! All that one agent needs for its part in a trial.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use insitu_model::{
     Address, Block, Component, Duplicate, LockMode, Loss, MEMORY, Mark, Needs, Resources, Role,
-    Route, System, Test, TestFile,
+    Route, System, Test, TestFile, tag::Carrier,
 };
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +58,8 @@ pub struct TesterShare {
     pub targets: Vec<(String, Target)>,
     /// Where `residue` looks. A held component is left out, as its gate checks the restore.
     pub live_targets: Vec<(String, Address)>,
+    /// How long `cleanup` and `residue` wait for late writes. Business must not wait for that.
+    pub late_writes: Duration,
     /// The gates at which a write that is not marked with the token could arrive untagged.
     pub watched_gates: Vec<(String, Address)>,
     pub files: Vec<TestFile>,
@@ -105,6 +107,8 @@ pub struct ProbeShare {
     pub component: String,
     pub address: Address,
     pub paths: Vec<String>,
+    /// Absent if the token goes in all three.
+    pub carrier: Option<Carrier>,
 }
 
 impl Share {
@@ -138,6 +142,11 @@ impl Share {
                 part: parallel.as_ref().map(|parallel| parallel.name.into()),
                 targets: targets.collect(),
                 live_targets: live_targets(trial, system, test),
+                late_writes: if trial.holds().next().is_some() {
+                    Duration::ZERO
+                } else {
+                    test.linger()
+                },
                 watched_gates: watched_gates(trial, system, test),
                 files: files(position),
                 memory_limit: memory_limit(parallel.map_or(&test.needs, |parallel| parallel.needs)),

@@ -1,13 +1,13 @@
 //! Acknowledges a late request without delivering it. It is saved first, in case it was business.
 
-use std::{future::poll_fn, io, path::Path, time::Duration};
+use std::{future::poll_fn, io, time::Duration};
 
 use bytes::Bytes;
 use http::StatusCode;
 use tokio::time::timeout;
 
+use super::saved::Saved;
 use crate::{
-    proof,
     proxy::{Downstream, Fields, Frame, Framing, Reply, Request, Response},
     tag,
 };
@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub async fn acknowledge(
     request: &Request,
     client: &mut dyn Downstream,
-    folder: &Path,
+    saved: &Saved,
 ) -> Result<(), Reply> {
     let refusal = |why: io::Error| {
         Reply::new(
@@ -27,7 +27,7 @@ pub async fn acknowledge(
             format!("the gate cannot save the request: {why}"),
         )
     };
-    let saving = timeout(PATIENCE, save(request, client, folder));
+    let saving = timeout(PATIENCE, save(request, client, saved));
     saving.await.map_err(io::Error::from).flatten().map_err(refusal)?;
 
     let mut fields = Fields::default();
@@ -54,24 +54,29 @@ pub async fn acknowledge(
 }
 
 /// Without the headers, which may hold credentials.
-async fn save(request: &Request, client: &mut dyn Downstream, folder: &Path) -> io::Result<()> {
+pub fn head_of(request: &Request) -> Vec<u8> {
+    [request.method.as_str().as_bytes(), b" ", &request.target, b"\n\n"].concat()
+}
+
+pub async fn continue_upload(client: &mut dyn Downstream) -> io::Result<()> {
+    client.send_head(Response::new(StatusCode::CONTINUE, Fields::default(), Framing::EMPTY))?;
+    poll_fn(|context| client.stream().poll_flush(context)).await
+}
+
+async fn save(request: &Request, client: &mut dyn Downstream, saved: &Saved) -> io::Result<()> {
     if request.fields.get("expect").is_some() {
-        client.send_head(Response::new(StatusCode::CONTINUE, Fields::default(), Framing::EMPTY))?;
-        poll_fn(|context| client.stream().poll_flush(context)).await?;
+        continue_upload(client).await?;
     }
-    let (mut body, mut has_ended) = (Vec::new(), request.framing == Framing::EMPTY);
+    let (mut text, mut has_ended) = (head_of(request), request.framing == Framing::EMPTY);
     while !has_ended {
         let frame = poll_fn(|context| client.stream().poll_frame(context)).await?;
-        body.extend_from_slice(&frame.data);
+        text.extend_from_slice(&frame.data);
         has_ended = frame.is_last;
-        if body.len() > MAX_BODY {
-            return Err(io::Error::other("its body is longer than 1 MiB"));
+        if text.len() > MAX_BODY {
+            return Err(io::Error::other("it is longer than 1 MiB"));
         }
     }
-    let file = folder.join(proof::nonce().map_err(io::Error::other)?);
-    let text = [request.method.as_str().as_bytes(), b" ", &request.target, b"\n\n", &body].concat();
-    tokio::fs::create_dir_all(folder).await?;
-    tokio::fs::write(&file, text).await?;
+    let file = saved.save(text).await?;
     tracing::warn!("dropped a late request of a test, and saved it as {}", file.display());
     Ok(())
 }

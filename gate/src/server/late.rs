@@ -88,8 +88,11 @@ impl LateTraffic {
             other => other,
         };
         let handling = incident.handling;
+        let kind = |(handling, lost_tag)| (std::mem::discriminant(&handling), lost_tag);
         if before != Some((handling, incident.lost_tag)) {
             self.changed.notify_one();
+        }
+        if before.map(kind) != Some(kind((handling, incident.lost_tag))) {
             self.marks_of(&incident).iter().for_each(|mark| tracing::error!("{mark}"));
         }
         incidents.push_front(incident);
@@ -111,6 +114,14 @@ impl LateTraffic {
         }
     }
 
+    pub fn has_released_a_lost_tag(&self) -> bool {
+        let is_recent =
+            |it: &Incident| it.last_seen.elapsed().is_ok_and(|since| since < JAM_OVER_AFTER);
+        lock(&self.incidents)
+            .iter()
+            .any(|it| it.lost_tag && it.handling != Handling::Refuse && is_recent(it))
+    }
+
     pub fn has_refused(&self, token: &str) -> bool {
         lock(&self.incidents).iter().any(|incident| incident.token == token)
     }
@@ -126,14 +137,19 @@ impl LateTraffic {
     }
 
     fn marks_of(&self, incident: &Incident) -> Vec<Mark> {
-        if incident.handling != Handling::Refuse {
-            return Vec::new();
-        }
-        if incident.lost_tag && !incident.hops.is_empty() {
+        let is_dropped = match incident.handling {
+            Handling::Refuse => false,
+            Handling::Drop(_) => true,
+            Handling::AsBusiness => return Vec::new(),
+        };
+        if incident.lost_tag && !is_dropped && !incident.hops.is_empty() {
             return incident.hops.clone();
         }
         let from = incident.hops.iter().map(|hop| hop.component.clone()).collect();
-        let mark = Mark { component: self.component.clone(), kind: MarkKind::LateTag { from } };
+        let mark = Mark {
+            component: self.component.clone(),
+            kind: MarkKind::LateTag { from, is_dropped },
+        };
         let is_over = incident.last_seen.elapsed().is_ok_and(|since| since > JAM_OVER_AFTER);
         if is_over { Vec::new() } else { vec![mark] }
     }

@@ -7,6 +7,7 @@ mod late;
 mod lease;
 mod port;
 mod routing;
+mod saved;
 mod search;
 mod supervisor;
 mod tokens;
@@ -27,6 +28,7 @@ use self::{
     late::LateTraffic,
     port::{Handover, Port, Successor},
     routing::Router,
+    saved::Saved,
     tokens::Tokens,
     traffic::Traffic,
 };
@@ -65,6 +67,7 @@ struct Shared {
     traffic: Arc<Traffic>,
     tokens: Arc<Tokens>,
     late: Arc<LateTraffic>,
+    saved: Saved,
     signer: Signer,
     /// Locked by the one lease.
     lease: Arc<Mutex<()>>,
@@ -113,6 +116,7 @@ impl Gate {
         let tokens = Tokens::new(traffic.clone());
         let shared = Arc::new(Shared {
             late: LateTraffic::open(config.component.clone(), home.late_traffic(), &tokens),
+            saved: Saved::new(home.state.join("undelivered")),
             tokens,
             config,
             address,

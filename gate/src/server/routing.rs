@@ -18,7 +18,7 @@ use super::{
     late::Handling,
     lease::{LONGEST_HOLD, TestRequest},
     search::Searched,
-    tokens::Decision,
+    tokens::{Decision, Open},
     traffic::{InFlight, Turn},
 };
 use crate::{
@@ -61,12 +61,19 @@ impl Handler for Router {
         }
         self.forwarded.describe(client.peer(), &mut request.fields);
         let tag = tag::read(request.fields.iter());
-        if tag == Tag::Absent && !self.gate.tokens.knows_any() {
+        if tag == Tag::Absent
+            && !trace_of(&request).is_some_and(is_writing)
+            && !self.gate.tokens.knows_any()
+        {
             return self.to_live(true, request, client).await;
         }
         // All but the common case are boxed, so that their state is not part of every connection's.
         Box::pin(self.beside_tests(request, client)).await
     }
+}
+
+fn trace_of(request: &Request) -> Option<&str> {
+    request.fields.get(TRACE_PARENT).and_then(trace_id)
 }
 
 fn refusal(why: &'static str) -> Reply {
@@ -109,18 +116,28 @@ impl Router {
                 tag::set(&mut request.fields, &token);
             }
             match decision {
-                Decision::Pass(_open) => return self.to_live(false, request, client).await,
-                Decision::Divert(copy, _open) => return forward(&copy, request, client, ()).await,
+                Decision::Pass(open) => {
+                    return self.to_test_side(&token, None, open, request, client).await;
+                }
+                Decision::Divert(copy, open) => {
+                    return self.to_test_side(&token, Some(&copy), open, request, client).await;
+                }
                 Decision::Admit(test) => {
                     return forward(&self.upstream, request, client, test).await;
                 }
                 Decision::Refuse(why) => return Err(refusal(why)),
                 Decision::NotRegistered(_) if !is_writing(&token) => return Err(refusal(UNKNOWN)),
-                Decision::NotRegistered(hops) => match self.gate.late.handle(&token, hops, false) {
-                    Handling::Refuse => return Err(refusal(UNKNOWN)),
-                    Handling::Drop(_) => return self.drop_late(&request, client).await,
-                    Handling::AsBusiness => {}
-                },
+                Decision::NotRegistered(hops) => {
+                    self.gate.saved.save_remembered(&token).await;
+                    match self.gate.late.handle(&token, hops, false) {
+                        Handling::Refuse => {
+                            self.gate.tokens.note_late_refusal();
+                            return Err(refusal(UNKNOWN));
+                        }
+                        Handling::Drop(_) => return self.drop_late(&request, client).await,
+                        Handling::AsBusiness => {}
+                    }
+                }
                 Decision::Untag => {}
             }
             tag::remove(&mut request.fields, &token);
@@ -128,15 +145,39 @@ impl Router {
         self.search_untagged(request, client).await
     }
 
-    /// From the tag, or else from a trace id that the gate knows as a token.
+    /// A live caller may have kept the tag for business, so its writes are remembered for a while.
+    async fn to_test_side(
+        &self,
+        token: &str,
+        copy: Option<&Upstream>,
+        open: Open,
+        request: Request,
+        client: &mut dyn Downstream,
+    ) -> Result<(), Reply> {
+        let is_in_doubt =
+            open.is_behind_live_caller() && is_writing(token) && !request.method.is_safe();
+        let head = is_in_doubt.then(|| dropped::head_of(&request));
+        let mut client = Searched::copying(client, &self.gate.tokens, head);
+        let outcome = match copy {
+            Some(copy) => forward(copy, request, &mut client, ()).await,
+            None => self.to_live(false, request, &mut client).await,
+        };
+        // One that has the token in its data is the test's own.
+        if let Some(text) = client.copy.filter(|text| self.gate.tokens.search(text, true).is_none())
+        {
+            self.gate.saved.remember(token, text);
+        }
+        outcome
+    }
+
+    /// From the tag, or else from a trace id that is a token.
     fn token_of(&self, request: &Request) -> Result<Option<String>, Reply> {
         Ok(match tag::read(request.fields.iter()) {
             Tag::Garbled => return Err(refusal("the request carries no single test token")),
             Tag::Token(token) => Some(token.into()),
-            Tag::Absent => {
-                let id = request.fields.get(TRACE_PARENT).and_then(trace_id);
-                id.filter(|id| self.gate.tokens.knows(id)).map(String::from)
-            }
+            Tag::Absent => trace_of(request)
+                .filter(|id| is_writing(id) || self.gate.tokens.knows(id))
+                .map(String::from),
         })
     }
 
@@ -159,7 +200,9 @@ impl Router {
             Some(hops) => late.handle(token, hops, true),
             None => Handling::Refuse,
         };
-        let mut client = Searched::begin(&request, client, tokens).await;
+        // A request that is to be dropped or let through must not be found out when it is half sent.
+        let mut client =
+            Searched::begin(&mut request, client, tokens, late.has_released_a_lost_tag()).await;
         if let Some(handling) = client.found.as_deref().map(stop) {
             client.let_pass();
             match handling {
@@ -176,7 +219,7 @@ impl Router {
     }
 
     async fn drop_late(&self, request: &Request, client: &mut dyn Downstream) -> Result<(), Reply> {
-        dropped::acknowledge(request, client, &self.gate.home.state.join("dropped")).await
+        dropped::acknowledge(request, client, &self.gate.saved).await
     }
 
     async fn to_live(

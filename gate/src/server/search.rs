@@ -11,12 +11,13 @@ use std::{
 use insitu_model::tag::TOKEN_BYTES;
 use tokio::time::timeout;
 
-use super::tokens::Tokens;
+use super::{dropped::continue_upload, tokens::Tokens};
 use crate::proxy::{Departure, Downstream, Frame, Framing, Peer, Request, Response, Stream};
 
 /// So much of a body is read before the upstream hears of the request, if it comes this soon.
 const READ_AHEAD: usize = 64 << 10;
 const READ_AHEAD_WAIT: Duration = Duration::from_millis(50);
+const EAGER_WAIT: Duration = Duration::from_secs(1);
 /// So much is searched as it passes. A find cuts the upload before the token is through.
 const MAX_SEARCHED: usize = 1 << 20;
 
@@ -30,35 +31,62 @@ pub struct Searched<'a> {
     /// The last bytes so far, as a token may lie across frames.
     tail: Vec<u8>,
     pub found: Option<String>,
+    pub copy: Option<Vec<u8>>,
 }
 
 impl<'a> Searched<'a> {
     pub async fn begin(
-        request: &Request,
+        request: &mut Request,
         client: &'a mut dyn Downstream,
         tokens: &'a Tokens,
+        is_eager: bool,
     ) -> Self {
         let may_write = !request.method.is_safe();
         let head = request.fields.iter().map(|(_, value)| value);
         let found = std::iter::once(&request.target[..])
             .chain(head)
             .find_map(|it| tokens.search(it, may_write));
-        let (ahead, tail) = Default::default();
-        let mut searched = Self { client, tokens, may_write, ahead, searched: 0, tail, found };
+        let mut searched =
+            Self { may_write, searched: 0, found, ..Self::copying(client, tokens, None) };
         if request.framing == Framing::EMPTY {
             // What may follow is a tunnel, and no body.
             searched.searched = MAX_SEARCHED;
-        } else if searched.found.is_none() && request.fields.get("expect").is_none() {
+            return searched;
+        }
+        if is_eager && may_write && request.fields.get("expect").is_some() {
+            request.fields.remove("expect");
+            continue_upload(&mut searched).await.ok();
+        }
+        if searched.found.is_none() && request.fields.get("expect").is_none() {
             let is_stream = request.framing == Framing::Chunked;
-            let reading = poll_fn(|context| searched.poll_read_ahead(context, is_stream));
-            timeout(READ_AHEAD_WAIT, reading).await.ok();
+            let (bytes, wait) = match is_eager && !is_stream {
+                true => (MAX_SEARCHED, EAGER_WAIT),
+                false => (READ_AHEAD, READ_AHEAD_WAIT),
+            };
+            let reading = poll_fn(|context| searched.poll_read_ahead(context, bytes, is_stream));
+            timeout(wait, reading).await.ok();
         }
         searched
     }
 
+    /// Searches nothing, and adds the start of the body to `copy`.
+    pub fn copying(
+        client: &'a mut dyn Downstream,
+        tokens: &'a Tokens,
+        copy: Option<Vec<u8>>,
+    ) -> Self {
+        let (ahead, tail, found) = Default::default();
+        Self { client, tokens, may_write: true, ahead, searched: MAX_SEARCHED, tail, found, copy }
+    }
+
     /// A stream's next part may depend on the answer, so only its first is waited for.
-    fn poll_read_ahead(&mut self, context: &mut Context<'_>, is_stream: bool) -> Poll<()> {
-        while self.searched < READ_AHEAD {
+    fn poll_read_ahead(
+        &mut self,
+        context: &mut Context<'_>,
+        bytes: usize,
+        is_stream: bool,
+    ) -> Poll<()> {
+        while self.searched < bytes {
             let Poll::Ready(frame) = self.poll_searched(context) else {
                 return if is_stream && self.searched > 0 {
                     Poll::Ready(())
@@ -77,6 +105,9 @@ impl<'a> Searched<'a> {
 
     fn poll_searched(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Frame>> {
         let frame = ready!(self.client.stream().poll_frame(context))?;
+        if let Some(copy) = self.copy.as_mut().filter(|copy| copy.len() < MAX_SEARCHED) {
+            copy.extend_from_slice(&frame.data);
+        }
         if self.searched < MAX_SEARCHED {
             // An empty frame counts too, so that reading ahead is bounded.
             self.searched += frame.data.len().max(1);

@@ -4,7 +4,7 @@ use std::{
     collections::{HashMap, hash_map},
     sync::{
         Arc, LazyLock, Mutex,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::Duration,
 };
@@ -38,6 +38,7 @@ pub struct Tokens {
     /// While this is false, an untagged request needs no second look.
     knows_any: AtomicBool,
     traffic: Arc<Traffic>,
+    late_refusals: AtomicU64,
 }
 
 #[derive(Default)]
@@ -52,7 +53,7 @@ struct Entry {
     rule: Rule,
     /// The marks that a lost tag would earn: one for each live caller that gets the test's writes.
     hops: Vec<Mark>,
-    /// `untagged` is the gate's total at the time of registration.
+    /// `untagged` and `others_refused` are the gate's totals at the time of registration.
     counts: TrafficCounts,
     activity: Arc<Activity>,
 }
@@ -85,10 +86,17 @@ struct Activity {
     /// The requests that are open, and when the last one ended.
     requests: Mutex<(usize, Instant)>,
     stopped: Notify,
+    is_behind_live_caller: bool,
 }
 
 /// One request of a registered test.
 pub struct Open(Arc<Activity>);
+
+impl Open {
+    pub fn is_behind_live_caller(&self) -> bool {
+        self.0.is_behind_live_caller
+    }
+}
 
 impl Drop for Open {
     fn drop(&mut self) {
@@ -99,7 +107,12 @@ impl Drop for Open {
 
 impl Tokens {
     pub fn new(traffic: Arc<Traffic>) -> Arc<Self> {
-        Arc::new(Self { known: Mutex::default(), knows_any: AtomicBool::new(false), traffic })
+        Arc::new(Self {
+            known: Mutex::default(),
+            knows_any: AtomicBool::new(false),
+            traffic,
+            late_refusals: AtomicU64::new(0),
+        })
     }
 
     pub fn register(
@@ -109,10 +122,12 @@ impl Tokens {
         hops: Vec<Mark>,
     ) -> Result<Registered, Error> {
         crate::tag::validate(&token)?;
-        let counts =
-            TrafficCounts { untagged: self.traffic.untagged_writes().0, ..Default::default() };
-        let activity =
-            Arc::new(Activity { requests: (0, Instant::now()).into(), stopped: Notify::new() });
+        let counts = self.totals();
+        let activity = Arc::new(Activity {
+            requests: (0, Instant::now()).into(),
+            stopped: Notify::new(),
+            is_behind_live_caller: !hops.is_empty(),
+        });
         let mut known = lock(&self.known);
         let hash_map::Entry::Vacant(place) = known.registered.entry(token.clone()) else {
             return Err(Error::Busy("the token is registered already".into()));
@@ -238,7 +253,24 @@ impl Tokens {
     }
 
     fn counts_of(&self, Entry { counts, .. }: &Entry) -> TrafficCounts {
-        TrafficCounts { untagged: self.traffic.untagged_writes().0 - counts.untagged, ..*counts }
+        let TrafficCounts { untagged, others_refused, .. } = self.totals();
+        TrafficCounts {
+            untagged: untagged - counts.untagged,
+            others_refused: others_refused - counts.others_refused,
+            ..*counts
+        }
+    }
+
+    fn totals(&self) -> TrafficCounts {
+        TrafficCounts {
+            untagged: self.traffic.untagged_writes().0,
+            others_refused: self.late_refusals.load(Ordering::Relaxed),
+            ..TrafficCounts::default()
+        }
+    }
+
+    pub fn note_late_refusal(&self) {
+        self.late_refusals.fetch_add(1, Ordering::Relaxed);
     }
 }
 

@@ -72,15 +72,15 @@ async fn each_token_takes_its_route_and_is_witnessed() {
     assert_eq!(copy.lines(), ["divert"]);
     assert_eq!(
         pass.end().await,
-        Ok(TrafficCounts { tagged: 1, untagged: 1, refused: 0, stopped: 0 })
+        Ok(TrafficCounts { tagged: 1, untagged: 1, refused: 0, ..Default::default() })
     );
     assert_eq!(
         divert.end().await,
-        Ok(TrafficCounts { tagged: 1, untagged: 1, refused: 0, stopped: 0 })
+        Ok(TrafficCounts { tagged: 1, untagged: 1, refused: 0, ..Default::default() })
     );
     assert_eq!(
         refuse.end().await,
-        Ok(TrafficCounts { tagged: 0, untagged: 1, refused: 1, stopped: 0 })
+        Ok(TrafficCounts { tagged: 0, untagged: 1, refused: 1, ..Default::default() })
     );
     assert_eq!(rig.post("/write/late", Some("divert")).await, 403);
 

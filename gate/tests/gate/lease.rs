@@ -38,7 +38,10 @@ async fn business_writes_wait_and_test_writes_vanish() {
     lease.restore().await.unwrap();
     assert_eq!(rig.component.lines(), ["a"]);
     let report = lease.release().await.unwrap();
-    assert_eq!(report.traffic, TrafficCounts { tagged: 1, untagged: 2, refused: 2, stopped: 0 });
+    assert_eq!(
+        report.traffic,
+        TrafficCounts { tagged: 1, untagged: 2, refused: 2, ..Default::default() }
+    );
     assert_eq!((report.expired, report.dirty), (false, None));
 
     assert_eq!(on_old_connection.await.unwrap().unwrap().status(), 200);

@@ -10,11 +10,11 @@ use insitu_model::{Definition, Loss, Mark, Route};
 use crate::{
     component::body,
     rig::{Rig, begin, read_all, send},
-    script::Script,
+    script::{Script, Wire},
 };
 
-const WRITING: &str = "7e570123456789abcdef0123456789ab";
-const OTHER: &str = "7e57ffffffffffffffffffffffffffff";
+const WRITING: &str = "7e57da7a7a900123456789abcdef0123";
+const OTHER: &str = "7e57da7a7a90ffffffffffffffffffff";
 const READ_ONLY: &str = "0b5e0123456789abcdef0123456789ab";
 
 fn across_a_hop() -> Routing {
@@ -73,7 +73,7 @@ async fn business_is_not_altered_or_stalled_by_the_search() {
     for (version, length) in
         [(Version::HTTP_11, 10), (Version::HTTP_11, 3 << 20), (Version::HTTP_2, 3 << 20)]
     {
-        let text: String = "7e57 ".chars().cycle().take(length).collect();
+        let text: String = "7e57da7a7a90 ".chars().cycle().take(length).collect();
         let request = Request::post("http://a/").version(version).body(body(text.clone())).unwrap();
         let echoed = send(rig.address, request).await.collect().await.unwrap().to_bytes();
         assert!(echoed == text, "{version:?}, {length} bytes");
@@ -110,8 +110,11 @@ async fn a_known_trace_id_restores_the_tag_and_an_unknown_read_only_tag_is_taken
     ] {
         assert!(head.contains(&format!("{header}\r\n")), "{head}");
     }
-    let head = passed_on(trace(OTHER)).await;
-    assert!(head.contains(&trace(OTHER)) && !head.contains("insitu"), "{head}");
+    let business = trace("7e57ffffffffffffffffffffffffffff");
+    let head = passed_on(business.clone()).await;
+    assert!(head.contains(&business) && !head.contains("insitu"), "{head}");
+    let unknown = format!("POST / HTTP/1.1\r\nhost: a\r\n{}\r\n\r\n", trace(OTHER));
+    assert!(script.client(&unknown).await.head().await.starts_with("HTTP/1.1 403"));
     let head =
         passed_on(format!("x-insitu-test: {READ_ONLY}\r\nbaggage: insitu-test={READ_ONLY},a=1"))
             .await;
@@ -130,4 +133,18 @@ async fn traffic_is_not_quiet_while_a_request_is_open() {
     rig.component.allow_slow_request();
     quiet.await;
     assert_eq!(rig.component.lines(), ["test"]);
+}
+
+#[tokio::test]
+async fn a_released_token_is_dropped_also_from_a_client_that_expects_to_continue() {
+    let rig = Rig::start().await;
+    rig.control.register(WRITING, across_a_hop()).await.unwrap().end().await.unwrap();
+    assert_eq!(status(&rig, "POST", "/write/late", "", WRITING).await, "403");
+    rig.control.release_late(false).await.unwrap();
+    let head = "POST /write/late HTTP/1.1\r\nhost: a\r\nexpect: 100-continue\r\ncontent-length: 32\r\n\r\n";
+    let mut client = Wire(begin(rig.address, head).await);
+    assert!(client.head().await.starts_with("HTTP/1.1 100"));
+    client.send(WRITING).await;
+    assert!(client.head().await.contains("x-insitu-dropped"));
+    assert!(rig.component.lines().is_empty());
 }

@@ -154,10 +154,15 @@ impl Gates {
             || registered.values().any(|one| one.routing.stopped.is_cancelled())
     }
 
-    pub async fn until_quiet(&self, quiet: Duration) {
+    /// Returns the components at whose gates the traffic was not quiet by `limit`.
+    pub async fn until_quiet(&self, quiet: Duration, limit: Duration) -> Vec<String> {
         let registered = self.registered.lock().await;
-        let behind_live = registered.values().filter(|one| !one.routing.hops.is_empty());
-        join_all(behind_live.map(|one| one.registration.until_quiet(quiet))).await;
+        let mut waits = Vec::new();
+        for one in registered.values().filter(|one| !one.routing.hops.is_empty()) {
+            let waiting = tokio::time::timeout(limit, one.registration.until_quiet(quiet));
+            waits.push(async move { waiting.await.err().map(|_| one.component.clone()) });
+        }
+        join_all(waits).await.into_iter().flatten().collect()
     }
 
     pub async fn unregister(&self, evidence: &mut Evidence) {

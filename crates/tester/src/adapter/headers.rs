@@ -67,6 +67,11 @@ pub fn tagged(own: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<HeaderMap,
             headers.insert(TRACE_PARENT, value(&TRACE_PARENT, &trace_parent)?);
         }
     }
+    if let Some(only) = scope.context.carrier {
+        let all = tag::Carrier::ALL.into_iter().zip([TEST, BAGGAGE, TRACE_PARENT]);
+        all.filter(|(carrier, _)| *carrier != only)
+            .for_each(|(_, name)| drop(headers.remove(name)));
+    }
     headers.entry(USER_AGENT).or_insert(HeaderValue::from_static("insitu"));
     Ok(headers)
 }

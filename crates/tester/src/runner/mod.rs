@@ -72,6 +72,7 @@ impl<'a> Runner<'a> {
             script.ok_or_else(|| StepError::error(format!("the test has no part `{name}`")))?;
         self.load_credentials(script).await?;
         self.rows(script, record).await?;
+        Box::pin(self.leave_nothing(script, record)).await;
 
         let retries = if job.test.retries == 0 || job.test.writes() { 0 } else { job.test.retries };
         for retry in 1..=retries {
@@ -185,6 +186,7 @@ impl<'a> Runner<'a> {
             scope,
             deadline: self.deadline,
             optional: Default::default(),
+            is_cleanup: false,
         };
         let mut halt = round.take_all(script.steps, place).await.err();
 
@@ -196,24 +198,17 @@ impl<'a> Runner<'a> {
             self.parts.others_done(self.deadline + cleanup_time / 2).await;
         }
         round.deadline = self.deadline + cleanup_time;
-        let [_, last @ ..] = script.sections();
-        if last.iter().any(|(_, steps)| !steps.is_empty()) {
+        if !script.finally.is_empty() {
             script.walk(|step| {
                 let captured = step.capture.keys().map(String::as_str);
                 round.optional.extend(captured.chain(step.receive.as_deref()));
             });
         }
-        let mut position = script.steps.len();
-        for (key, steps) in last {
-            for (index, step) in steps.iter().enumerate() {
-                let place = place.step(key, index, step);
-                let taken = match key {
-                    "residue" => Box::pin(round.seek_residue(step, &place)).await,
-                    _ => round.take(position + index, step, &place).await,
-                };
-                halt = halt.or(taken.err());
-            }
-            position += steps.len();
+        for (index, step) in script.finally.iter().enumerate() {
+            let taken = round
+                .take(script.steps.len() + index, step, &place.step("finally", index, step))
+                .await;
+            halt = halt.or(taken.err());
         }
         if !is_main {
             self.parts.end_round();

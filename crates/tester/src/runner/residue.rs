@@ -1,18 +1,47 @@
-//! Looks for the test's data in the live system, as business would see it.
+//! Removes the test's data, and then looks for it in the live system as business would see it.
 
 use std::sync::atomic::Ordering;
 
-use insitu_model::{Verdict, step::Step};
+use insitu_model::{Script, Verdict, step::Step};
+use tokio::time::{Instant, sleep};
 
 use super::{
+    Runner,
     attempt::CheckedReply,
-    record::{Problem, StepPosition},
+    record::{Problem, Record, StepPosition},
     steps::{Round, Stopped},
 };
-use crate::{error::StepError, reply::Status};
+use crate::{error::StepError, reply::Status, scope::Scope};
+
+impl<'a> Runner<'a> {
+    /// Each step runs even if the one before went wrong, and all have the test's timeout once more.
+    pub(super) async fn leave_nothing(&self, script: Script<'a>, record: &mut Record<'a>) {
+        if script.cleanup.is_empty() && script.residue.is_empty() {
+            return;
+        }
+        let job = &self.context.job;
+        sleep(job.late_writes).await;
+        let (scope, deadline) = (Scope::new(self.context), Instant::now() + *job.test.timeout);
+        let mut round = Round {
+            runner: self,
+            record,
+            scope,
+            deadline,
+            optional: Default::default(),
+            is_cleanup: true,
+        };
+        let (place, first) = (StepPosition::default(), script.steps.len() + script.finally.len());
+        for (index, step) in script.cleanup.iter().enumerate() {
+            round.take(first + index, step, &place.step("cleanup", index, step)).await.ok();
+        }
+        for (index, step) in script.residue.iter().enumerate() {
+            round.seek_residue(step, &place.step("residue", index, step)).await.ok();
+        }
+    }
+}
 
 impl<'a> Round<'_, 'a> {
-    pub async fn seek_residue(
+    async fn seek_residue(
         &mut self,
         step: &'a Step,
         place: &StepPosition<'_>,
@@ -21,7 +50,7 @@ impl<'a> Round<'_, 'a> {
         let component = context.job.test.target_of(step).unwrap_or_default();
         let is_left_out = context.job.targets.contains_key(component)
             && !context.job.live_targets.contains_key(component);
-        if is_left_out || self.lacks_a_value(step) {
+        if is_left_out {
             return Ok(());
         }
         context.seeks_residue.store(true, Ordering::Relaxed);

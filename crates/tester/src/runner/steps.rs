@@ -34,6 +34,8 @@ pub struct Round<'r, 'a> {
     pub deadline: Instant,
     /// In `finally`, all that the part may capture or receive. A step that lacks one is left out.
     pub optional: HashSet<&'a str>,
+    /// A step that goes wrong then is the test's fault, and not the system's.
+    pub is_cleanup: bool,
 }
 
 impl<'a> Round<'_, 'a> {
@@ -92,7 +94,7 @@ impl<'a> Round<'_, 'a> {
 
     /// Checked before the step starts, or a timer branch could pass although the other branches
     /// never ran.
-    pub fn lacks_a_value(&self, step: &Step) -> bool {
+    fn lacks_a_value(&self, step: &Step) -> bool {
         if self.optional.is_empty() {
             return false;
         }
@@ -130,6 +132,8 @@ impl<'a> Round<'_, 'a> {
         problem: Problem<'_>,
     ) -> Stopped {
         let sent = self.sent(step);
+        let verdict =
+            if self.is_cleanup && verdict == Verdict::Fail { Verdict::Error } else { verdict };
         Stopped { verdict, reason: self.record.failure(place, verdict, &sent, problem) }
     }
 

@@ -101,6 +101,7 @@ impl Rig {
                 token: TOKEN.into(),
                 targets: HashMap::from([("it".into(), self.address.parse().unwrap())]),
                 live_targets: HashMap::new(),
+                late_writes: Default::default(),
                 folder: None,
                 memory_limit: self.memory_limit,
                 meter: Default::default(),
