@@ -116,7 +116,7 @@ tests: {{ write: {{ covers: front, steps: {MARKED} }} }}",
     };
     run("--calls back=").exits(0);
     assert_refused(run("--drops-tag --calls back="), &["front → back"]);
-    assert_refused(run("--calls "), &["front → back", "X-Insitu-Echo", "Start a gate"]);
+    assert_refused(run("--calls "), &["front → back", "X-Insitu-Echo", "start a gate"]);
     assert!(notes_at(&back.url).is_empty());
 }
 

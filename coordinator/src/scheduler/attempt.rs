@@ -239,6 +239,7 @@ async fn end(
         silent: findings.silent,
         unproven: findings.unproven,
         held_ms: findings.held_ms,
+        evidence: so_far.started_ms.map(|_| so_far.evidence).unwrap_or_default(),
         ..so_far
     };
     let mut entries: Vec<_> =

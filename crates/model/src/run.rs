@@ -59,7 +59,7 @@ pub struct TestResult {
     /// Absent for a test that was skipped.
     pub node: Option<String>,
     pub isolation: Arc<IndexMap<String, Technique>>,
-    /// For each component in `covers`, whether the test ran on it or on a copy. Empty if it was skipped.
+    /// For each component in `covers`, whether the test ran on it or on a copy. Empty if it never started.
     #[serde(default)]
     pub evidence: IndexMap<String, Subject>,
     /// From the start of the run. Absent until the test starts.
@@ -94,7 +94,8 @@ impl TestResult {
 
     /// What `evidence` holds. Results that were stored without it have it too.
     pub fn subjects(&self) -> impl Iterator<Item = (&String, Subject)> {
-        self.covers.iter().filter_map(|name| {
+        let is_unrun = self.has_ended() && self.started_ms.is_none();
+        self.covers.iter().filter(move |_| !is_unrun).filter_map(|name| {
             let is_copy = *self.isolation.get(name)? == Technique::Duplicate;
             Some((name, if is_copy { Subject::Copy } else { Subject::Live }))
         })

@@ -55,7 +55,7 @@ pub enum Broken {
     NotSeen { caller: String, callee: String, address: Address, exchange: String },
     #[error(
         "the hop {caller} → {callee} is not proved: no gate watches it alone, and {address} passed on no echo \
-         of {callee} in its answer to {exchange}. Start a gate at each component that {caller} calls, or have \
+         of {callee} in its answer to {exchange}. If {callee} is up, start a gate at each component that {caller} calls, or have \
          its `tag_probe` path GET {callee} with `X-Insitu-Test: token` and set \
          `reply.headers[\"X-Insitu-Echo\"] = \"{callee}=\" + answer.headers[\"X-Insitu-Test\"]`"
     )]
