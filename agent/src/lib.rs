@@ -110,6 +110,7 @@ impl Agent {
             let shares: Vec<_> = self.shares.lock().values().cloned().collect();
             let reason = format!("the agent {} was shut down", self.settings.name);
             join_all(shares.iter().map(|share| share.abandon(&reason))).await;
+            self.isolator.end_runs().await;
             // The coordinator collects the results and then lets each trial be forgotten.
             let deadline = Instant::now() + Duration::from_secs(2);
             while self.is_connected() && !self.shares.lock().is_empty() && Instant::now() < deadline

@@ -3,11 +3,11 @@
 use std::{future::ready, io, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use insitu_model::Token;
+use insitu_model::{RunId, Token};
 use insitu_proto::v1::{
     Empty, Order, ProbeResult, ReleaseLate, Reply, from_agent::Message, order::Kind, reply::Answer,
 };
-use insitu_trial::Refusal;
+use insitu_trial::{Refusal, Share};
 
 use crate::{Agent, gates, share::RunningShare, watch};
 
@@ -37,6 +37,7 @@ pub(crate) fn obey(agent: &Arc<Agent>, Order { call, token, kind }: Order) {
             async move { Answer::Probed(ProbeResult { outcome: Some(watch::probe(&probe).await) }) }
                 .boxed()
         }
+        Some(Kind::EndRun(run)) => agent.isolator.end_run(RunId(run)).map(|()| DONE).boxed(),
         Some(Kind::Connect(authority)) => connect(authority).boxed(),
         None => ready(failed("the agent does not know this order")).boxed(),
     };
@@ -52,7 +53,7 @@ fn failed(cause: impl ToString) -> Answer {
 }
 
 fn open(agent: &Agent, token: Token, share: &[u8]) -> Answer {
-    let share = match serde_json::from_slice(share) {
+    let share: Share = match serde_json::from_slice(share) {
         Ok(share) => share,
         Err(error) => return failed(error),
     };
@@ -60,7 +61,8 @@ fn open(agent: &Agent, token: Token, share: &[u8]) -> Answer {
     if !agent.spool.as_ref().is_some_and(|spool| spool.has(&token)) {
         agent.instruments.lock().has_seen_tests = true;
         agent.shares.lock().entry(token).or_insert_with_key(|token| {
-            Arc::new(RunningShare::new(token.clone(), share, agent.isolator.isolation(token)))
+            let isolation = agent.isolator.isolation_in(share.branches_of, token);
+            Arc::new(RunningShare::new(token.clone(), share, isolation))
         });
     }
     DONE

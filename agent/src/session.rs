@@ -63,6 +63,7 @@ pub(crate) async fn stay_connected(
         if agent.connection.send_replace(None).is_some() {
             (retries, was_ever_welcome) = (Retries::default(), true);
             agent.shares.lock().values().for_each(|share| share.coordinator_lost(agent));
+            agent.isolator.forget_runs();
         }
         if !was_ever_welcome && Retries::is_final(&status) {
             return Error::Rejected(status.message().into());

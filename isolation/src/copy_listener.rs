@@ -11,15 +11,23 @@ use tokio::{net::TcpStream, sync::watch};
 use tokio_util::io::InspectReader;
 
 use crate::{
+    caller::PrivateSocket,
     lock,
     relay::{LOOPBACK, Server, forward},
 };
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Where a listener's connections go.
+#[derive(Clone)]
+pub(crate) enum Upstream {
+    Tcp(SocketAddr),
+    Private(Arc<PrivateSocket>),
+}
+
+#[derive(Clone)]
 enum State {
     Unclaimed,
     Starting,
-    Open(SocketAddr),
+    Open(Upstream),
     /// Another program may have the copy's port by now.
     Closed,
 }
@@ -53,7 +61,7 @@ impl CopyListener {
     /// Nothing if the listener has had a copy already.
     pub fn claim(&self) -> Option<Claim> {
         let claimed = self.state.send_if_modified(|state| {
-            let free = *state == State::Unclaimed;
+            let free = matches!(state, State::Unclaimed);
             if free {
                 *state = State::Starting;
             }
@@ -77,7 +85,7 @@ impl CopyListener {
 pub(crate) struct Claim(watch::Sender<State>);
 
 impl Claim {
-    pub fn open_to(&self, copy: SocketAddr) {
+    pub fn open_to(&self, copy: Upstream) {
         self.0.send_replace(State::Open(copy));
     }
 }
@@ -94,7 +102,10 @@ async fn let_in(
     used: Arc<Mutex<Use>>,
 ) -> io::Result<()> {
     let settled = state.wait_for(|state| matches!(state, State::Open(_) | State::Closed));
-    let Ok(State::Open(copy)) = settled.await.map(|state| *state) else { return Ok(()) };
+    let Ok(State::Open(copy)) = settled.await.map(|state| state.clone()) else { return Ok(()) };
+    if let Upstream::Private(copy) = &copy {
+        copy.admit(&client).await?;
+    }
     let mut counted_in = None;
     let client = InspectReader::new(client, move |bytes: &[u8]| {
         let mut used = lock(&used);
@@ -102,5 +113,8 @@ async fn let_in(
             used.connections += 1;
         }
     });
-    forward(client, copy).await
+    match copy {
+        Upstream::Tcp(copy) => forward(client, copy).await,
+        Upstream::Private(copy) => copy.forward(client).await,
+    }
 }

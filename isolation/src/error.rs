@@ -21,6 +21,8 @@ pub enum Error {
     NamesLiveAddress { component: String, setting: String, live: String, address: Box<Address> },
     #[error("the copy of `{component}` cannot start: {cause}")]
     CannotStart { component: String, cause: String },
+    #[error("`{component}` cannot be branched now: {cause}")]
+    StoreBusy { component: String, cause: String },
     #[error(transparent)]
     Docker(#[from] crate::docker::DockerError),
     #[error("the test's isolation has been undone")]
@@ -44,6 +46,7 @@ impl Error {
             }
             | Self::NoGate { .. }
             | Self::NamesLiveAddress { .. }
+            | Self::StoreBusy { .. }
             | Self::Undone => Verdict::Inconc,
             Self::Gate { .. }
             | Self::NotHeld(_)

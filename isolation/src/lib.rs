@@ -2,6 +2,7 @@
 //!
 //! An [`Isolator`] stands for the node, and an [`Isolation`] for everything that one test needs there.
 
+mod caller;
 mod copy;
 mod copy_listener;
 mod docker;
@@ -13,17 +14,20 @@ mod tagging_proxy;
 mod workspace;
 
 use std::{
+    collections::HashMap,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+pub use caller::Caller;
+use copy::RunData;
 pub use copy::{CopyOrder, Peer};
 pub use docker::docker_available;
 pub use error::Error;
 use gates::Directory;
 pub use gates::HoldOrder;
 pub use insitu_gate::{Routing, view};
-use insitu_model::Token;
+use insitu_model::{RunId, Token};
 use insitu_trial::{Evidence, HoldReport};
 pub use setup::{Isolation, Purpose};
 
@@ -31,6 +35,7 @@ pub use setup::{Isolation, Purpose};
 pub struct Isolator {
     work: PathBuf,
     directory: Arc<Directory>,
+    runs: Arc<Mutex<HashMap<RunId, Arc<RunData>>>>,
 }
 
 impl Isolator {
@@ -39,7 +44,8 @@ impl Isolator {
         let home = std::path::absolute(home).map_err(Error::cannot("find the state folder"))?;
         let work = home.join("trials");
         workspace::sweep(&work).await;
-        Ok(Self { work, directory: Arc::new(Directory::new(home.join("gates"))) })
+        let directory = Arc::new(Directory::new(home.join("gates")));
+        Ok(Self { work, directory, runs: Arc::default() })
     }
 
     /// The gates on this node that answer now.
@@ -65,7 +71,35 @@ impl Isolator {
 
     /// Costs nothing until it is used.
     pub fn isolation(&self, token: &Token) -> Isolation {
-        Isolation::new(token.as_str(), self.work.clone(), self.directory.clone())
+        self.isolation_in(None, token)
+    }
+
+    /// The tests of one run read a live store once, and keep what they read until [`Self::end_run`].
+    pub fn isolation_in(&self, run: Option<RunId>, token: &Token) -> Isolation {
+        let new = || Arc::new(RunData::new(self.work.clone()));
+        let data =
+            run.map_or_else(new, |run| lock(&self.runs).entry(run).or_insert_with(new).clone());
+        Isolation::new(token.as_str(), self.work.clone(), self.directory.clone(), data)
+    }
+
+    /// Erases what the run copied from live stores.
+    pub fn end_run(&self, run: RunId) -> impl Future<Output = ()> + use<> {
+        let data = lock(&self.runs).remove(&run);
+        async move {
+            if let Some(data) = data {
+                data.erase().await;
+            }
+        }
+    }
+
+    pub async fn end_runs(&self) {
+        let runs = std::mem::take(&mut *lock(&self.runs));
+        futures_util::future::join_all(runs.values().map(|data| data.erase())).await;
+    }
+
+    /// For when nobody may say that they have ended. A run's data goes with its last running test.
+    pub fn forget_runs(&self) {
+        lock(&self.runs).clear();
     }
 }
 

@@ -24,7 +24,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     CopyOrder, Error, Evidence, HoldOrder,
-    copy::{self, Running},
+    copy::{self, RunData, Running},
     copy_listener::CopyListener,
     docker::Network,
     gates::{Directory, Gates, Holds},
@@ -76,10 +76,16 @@ pub(crate) struct Setup {
     tagging_proxies: AsyncMutex<HashMap<(Address, Purpose), TaggingProxy>>,
     copies: Mutex<Vec<(String, Running)>>,
     network: OnceCell<Network>,
+    run_data: Mutex<Option<Arc<RunData>>>,
 }
 
 impl Isolation {
-    pub(crate) fn new(token: &str, work: PathBuf, directory: Arc<Directory>) -> Self {
+    pub(crate) fn new(
+        token: &str,
+        work: PathBuf,
+        directory: Arc<Directory>,
+        run_data: Arc<RunData>,
+    ) -> Self {
         let setup = Setup {
             token: token.to_owned(),
             work,
@@ -95,6 +101,7 @@ impl Isolation {
             tagging_proxies: AsyncMutex::default(),
             copies: Mutex::default(),
             network: OnceCell::new(),
+            run_data: Mutex::new(Some(run_data)),
         };
         Self(Arc::new(Handle { setup: Arc::new(setup), undoing: OnceLock::new() }))
     }
@@ -274,6 +281,10 @@ impl Setup {
         acted.map_err(Error::cannot(format_args!("write in {}", self.work.display())))
     }
 
+    pub fn run_data(&self) -> Result<Arc<RunData>, Error> {
+        lock(&self.run_data).clone().ok_or(Error::Undone)
+    }
+
     pub async fn listener(&self, component: &str) -> Result<Arc<CopyListener>, Error> {
         let mut listeners = self.listeners.lock().await;
         if let Some(listener) = listeners.get(component) {
@@ -333,6 +344,7 @@ impl Setup {
 
         self.cleanup_tasks.close();
         let _ = timeout(SETTLING, self.cleanup_tasks.wait()).await;
+        lock(&self.run_data).take();
         let workspace = lock(&self.workspace).take();
         if let Some(workspace) = workspace {
             workspace.remove().await;
@@ -358,6 +370,10 @@ impl Setup {
             }
             let broken = account.fault.map(|fault| format!("the copy of `{component}` {fault}"));
             evidence.broken.extend(broken);
+            let omissions = account.omissions.iter();
+            evidence
+                .omissions
+                .extend(omissions.map(|it| format!("the branch of `{component}` {it}")));
         }
     }
 }

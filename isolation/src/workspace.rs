@@ -13,12 +13,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use insitu_process::{Owner, unblock};
+use insitu_process::{DeathWatchdog, Owner, unblock};
 
 use crate::docker;
 
 const LOCK_EXTENSION: &str = "lock";
 const DOCKER_MARK: &str = "docker";
+
+/// Servers that are being killed may still write, so it tries more than once.
+const ERASE: &str = r#"PATH=$PATH:/usr/bin:/bin
+for attempt in 1 2 3 4 5; do rm -rf -- "$1" && exec rm -f -- "$2"; sleep 1; done"#;
 
 pub(crate) struct Workspace {
     id: String,
@@ -54,6 +58,15 @@ impl Workspace {
     /// Notes that Docker will be used, and returns the label for all that is made there.
     pub fn enter_docker(&self) -> io::Result<String> {
         File::create(self.folder.join(DOCKER_MARK)).map(|_| self.id.clone())
+    }
+
+    /// Erases the workspace when this process dies, or when it is triggered.
+    pub fn eraser(&self) -> io::Result<DeathWatchdog> {
+        // Trials have their own locks, by which a sweep finds this process's children.
+        self.lock.set_len(0)?;
+        let lock = self.folder.with_extension(LOCK_EXTENSION);
+        DeathWatchdog::new(ERASE, &[&self.folder.to_string_lossy(), &lock.to_string_lossy()])
+            .map_err(io::Error::other)
     }
 
     /// Whatever cannot be removed now stays on record for the next sweep.

@@ -8,6 +8,7 @@ mod support;
 
 mod api;
 mod block;
+mod branches;
 mod check;
 mod cluster;
 mod commands;

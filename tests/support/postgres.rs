@@ -87,7 +87,7 @@ fn serve(folder: &TempDir, port: u16) -> Option<Daemon> {
 }
 
 /// Debian keeps them off the PATH.
-fn binaries() -> PathBuf {
+pub fn binaries() -> PathBuf {
     let versions = fs::read_dir("/usr/lib/postgresql").expect("PostgreSQL is not installed");
     versions.map(|version| version.unwrap().path().join("bin")).max().unwrap()
 }

@@ -174,6 +174,7 @@ impl RunningShare {
             folder: self.lay_out(agent, files).await?,
             source_folder: folder,
             meter: self.meter(part),
+            login: copy.login.clone().unwrap_or_default(),
             component,
             duplicate,
             ready,

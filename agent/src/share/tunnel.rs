@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use insitu_isolation::Caller;
 use insitu_proto::{
     Link,
     v1::{TunnelData, TunnelStart},
@@ -39,13 +40,19 @@ impl RunningShare {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(Refusal::error)?;
         let socket = listener.local_addr().map_err(Refusal::error)?;
         tunnels.insert(copy.component.clone(), socket);
-        let CopyPlace { component, node } = copy.clone();
+        let CopyPlace { component, node, is_private } = copy.clone();
         let start = TunnelStart { token: (&self.token).into(), component, node, answering: None };
         let share = self.clone();
         self.until_undone(async move {
             loop {
                 let (connection, _) = listener.accept().await?;
-                share.until_undone(carry(link.clone(), start.clone(), connection));
+                let (link, start) = (link.clone(), start.clone());
+                share.until_undone(async move {
+                    if is_private && Caller::of(&connection).await != Caller::Own {
+                        return Err("only the agent's user may reach a branch".into());
+                    }
+                    carry(link, start, connection).await
+                });
             }
         });
         Ok(socket)

@@ -68,6 +68,10 @@ impl Registry {
         self.call(node, String::new(), Kind::Connect(authority.into())).await.map(drop)
     }
 
+    pub async fn end_run(&self, node: &str, run: insitu_model::RunId) -> Result<(), AgentError> {
+        self.call(node, String::new(), Kind::EndRun(run.0)).await.map(drop)
+    }
+
     pub async fn clear_gate(&self, node: &str, gate: &str) -> Result<(), AgentError> {
         self.call(node, String::new(), Kind::ClearGate(gate.into())).await.map(drop)
     }

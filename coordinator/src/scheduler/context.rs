@@ -8,7 +8,9 @@ use insitu_state::Home;
 use insitu_store::{Entry, Store};
 use parking_lot::Mutex;
 
-use super::{live::LiveRun, planner::Planner, proof::Proofs, submission::Submission};
+use super::{
+    branches::BranchNodes, live::LiveRun, planner::Planner, proof::Proofs, submission::Submission,
+};
 use crate::{Error, error::despite_outage, registry::Registry};
 
 /// The system may have changed since, so a run that has stood still for longer starts no more tests.
@@ -40,6 +42,7 @@ pub(super) struct RunContext {
     pub live: Arc<LiveRun>,
     pub learned: HashMap<String, Learned>,
     pub proofs: Proofs,
+    pub branch_nodes: BranchNodes,
 }
 
 impl RunContext {

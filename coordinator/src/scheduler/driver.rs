@@ -84,8 +84,9 @@ impl Driver<'_> {
         let (system, name) = (&submission.system, &self.trial.test.name);
         let baseline = learned.get(name).map(|it| it.measures.clone()).unwrap_or_default();
         let limits = services.registry.limits(system, node);
-        let share = Share::of(self.trial, system, node, limits, &baseline)
+        let mut share = Share::of(self.trial, system, node, limits, &baseline)
             .ok_or_else(|| self.context.misfit(name))?;
+        self.context.branch_nodes.note(node, self.context.live.id, &mut share);
         Ok(services.registry.open_share(node, &self.trial.token, &share)?)
     }
 

@@ -1,6 +1,7 @@
 //! The scheduler: it plans runs, starts their tests where there is room, and judges them.
 
 mod attempt;
+mod branches;
 mod comparison;
 mod confirmation;
 mod context;

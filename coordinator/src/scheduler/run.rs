@@ -70,7 +70,8 @@ pub(super) fn launch(
     }
     services.registry.remember_keep_free(&submission.system);
     services.live.lock().insert(live.id, live.clone());
-    let context = RunContext { services, submission, live, learned, proofs: Default::default() };
+    let (proofs, branch_nodes) = Default::default();
+    let context = RunContext { services, submission, live, learned, proofs, branch_nodes };
     if context.live.awaits_review() {
         let decided = review::hold(context, plan);
         tokio::spawn(decided.map(|(context, plan)| dispatch(context, plan, resumption)));
@@ -92,6 +93,7 @@ fn dispatch(context: RunContext, mut plan: Plan, resumption: Resumption) {
         }
         let dispatched = dispatcher.run().await;
         stop_watch.abort();
+        context.branch_nodes.erase(&context.services.registry, context.live.id).await;
         conclude(&context, &plan, system_lock.and(dispatched)).await;
     });
 }

@@ -2,7 +2,9 @@
 //!
 //! The rules are the planner's. YAML is offered for `block` only if the planner accepts the result.
 
-use insitu_model::{Block, BlockState, Component, Definition, Period, System, Technique};
+use insitu_model::{
+    Block, BlockState, Component, Definition, Period, StoreKind, System, Technique,
+};
 use insitu_planner::{Error, IsolationOptions, isolation_options};
 use serde::Serialize;
 
@@ -98,6 +100,9 @@ fn remedy(component: &Component, technique: Technique) -> Remedy {
             "it is a proxy that keeps no state and passes the tag on",
             "forwards_tag: true\nisolation: forward\n".into(),
         ),
+        _ if let Some(store) = component.first_address().and_then(StoreKind::at) => {
+            branch(component, store)
+        }
         _ => ("a copy can start with no access to live data", duplicate(component)),
     };
     Remedy { technique, only_if, yaml }
@@ -123,6 +128,17 @@ fn block(component: &Component) -> (&'static str, String) {
             "it has a gate, only requests through that change its state, and it passes the tag on";
         (only_if, format!("{block}forwards_tag: true\n"))
     }
+}
+
+fn branch(component: &Component, store: StoreKind) -> (&'static str, String) {
+    let (only_if, login) = match store {
+        StoreKind::Postgres => (
+            "its data may be copied to a node that has PostgreSQL's server programs",
+            "login: { user: READER, password: \"{{ secret.NAME }}\" }\n",
+        ),
+        StoreKind::Redis => ("its data may be copied to a node that has redis-server", ""),
+    };
+    (only_if, format!("duplicate: branch\n{}", if component.login.is_none() { login } else { "" }))
 }
 
 fn duplicate(component: &Component) -> String {

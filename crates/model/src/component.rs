@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    Address, Block, Duplicate, HostName, Model, Needs, Period, TagProbe, Template, Test, Watch,
+    Address, Block, Duplicate, HostName, Login, Model, Needs, Period, TagProbe, Template, Test,
+    Watch,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +27,9 @@ pub struct Component {
     pub host: Option<HostName>,
     /// Other addresses that lead to the live component. A copy may name none of them.
     pub also_at: Vec<Address>,
+    /// The account with which a branch reads this store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<Login>,
     /// Where its canary answers, for runs that Flagger or Argo Rollouts ask for.
     pub canary: Option<Address>,
     pub version: Option<String>,
@@ -51,6 +55,8 @@ pub struct Component {
     pub require_live: bool,
     /// Its requests may never wait on a hold.
     pub time_critical: bool,
+    #[serde(deserialize_with = "crate::duplicate::word_or_keys")]
+    #[schemars(with = "Option<crate::duplicate::Written>")]
     pub duplicate: Option<Duplicate>,
     pub block: Option<Block>,
     pub built_in_test: Option<BuiltInTest>,

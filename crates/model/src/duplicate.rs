@@ -1,15 +1,15 @@
 //! How to start a copy of a component that takes test traffic in its place.
 
-use std::{num::NonZeroU16, path::PathBuf};
+use std::{fmt, num::NonZeroU16, path::PathBuf};
 
 use http::{HeaderName, HeaderValue, Method};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{Checker, Component, Needs, Period, Template, suggest};
+use crate::{Branch, Checker, Component, Needs, Period, Template, suggest};
 
-/// Exactly one of `command`, `docker` and `stub` is given.
+/// Exactly one of `branch`, `command`, `docker` and `stub` is given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Duplicate {
@@ -19,6 +19,9 @@ pub struct Duplicate {
     docker: Option<DockerCopy>,
     /// Canned replies in place of a third party. The first that matches is used.
     stub: Option<Vec<StubReply>>,
+    /// A private PostgreSQL or Redis server that is filled from the live one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    branch: Option<Branch>,
     /// The copy's environment. It inherits none.
     pub env: IndexMap<String, Template>,
     /// Files and folders that travel to the copy's folder.
@@ -31,6 +34,57 @@ pub struct Duplicate {
     pub needs: Needs,
 }
 
+/// A duplicate's settings, or the name of a kind that needs none.
+#[derive(JsonSchema)]
+#[schemars(untagged, inline)]
+pub(crate) enum Written {
+    Word(Word),
+    Keys(Box<Duplicate>),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+pub(crate) enum Word {
+    Branch,
+}
+
+/// An untagged enum would lose the file's positions.
+impl<'de> Deserialize<'de> for Written {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        struct Either;
+
+        impl<'de> de::Visitor<'de> for Either {
+            type Value = Written;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("`branch`, or keys and values")
+            }
+
+            fn visit_str<E: de::Error>(self, word: &str) -> Result<Written, E> {
+                Word::deserialize(de::value::StrDeserializer::new(word)).map(Written::Word)
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, keys: A) -> Result<Written, A::Error> {
+                Box::deserialize(de::value::MapAccessDeserializer::new(keys)).map(Written::Keys)
+            }
+        }
+
+        from.deserialize_any(Either)
+    }
+}
+
+pub(crate) fn word_or_keys<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<Option<Duplicate>, D::Error> {
+    Ok(Option::deserialize(from)?.map(|written| match written {
+        Written::Word(Word::Branch) => {
+            Duplicate { branch: Some(Branch::default()), ..Duplicate::default() }
+        }
+        Written::Keys(duplicate) => *duplicate,
+    }))
+}
+
 /// What runs as the copy.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CopyKind<'a> {
@@ -38,6 +92,7 @@ pub enum CopyKind<'a> {
     Process(&'a [Template]),
     Container(&'a DockerCopy),
     Stub(&'a [StubReply]),
+    Branch(&'a Branch),
 }
 
 /// Exactly one of `image` and `container` is given.
@@ -107,6 +162,7 @@ impl Duplicate {
             (!self.command.is_empty()).then_some(CopyKind::Process(&self.command)),
             self.docker.as_ref().map(CopyKind::Container),
             self.stub.as_deref().map(CopyKind::Stub),
+            self.branch.as_ref().map(CopyKind::Branch),
         ];
         kinds.into_iter().flatten()
     }
@@ -120,6 +176,10 @@ impl Duplicate {
         matches!(self.kind(), CopyKind::Stub(_))
     }
 
+    pub fn is_branch(&self) -> bool {
+        matches!(self.kind(), CopyKind::Branch(_))
+    }
+
     /// What a node must be able to do to run this copy.
     pub fn requires(&self) -> Option<&'static str> {
         matches!(self.kind(), CopyKind::Container(_)).then_some("docker")
@@ -130,7 +190,7 @@ impl Duplicate {
         let command = match self.kind() {
             CopyKind::Process(command) => command,
             CopyKind::Container(docker) => &docker.command,
-            CopyKind::Stub(_) => &[],
+            CopyKind::Stub(_) | CopyKind::Branch(_) => &[],
         };
         let settings = command.iter().chain(self.env.values());
         settings.chain(&self.seed).flat_map(Template::variables).filter_map(CopyVariable::parse)
@@ -140,7 +200,7 @@ impl Duplicate {
         if self.kinds().count() != 1 {
             checker.report(
                 "a duplicate is of one kind",
-                "give exactly one of `command`, `docker` and `stub`",
+                "give exactly one of `branch`, `command`, `docker` and `stub`",
             );
         }
         check_arguments("seed", &self.seed, owner, checker);
@@ -156,6 +216,12 @@ impl Duplicate {
                     checker.within("docker", |checker| docker.validate(owner, checker))
                 }
                 CopyKind::Stub(replies) => self.validate_stub(replies, owner, checker),
+                CopyKind::Branch(branch) => {
+                    if !self.env.is_empty() {
+                        checker.report_at("env", "a branch has no `env`", "remove it");
+                    }
+                    checker.within("branch", |checker| branch.validate(owner, checker));
+                }
             }
         }
     }

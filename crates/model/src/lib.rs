@@ -5,6 +5,7 @@
 mod address;
 mod behaviour;
 mod block;
+mod branch;
 mod component;
 mod coverage;
 mod details;
@@ -44,6 +45,7 @@ mod watch;
 pub use address::{Address, HostName, named_address};
 pub use behaviour::{Event, Expressions, Model, Transition};
 pub use block::{Block, BlockState};
+pub use branch::{Branch, Login, StoreKind};
 pub use component::{BuiltInTest, Component, Instance, Technique};
 pub use coverage::{CallPath, Coverage, CoverageGoal, PathEvidence, PathLength, Percent};
 pub use details::*;

@@ -116,6 +116,9 @@ fn check_component(name: &str, component: &Component, system: &Definition, check
         checker.within("tag_probe", |checker| probe.validate(component, checker));
     }
     checker.within("watch", |checker| component.watch.validate(component, checker));
+    if let Some(login) = &component.login {
+        checker.within("login", |checker| login.validate(component, checker));
+    }
     if let Some(duplicate) = &component.duplicate {
         checker.within("duplicate", |checker| duplicate.validate(component, checker));
     }

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 
 use insitu_model::{
-    CPU, Component, MEMORY, Needs, Part, PlannedTest, Resources, Role, Skipped, System, Technique,
+    CPU, Component, CopyKind, MEMORY, Needs, Part, PlannedTest, Resources, Role, Skipped, System,
+    Technique,
 };
 use insitu_placement::Tester;
 
@@ -19,6 +20,7 @@ use crate::{
 /// (millicores, bytes) for a part that declares and has shown no needs.
 const STEPS_IN_AGENT: (u64, u64) = (20, 4 << 20);
 const PROGRAM: (u64, u64) = (50, 32 << 20);
+const BRANCH: (u64, u64) = (50, 128 << 20);
 
 pub(crate) struct Demand {
     /// Without its nodes and wave yet.
@@ -186,7 +188,11 @@ fn part_requests<'a>(
             ),
             ..Conditions::default()
         };
-        let default = if duplicate.is_stub() { STEPS_IN_AGENT } else { PROGRAM };
+        let default = match duplicate.kind() {
+            CopyKind::Stub(_) => STEPS_IN_AGENT,
+            CopyKind::Branch(_) => BRANCH,
+            _ => PROGRAM,
+        };
         wanted.push(PartRequest {
             role: Role::Copy(name.clone()),
             declared: &duplicate.needs,

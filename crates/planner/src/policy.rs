@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use insitu_model::{Component, Mark, MarkKind, Technique};
+use insitu_model::{Component, Mark, MarkKind, StoreKind, Technique};
 
 use crate::{
     fleet::Fleet,
@@ -164,6 +164,10 @@ impl<'g, 'a> Policy<'g, 'a> {
         if !must_be_copy && component.isolation.is_some_and(|chosen| chosen != Technique::Duplicate)
         {
             Some("duplicate needs `isolation` removed")
+        } else if component.duplicate.is_none()
+            && component.first_address().and_then(StoreKind::at).is_some()
+        {
+            Some("duplicate needs `duplicate: branch`")
         } else if component.duplicate.is_none() {
             Some(
                 "duplicate needs `duplicate: { command: [PROGRAM, --port, \"{{ port }}\"] }`, or `docker` or `stub` there",

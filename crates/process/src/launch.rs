@@ -48,7 +48,8 @@ pub(crate) fn launch(spec: &Spec, label: Label) -> Result<tokio::process::Child,
         command.current_dir(folder);
     }
     detach(&mut command, label.0, spec.low_priority);
-    spawn(command.into()).map_err(|source| Error::CannotStart { program: program.clone(), source })
+    let started = spec.confinement.apply(&mut command).and_then(|()| spawn(command.into()));
+    started.map_err(|source| Error::CannotStart { program: program.clone(), source })
 }
 
 /// A program that was just written stays busy while a fork by another thread holds its descriptor.

@@ -5,6 +5,7 @@
 
 mod allow;
 mod child;
+mod confine;
 mod label;
 mod launch;
 mod meter;
@@ -17,6 +18,7 @@ use std::{fmt, io, path::PathBuf};
 
 pub use allow::{allow_only, permit, permit_image};
 pub use child::Child;
+pub use confine::{Confinement, release_shared_memory};
 pub use label::Owner;
 pub use launch::can_enter;
 pub use meter::{Gauge, Meter, Usage};
@@ -48,6 +50,7 @@ pub struct Spec {
     /// The bytes that the tree may hold, not counting files that it maps.
     pub memory_limit: Option<u64>,
     pub meter: Option<Meter>,
+    pub confinement: Confinement,
 }
 
 impl Spec {

@@ -36,6 +36,12 @@ impl DeathWatchdog {
     /// Starts the script now, without waiting for it.
     pub fn trigger(mut self) {
         self.shell.stdin = None;
+        self.reap();
+    }
+
+    fn reap(&self) {
+        let shell = Pid::from_raw(self.shell.id().cast_signed());
+        let _ = thread::Builder::new().spawn(move || waitpid(shell, None));
     }
 
     fn is_waiting(&mut self) -> bool {
@@ -46,8 +52,7 @@ impl DeathWatchdog {
 impl Drop for DeathWatchdog {
     fn drop(&mut self) {
         if self.shell.stdin.is_some() && self.is_waiting() && self.shell.kill().is_ok() {
-            let shell = Pid::from_raw(self.shell.id().cast_signed());
-            let _ = thread::Builder::new().spawn(move || waitpid(shell, None));
+            self.reap();
         }
     }
 }

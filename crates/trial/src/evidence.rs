@@ -25,6 +25,8 @@ pub struct Evidence {
     pub dirty: Vec<(String, String)>,
     /// Why the testers' verdict cannot be trusted, such as a gate or a copy that was lost.
     pub broken: Vec<String>,
+    /// How branches differ from their live stores, which may explain a failure.
+    pub omissions: Vec<String>,
     /// The trial gave way because the node ran short.
     pub yielded: bool,
     /// The most that each part used, by its position.

@@ -95,6 +95,10 @@ pub fn judge(
             observed.require_witnesses(&mut findings);
         }
     }
+    if let (Verdict::Fail, Some(reason)) = (findings.outcome.verdict, &mut findings.outcome.reason)
+    {
+        reason.extend(evidence.iter().flat_map(|node| &node.omissions).map(|it| format!("; {it}")));
+    }
     let mut dirty: Vec<_> = evidence.iter().flat_map(|node| node.dirty.clone()).collect();
     for at in findings.outcome.residue.clone() {
         // What a copy stood in for can have got the data only past its gate.

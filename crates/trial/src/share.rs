@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use insitu_model::{
-    Address, Block, Component, Duplicate, LockMode, Loss, MEMORY, Mark, Needs, Resources, Role,
-    Route, System, Test, TestFile, tag::Carrier,
+    Address, Block, Component, Duplicate, LockMode, Login, Loss, MEMORY, Mark, Needs, Resources,
+    Role, Route, RunId, System, Test, TestFile, tag::Carrier,
 };
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,8 @@ use crate::Trial;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Share {
     pub system: String,
+    /// The run whose tests share the content of their branches, if this share has one.
+    pub branches_of: Option<RunId>,
     pub limits: NodeLimits,
     /// The trial ends as soon as the coordinator is out of reach.
     pub needs_coordinator: bool,
@@ -48,6 +50,8 @@ pub enum Target {
 pub struct CopyPlace {
     pub component: String,
     pub node: String,
+    /// It holds live data, so other users of a node may not connect to it.
+    pub is_private: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -72,6 +76,7 @@ pub struct TesterShare {
 pub struct CopyShare {
     pub component: String,
     pub duplicate: Duplicate,
+    pub login: Option<Login>,
     pub ready: Option<String>,
     pub folder: PathBuf,
     pub files: Vec<TestFile>,
@@ -168,6 +173,7 @@ impl Share {
                 component: name.into(),
                 memory_limit: memory_limit(&duplicate.needs),
                 duplicate,
+                login: component.login.clone(),
                 ready: component.ready.clone(),
                 folder: component.folder.clone(),
                 files: files(position),
@@ -205,7 +211,7 @@ pub(crate) fn gate_shares(
                 .map(|caller| Mark::lost_tag(system, caller, name, Loss::Stopped))
                 .collect(),
             copy: match gate.role {
-                Route::Divert => Some(copy_of(trial, name)?),
+                Route::Divert => Some(copy_of(trial, system, name)?),
                 _ => None,
             },
             block: component.block.clone().filter(|_| gate.role == Route::Admit),
@@ -242,16 +248,18 @@ fn watched_gates(trial: &Trial, system: &System, test: &Test) -> Vec<(String, Ad
         .collect()
 }
 
-fn copy_of(trial: &Trial, name: &str) -> Option<CopyPlace> {
+fn copy_of(trial: &Trial, system: &System, name: &str) -> Option<CopyPlace> {
     let (.., part) = trial.copies().find(|(_, copied, _)| *copied == name)?;
-    Some(CopyPlace { component: name.into(), node: part.node.clone() })
+    let is_private =
+        system.components.get(name)?.duplicate.as_ref().is_some_and(Duplicate::is_branch);
+    Some(CopyPlace { component: name.into(), node: part.node.clone(), is_private })
 }
 
 /// The component's copy if it has one, and else its first instance.
 fn target(trial: &Trial, system: &System, name: &str) -> Option<Target> {
     let component = system.components.get(name)?;
     let live = component.first_address().map(|address| address.named(component.host.as_ref()));
-    match copy_of(trial, name) {
+    match copy_of(trial, system, name) {
         Some(copy) => Some(Target::Copy { copy, live }),
         None => live.map(Target::Live),
     }

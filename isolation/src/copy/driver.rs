@@ -8,7 +8,7 @@ use std::{net::SocketAddr, sync::Arc};
 use async_trait::async_trait;
 
 use super::{CopyOrder, Deadline, Peer, ports::NamedPorts};
-use crate::setup::Setup;
+use crate::{copy_listener::Upstream, setup::Setup};
 
 /// What a driver needs to start a copy.
 #[derive(Clone, Copy)]
@@ -25,6 +25,11 @@ pub(super) struct Launch<'a> {
 pub(super) trait Driver: Send + Sync {
     /// Where it listens on loopback.
     fn socket(&self) -> SocketAddr;
+
+    /// Where the test's connections go.
+    fn upstream(&self) -> Upstream {
+        Upstream::Tcp(self.socket())
+    }
 
     /// Its further ports, if it runs directly on the node. The seed then gets these and its environment.
     fn node_ports(&self) -> Option<&NamedPorts> {
@@ -44,10 +49,12 @@ pub(crate) struct CopyReport {
     pub fault: Option<String>,
     /// How many requests it received, if it counts them.
     pub requests: Option<u64>,
+    /// How it differs from the live store. Each follows "the branch of NAME" in a message.
+    pub omissions: Vec<String>,
 }
 
 impl CopyReport {
     pub(super) fn failed(fault: String) -> Self {
-        Self { fault: Some(fault), requests: None }
+        Self { fault: Some(fault), ..Self::default() }
     }
 }

@@ -1,5 +1,6 @@
 //! Starts a copy of any kind, and watches it until the test is over.
 
+mod branch;
 mod container;
 mod driver;
 mod live;
@@ -12,11 +13,12 @@ mod stub;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use insitu_model::{Address, CopyKind, Duplicate};
+use insitu_model::{Address, CopyKind, Duplicate, Login};
 use insitu_process::Meter;
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
+pub(crate) use self::{branch::RunData, ports::sockets_of};
 use self::{
     container::ContainerCopy,
     driver::{CopyReport, Driver, Launch},
@@ -31,6 +33,8 @@ const START_WITHIN: Duration = Duration::from_secs(60);
 pub struct CopyOrder {
     pub component: String,
     pub duplicate: Duplicate,
+    /// With which a branch reads the live store.
+    pub login: Login,
     /// A path that answers 2xx once the copy can serve. Without one, an open port will do.
     pub ready: Option<String>,
     /// From [`Isolation::scratch`](crate::Isolation::scratch), with the duplicate's `files` in it.
@@ -120,11 +124,12 @@ pub(crate) async fn start(order: &CopyOrder, setup: &Arc<Setup>) -> Result<Runni
         CopyKind::Process(command) => Box::new(ProcessCopy::start(command, launch).await?),
         CopyKind::Container(docker) => Box::new(ContainerCopy::start(docker, launch).await?),
         CopyKind::Stub(replies) => Box::new(Stub::start(order, replies).await?),
+        CopyKind::Branch(settings) => branch::start(settings, launch).await?,
     };
     if !order.duplicate.seed.is_empty() {
         seed::run(&*copy, launch).await?;
     }
-    claim.open_to(copy.socket());
+    claim.open_to(copy.upstream());
 
     let (stop, order) = (CancellationToken::new(), order.clone());
     let stopped = stop.clone();

@@ -67,7 +67,7 @@ pub(super) fn listeners_on(port: u16) -> HashSet<u64> {
 }
 
 /// The sockets that these processes have open, by inode.
-pub(super) fn sockets_of(processes: &[u32]) -> HashSet<u64> {
+pub(crate) fn sockets_of(processes: &[u32]) -> HashSet<u64> {
     let descriptors = processes.iter().flat_map(|pid| Process::new(pid.cast_signed())?.fd());
     let targets = descriptors.flatten().flatten().map(|descriptor| descriptor.target);
     targets

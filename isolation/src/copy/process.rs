@@ -92,19 +92,20 @@ impl Driver for ProcessCopy {
     }
 
     async fn stop(mut self: Box<Self>, order: &CopyOrder) -> CopyReport {
-        let was_running = self.child.is_running();
-        self.child.kill().await;
-        let event = match self.child.ending() {
-            Some(Ending::Signal(9)) | None if was_running => return CopyReport::default(),
-            Some(Ending::Signal(9)) | None => "was killed or paused".into(),
-            Some(ending) => ending.to_string(),
-        };
-        CopyReport::failed(describe(
-            order,
-            format!("{event} during the test"),
-            &self.child.output(),
-        ))
+        stop_child(&mut self.child, order).await
     }
+}
+
+/// Kills a copy's program, and reports if it had ended before.
+pub(super) async fn stop_child(child: &mut Child, order: &CopyOrder) -> CopyReport {
+    let was_running = child.is_running();
+    child.kill().await;
+    let event = match child.ending() {
+        Some(Ending::Signal(9)) | None if was_running => return CopyReport::default(),
+        Some(Ending::Signal(9)) | None => "was killed or paused".into(),
+        Some(ending) => ending.to_string(),
+    };
+    CopyReport::failed(describe(order, format!("{event} during the test"), &child.output()))
 }
 
 async fn until_serving(
@@ -191,13 +192,17 @@ pub(super) async fn spawn(
         meter: Some(order.meter.clone()),
         ..Spec::new(command)
     };
-    // Tracked from the start, as the trial may be undone while the program starts.
+    spawn_tracked(setup, spec).await.map_err(|error| order.cannot_start(error))
+}
+
+/// Undoing the trial waits for the program to be gone, also if it is only just starting.
+pub(super) async fn spawn_tracked(
+    setup: &Setup,
+    spec: Spec,
+) -> Result<Child, insitu_process::Error> {
     let cleanup = setup.cleanup_tasks.clone();
     let started = setup.cleanup_tasks.spawn(async move {
         Child::spawn(spec).await.inspect(|child| drop(cleanup.spawn(child.gone())))
     });
-    started
-        .await
-        .map_err(|error| order.cannot_start(error))?
-        .map_err(|error| order.cannot_start(error))
+    started.await.map_err(|_| insitu_process::Error::Lost)?
 }

@@ -19,7 +19,7 @@ const MAX_PAUSE: Duration = Duration::from_millis(50);
 const ONE_REQUEST: Duration = Duration::from_secs(5);
 
 /// Notices a change within a tenth of the time waited so far.
-async fn pause(began: Instant) {
+pub(super) async fn pause(began: Instant) {
     sleep(MAX_PAUSE.min(began.elapsed() / 10)).await;
 }
 

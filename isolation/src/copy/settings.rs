@@ -97,14 +97,15 @@ impl Scope<'_> {
     }
 }
 
-fn read_secret(name: &str, secrets: &Secrets) -> Result<String, SecretError> {
+pub(super) fn read_secret(name: &str, secrets: &Secrets) -> Result<String, SecretError> {
     secrets.get(name, &|variable| std::env::var(variable).ok())
 }
 
 impl CopyOrder {
     pub(super) fn mask(&self, text: &str) -> String {
         let secrets = Secrets::default();
-        for variable in self.duplicate.variables() {
+        let of_login = self.login.variables().filter_map(CopyVariable::parse);
+        for variable in self.duplicate.variables().chain(of_login) {
             if let CopyVariable::Secret(name) = variable {
                 // One that cannot be read was never used.
                 let _ = read_secret(name, &secrets);

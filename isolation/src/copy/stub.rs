@@ -86,7 +86,7 @@ impl Driver for Stub {
 
     /// Reads of the record are not counted.
     async fn stop(self: Box<Self>, _: &CopyOrder) -> CopyReport {
-        CopyReport { fault: None, requests: Some(lock(&self.script.record).received) }
+        CopyReport { requests: Some(lock(&self.script.record).received), ..CopyReport::default() }
     }
 }
 

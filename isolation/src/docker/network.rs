@@ -64,12 +64,14 @@ impl Network {
 
     /// A relay to `target` for this network's containers alone.
     pub async fn relay_to(&self, target: &Address) -> io::Result<Server> {
-        let (subnet, target) = (self.subnet, (target.host(), target.port()));
+        let (subnet, gateway, target) = (self.subnet, self.gateway, (target.host(), target.port()));
         let serve = move |client: TcpStream| {
             let target = target.clone();
             async move {
                 // Linux takes packets for any of its addresses from any of its interfaces.
-                if subnet.contains(&client.peer_addr()?.ip()) {
+                // The gateway's own address would be some program on the node, of any user.
+                let caller = client.peer_addr()?.ip();
+                if subnet.contains(&caller) && caller != gateway {
                     forward(client, target).await?;
                 }
                 Ok(())
