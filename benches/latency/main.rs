@@ -14,7 +14,7 @@ use std::{
 };
 
 use stopwatch::{one_check, run_to_its_end, stopwatch_server};
-use support::{Api, World};
+use support::{Api, World, wait_until};
 use tokio::runtime::Runtime;
 
 fn report(what: &str, rounds: usize, measure: impl FnMut() -> Duration) {
@@ -27,6 +27,27 @@ fn whole_process(world: &World, arguments: &str) -> Duration {
     let began = Instant::now();
     assert!(world.command(arguments).stdout(Stdio::null()).status().unwrap().success());
     began.elapsed()
+}
+
+/// A test starts once its proofs are in, so the two kinds differ by what the tag probe takes.
+fn time_the_proof(world: &World) {
+    let back = world.notes("back", "--aware");
+    let gate = world.gate("back", &back.url);
+    let front = world.notes("front", &format!("--aware --calls {}", gate.url));
+    wait_until("the gate", || world.insitu("nodes --json").stdout.contains("back"));
+    for (method, kind) in [("GET", "read-only"), ("POST", "writing, with two probes")] {
+        world.system(format!(
+            "components:
+  front: {{ address: '{}', calls: back, test_aware: true }}
+  back: {{ address: '{}', test_aware: true }}
+tests: {{ one: {{ covers: front, linger: 1ms, steps: {{ http: {{ method: {method}, path: /notes }} }} }} }}",
+            front.url, gate.url
+        ));
+        report(&format!("a run's start to its test's, {kind}"), 200, || {
+            let result = world.insitu("run --json").exits(0).test("one");
+            Duration::from_secs_f64(result["started_ms"].as_f64().unwrap() / 1e3)
+        });
+    }
 }
 
 fn main() {
@@ -60,6 +81,8 @@ fn main() {
             arrivals.recv().unwrap() - began
         });
     }
+
+    time_the_proof(&world);
 
     agents.extend((1..systems::NODES).map(|index| world.agent(&format!("n{index}"), "")));
     world.system(systems::layered(1_000, 5_000, 30, 9));
