@@ -117,8 +117,7 @@ impl Site {
     }
 }
 
-/// `meanwhile` is the verdict of a read-only test on the other node.
-fn cut_off_in_a_hold(cut: &str, other: &str, meanwhile: &str) {
+fn cut_off_in_a_hold(cut: &str, other: &str) {
     let site = Site::start(cut);
     let traffic = Traffic::start(&site.gate);
     assert_eq!(site.planned_node(), cut);
@@ -134,7 +133,7 @@ fn cut_off_in_a_hold(cut: &str, other: &str, meanwhile: &str) {
     assert_eq!(online(&site.nodes()), [other]);
     traffic.wait_to_go_on();
     let read = site.insitu("run --test reads --json").test("reads");
-    assert!(read["node"] == other && read["verdict"] == meanwhile, "{read}");
+    assert!(read["node"] == other && read["verdict"] == "pass", "{read}");
 
     site.engine.docker(&format!("network connect @control @{cut}"));
     site.wait_for_both();
@@ -149,14 +148,13 @@ fn cut_off_in_a_hold(cut: &str, other: &str, meanwhile: &str) {
 #[test]
 #[ignore = "needs docker"]
 fn a_node_that_is_cut_off_with_its_gate_restores_and_releases_alone() {
-    // With no agent to register a token, the gate lets only business through.
-    cut_off_in_a_hold("near", "far", "inconc");
+    cut_off_in_a_hold("near", "far");
 }
 
 #[test]
 #[ignore = "needs docker"]
 fn a_tester_that_is_cut_off_writes_nothing_after_the_restore() {
-    cut_off_in_a_hold("far", "near", "pass");
+    cut_off_in_a_hold("far", "near");
 }
 
 #[test]

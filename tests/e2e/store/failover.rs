@@ -120,7 +120,7 @@ fn the_next_leader_has_the_applied_system_its_files_and_each_acknowledged_trigge
     world.write("check.sh", "echo >> $1");
     world.system(format!(
         "components: {{ web: {{ address: '{}', ready: /ready }} }}
-tests: {{ script: {{ covers: web, read_only: true, steps: {{ exec: {{ command: [sh, check.sh, $HERE/ran], files: check.sh }} }} }} }}",
+tests: {{ script: {{ covers: web, read_only: true, steps: [{{ http: /ready }}, {{ exec: {{ command: [sh, check.sh, $HERE/ran], files: check.sh }} }}] }} }}",
         puppet.url
     ));
     puppet.set("/ready", 503, "");

@@ -36,8 +36,14 @@ pub(super) fn of_isolation(system: &System, planned: &PlannedTest, barred: &[Str
             (technique.writes_live() || !is_stub(component)).then_some((name, &component.reads))
         })
         .flat_map(|(name, reads)| reads.iter().map(|read| Hop(name, read)));
+    // A gate never refuses a read-only tag.
+    let writes = planned.isolation.values().any(|technique| technique.writes());
     let has_gate = |name: &&String| {
-        planned.gates.iter().any(|gate| gate.role == Route::Refuse && gate.component == **name)
+        writes
+            && planned
+                .gates
+                .iter()
+                .any(|gate| gate.role == Route::Refuse && gate.component == **name)
     };
     let (gated, ungated): (Vec<_>, Vec<_>) = barred.iter().partition(has_gate);
     Claims {
