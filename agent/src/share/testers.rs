@@ -10,7 +10,7 @@ use insitu_isolation::Purpose;
 use insitu_model::{Address, Outcome, Verdict};
 use insitu_proto::v1::{Mail, Progress, from_agent::Message};
 use insitu_tester::Job;
-use insitu_trial::{Answer, ProbeShare, Refusal, TesterShare};
+use insitu_trial::{Answer, ProbeShare, Refusal, Target, TesterShare};
 use parking_lot::Mutex;
 use tokio::{runtime::Runtime, sync::watch, time::timeout};
 
@@ -112,6 +112,7 @@ impl RunningShare {
             part: None,
             token: (&self.token).into(),
             targets: [(component, address)].into(),
+            copies: Default::default(),
             live_targets: Default::default(),
             late_writes: Duration::ZERO,
             memory_limit: None,
@@ -153,6 +154,8 @@ impl RunningShare {
         }
         let has_files = !test.files().is_empty();
         let folder = if has_files { Some(self.lay_out(agent, files).await?) } else { None };
+        let copies = targets.iter().filter(|(_, target)| matches!(target, Target::Copy { .. }));
+        let copies = copies.map(|(name, _)| name.clone()).collect();
         let mut addresses = Vec::new();
         for (name, target) in targets {
             addresses.push((name, self.resolve(agent, &target).await?));
@@ -163,6 +166,7 @@ impl RunningShare {
             part,
             token: (&self.token).into(),
             targets: addresses.into_iter().collect(),
+            copies,
             live_targets: live_targets.into_iter().collect(),
             late_writes,
             memory_limit,

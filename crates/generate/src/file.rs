@@ -47,7 +47,9 @@ impl Generated {
             return Map::new();
         };
         let idle = [json!(false), json!([]), json!({}), json!(DEFAULT_TIMEOUT)];
-        keys.retain(|key, value| !idle.contains(value) && key != "basis" && key != "folder");
+        keys.retain(|key, value| {
+            !idle.contains(value) && !["basis", "clients", "folder"].contains(&key.as_str())
+        });
         keys.extend(
             own_folder(&self.test, folder)
                 .map(|path| ("folder".into(), json!(path.to_string_lossy()))),

@@ -132,6 +132,7 @@ impl Model {
             silence: self.silence.clone(),
             generated_from: None,
             basis: Vec::new(),
+            clients: IndexMap::new(),
             folder: folder.into(),
         }
     }

@@ -39,7 +39,7 @@ pub struct Branch {
     pub keys: Vec<String>,
 }
 
-/// The account with which a branch reads the live store.
+/// The account with which steps talk to a store, and a branch reads it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Login {

@@ -27,7 +27,7 @@ pub struct Component {
     pub host: Option<HostName>,
     /// Other addresses that lead to the live component. A copy may name none of them.
     pub also_at: Vec<Address>,
-    /// The account with which a branch reads this store.
+    /// The account with which steps talk to this store, and a branch reads it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<Login>,
     /// Where its canary answers, for runs that Flagger or Argo Rollouts ask for.

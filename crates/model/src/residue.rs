@@ -14,6 +14,9 @@ pub(crate) fn validate(test: &Test, checker: &mut Checker) {
             if !is_one_exchange(step) {
                 let cause = format!("a step under `{key}` sends one request, or runs one program");
                 checker.report(cause, "move this one to `finally`");
+            } else if step.needs_copy() {
+                let cause = "this step changes stored data, so it runs only on a copy";
+                checker.report(cause, "remove it: a copy is erased when its test ends");
             } else if step.writes() && key == "residue" {
                 checker.report("this step may write", "if it only reads, add `read_only: true`");
             } else if step.writes() && !step.names_token() {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use crate::{
     Checker, Component, CoverageGoal, KeepFree, Needs, OnFail, Period, Problem, ReviewPolicy, Test,
     Webhook,
-    step::Short,
+    step::{Short, attach_clients},
     validate::{self, Strictness},
 };
 
@@ -175,7 +175,10 @@ impl System {
         if definition.name.is_empty() {
             definition.name = "default".into();
         }
-        let built_in_tests = validate::check(&definition, strictness)?;
+        let mut built_in_tests = validate::check(&definition, strictness)?;
+        for test in definition.tests.values_mut().chain(built_in_tests.values_mut()) {
+            attach_clients(test, &definition.components);
+        }
         Ok(Self { definition, built_in_tests })
     }
 

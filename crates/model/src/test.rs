@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Checker, Definition, Needs, Period, Rule,
     step::{
-        Access, Action, Cell, Pairs, Step, StepValidator, Tls, Ttcn3, check_variable_name,
-        is_default,
+        Access, Action, Cell, ClientSettings, Pairs, Step, StepValidator, Tls, Ttcn3,
+        check_variable_name, is_default,
     },
 };
 
@@ -87,6 +87,10 @@ pub struct Test {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(skip)]
     pub basis: Vec<(String, String)>,
+    /// Taken from the components that its steps address, when the system is loaded.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    #[schemars(skip)]
+    pub clients: IndexMap<String, ClientSettings>,
     /// What relative paths resolve against. The default is the file's folder.
     #[serde(default)]
     pub folder: PathBuf,

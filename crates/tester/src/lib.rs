@@ -15,7 +15,7 @@ mod runner;
 mod scope;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -36,6 +36,8 @@ pub struct Job {
     pub token: String,
     /// Where this test's traffic for each of [`Test::entries`] goes: live, gate or copy.
     pub targets: HashMap<String, Address>,
+    /// The components whose target is a copy.
+    pub copies: HashSet<String>,
     /// Where its `residue` steps look. One whose component has an address and is not here is left out.
     pub live_targets: HashMap<String, Address>,
     /// How long `cleanup` and `residue` wait for what the system writes after it has answered.

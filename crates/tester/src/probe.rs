@@ -51,8 +51,7 @@ async fn get(
     let step: Step = serde_json::from_value(step).map_err(|it| StepError::error(it.to_string()))?;
     let action = step.action().ok_or_else(|| StepError::error("the probe has no action"))?;
     let (scope, started) = (&Scope::new(context), Instant::now());
-    let call =
-        Call { step: &step, scope, started, deadline: started + PATIENCE, accepts: &|_| true };
+    let call = Call::new(&step, scope, started, started + PATIENCE);
     adapters.exchange(action, &call).await
 }
 

@@ -22,6 +22,8 @@ pub fn too_large(what: &str) -> StepError {
 pub struct Reply {
     pub status: Status,
     pub headers: HeaderMap,
+    /// Of the HTTP request that it answers.
+    pub path: String,
     /// A body, a payload, messages as JSON, or a program's standard output.
     pub body: Bytes,
     pub stderr: Bytes,

@@ -14,6 +14,8 @@ use crate::{context::Context, error::StepError};
 pub struct Scope<'a> {
     pub context: &'a Context,
     variables: HashMap<&'a str, Value>,
+    /// The path of the request whose reply each captured value came from.
+    sources: HashMap<&'a str, String>,
 }
 
 /// Text as it is, and any other value as JSON.
@@ -23,11 +25,21 @@ pub fn as_text(value: &Value) -> Cow<'_, str> {
 
 impl<'a> Scope<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, variables: HashMap::new() }
+        Self { context, variables: HashMap::new(), sources: HashMap::new() }
     }
 
     pub fn set(&mut self, name: &'a str, value: Value) {
         self.variables.insert(name, value);
+    }
+
+    pub fn set_source(&mut self, name: &'a str, path: &str) {
+        self.sources.insert(name, path.into());
+    }
+
+    /// The path at which a relative link starts, if the link was captured from an HTTP reply.
+    pub fn source_of(&self, link: &Template) -> Option<&str> {
+        let path = self.sources.get(link.variables().next()?)?;
+        Some(path.as_str()).filter(|path| !path.is_empty())
     }
 
     pub fn has(&self, name: &str) -> bool {

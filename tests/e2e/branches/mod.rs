@@ -5,6 +5,7 @@ mod privacy;
 mod redis;
 mod sampling;
 mod settings;
+mod sql;
 
 use std::fs;
 

@@ -62,7 +62,7 @@ struct Place {
 
 fn place_of(flow: &Flow<'_>, id: Id, names: &Names<'_>) -> Option<String> {
     let name = match flow[id].action? {
-        Action::Http(http) => &http.path,
+        Action::Http(http) if http.link.is_none() => &http.path,
         Action::Mqtt(mqtt) => mqtt.publish.as_ref().or(mqtt.wait_for.as_ref())?,
         _ => return None,
     };

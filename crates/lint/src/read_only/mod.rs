@@ -94,7 +94,11 @@ fn route<'a>(flow: &Flow<'a>, id: Id, path: &str) -> Option<Route<'a>> {
 
 /// Leaves out what sounds like a search.
 fn posted_to<'a>(flow: &Flow<'a>, id: Id) -> Option<Route<'a>> {
-    let http = flow[id].step.http.as_deref().filter(|http| http.method.0 == "POST")?;
+    let http = flow[id]
+        .step
+        .http
+        .as_deref()
+        .filter(|http| http.method.0 == "POST" && http.link.is_none())?;
     route(flow, id, &http.path.to_string())
         .filter(|_| !sounds_like_reading(http, &Names::default()))
 }

@@ -25,13 +25,15 @@ const OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-meth
 #[apply(_ => #[serde(skip_serializing_if = "is_default")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(default, deny_unknown_fields)]
-#[display("{method} {path}")]
+#[display("{method} {}", link.as_ref().unwrap_or(path))]
 pub struct Http {
     /// The default is GET.
     pub method: Method,
     /// Follows the component's address. It may hold a query.
     #[serde_with(skip_apply)]
     pub path: Template,
+    /// In place of `path`: a captured URL, relative or absolute, that leads to the same component.
+    pub link: Option<Template>,
     pub query: Pairs<String, Text>,
     pub headers: Pairs<String, Text>,
     /// Sent beside those that earlier replies of the test have set.
@@ -132,7 +134,7 @@ impl Protocol for Http {
         let form = self.form.iter().flat_map(Pairs::values);
         let texts = self.query.values().chain(self.headers.values()).chain(form);
         texts.map(Text::json).chain(&self.json).for_each(|json| json.templates(visit));
-        self.cookies.values().chain(&self.body).for_each(&mut *visit);
+        self.cookies.values().chain(&self.body).chain(&self.link).for_each(&mut *visit);
         match self.auth.as_deref() {
             Some(Auth::Basic { user, password }) => [user, password].into_iter().for_each(visit),
             Some(Auth::Bearer(token)) => visit(token),
@@ -156,6 +158,9 @@ impl Protocol for Http {
                 format!("this path could leave the component: {why}"),
                 remedy,
             );
+        }
+        if self.link.is_some() && !self.path.pieces().is_empty() {
+            checker.report("a request goes to one place", "keep `path` or `link`");
         }
         let bodies = [
             self.json.is_some(),

@@ -1,5 +1,6 @@
 //! The steps of a test.
 
+mod client;
 pub mod compare;
 mod expect;
 mod forms;
@@ -11,6 +12,7 @@ mod places;
 mod protocol;
 mod protocols;
 mod singular_path;
+mod sql;
 mod status;
 mod ttcn3;
 mod validate;
@@ -23,6 +25,8 @@ use serde_with::apply;
 
 pub use self::http::{Auth, Http, Method, Tls, stray_path};
 use crate::{Period, Template, Verdict};
+pub use client::ClientSettings;
+pub(crate) use client::attach_clients;
 pub use expect::{Capture, Expect, Latency, Percent};
 pub use forms::{Pairs, Short, Shorthand};
 pub(crate) use forms::{command, is_default};
@@ -34,6 +38,7 @@ pub use matcher::{JsonType, Matcher, Pattern, Rules};
 pub use places::PlacedStep;
 pub use protocol::{Access, Protocol, ReplyKind};
 pub use protocols::{Exec, Grpc, Mqtt, Tcp};
+pub use sql::Sql;
 pub use status::status_codes;
 pub use ttcn3::Ttcn3;
 pub(crate) use validate::{StepValidator, check_variable_name};
@@ -54,6 +59,7 @@ pub struct Step {
     pub grpc: Option<Short<Grpc>>,
     pub tcp: Option<Short<Tcp>>,
     pub mqtt: Option<Box<Mqtt>>,
+    pub sql: Option<Short<Sql>>,
     pub exec: Option<Box<Exec>>,
     pub ttcn3: Option<Box<Ttcn3>>,
     /// Passes named values to the other parallel parts.
@@ -98,6 +104,7 @@ pub enum Action<'a> {
     Grpc(&'a Grpc),
     Tcp(&'a Tcp),
     Mqtt(&'a Mqtt),
+    Sql(&'a Sql),
     Exec(&'a Exec),
     Ttcn3(&'a Ttcn3),
     Send(&'a Pairs<String, Json>),
@@ -114,6 +121,7 @@ impl<'a> Action<'a> {
             Self::Grpc(grpc) => ("grpc", Some(grpc)),
             Self::Tcp(tcp) => ("tcp", Some(tcp)),
             Self::Mqtt(mqtt) => ("mqtt", Some(mqtt)),
+            Self::Sql(sql) => ("sql", Some(sql)),
             Self::Exec(exec) => ("exec", Some(exec)),
             Self::Ttcn3(suite) => (Ttcn3::NAME, Some(suite)),
             Self::Send(_) => ("send", None),
@@ -165,7 +173,7 @@ impl std::fmt::Display for Action<'_> {
 
 /// The remedy for a step without an action.
 const ADD_AN_ACTION: &str =
-    "add http, grpc, tcp, mqtt, exec, ttcn3, alt, send, receive, sync or wait";
+    "add http, grpc, tcp, mqtt, sql, exec, ttcn3, alt, send, receive, sync or wait";
 
 impl Step {
     /// The first action that `is_wanted`. A valid step has at most one.
@@ -178,6 +186,7 @@ impl Step {
             .or_else(|| wanted(self.grpc.as_deref().map(Action::Grpc)))
             .or_else(|| wanted(self.tcp.as_deref().map(Action::Tcp)))
             .or_else(|| wanted(self.mqtt.as_deref().map(Action::Mqtt)))
+            .or_else(|| wanted(self.sql.as_deref().map(Action::Sql)))
             .or_else(|| wanted(self.exec.as_deref().map(Action::Exec)))
             .or_else(|| wanted(self.ttcn3.as_deref().map(Action::Ttcn3)))
             .or_else(|| wanted(self.send.as_ref().map(Action::Send)))
@@ -220,6 +229,11 @@ impl Step {
     /// Whether its action may write, whatever `read_only` says.
     pub fn could_write(&self) -> bool {
         self.protocol().is_some_and(|protocol| protocol.access() != Access::Read)
+    }
+
+    /// Whether its action must never go to a live component, whatever `read_only` says.
+    pub fn needs_copy(&self) -> bool {
+        self.protocol().is_some_and(Protocol::needs_copy)
     }
 
     /// Whether its action has `{{ test.token }}` in it.

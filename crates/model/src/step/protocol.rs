@@ -25,6 +25,16 @@ pub trait Protocol: Display {
         &[]
     }
 
+    /// The schemes of the addresses that it can go to. None means any.
+    fn schemes(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Whether it would change a live component for certain, so that no declaration lets it go there.
+    fn needs_copy(&self) -> bool {
+        false
+    }
+
     /// The variables that only this kind of step has.
     fn variables(&self) -> &'static [&'static str] {
         &[]
@@ -47,6 +57,8 @@ pub enum ReplyKind {
     Nothing,
     /// Only a body.
     Body,
+    /// The rows of a statement that succeeded, as JSON.
+    Rows,
     /// A status, headers and a body, over HTTP.
     Response,
     /// Headers and a body. The step waits for it, and sends no request.

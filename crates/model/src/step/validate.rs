@@ -111,6 +111,19 @@ impl<'a> StepValidator<'a> {
             let cause = format!("`{name}` is at {address}, which does not speak HTTP");
             checker.report(cause, "use another kind of step, or name another component with `at`");
         }
+        let Some(protocol) = step.protocol() else { return };
+        if let (Some(address), schemes @ [usual, ..]) = (address, protocol.schemes())
+            && !schemes.contains(&address.scheme())
+        {
+            let cause = format!("`{name}` is at {address}, and this step needs {usual}://");
+            checker.report(cause, "name another component with `at`");
+        }
+        if (step.read_only || self.test.read_only) && protocol.needs_copy() {
+            let cause = "this step changes stored data, so it runs only on a copy";
+            checker.by_rule(Rule::ReadOnlyWrites, |checker| {
+                checker.report(cause, "remove `read_only`, and give the component a `duplicate`")
+            });
+        }
     }
 
     fn coordination(&mut self, action: Action<'a>, checker: &mut Checker) {
@@ -293,7 +306,10 @@ impl<'a> StepValidator<'a> {
                 checker.report_at(own.key(), cause, "move this one under `then`");
             }
             (None, Some(own), None) => {
-                let polls = matches!(own.reply(), ReplyKind::Response | ReplyKind::ProgramOutput);
+                let polls = matches!(
+                    own.reply(),
+                    ReplyKind::Response | ReplyKind::Rows | ReplyKind::ProgramOutput
+                );
                 if !own.listens() && (!polls || (branch.writes() && !self.test.read_only)) {
                     let cause = "a branch is tried again and again, so it may only read or listen";
                     checker.report_at(

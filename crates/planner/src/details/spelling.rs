@@ -19,6 +19,7 @@ pub(super) fn action(action: Action<'_>, repeat: Option<u32>) -> String {
         (Action::Http(http), Value::Object(mut keys)) => {
             keys.shift_remove("method");
             let path = keys.shift_remove("path").unwrap_or_default();
+            let path = keys.shift_remove("link").unwrap_or(path);
             let path = path.as_str().filter(|path| !path.is_empty()).unwrap_or("/");
             with_rest(format!("{} {path}", http.method), keys)
         }

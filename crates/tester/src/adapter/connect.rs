@@ -23,18 +23,51 @@ pub async fn connect(
     protocol: Option<&str>,
     context: &Context,
 ) -> Result<Stream, StepError> {
+    let stream = dial(target).await?;
+    if target.is_tls() {
+        secure(stream, target, protocol, context).await
+    } else {
+        Ok(Either::Left(stream))
+    }
+}
+
+pub async fn dial(target: &Address) -> Result<TcpStream, StepError> {
     let stream = TcpStream::connect((target.host(), target.port())).await.map_err(|error| {
         let reason = format!("cannot connect to {}: {error}", target.authority());
         let is_own = error.raw_os_error().is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code));
         if is_own { StepError::error(reason) } else { StepError::fail(reason) }
     })?;
     let _ = stream.set_nodelay(true);
-    if !target.is_tls() {
-        return Ok(Either::Left(stream));
-    }
+    Ok(stream)
+}
+
+pub async fn secure(
+    stream: TcpStream,
+    target: &Address,
+    protocol: Option<&str>,
+    context: &Context,
+) -> Result<Stream, StepError> {
     let name = context.job.test.tls.server_name.clone().unwrap_or_else(|| target.host());
+    handshake(stream, target, name, protocol, tls_settings(context).await?).await
+}
+
+/// For a protocol that would else go on without TLS.
+pub async fn encrypt_unverified(stream: TcpStream, target: &Address) -> Result<Stream, StepError> {
+    let builder = insitu_tls::client().map_err(|error| StepError::error(error.to_string()))?;
+    let anyone = insitu_tls::verifier(|_, _, _, _| Ok(()));
+    let settings = builder.dangerous().with_custom_certificate_verifier(anyone);
+    handshake(stream, target, target.host(), None, settings.with_no_client_auth().into()).await
+}
+
+async fn handshake(
+    stream: TcpStream,
+    target: &Address,
+    name: String,
+    protocol: Option<&str>,
+    settings: Arc<ClientConfig>,
+) -> Result<Stream, StepError> {
     let name = ServerName::try_from(name).map_err(|error| unusable("server_name", error))?;
-    let connector = TlsConnector::from(tls_settings(context).await?);
+    let connector = TlsConnector::from(settings);
     let protocols = protocol.into_iter().map(Vec::from).collect();
     let secured = Box::pin(connector.with_alpn(protocols).connect(name, stream)).await;
     let secured = secured.map_err(|error| {

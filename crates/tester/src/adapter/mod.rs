@@ -10,13 +10,14 @@ mod grpc;
 mod headers;
 mod http;
 mod mqtt;
+mod sql;
 mod tcp;
 
 use std::{sync::atomic::Ordering, time::Duration};
 
 use insitu_model::{
-    Address,
-    step::{Action, Step},
+    Address, Template,
+    step::{Action, ClientSettings, Step},
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -34,6 +35,8 @@ pub struct Call<'a> {
     pub scope: &'a Scope<'a>,
     pub started: Instant,
     pub deadline: Instant,
+    /// Whether the step is taken again until its reply is as expected.
+    pub is_polled: bool,
     /// Whether a message is the one that the step waits for.
     pub accepts: &'a (dyn Fn(&Reply) -> bool + Sync),
 }
@@ -65,7 +68,35 @@ pub trait Adapter: Default {
     async fn close(&self) {}
 }
 
-impl Call<'_> {
+impl<'a> Call<'a> {
+    /// A step that is taken once, and accepts any message.
+    pub fn new(step: &'a Step, scope: &'a Scope<'a>, started: Instant, deadline: Instant) -> Self {
+        Self { step, scope, started, deadline, is_polled: false, accepts: &|_| true }
+    }
+
+    pub fn is_at_copy(&self) -> bool {
+        let (context, job) = (self.scope.context, &self.scope.context.job);
+        let component = job.test.target_of(self.step);
+        !context.seeks_residue() && component.is_some_and(|name| job.copies.contains(name))
+    }
+
+    /// What the step's component says about talking to it.
+    pub fn client(&self) -> Option<&'a ClientSettings> {
+        let test = &self.scope.context.job.test;
+        test.clients.first().and_then(|_| test.clients.get(test.target_of(self.step)?))
+    }
+
+    /// The user and password of the component's `login`.
+    pub fn login(&self) -> Result<(Option<String>, Option<String>), StepError> {
+        let Some(login) = self.client().and_then(|client| client.login.as_ref()) else {
+            return Ok((None, None));
+        };
+        let fill = |text: &Option<Template>| {
+            text.as_ref().map(|text| self.scope.text(text).map(String::from)).transpose()
+        };
+        Ok((fill(&login.user)?, fill(&login.password)?))
+    }
+
     /// `None` for a component without an address, where only programs run.
     pub fn address(&self) -> Option<&Address> {
         let (context, job) = (self.scope.context, &self.scope.context.job);
@@ -111,6 +142,12 @@ macro_rules! adapters {
 
         impl Adapters {
             pub async fn exchange(&self, action: Action<'_>, call: &Call<'_>) -> Result<Reply, StepError> {
+                // The planner sees to this too. Here it holds whatever a plan says.
+                if action.protocol().is_some_and(|it| it.needs_copy()) && !call.is_at_copy() {
+                    return Err(StepError::error(
+                        "this step changes stored data, so it was not sent to the live component",
+                    ));
+                }
                 match action {
                     $(Action::$variant(action) => Box::pin(self.$field.exchange(action, call)).await,)*
                     Action::Send(_) | Action::Receive(_) | Action::Sync(_) | Action::Wait(_) => {
@@ -150,6 +187,7 @@ adapters! {
     Grpc => grpc: grpc::GrpcAdapter,
     Tcp => tcp: tcp::TcpAdapter,
     Mqtt => mqtt: mqtt::MqttAdapter,
+    Sql => sql: sql::SqlAdapter,
     Exec => exec: exec::ExecAdapter,
     Ttcn3 => ttcn3: ttcn3::Ttcn3Adapter,
 }

@@ -94,7 +94,7 @@ impl<'a> Runner<'a> {
         scope: &Scope<'_>,
         limit: Instant,
     ) -> Attempt<'a> {
-        self.attempt(step, scope, limit, Goal::Match).await
+        self.attempt(step, scope, limit, Goal::Match, false).await
     }
 
     async fn attempt(
@@ -103,6 +103,7 @@ impl<'a> Runner<'a> {
         scope: &Scope<'_>,
         limit: Instant,
         goal: Goal,
+        is_polled: bool,
     ) -> Attempt<'a> {
         let action = step.action().ok_or_else(|| StepError::error("the step has no action"))?;
         let started = Instant::now();
@@ -123,7 +124,7 @@ impl<'a> Runner<'a> {
             // An unreadable message is taken too, so that its error is reported.
             Err(_) => true,
         };
-        let call = Call { step, scope, started, deadline, accepts: &accepts };
+        let call = Call { step, scope, started, deadline, is_polled, accepts: &accepts };
         let reply = match action {
             Action::Send(values) => self.parts.send(values, &call),
             Action::Receive(name) => Box::pin(self.parts.receive(name, &call)).await,
@@ -158,14 +159,15 @@ impl<'a> Runner<'a> {
         goal: Goal,
     ) -> Attempt<'a> {
         if step.action().is_some_and(Action::listens) {
-            return self.attempt(step, scope, deadline, goal).await;
+            return self.attempt(step, scope, deadline, goal, false).await;
         }
         let fair_wait =
             MIN_CONCLUSIVE_WAIT.min(deadline.saturating_duration_since(Instant::now()) / 2);
         let (mut pause, mut last) = (FIRST_PAUSE, None::<Attempt<'a>>);
         loop {
             let started = Instant::now();
-            let attempt = match (self.once(step, scope, deadline).await, last) {
+            let attempt = self.attempt(step, scope, deadline, Goal::Match, true).await;
+            let attempt = match (attempt, last) {
                 (Ok(judged), _) if judged.matches() => return Ok(judged),
                 (Ok(judged), _) if goal == Goal::Branch && judged.findings.is_expected => {
                     return Ok(judged);

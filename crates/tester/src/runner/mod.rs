@@ -123,6 +123,7 @@ impl<'a> Runner<'a> {
             names.extend(template.variables().filter_map(|name| name.strip_prefix("secret.")));
         };
         script.walk(|step| step.templates(&mut note));
+        self.context.job.test.clients.values().for_each(|client| client.templates(&mut note));
         let cells = self.context.job.test.parameters.iter().flat_map(Pairs::values);
         cells.for_each(|cell| cell.0.templates(&mut note));
         names
@@ -221,7 +222,7 @@ impl<'a> Runner<'a> {
         script.walk(|step| steps.extend(step.action().map(|action| (step, action))));
         let started = Instant::now();
         for (step, action) in steps {
-            let call = Call { step, scope, started, deadline: self.deadline, accepts: &|_| true };
+            let call = Call::new(step, scope, started, self.deadline);
             self.adapters.prepare(action, &call).await;
         }
     }

@@ -114,13 +114,15 @@ impl<'a> Round<'_, 'a> {
 
     fn keep(&mut self, CheckedReply { reply, findings, .. }: CheckedReply<'a>) {
         reply.cases.iter().for_each(|case| self.record.case(case));
-        findings.captured.into_iter().for_each(|(name, value)| self.scope.set(name, value));
+        for (name, value) in findings.captured {
+            self.scope.set(name, value);
+            self.scope.set_source(name, &reply.path);
+        }
     }
 
     fn sent(&self, step: &Step) -> Sent {
         let now = Instant::now();
-        let call =
-            Call { step, scope: &self.scope, started: now, deadline: now, accepts: &|_| true };
+        let call = Call::new(step, &self.scope, now, now);
         step.action().map(|action| self.runner.adapters.describe(action, &call)).unwrap_or_default()
     }
 

@@ -274,3 +274,27 @@ async fn a_file_is_sent_as_it_is() {
     rig.passes("- http: { method: PUT, body_file: body.txt }").await;
     assert_eq!(web.seen()[0]["body"], "{{ not a hole");
 }
+
+#[tokio::test]
+async fn a_captured_link_is_requested_if_it_stays_within_the_component() {
+    let (web, rig) = Web::start().await;
+    let follow = |link: &str| {
+        format!(
+            "- {{ http: {{ path: /a/b, query: {{ header: 'location:{link}' }} }}, capture: {{ at: {{ header: location }} }} }}
+- http: /other/page
+- http: {{ link: '{{{{ at }}}}' }}"
+        )
+    };
+    let absolute = format!("http://{}/x?y=%2F#z", web.socket);
+    for (link, sent) in
+        [("/orders/7", "/orders/7"), ("c", "/a/c"), ("?p=2", "/a/b?p=2"), (&absolute, "/x?y=%2F")]
+    {
+        rig.passes(&follow(link)).await;
+        assert_eq!(web.seen().last().unwrap()["uri"], sent);
+    }
+    let (other, _) = Web::start().await;
+    let elsewhere = follow(&format!("//{}/x", other.socket));
+    rig.ends(insitu_model::Verdict::Inconc, "leaves the component", &elsewhere).await;
+    rig.set(&format!("also_at: 'http://{}'", other.socket)).passes(&elsewhere).await;
+    assert_eq!((web.requests().pop().unwrap().as_str(), other.seen().len()), ("GET /x", 0));
+}

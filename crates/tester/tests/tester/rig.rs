@@ -19,6 +19,9 @@ pub const TOKEN: &str = "run7.test3";
 /// A system of one component, `it`.
 pub struct Rig {
     pub address: String,
+    /// More keys of the component, as in `login: { user: u }`.
+    pub settings: String,
+    pub is_copy: bool,
     pub folder: TempDir,
     /// The agent's environment, beside `PATH`.
     pub variables: HashMap<String, String>,
@@ -32,6 +35,8 @@ impl Rig {
     pub fn at(address: impl ToString) -> Self {
         Self {
             address: address.to_string(),
+            settings: String::new(),
+            is_copy: false,
             folder: TempDir::new().unwrap(),
             variables: HashMap::from([("PATH".into(), std::env::var("PATH").unwrap())]),
             memory_limit: None,
@@ -44,6 +49,10 @@ impl Rig {
     pub fn with(mut self, variable: &str, value: &str) -> Self {
         self.variables.insert(variable.into(), value.into());
         self
+    }
+
+    pub fn set(self, settings: &str) -> Self {
+        Self { settings: settings.into(), ..self }
     }
 
     pub fn path(&self) -> &Path {
@@ -62,10 +71,10 @@ impl Rig {
         let margin = lines[0].len() - lines[0].trim_start().len();
         let steps = if lines[0].trim_start().starts_with('-') { "    steps:\n" } else { "" };
         let keys: String = lines.iter().map(|line| format!("    {}\n", &line[margin..])).collect();
-        let address = &self.address;
+        let Self { address, settings, .. } = self;
         self.write(
             "insitu.yaml",
-            format!("components:\n  it: {{ address: '{address}' }}\ntests:\n  t:\n    covers: it\n{steps}{keys}"),
+            format!("components:\n  it: {{ address: '{address}', {settings} }}\ntests:\n  t:\n    covers: it\n{steps}{keys}"),
         );
         let environment = |name: &str| self.variables.get(name).cloned();
         let loaded = insitu_config::load_with(&self.path().join("insitu.yaml"), &environment)?;
@@ -100,6 +109,7 @@ impl Rig {
                 part,
                 token: TOKEN.into(),
                 targets: HashMap::from([("it".into(), self.address.parse().unwrap())]),
+                copies: self.is_copy.then(|| "it".into()).into_iter().collect(),
                 live_targets: HashMap::new(),
                 late_writes: Default::default(),
                 folder: None,

@@ -3,6 +3,7 @@
 mod connection;
 mod cookies;
 mod decode;
+mod link;
 mod request;
 
 use std::sync::Mutex;
@@ -13,7 +14,6 @@ use http::{
     header::{CONTENT_TYPE, LOCATION},
 };
 use insitu_model::{Address, step::Http};
-use url::{Position, Url};
 
 use self::{connection::Connection, cookies::CookieJar, request::Request};
 use super::{Adapter, Call, Sent, headers::from_component};
@@ -38,21 +38,20 @@ impl Adapter for HttpAdapter {
     type Action = Http;
 
     async fn exchange(&self, http: &Http, call: &Call<'_>) -> Result<Reply, StepError> {
-        let target = call.target()?;
         let mut upload = Bytes::new();
         if let Some(file) = http.body_file.as_ref().map(|file| call.scope.context.file(file)) {
             lock(&self.upload).clear();
             upload = insitu_process::unblock(move || request::read_upload(&file)).await?;
             lock(&self.upload).clone_from(&upload);
         }
-        let mut request = request::build(http, upload, target, call.scope)?;
+        let mut request = request::build(http, upload, call)?;
         if !http.follow_redirects {
             return call.in_time(self.send(request, http.http2, call)).await;
         }
         for _ in 0..=MAX_REDIRECTS {
             let reply =
                 Box::pin(call.in_time(self.send(request.clone(), http.http2, call))).await?;
-            if !redirect(&mut request, &reply, target)? {
+            if !redirect(&mut request, &reply, call)? {
                 return Ok(reply);
             }
         }
@@ -62,8 +61,7 @@ impl Adapter for HttpAdapter {
     fn describe(&self, http: &Http, call: &Call<'_>) -> Result<Sent, StepError> {
         let target = call.target()?;
         let upload = lock(&self.upload).clone();
-        let Request { method, path, headers, body } =
-            request::build(http, upload, target, call.scope)?;
+        let Request { method, path, headers, body } = request::build(http, upload, call)?;
         Ok(Sent {
             summary: format!("{method} {}", url(target, &path)),
             detail: format!("{}{}", show_headers(&headers), String::from_utf8_lossy(&body)),
@@ -99,6 +97,7 @@ impl HttpAdapter {
         Ok(Reply {
             status: Status::Http(head.status),
             headers: head.headers,
+            path,
             body,
             elapsed,
             ..Reply::default()
@@ -120,7 +119,7 @@ fn url(target: &Address, path: &str) -> String {
 }
 
 /// Turns the request into the one that the reply asks for, if it asks for one.
-fn redirect(request: &mut Request, reply: &Reply, target: &Address) -> Result<bool, StepError> {
+fn redirect(request: &mut Request, reply: &Reply, call: &Call<'_>) -> Result<bool, StepError> {
     let (Status::Http(status), Some(location)) = (&reply.status, reply.headers.get(LOCATION))
     else {
         return Ok(false);
@@ -132,22 +131,8 @@ fn redirect(request: &mut Request, reply: &Reply, target: &Address) -> Result<bo
         _ => return Ok(false),
     };
     let location = String::from_utf8_lossy(location.as_bytes());
-    let (from, to) = Url::parse(&url(target, &request.path))
-        .and_then(|from| from.join(&location).map(|to| (from, to)))
-        .map_err(|error| {
-            StepError::fail(format!("the redirect to `{location}` is not a URL: {error}"))
-        })?;
-    let base = target.base_path();
-    let within_base = to.path().strip_prefix(base).is_some_and(|rest| {
-        (rest.is_empty() || rest.starts_with('/'))
-            && request::escapes_base_path(rest, base).is_none()
-    });
-    if to.origin() != from.origin() || !within_base {
-        return Err(StepError::inconc(format!(
-            "the redirect to {to} leaves the component, so it was not followed"
-        )));
-    }
-    request.path = to[Position::BeforePath..Position::AfterQuery].into();
+    request.path =
+        link::resolve("the redirect to", &location, &request.path, &request.headers, call)?;
     if becomes_get {
         (request.method, request.body) = (Method::GET, Bytes::new());
         request.headers.remove(CONTENT_TYPE);

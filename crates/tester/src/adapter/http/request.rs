@@ -15,7 +15,10 @@ use percent_encoding::{
 };
 
 use crate::{
-    adapter::headers::{tagged, value},
+    adapter::{
+        Call,
+        headers::{tagged, value},
+    },
     error::StepError,
     reply::BODY_LIMIT,
     scope::Scope,
@@ -47,18 +50,26 @@ pub struct Request {
 }
 
 /// `upload` is the content of the step's `body_file`.
-pub fn build(
-    http: &Http,
-    upload: Bytes,
-    target: &Address,
-    scope: &Scope<'_>,
-) -> Result<Request, StepError> {
-    let mut path = path(&http.path, target, scope)?;
+pub fn build(http: &Http, upload: Bytes, call: &Call<'_>) -> Result<Request, StepError> {
+    let (target, scope) = (call.target()?, call.scope);
+    let mut headers = tagged(&http.headers, scope)?;
+    let mut path = match &http.link {
+        Some(link) => {
+            let reference = scope.text(link)?;
+            if reference.trim().is_empty() || reference == "null" {
+                return Err(StepError::fail(format!("there is no link in {link}")));
+            }
+            let root = format!("{}/", target.base_path());
+            let from = scope.source_of(link).unwrap_or(&root);
+            let path = super::link::resolve("the link", &reference, from, &headers, call)?;
+            utf8_percent_encode(&path, IN_TEXT).to_string()
+        }
+        None => path(&http.path, target, scope)?,
+    };
     if !http.query.is_empty() {
         path.push(if path.contains('?') { '&' } else { '?' });
         path += &encode_pairs(&http.query, scope)?.replace('+', "%20");
     }
-    let mut headers = tagged(&http.headers, scope)?;
     headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
     let (body, content_type) = body(http, upload, scope)?;
     if let Some(content_type) = content_type {
