@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 /// It doubles after each attempt.
-pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const ALERT_ATTEMPTS: u32 = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const ALERT_ATTEMPTS: usize = 3;
 const MAX_LINES: usize = 10;
 const LONGEST_LINE: usize = 300;
 
@@ -33,6 +33,11 @@ enum RequestError {
     Unusable(axum::http::Error),
 }
 
+/// `attempt` counts from 0.
+pub(crate) fn pause_after(attempt: usize) -> Duration {
+    (0..attempt).fold(FIRST_PAUSE, |pause, _| pause.saturating_mul(2))
+}
+
 /// Tells the log and every webhook at once, without waiting for the run to end.
 pub(crate) fn alert(system: &System, run: Option<RunId>, text: &str) {
     tracing::error!(run = run.map(tracing::field::display), "{text}");
@@ -46,7 +51,7 @@ pub(crate) fn alert(system: &System, run: Option<RunId>, text: &str) {
                         tracing::warn!("{} took no alert: {why}", origin(&webhook))
                     }
                 }
-                tokio::time::sleep(FIRST_PAUSE * (1 << attempt)).await;
+                tokio::time::sleep(pause_after(attempt)).await;
             }
         });
     }
@@ -125,6 +130,7 @@ pub(crate) fn body(run: &Run) -> Value {
         "changed": run.changed,
         "suspects": run.suspects,
         "only_on_copies": run.tested_only_on_copies(),
+        "only_assumed": run.only_assumed(),
         "not_passed": tests.collect::<Vec<_>>(),
     })
 }

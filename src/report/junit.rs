@@ -49,6 +49,9 @@ fn render(run: &Run) -> Result<String, SerializeError> {
         whole.status.set_description(details(test));
         for (component, subject) in test.subjects() {
             whole.add_property((format!("evidence.{component}"), subject.to_string()));
+            if test.is_unseen_at(component) {
+                whole.add_property((format!("seen.{component}"), "false".to_owned()));
+            }
         }
         if test.outcome.flaky {
             let mut first_try = TestRerun::new(NonSuccessKind::Failure);

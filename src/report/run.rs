@@ -66,6 +66,7 @@ pub(super) fn findings(run: &Run) -> impl Iterator<Item = (&'static str, String)
         ("No test covers", bare),
         ("Untested, as their tests were left out", by_choice),
         ("Untested", plain(&some_of(run.unconfirmed.values(), 10))),
+        ("Taken as reached, though nothing could see it", some_of(run.only_assumed(), 30)),
         ("Left out", some_of(&run.left_out, 30)),
     ];
     lists.into_iter().filter(|(_, names)| !names.is_empty())

@@ -8,7 +8,7 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    support::{Traffic, World, assert_mentions},
+    support::{Traffic, World, assert_mentions, post},
     techniques::{block, writing_test},
 };
 
@@ -105,4 +105,23 @@ fn a_restore_past_max_hold_alerts_the_webhooks_while_it_runs() {
     assert!(ran.test("write")["held_ms"]["web"].as_f64().unwrap() > 8000.0);
     assert_eq!(world.insitu("run --json").exits(3).test("write")["verdict"], "inconc");
     traffic.assert_unharmed(&[&web.url]);
+}
+
+#[test]
+fn clear_says_that_the_mark_stays_over_unrepaired_damage() {
+    let world = World::new();
+    let web = world.notes("web", "");
+    let gate = world.gate("web", &web.url);
+    let block = block("web").replace("[cp, web.saved, web.txt]", "[sh, -c, 'echo half >web.txt']");
+    world.system(format!(
+        "components: {{ web: {{ address: '{}', {block} }} }}{}",
+        gate.url,
+        writing_test("web", "web")
+    ));
+    post(&format!("{}/notes", gate.url), "business");
+    world.insitu("run").exits(4);
+    assert_mentions(world.insitu("clear web").exits(2).stderr, &["stays dirty", "good snapshot"]);
+    assert_eq!(post(&format!("{}/notes", gate.url), "business").0, 200);
+    assert_mentions(world.insitu("clear web").exits(0).stdout, &["Lifted the dirty mark"]);
+    assert_mentions(world.insitu("clear web").exits(0).stdout, &["no mark"]);
 }

@@ -161,14 +161,16 @@ fn junit_says_why_nothing_ran() {
 #[test]
 fn junit_marks_a_flaky_pass() {
     let world = World::new();
+    let web = world.notes("web", "");
     world.system(
-        "components: { web: { address: 'http://127.0.0.1:1' } }
+        "components: { web: { address: '$URL' } }
 tests:
   second-try:
     covers: web
     read_only: true
     retries: 1
-    steps: { exec: { command: [sh, -c, 'test -e $HERE/tried || ! touch $HERE/tried'] } }",
+    steps: { exec: { command: [sh, -c, 'test -e $HERE/tried || ! touch $HERE/tried'] } }"
+            .replace("$URL", &web.url),
     );
     world.insitu("run --junit report.xml").exits(0);
     assert_mentions(world.read("report.xml"), &["failures=\"0\"", "<flakyFailure", "on try 2"]);

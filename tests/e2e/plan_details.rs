@@ -98,7 +98,8 @@ fn every_form_of_a_plan_shows_steps_reach_and_claims() {
 #[test]
 fn a_plan_says_what_differs_from_the_last_pass() {
     let world = World::new();
-    let before = "components: { web: { address: 'http://127.0.0.1:1', duplicate: { stub: [] } } }
+    let web = world.notes("web", "");
+    let before = &"components: { web: { address: '$URL', duplicate: { stub: [] } } }
 tests:
   check:
     covers: web
@@ -108,7 +109,8 @@ tests:
     steps:
       - exec: { command: [sh, check.sh], files: check.sh }
       - exec: { command: [echo, '{{ word }}'] }
-";
+"
+    .replace("$URL", &web.url);
     let differences = |yaml: &str| {
         world.system(yaml);
         world.insitu("plan --json").exits(0).json()["details"]["check"]["differences"].take()

@@ -221,11 +221,12 @@ tests:
 #[test]
 fn a_step_asks_a_stub_what_it_received() {
     let world = World::new();
+    let web = world.notes("web", "");
     world.system(
         r#"
 components:
   web:
-    address: 127.0.0.1:1
+    address: $URL
     calls: pager
     duplicate: { command: [$NOTES, --name, copy, --port, "{{ port }}", --calls, "{{ address.pager }}"] }
   pager:
@@ -237,7 +238,7 @@ tests:
     steps:
       - http: { method: POST, path: /notes, body: help }
       - { at: pager, http: /_insitu/requests, expect: { json: { '$[*].body': [help] } } }
-"#,
+"#.replace("$URL", &web.url),
     );
     world.insitu("run").exits(0);
 }

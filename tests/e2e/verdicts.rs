@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[test]
-fn a_pass_on_a_copy_is_no_pass_while_the_changed_component_is_down() {
+fn a_pass_on_a_copy_is_no_pass_while_the_live_component_is_down() {
     let mut pair = Pair::start("--aware");
     pair.write(1, &format!("  write: {{ covers: back, steps: {MARKED} }}\n  read: {{ covers: front, steps: {{ http: /health }} }}"));
     let ran = pair.world.insitu("run --changed back --junit out.xml").exits(0);
@@ -20,7 +20,9 @@ fn a_pass_on_a_copy_is_no_pass_while_the_changed_component_is_down() {
     let run = pair.world.insitu("run --changed back --json").exits(1).json();
     assert_mentions(&run["reason"], &["the live back is down", "502"]);
     assert_eq!((&run["suspects"], &run["untested"]), (&json!(["back"]), &json!(["back"])));
-    assert_eq!(pair.world.insitu("run --json").exits(0).json()["untested"], json!(["back"]));
+    let unchanged = pair.world.insitu("run --json").exits(3).json();
+    assert_mentions(&unchanged["reason"], &["the live back is down"]);
+    assert_eq!(unchanged["untested"], json!(["back"]));
     pair.world.insitu("run --strict").exits(3);
 }
 
@@ -42,6 +44,32 @@ tests: {{ read: {{ covers: [web, back], steps: {{ http: /health }} }} }}",
         &world.insitu("run --changed web --json").exits(1).json()["reason"],
         &[two.authority()],
     );
+}
+
+#[test]
+fn a_component_that_nothing_watches_is_never_said_to_be_seen_and_must_answer() {
+    let world = World::new();
+    let (front, mut back) = (world.notes("front", ""), world.notes("back", ""));
+    let with = |steps: &str| {
+        world.system(format!(
+            "components: {{ front: {{ address: '{}', calls: back }}, back: {{ address: '{}' }} }}
+tests: {{ read: {{ covers: [front, back], steps: [{steps}] }} }}",
+            front.url, back.url
+        ));
+    };
+    with("{ http: /health }, { at: back, http: /health }");
+    assert!(world.insitu("run --strict --json").exits(0).test("read")["assumed"].is_null());
+
+    with("{ http: /health }");
+    assert_eq!(world.insitu("run --json").exits(0).test("read")["assumed"], json!(["back"]));
+    assert_mentions(
+        world.insitu("run --junit out.xml").exits(0).stdout,
+        &["live back (not seen)", "nothing could see it: back"],
+    );
+    assert_mentions(world.read("out.xml"), &[r#"name="seen.back" value="false""#]);
+    assert_mentions(world.insitu("run --strict").exits(3).stdout, &["`at: back`"]);
+    back.kill();
+    assert_mentions(world.insitu("run").exits(3).stdout, &["the live back is down"]);
 }
 
 #[test]

@@ -167,7 +167,7 @@ impl RunningShare {
             token: (&self.token).into(),
             targets: addresses.into_iter().collect(),
             copies,
-            live_targets: live_targets.into_iter().collect(),
+            live_targets: live_targets.into_iter().map(|(name, at)| (name, at.0)).collect(),
             late_writes,
             memory_limit,
             meter: self.meter(position),

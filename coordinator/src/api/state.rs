@@ -139,6 +139,17 @@ impl Api {
             Some(system) => self.store.clear(&system.name, component).await?,
             None => Vec::new(),
         };
+        // A gate that reopens over unrepaired damage keeps a mark, which its agent has reported by now.
+        let mut standing = self.registry.gate_marks(system.as_deref()).into_iter();
+        if let Some(MarkKind::Dirty { reason }) = standing.find_map(|now| {
+            let was_cleared = gates.iter().any(|it| (&it.node, &it.id) == (&now.node, &now.id));
+            (was_cleared && matches!(now.mark.kind, MarkKind::Dirty { .. }))
+                .then_some(now.mark.kind)
+        }) {
+            return Err(Error::Conflict(format!(
+                "{component} serves again, but stays dirty: {reason}. Then clear it again"
+            )));
+        }
         gates.into_iter().for_each(|gate| gate.add_to(&mut lifted));
         Ok(lifted)
     }

@@ -203,11 +203,14 @@ async fn mark_in_the_way(context: &RunContext, test: &PlannedTest) -> Result<Opt
 
 /// A hop has one stored mark. If a second test is suspected there, the hop itself is.
 async fn join_suspicions(context: &RunContext, marks: &mut [Mark]) -> Result<(), Error> {
-    let system = &context.submission.system;
-    for mark in marks.iter_mut().filter(|mark| mark.suspected_test().is_some()) {
+    let suspicions: Vec<_> = marks.iter_mut().filter(|it| it.suspected_test().is_some()).collect();
+    if suspicions.is_empty() {
+        return Ok(());
+    }
+    let stored = context.services.planner.marks(&context.submission.system).await?;
+    for mark in suspicions {
         let is_on_hop =
             |it: &Mark| (&it.component, it.hop_end()) == (&mark.component, mark.hop_end());
-        let stored = context.services.planner.marks(system).await?;
         if stored.iter().any(|it| is_on_hop(it) && it != mark)
             && let MarkKind::LostTag { loss, .. } = &mut mark.kind
         {
@@ -238,6 +241,7 @@ async fn end(
         witnessed: findings.witnessed,
         silent: findings.silent,
         unproven: findings.unproven,
+        assumed: findings.assumed,
         held_ms: findings.held_ms,
         evidence: so_far.started_ms.map(|_| so_far.evidence).unwrap_or_default(),
         ..so_far

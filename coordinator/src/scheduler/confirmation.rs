@@ -44,11 +44,17 @@ pub(super) async fn confirm(context: &RunContext, run: &Run, plan: &Plan) -> Con
         let (is_changed, tests) =
             (changed.contains(name), passing.remove(name.as_str()).unwrap_or_default());
         let is_covered = !tests.is_empty() && !untested.contains(name);
-        let seen: Vec<_> = tests.into_iter().filter(|test| !test.silent.contains(name)).collect();
+        let is_silent = tests.iter().all(|test| test.silent.contains(name));
+        let seen: Vec<_> = tests.into_iter().filter(|test| !test.is_unseen_at(name)).collect();
         let is_live = |test: &&TestResult| test.evidence.get(name) == Some(&Subject::Live);
         let live: Vec<_> = seen.iter().copied().filter(is_live).collect();
-        let gap = if is_covered && seen.is_empty() {
+        let needs_sighting = selection.strict || component.require_live;
+        let gap = if is_covered && is_silent {
             Some(format!("no test that covers {name} was seen to get there"))
+        } else if is_covered && seen.is_empty() && needs_sighting {
+            Some(format!(
+                "nothing could see whether a test got to {name}: start a gate there, or add a step with `at: {name}`"
+            ))
         } else if component.require_live
             && live.is_empty()
             && (is_covered || untested.contains(name))
@@ -65,7 +71,7 @@ pub(super) async fn confirm(context: &RunContext, run: &Run, plan: &Plan) -> Con
         }
         if gap.is_some() || !unanswered.is_empty() {
             checks.push(async move {
-                let probed = first_silent(context, component, unanswered, is_changed).await;
+                let probed = first_silent(context, component, unanswered).await;
                 (
                     name,
                     is_changed || component.require_live || selection.strict,
@@ -80,6 +86,8 @@ pub(super) async fn confirm(context: &RunContext, run: &Run, plan: &Plan) -> Con
     let (mut checks, mut confirmation) =
         (stream::iter(checks).buffered(AT_ONCE), Confirmation::default());
     while let Some((name, is_required, is_changed, gap, probed)) = checks.next().await {
+        // An unchanged one that is down rules out a pass too, but gives no cause for a rollback.
+        let is_required = is_required || matches!(probed, Some(ProbeError::Down(_)));
         let is_down = is_changed && matches!(probed, Some(ProbeError::Down(_)));
         let why = match probed {
             Some(ProbeError::Down(why)) => Some(format!("the live {name} is down ({why})")),
@@ -116,13 +124,12 @@ async fn first_silent(
     context: &RunContext,
     component: &Component,
     instances: Vec<(Option<&str>, &Address)>,
-    is_changed: bool,
 ) -> Option<ProbeError> {
     let mut probes = Vec::new();
     for (node, address) in instances {
         probes.push(async move {
             let probe = || context.services.registry.probe_instance(component, node, address);
-            for _ in 1..if is_changed { TRIES } else { 1 } {
+            for _ in 1..TRIES {
                 match probe().await {
                     Err(ProbeError::Down(_)) => sleep(PAUSE).await,
                     other => return other.err(),

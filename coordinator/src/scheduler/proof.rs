@@ -148,12 +148,17 @@ impl Instance<'_> {
         Ok(probed)
     }
 
+    /// Whether a test that enters at this component, and is planned for `instance`, comes here.
+    fn is_entered_by(&self, instance: Option<&Address>) -> bool {
+        instance.or(self.component.first_address()) == Some(&self.address)
+    }
+
     /// Only where the test enters would its own first step have failed in the same way.
     fn unanswered(&self, Outcome { verdict, reason, .. }: Outcome) -> Unproved {
         let Self { context, test, proof, address, .. } = self;
         let entries = context.submission.system.test(&test.name).map(|test| test.entries());
         let is_entered = entries.iter().flatten().any(|entry| entry.component == proof.component)
-            && test.instance.as_ref().or(self.component.first_address()) == Some(address)
+            && self.is_entered_by(test.instance.as_ref())
             && self.prober() == test.node;
         let verdict =
             if verdict == Verdict::Fail && !is_entered { Verdict::Inconc } else { verdict };
@@ -163,11 +168,11 @@ impl Instance<'_> {
 
     /// The run's read-only tests that cover this hop, and that can have crossed it only from here.
     fn readers_across(&self, callee: &str) -> Vec<TestResult> {
-        let Self { context, proof, component, address, .. } = self;
+        let Self { context, proof, component, .. } = self;
         let is_from_here = |reader: &TestResult| {
-            let entered = reader.instance.as_ref().or(component.first_address());
             component.instances().count() <= 1
-                || (reader.covers.first() == Some(&proof.component) && entered == Some(address))
+                || (reader.covers.first() == Some(&proof.component)
+                    && self.is_entered_by(reader.instance.as_ref()))
         };
         context.live.results(|reader| {
             [proof.component.as_str(), callee]
@@ -186,7 +191,7 @@ impl Instance<'_> {
             && system.test(&test.name).is_some_and(|it| it.tls != Default::default());
         let is_entered =
             system.test(&test.name).is_some_and(|it| it.covers.first() == Some(&proof.component))
-                && test.instance.as_ref().or(self.component.first_address()) == Some(address);
+                && self.is_entered_by(test.instance.as_ref());
         let mut gates = test.gates.iter();
         let at_gate =
             gates.find(|gate| gate.component == proof.component && gate.address == *address);

@@ -51,14 +51,17 @@ pub fn isolation(techniques: &IndexMap<String, Technique>) -> String {
     some_of(techniques.iter().map(|(name, technique)| format!("{name}: {technique}")), 6)
 }
 
-/// `live`, `copy`, or for a test that has both, which is which.
+/// `live` or `copy`. If that differs among its components, or one was not seen, it names each.
 pub fn evidence(test: &TestResult) -> String {
     let subjects: Vec<_> = test.subjects().collect();
+    let is_like = |first| subjects.iter().all(|(name, on)| on == first && !test.is_unseen_at(name));
+    let each = subjects.iter().map(|(name, subject)| match test.is_unseen_at(name) {
+        true => format!("{subject} {name} (not seen)"),
+        false => format!("{subject} {name}"),
+    });
     match subjects.first() {
-        Some((_, first)) if subjects.iter().all(|(_, subject)| subject == first) => {
-            first.to_string()
-        }
-        _ => some_of(subjects.iter().map(|(name, subject)| format!("{subject} {name}")), 6),
+        Some((_, first)) if is_like(first) => first.to_string(),
+        _ => some_of(each, 6),
     }
 }
 

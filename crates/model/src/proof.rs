@@ -63,6 +63,10 @@ impl PlannedTest {
             system.components.get(*name).is_some_and(|it| it.calls.iter().any(|to| to == callee))
         })
     }
+
+    pub fn has_live_caller(&self, system: &Definition, callee: &str) -> bool {
+        self.live_callers(system, callee).next().is_some()
+    }
 }
 
 impl Component {

@@ -1,9 +1,9 @@
 //! A run, and the one stream of events from which every view of it is built.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use derive_more::Display;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -73,6 +73,10 @@ pub struct TestResult {
     /// The components whose gates did not prove to answer at every address, and so may have missed it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unproven: Vec<String>,
+    /// The covered components that the test does not enter, and that no gate or copy watched. Only
+    /// the file says that it gets there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub assumed: Vec<String>,
     /// For how long each blocked component's business traffic was held.
     pub held_ms: IndexMap<String, f64>,
 }
@@ -99,6 +103,11 @@ impl TestResult {
             let is_copy = *self.isolation.get(name)? == Technique::Duplicate;
             Some((name, if is_copy { Subject::Copy } else { Subject::Live }))
         })
+    }
+
+    /// Whether it covers the component without having been seen there.
+    pub fn is_unseen_at(&self, component: &String) -> bool {
+        self.silent.contains(component) || self.assumed.contains(component)
     }
 
     pub fn label(&self) -> String {
@@ -158,6 +167,16 @@ impl Run {
             *is_live.entry(name).or_default() |= subject == Subject::Live;
         }
         is_live.into_iter().filter_map(|(name, is_live)| (!is_live).then_some(name)).collect()
+    }
+
+    /// The components at which a test is assumed, and none was seen.
+    pub fn only_assumed(&self) -> Vec<&String> {
+        let mut assumed: IndexSet<_> = self.tests.iter().flat_map(|test| &test.assumed).collect();
+        let seen: HashSet<_> = (self.tests.iter())
+            .flat_map(|test| test.evidence.keys().filter(|name| !test.is_unseen_at(name)))
+            .collect();
+        assumed.retain(|name| !seen.contains(name));
+        assumed.into_iter().collect()
     }
 
     /// Whether what the test covers is among the suspects.

@@ -20,6 +20,8 @@ pub struct Findings {
     pub silent: Vec<String>,
     /// Those that it could have got past.
     pub unproven: Vec<String>,
+    /// The covered components behind the test's entries at which nothing could have seen it.
+    pub assumed: Vec<String>,
     pub held_ms: IndexMap<String, f64>,
     pub peaks: Vec<(Role, Resources)>,
     /// The node that ran short and made the test give way.
@@ -94,6 +96,15 @@ pub fn judge(
         if test.writes() && !system.is_built_in(&trial.test.name) {
             observed.require_witnesses(&mut findings);
         }
+    }
+    if let Some(test) = system.test(&trial.test.name).filter(|_| may_have_tested) {
+        let entries = test.entries();
+        let is_known = |name: &String| {
+            entries.iter().any(|entry| entry.is_tested && entry.component == name)
+                || findings.witnessed.contains(name)
+                || findings.silent.contains(name)
+        };
+        findings.assumed = test.covers.iter().filter(|name| !is_known(name)).cloned().collect();
     }
     if let (Verdict::Fail, Some(reason)) = (findings.outcome.verdict, &mut findings.outcome.reason)
     {
@@ -231,8 +242,7 @@ impl Observed<'_> {
         }
         // A copy may call at any time, but a live component has the tag only from the test.
         let came_late = |name: &str| {
-            self.counts(name).refused > 0
-                && self.trial.test.live_callers(self.system, name).next().is_some()
+            self.counts(name).refused > 0 && self.trial.test.has_live_caller(self.system, name)
         };
         if let Some((_, gate)) = self.trial.holds().find(|(_, gate)| came_late(&gate.component)) {
             return Some(format!(

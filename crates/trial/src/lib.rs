@@ -20,6 +20,7 @@ pub use order::{Answer, Order, Refusal, RefusalKind};
 pub use order_log::{Accepted, OrderLog};
 pub use probe::{Broken, Probe, Shown};
 pub use share::{
-    CopyPlace, CopyShare, GateShare, NodeLimits, ProbeShare, Share, Target, TesterShare,
+    CopyPlace, CopyShare, GateShare, NamedAddress, NodeLimits, ProbeShare, Share, Target,
+    TesterShare,
 };
 pub use trial::Trial;

@@ -206,10 +206,7 @@ impl Machine {
         let test = &self.trial.test;
         self.outcome.wrote
             && self.cut_short.is_none()
-            && test
-                .gates
-                .iter()
-                .any(|gate| test.live_callers(&self.system, &gate.component).next().is_some())
+            && test.gates.iter().any(|gate| test.has_live_caller(&self.system, &gate.component))
     }
 
     fn may_unlock(&self) -> bool {

@@ -163,7 +163,7 @@ impl<'a> Probe<'a> {
 }
 
 impl Shown {
-    /// Whether probing again for this proof, with this test's gates, could show more.
+    /// Whether each hop of the proof was shown or watched, so that probing again would show no more.
     pub fn settles(&self, proof: &Proof) -> bool {
         proof.hops.iter().all(|hop| self.hops.contains(hop) || self.watched.contains(hop))
     }

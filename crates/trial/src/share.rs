@@ -8,7 +8,7 @@ use insitu_model::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::Trial;
+use crate::{TagLoss, Trial, marks_for};
 
 /// The maps' keys are positions among the test's parts or gates, by which orders name them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,11 +33,15 @@ pub struct NodeLimits {
     pub offered_memory: Option<u64>,
 }
 
+/// An address that keeps its component's `host` on the way to an agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedAddress(#[serde(with = "insitu_model::named_address")] pub Address);
+
 /// Where the test's traffic for a component goes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Target {
     Live(#[serde(with = "insitu_model::named_address")] Address),
-    /// The live address gives the scheme and the base path.
+    /// The live address gives only the scheme and the base path.
     Copy {
         copy: CopyPlace,
         live: Option<Address>,
@@ -61,7 +65,7 @@ pub struct TesterShare {
     pub part: Option<String>,
     pub targets: Vec<(String, Target)>,
     /// Where `residue` looks. A held component is left out, as its gate checks the restore.
-    pub live_targets: Vec<(String, Address)>,
+    pub live_targets: Vec<(String, NamedAddress)>,
     /// How long `cleanup` and `residue` wait for late writes. Business must not wait for that.
     pub late_writes: Duration,
     /// The gates at which a write that is not marked with the token could arrive untagged.
@@ -110,6 +114,7 @@ pub struct ProbeShare {
     pub test: Arc<Test>,
     pub files: Vec<TestFile>,
     pub component: String,
+    #[serde(with = "insitu_model::named_address")]
     pub address: Address,
     pub paths: Vec<String>,
     /// Absent if the token goes in all three.
@@ -202,14 +207,11 @@ pub(crate) fn gate_shares(
     let own = trial.test.gates.iter().enumerate().filter(|(_, gate)| gate.node == node);
     own.map(|(position, gate)| {
         let (name, component) = system.components.get_key_value(&gate.component)?;
-        let callers = trial.test.live_callers(system, name);
         let share = GateShare {
             component: name.clone(),
             address: gate.address.clone(),
             route: gate.role,
-            hops: callers
-                .map(|caller| Mark::lost_tag(system, caller, name, Loss::Stopped))
-                .collect(),
+            hops: marks_for(system, trial, &TagLoss { at: name.clone(), loss: Loss::Stopped }),
             copy: match gate.role {
                 Route::Divert => Some(copy_of(trial, system, name)?),
                 _ => None,
@@ -224,16 +226,13 @@ pub(crate) fn gate_shares(
     .collect()
 }
 
-fn live_targets(trial: &Trial, system: &System, test: &Test) -> Vec<(String, Address)> {
+fn live_targets(trial: &Trial, system: &System, test: &Test) -> Vec<(String, NamedAddress)> {
     let is_held = |name: &str| {
         let mut locks = trial.test.locks.iter();
         locks.any(|lock| lock.component == name && lock.mode == LockMode::Hold)
     };
     let names = test.residue.iter().filter_map(|step| test.target_of(step));
-    let address = |name: &str| {
-        let component = system.components.get(name)?;
-        Some((name.into(), component.first_address()?.named(component.host.as_ref())))
-    };
+    let address = |name: &str| Some((name.into(), NamedAddress(first_instance(system, name)?)));
     names.filter(|name| !is_held(name)).filter_map(address).collect()
 }
 
@@ -243,7 +242,7 @@ fn watched_gates(trial: &Trial, system: &System, test: &Test) -> Vec<(String, Ad
     }
     let gates = trial.test.gates.iter().filter(|gate| gate.role != Route::Admit);
     gates
-        .filter(|gate| trial.test.live_callers(system, &gate.component).next().is_some())
+        .filter(|gate| trial.test.has_live_caller(system, &gate.component))
         .map(|gate| (gate.component.clone(), gate.address.clone()))
         .collect()
 }
@@ -255,10 +254,14 @@ fn copy_of(trial: &Trial, system: &System, name: &str) -> Option<CopyPlace> {
     Some(CopyPlace { component: name.into(), node: part.node.clone(), is_private })
 }
 
+fn first_instance(system: &System, name: &str) -> Option<Address> {
+    let component = system.components.get(name)?;
+    Some(component.first_address()?.named(component.host.as_ref()))
+}
+
 /// The component's copy if it has one, and else its first instance.
 fn target(trial: &Trial, system: &System, name: &str) -> Option<Target> {
-    let component = system.components.get(name)?;
-    let live = component.first_address().map(|address| address.named(component.host.as_ref()));
+    let live = first_instance(system, name);
     match copy_of(trial, system, name) {
         Some(copy) => Some(Target::Copy { copy, live }),
         None => live.map(Target::Live),

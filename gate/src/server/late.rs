@@ -36,6 +36,12 @@ struct Incident {
     last_seen: SystemTime,
 }
 
+impl Incident {
+    fn is_over(&self) -> bool {
+        self.last_seen.elapsed().is_ok_and(|since| since > JAM_OVER_AFTER)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Handling {
     Refuse,
@@ -115,11 +121,9 @@ impl LateTraffic {
     }
 
     pub fn has_released_a_lost_tag(&self) -> bool {
-        let is_recent =
-            |it: &Incident| it.last_seen.elapsed().is_ok_and(|since| since < JAM_OVER_AFTER);
         lock(&self.incidents)
             .iter()
-            .any(|it| it.lost_tag && it.handling != Handling::Refuse && is_recent(it))
+            .any(|it| it.lost_tag && it.handling != Handling::Refuse && !it.is_over())
     }
 
     pub fn has_refused(&self, token: &str) -> bool {
@@ -150,8 +154,7 @@ impl LateTraffic {
             component: self.component.clone(),
             kind: MarkKind::LateTag { from, is_dropped },
         };
-        let is_over = incident.last_seen.elapsed().is_ok_and(|since| since > JAM_OVER_AFTER);
-        if is_over { Vec::new() } else { vec![mark] }
+        if incident.is_over() { Vec::new() } else { vec![mark] }
     }
 
     /// Ends the refusals of every token that has come late so far.

@@ -11,7 +11,7 @@ use insitu_store::{Delivery, DeliveryAction, TriggerWrite};
 use super::context::Context;
 use crate::{
     Error,
-    webhook::{self, FIRST_PAUSE, Outcome},
+    webhook::{self, Outcome},
 };
 
 const COMMAND_ATTEMPTS: usize = 3;
@@ -47,10 +47,6 @@ async fn record(context: &Context, delivery: &Delivery) -> Result<(), Error> {
         .await
 }
 
-fn pause_after(attempts: &[Attempt]) -> Duration {
-    attempts.iter().skip(1).fold(FIRST_PAUSE, |pause, _| pause.saturating_mul(2))
-}
-
 async fn deliver(context: Arc<Context>, mut delivery: Delivery) -> Result<(), Error> {
     let run = context.despite_outage(|| context.scheduler.run(delivery.run)).await?;
     let most = match delivery.action {
@@ -58,12 +54,13 @@ async fn deliver(context: Arc<Context>, mut delivery: Delivery) -> Result<(), Er
         DeliveryAction::Execute(_) => COMMAND_ATTEMPTS,
     };
     // An earlier coordinator may have ended during a pause.
-    let attempts = &delivery.notification.attempts;
-    if let Some(last) = attempts.last() {
-        let waited = Duration::from_millis(now_ms().saturating_sub(last.at));
-        tokio::time::sleep(pause_after(attempts).saturating_sub(waited)).await;
-    }
+    let last = delivery.notification.attempts.last();
+    let mut waited = last.map(|last| Duration::from_millis(now_ms().saturating_sub(last.at)));
     while delivery.is_pending() {
+        if let Some(last) = delivery.notification.attempts.len().checked_sub(1) {
+            let pause = webhook::pause_after(last);
+            tokio::time::sleep(pause.saturating_sub(waited.take().unwrap_or_default())).await;
+        }
         context.store.lease.hold_or_halt().await;
         let cut_short = delivery.notification.attempts.pop_if(|last| last.result == RUNNING);
         let at = cut_short.as_ref().map_or_else(now_ms, |attempt| attempt.at);
@@ -92,9 +89,6 @@ async fn deliver(context: Arc<Context>, mut delivery: Delivery) -> Result<(), Er
         };
         attempts.push(Attempt { at, result });
         record(&context, &delivery).await?;
-        if delivery.is_pending() {
-            tokio::time::sleep(pause_after(&delivery.notification.attempts)).await;
-        }
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ pub static SYSTEM: LazyLock<Arc<System>> = LazyLock::new(|| {
     let write = json!([{ "http": { "method": "POST", "path": "/" }, "expect": { "status": 200 } }]);
     let system = json!({
         "components": {
-            "front": { "address": at(1001), "test_aware": true, "calls": ["middle", "mail"] },
+            "front": { "address": at(1001), "host": "front.example", "test_aware": true, "calls": ["middle", "mail"] },
             "middle": { "address": at(1002), "calls": ["store", "mail"], "duplicate": { "stub": [] } },
             "store": { "instances": [{ "address": at(1003) }, { "address": at(1004) }], "block": block },
             "archive": { "address": at(1005), "block": block },
@@ -20,6 +20,7 @@ pub static SYSTEM: LazyLock<Arc<System>> = LazyLock::new(|| {
         },
         "tests": {
             "enters": { "covers": ["front"], "steps": write },
+            "seeks": { "covers": ["front"], "steps": write, "residue": [{ "http": "/" }] },
             "crosses": { "covers": ["front", "middle"], "never_reaches": ["mail"], "steps": write },
             "reads": { "covers": ["front", "middle"], "steps": [{ "http": "/" }] },
         },

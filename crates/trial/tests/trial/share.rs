@@ -1,5 +1,5 @@
 use insitu_model::{Role, Route};
-use insitu_trial::{CopyPlace, NodeLimits, Share, Target};
+use insitu_trial::{CopyPlace, NodeLimits, Probe, Share, Target};
 
 use crate::shapes::{SYSTEM, copy, trial};
 
@@ -25,4 +25,19 @@ fn a_node_gets_and_may_download_only_what_it_needs() {
 
     let rights = ["a", "b", "c"].map(|node| ["a", "b"].map(|hash| trial.may_download(node, hash)));
     assert_eq!(rights, [[true, false], [false, true], [false, false]]);
+}
+
+#[test]
+fn residue_checks_and_probes_keep_the_components_host_on_the_wire() {
+    let sent = |share: Option<Share>| -> Share {
+        serde_json::from_value(serde_json::to_value(share.unwrap()).unwrap()).unwrap()
+    };
+    let (trial, front) = (trial("seeks", &[(Role::Tester, "a")], &[]), &SYSTEM.components["front"]);
+    let share = sent(Share::of(&trial, &SYSTEM, "a", NodeLimits::default(), &Default::default()));
+    let (address, token) = (front.first_address().unwrap(), trial.token.clone());
+    let probe = Probe::new(&SYSTEM, &trial.test, ("front", front), address, "a", token, Vec::new());
+    let probed = sent(probe.share("a", None)).probe.unwrap().address;
+    for address in [&share.testers[&0].live_targets[0].1.0, &probed] {
+        assert_eq!(address.origin(), "http://front.example/");
+    }
 }
