@@ -2,7 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Api, Puppet, World, assert_mentions};
+use crate::{
+    probe::MARKED,
+    support::{Api, Puppet, World, assert_mentions},
+    techniques::{COPY, block},
+};
 
 const TRUNCATE: &str = r#"exec sh -c "echo truncate orders""#;
 
@@ -225,4 +229,46 @@ tests:
     assert_mentions(terminal, &["and names the address of live db: exec psql"]);
     assert_mentions(markdown, &[r"\<img src=x\>", r"\# \`\[a\](b)\` @&#8203;all"]);
     assert_mentions(page, &["&#60;img src=x&#62;"]);
+}
+
+#[test]
+fn a_plan_shows_the_commands_of_blocks_and_copies_and_that_they_changed() {
+    let world = World::new();
+    let (web, db) = (world.notes("web", ""), world.notes("db", ""));
+    let gate = world.gate("db", &db.url);
+    let system = |seed: &str| {
+        world.system(format!(
+            "components:
+  web: {{ address: '{}', {} }}
+  db: {{ address: '{}', {} }}
+tests:
+  copied: {{ covers: web, steps: {MARKED} }}
+  blocked: {{ covers: db, steps: {MARKED} }}",
+            web.url,
+            COPY.replace("{ command", &format!("{{ seed: [echo, {seed}], command")),
+            gate.url,
+            block("db").replace(
+                "[cp, db.txt",
+                "[env, 'URL=pg://me:hush@db/a', PGPASSWORD=hush, cp, db.txt"
+            )
+        ));
+    };
+    system("one");
+    for form in [
+        world.insitu("plan -o plan.yaml").exits(0).stdout,
+        world.read("plan.yaml"),
+        world.insitu("plan --markdown").exits(0).stdout,
+        world.insitu("plan --json").exits(0).stdout,
+    ] {
+        let block = ["snapshot of live db: env", "restore of live db: cp db.saved db.txt"];
+        assert_mentions(&form, &block);
+        assert_mentions(&form, &["start of a copy of web: ", "seed of a copy of web: echo one"]);
+        assert!(!form.contains("hush"), "{form}");
+    }
+    world.insitu("run --test copied").exits(0);
+    let differences =
+        || world.insitu("plan --json").json()["details"]["copied"]["differences"].take();
+    assert_eq!(differences(), Value::Null);
+    system("two");
+    assert_eq!(differences(), json!([{ "kind": "commands" }]));
 }

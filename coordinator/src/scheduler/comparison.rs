@@ -27,7 +27,9 @@ pub(super) fn compare(
         details.differences = match learned.get(name).map(|learned| &learned.fingerprint) {
             None => vec![Difference::New],
             Some(None) => vec![Difference::Unknown],
-            Some(Some(before)) => differences(before, planned, test, files.get(name)),
+            Some(Some(before)) => {
+                differences(before, planned, test, files.get(name), &details.commands)
+            }
         };
     }
 }
@@ -43,6 +45,7 @@ pub(super) fn fingerprint(
         steps: step_digests(test).map(|(_, digest)| digest).collect(),
         parameters: digest(&test.parameters),
         files: files.get(&planned.name).map(files_digest),
+        commands: commands_digest(&insitu_planner::commands(system, &planned.isolation)),
         isolation: writes(&planned.isolation).map(|(name, how)| (name.clone(), how)).collect(),
     })
 }
@@ -52,6 +55,7 @@ fn differences(
     planned: &PlannedTest,
     test: &Test,
     files: Option<&Files>,
+    commands: &[String],
 ) -> Vec<Difference> {
     let mut found = Vec::new();
     if before.test != test_digest(test) {
@@ -75,7 +79,16 @@ fn differences(
             found.push(Difference::Isolation { component: name.clone(), before, now });
         }
     }
+    // Another isolation brings other commands, which needs no second mention.
+    let is_isolated_alike = !matches!(found.last(), Some(Difference::Isolation { .. }));
+    if is_isolated_alike && before.commands != commands_digest(commands) {
+        found.push(Difference::Commands);
+    }
     found
+}
+
+fn commands_digest(commands: &[String]) -> Option<String> {
+    (!commands.is_empty()).then(|| digest(&commands))
 }
 
 /// A step that has only moved within its section is not changed.

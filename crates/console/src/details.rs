@@ -97,6 +97,7 @@ fn differences(all: &[Difference]) -> String {
         }
         Difference::Parameters => "its parameters changed".into(),
         Difference::Files => "the files that travel with it changed".into(),
+        Difference::Commands => "the commands of a block or a copy changed".into(),
         Difference::Settings => "its settings or the order of its steps changed".into(),
         Difference::Isolation { component, before, now } => {
             format!("the isolation of {component} was {before}, and is now {now}")

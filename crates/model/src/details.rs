@@ -19,6 +19,9 @@ pub struct TestDetails {
     pub steps: Vec<PlannedStep>,
     /// The rows of its table, whose values fill the steps' holes.
     pub parameters: Vec<String>,
+    /// What its isolation runs: each block's and each copy's commands.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub commands: Arc<[String]>,
     pub reach: Arc<Reach>,
     /// Claims that the tag probe must prove, in this run, before the test's first write.
     pub proved: Vec<Claim>,
@@ -31,12 +34,16 @@ pub struct TestDetails {
 }
 
 impl TestDetails {
-    /// One line for each step, then one for each row of parameters. Plan files hold these lines, so
-    /// another wording makes older files stale.
+    /// One line for each step, each row of parameters and each command. Plan files hold these lines,
+    /// so another wording makes older files stale.
     pub fn lines(&self) -> impl Iterator<Item = String> {
         let rows =
             (1usize..).zip(&self.parameters).map(|(number, row)| format!("row {number}: {row}"));
-        self.steps.iter().map(PlannedStep::to_string).chain(rows)
+        self.steps
+            .iter()
+            .map(PlannedStep::to_string)
+            .chain(rows)
+            .chain(self.commands.iter().cloned())
     }
 }
 
@@ -190,6 +197,8 @@ pub enum Difference {
     Parameters,
     /// The content of the files that travel with it.
     Files,
+    /// Those of a block or a copy.
+    Commands,
     /// The order of its steps, or a key such as `timeout`. Given only if steps and parameters are the same.
     Settings,
     Isolation {

@@ -27,6 +27,9 @@ pub struct Fingerprint {
     pub parameters: String,
     /// Absent if no file travels with it.
     pub files: Option<String>,
+    /// Absent if its isolation runs none.
+    #[serde(default)]
+    pub commands: Option<String>,
     /// Without the components that it only reads.
     pub isolation: IndexMap<String, Technique>,
 }

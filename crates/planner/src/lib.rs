@@ -28,7 +28,7 @@ use insitu_model::{Learned, Mark, NodeStatus, Plan, Selection, Skipped, System};
 
 pub use connections::{Attempts, Connection, connections};
 pub use coverage::{crossed, declared_calls, witnessed};
-pub use details::details;
+pub use details::{commands, details};
 pub use diagnose::suspects;
 pub use explain::{Fit, alternatives};
 pub use options::{IsolationOptions, isolation_options, techniques};

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod claims;
+mod commands;
 mod reach;
 mod spelling;
 
@@ -13,13 +14,14 @@ use insitu_model::{
     Technique, Test, TestDetails, step::PlacedStep,
 };
 
+pub use self::commands::commands;
 use self::{addresses::LiveAddresses, claims::Claims};
 use crate::graph::Graph;
 
 /// By test name. The caller has the history, and replaces each test's `differences`.
 pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
     let (graph, addresses) = (Graph::new(system), LiveAddresses::new(system));
-    let mut shared = HashMap::<_, (Arc<Reach>, Claims)>::new();
+    let mut shared = HashMap::<_, (Arc<Reach>, Claims, Arc<[String]>)>::new();
     let mut all = IndexMap::with_capacity(plan.tests.len());
     for planned in &plan.tests {
         let Some(test) = system.test(&planned.name) else { continue };
@@ -31,10 +33,12 @@ pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
         let only_reads = planned.isolation.values().all(|used| *used == Technique::ReadOnly);
         let isolation = (!only_reads).then_some(Arc::as_ptr(&planned.isolation));
         let key = (Vec::from_iter(entries), &test.never_reaches, isolation);
-        let (reach, claims) = shared.entry(key).or_insert_with_key(|(entries, barred, _)| {
-            let reach = reach::follow(&graph, entries, barred, &planned.isolation);
-            (reach.into(), claims::of_isolation(system, planned, barred))
-        });
+        let (reach, claims, commands) =
+            shared.entry(key).or_insert_with_key(|(entries, barred, _)| {
+                let reach = reach::follow(&graph, entries, barred, &planned.isolation);
+                let commands = commands(system, &planned.isolation).into();
+                (reach.into(), claims::of_isolation(system, planned, barred), commands)
+            });
         let (mut reach, Claims { proved, enforced, declared }) = (reach.clone(), claims.clone());
         let (mut steps, mut programs) = (Vec::new(), Vec::new());
         for placed in test.placed_steps() {
@@ -61,6 +65,7 @@ pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
         }
         let details = TestDetails {
             parameters: test.parameters.iter().map(spelling::row).collect(),
+            commands: commands.clone(),
             reach,
             proved,
             enforced,

@@ -38,12 +38,12 @@ pub(super) fn row(row: &Pairs<String, Cell>) -> String {
     visible(yaml::flow(&without_credentials(row)))
 }
 
-fn with_rest(line: String, keys: Map<String, Value>) -> String {
+pub(super) fn with_rest(line: String, keys: Map<String, Value>) -> String {
     if keys.is_empty() { line } else { format!("{line} {}", yaml::flow(&keys.into())) }
 }
 
 /// Quoted where the limits of the argument would be unclear.
-fn word(text: &str) -> String {
+pub(super) fn word(text: &str) -> String {
     let is_bare = |c: char| c.is_alphanumeric() || "-_./=:@%+,".contains(c);
     if !text.is_empty() && text.chars().all(is_bare) {
         text.into()
@@ -66,7 +66,7 @@ pub(super) fn visible(text: String) -> String {
     text.chars().map(escape).collect()
 }
 
-fn without_credentials(settings: &impl Serialize) -> Value {
+pub(super) fn without_credentials(settings: &impl Serialize) -> Value {
     let mut value = serde_json::to_value(settings).unwrap_or_default();
     hide(&mut value, false);
     value

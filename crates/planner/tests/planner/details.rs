@@ -54,6 +54,7 @@ tests:
         [
             r#"cleanup 1 cleans up, without isolation, at live db: exec forget "{{ test.token }}""#,
             "residue 1 reads live b: GET /all",
+            r#"start of a copy of b: copy "{{ port }}""#,
         ]
     );
     assert_eq!(
@@ -106,6 +107,7 @@ tests:
             "part other finally 1 reads live a: grpc { method: health }",
             "row 1: { verb: ping }",
             "row 2: { verb: flushall }",
+            r#"start of a copy of b: copy "{{ port }}""#,
         ]
     );
 }
