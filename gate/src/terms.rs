@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration};
 
-use insitu_model::TrafficCounts;
+use insitu_model::{TrafficCounts, WriteValues};
 use insitu_proto::gate as wire;
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +28,9 @@ pub struct Terms {
     pub siblings: bool,
     /// Some of those gates have another gates folder.
     pub remote_siblings: bool,
+    /// As in [`crate::Routing`]. Test data stays out of the journal.
+    #[serde(skip)]
+    pub unmarked: Vec<WriteValues>,
 }
 
 /// How the gate sees the component's state. One of the two is empty.
@@ -78,6 +81,7 @@ impl Terms {
             state_command: self.state.command,
             settle_micros: micros(self.settle),
             version: self.version,
+            unmarked_json: serde_json::to_vec(&self.unmarked).unwrap_or_default(),
         }
     }
 }
@@ -102,6 +106,7 @@ impl From<wire::Terms> for Terms {
             },
             settle: Duration::from_micros(terms.settle_micros),
             version: terms.version,
+            unmarked: serde_json::from_slice(&terms.unmarked_json).unwrap_or_default(),
         }
     }
 }

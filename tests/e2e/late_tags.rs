@@ -123,3 +123,25 @@ fn business_writes_that_were_taken_for_the_tests_are_saved_and_the_test_does_not
     pair.write(1, "  read: { covers: front, steps: { http: { method: POST, path: /notes }, read_only: true } }");
     assert_eq!(pair.world.insitu("run --json").test("read")["verdict"], "inconc");
 }
+
+#[test]
+fn a_caller_that_never_resets_the_tag_gets_no_writing_one() {
+    let pair = Pair::start("--aware --never-resets-tag");
+    let result = pair.run(MARKED).exits(3).test("write");
+    assert_mentions(&result["reason"], &["nothing was written", "front", "keeps the tag"]);
+    assert_eq!(post(&format!("{}/notes", pair.front.url), "business").0, 200);
+    assert_eq!(notes_at(&pair.back.url), ["business"]);
+}
+
+#[test]
+fn a_write_that_may_be_business_is_on_disk_before_a_copy_acknowledges_it() {
+    let mut pair = Pair::start("--aware --keeps-tag");
+    let wait = "{ exec: { command: [sh, -c, 'touch $HERE/written; sleep 60'] } }";
+    pair.write(1, &format!("  write: {{ covers: front, steps: [{MARKED}, {wait}] }}"));
+    let _run = pair.world.start("run");
+    pair.world.wait_for_file("written");
+    assert_eq!(post(&format!("{}/notes", pair.front.url), "business").0, 200);
+    pair.gate.kill();
+    assert!(notes_at(&pair.back.url).is_empty());
+    assert_eq!(pair.world.kept_by_gates("diverted"), ["POST /notes\n\nbusiness"]);
+}

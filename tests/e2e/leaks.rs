@@ -1,5 +1,7 @@
 //! A version that passes the probe and still loses the tag, and what a test may leave behind.
 
+use std::process::Command;
+
 use crate::{
     probe::{MARKED, Pair},
     support::{Signal, Traffic, World, assert_mentions, notes_at, post, wait_until},
@@ -59,6 +61,51 @@ fn unmarked_data_leaks_once_and_no_second_fault_loses_the_mark() {
     run.finish();
     pair.world.insitu("run").exits(3);
     assert_eq!(pair.leaks(), 1);
+}
+
+#[test]
+fn unmarked_data_that_a_job_sends_again_never_passes() {
+    let run = |pair: &Pair| {
+        pair.write(1, &format!("  write: {{ covers: front, linger: 3s, steps: {UNMARKED} }}"));
+        pair.world.insitu("run --json").exits(3).test("write")["reason"].take()
+    };
+    let idle = Pair::start("--aware --audits-after-ms 100");
+    assert_mentions(run(&idle), &["may have reached the live back"]);
+    assert!(is_barred(&idle));
+
+    // Here the write could be business, so it bars nothing.
+    let busy = Pair::start("--aware --audits-after-ms 100");
+    let traffic = Traffic::start(&busy.gate.url);
+    traffic.wait_to_go_on();
+    assert_mentions(run(&busy), &["the values that the test sends", "test.token"]);
+    assert!(!is_barred(&busy));
+}
+
+#[test]
+fn a_business_write_at_an_idle_gate_during_an_unmarked_write_sets_no_mark() {
+    let world = World::new();
+    let front = format!("--aware --watched-in {}", world.path("").display());
+    let pair = Pair::start_in(world, &front);
+    assert!(Command::new("mkfifo").arg(pair.world.path("go")).status().unwrap().success());
+    let step = "{ http: { method: POST, path: /notes, body: local test @front } }";
+    pair.write(1, &format!("  write: {{ covers: front, steps: {step} }}"));
+    let run = pair.world.start("run");
+    pair.world.wait_for_file("reached");
+    assert_eq!(post(&format!("{}/notes", pair.gate.url), "business").0, 200);
+    std::fs::write(pair.world.path("go"), "!").unwrap();
+    run.finish();
+    assert_mentions(pair.world.insitu("clear front").stdout, &["no mark"]);
+}
+
+#[test]
+fn a_leak_that_has_none_of_the_tests_values_bars_the_test_when_it_happens_again() {
+    let pair = Pair::start("--aware --drops-tag-every 1 --shouts");
+    let steps = "{ repeat: 200, http: { method: POST, path: /notes, body: test } }";
+    for expected in [false, true, true] {
+        pair.run(steps).exits(3);
+        assert_eq!(is_barred(&pair), expected);
+    }
+    assert_eq!(notes_at(&pair.back.url), ["TEST", "TEST"]);
 }
 
 #[test]

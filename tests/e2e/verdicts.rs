@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     probe::{MARKED, Pair},
-    support::{World, assert_mentions},
+    support::{Signal, World, assert_mentions},
     techniques::COPY,
 };
 
@@ -157,4 +157,32 @@ tests:
     );
     assert_mentions(&ran.test("write")["reason"], &["gate of back refused", "`calls`"]);
     assert_eq!(pair.leaks(), 0);
+}
+
+#[test]
+fn a_timeout_is_a_failure_unless_the_tester_was_paused() {
+    let world = World::new();
+    let web = world.notes("web", "");
+    let reason_after = |signal: &str, code| {
+        world.system(format!(
+            "components: {{ web: {{ address: '{}' }} }}
+tests:
+  one:
+    covers: web
+    read_only: true
+    steps: {{ exec: {{ command: [sh, -c, '{signal}; sleep 60'] }}, timeout: 2s }}",
+            web.url
+        ));
+        let run = world.start("run --json");
+        if signal.starts_with("touch") {
+            world.wait_for_file("began");
+            run.signal(Signal::STOP);
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            run.signal(Signal::CONT);
+        }
+        run.finish().exits(code).test("one")["reason"].take()
+    };
+    reason_after("true", 1);
+    assert_mentions(reason_after("kill -STOP $$", 3), &["paused or got no CPU"]);
+    assert_mentions(reason_after("touch $HERE/began", 3), &["paused or got no CPU"]);
 }

@@ -34,6 +34,12 @@ pub struct Calling {
     /// The first tag that it sees after the probe's stays on all later calls.
     #[arg(long)]
     keeps_tag: bool,
+    /// Calls carry the last tag that it has seen, the probe's too, as from a thread-local that is never reset.
+    #[arg(long)]
+    never_resets_tag: bool,
+    /// Passes notes on in capitals.
+    #[arg(long)]
+    shouts: bool,
     /// Passes the token on only as a trace id.
     #[arg(long)]
     only_traces: bool,
@@ -74,7 +80,7 @@ impl Calling {
 
     fn or_kept(&self, tag: Option<String>) -> Option<String> {
         let mut kept = self.state.kept.lock().unwrap();
-        if self.keeps_tag && kept.is_none() {
+        if self.keeps_tag && kept.is_none() || self.never_resets_tag && tag.is_some() {
             kept.clone_from(&tag);
         }
         kept.clone().or(tag)
@@ -90,6 +96,7 @@ impl Calling {
 
     /// The value of `X-Insitu-Echo`.
     pub fn probe(&self, tag: Option<String>) -> String {
+        let tag = if self.never_resets_tag { self.or_kept(tag) } else { tag };
         let callees = self.callees().filter(|_| !self.shallow_probe);
         let echoes = callees.filter_map(|(name, url)| {
             let reply =
@@ -132,6 +139,7 @@ impl Calling {
     }
 
     fn send(&self, note: &str, tag: Option<&str>) -> Result<Vec<Value>, String> {
+        let note = &if self.shouts { note.to_uppercase() } else { note.into() };
         let mut chain = Vec::new();
         for (_, url) in self.callees() {
             let request = self.tagged(http().post(format!("{url}/notes")), tag);

@@ -173,6 +173,18 @@ impl World {
         agent
     }
 
+    /// The content of each file in this folder of the gates' state.
+    pub fn kept_by_gates(&self, folder: &str) -> Vec<String> {
+        let gates = self.path("home/gates/state").read_dir().unwrap().flatten();
+        let mut waiting: Vec<_> = gates.map(|gate| gate.path().join(folder)).collect();
+        let mut kept = Vec::new();
+        while let Some(path) = waiting.pop() {
+            waiting.extend(path.read_dir().into_iter().flatten().flatten().map(|it| it.path()));
+            kept.extend(std::fs::read_to_string(path));
+        }
+        kept
+    }
+
     pub fn wait_for_file(&self, name: &str) {
         wait_until(name, || self.path(name).exists());
     }

@@ -31,9 +31,12 @@ impl RunningShare {
         let loss_json = serde_json::to_vec(&loss).unwrap_or_default();
         let token = (&self.token).into();
         agent.send(Message::Progress(Progress { token, loss_json, ..Progress::default() }));
-        let mut state = self.state.lock();
-        state.orders.halt("the test lost its tag");
-        state.losses.push(loss);
+        self.state.lock().losses.push(loss);
+        self.halt_for_loss();
+    }
+
+    fn halt_for_loss(&self) {
+        self.state.lock().orders.halt("the test lost its tag");
         self.halt.cancel();
     }
 
@@ -57,8 +60,8 @@ impl RunningShare {
     }
 }
 
-/// Finds the leak of a write that no gate can tell by its data: a gate that has had no business
-/// write for long gets an untagged one during the test's write, and no tagged request.
+/// Stops a test whose unmarked write may have leaked: a gate that has had no business write for long
+/// gets an untagged one meanwhile, which has the test's values or comes with no tagged request.
 pub(super) struct LeakWatch {
     /// The gates that are still idle, with their components.
     gates: Mutex<Vec<(String, Address)>>,
@@ -107,13 +110,19 @@ impl Before {
             let mut own = changes().filter(|(name, ..)| *name == component);
             own.any(|(_, before, view)| view.is_none_or(|view| view.counts.tagged != before.tagged))
         };
-        let leaked = changes().find(|(component, before, view)| {
+        let leaked = changes().find(|(.., view)| view.is_some_and(|it| it.counts.leaked > 0));
+        let coincided = changes().find(|(component, before, view)| {
             view.is_some_and(|view| view.counts.untagged > before.untagged) && !saw_tag(component)
         });
         if let Some((component, ..)) = leaked {
             share.report_loss(agent, TagLoss { at: component.clone(), loss: Loss::Leaked });
-            // The tester sees that it is halted before it takes another step.
-            tokio::task::yield_now().await;
+        } else if let Some((component, ..)) = coincided {
+            share.state.lock().coincidences.push(component.clone());
+            share.halt_for_loss();
+        } else {
+            return;
         }
+        // The tester sees that it is halted before it takes another step.
+        tokio::task::yield_now().await;
     }
 }

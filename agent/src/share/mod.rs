@@ -1,8 +1,10 @@
 //! This node's share of one trial, from its arrival until the coordinator has stored the result.
 
 mod files;
+mod kept_tag;
 mod losses;
 mod orders;
+mod stalls;
 mod testers;
 mod tunnel;
 
@@ -10,6 +12,7 @@ use std::{
     collections::{BTreeMap, HashMap},
     net::SocketAddr,
     sync::Arc,
+    time::Duration,
 };
 
 use futures_util::future::{BoxFuture, Shared, join_all};
@@ -55,6 +58,9 @@ struct State {
     /// By the position of the part.
     meters: BTreeMap<usize, Meter>,
     losses: Vec<TagLoss>,
+    /// As in [`Evidence::coincidences`].
+    coincidences: Vec<String>,
+    stalls: Vec<Duration>,
     /// By component, the requests that programs have sent.
     proxied: BTreeMap<String, u64>,
     yielded: bool,
@@ -97,7 +103,9 @@ impl RunningShare {
         };
         evidence.broken.splice(..0, state.orders.doubt().map(String::from));
         evidence.yielded = state.yielded;
+        evidence.stalled = state.stalls.iter().max().copied();
         evidence.losses.clone_from(&state.losses);
+        evidence.coincidences.clone_from(&state.coincidences);
         evidence.proxied = state.proxied.clone().into_iter().collect();
         evidence.peaks =
             state.meters.iter().map(|(&part, meter)| (part, peak(meter.peak()))).collect();

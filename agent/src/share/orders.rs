@@ -153,6 +153,7 @@ impl RunningShare {
             route: gate.route,
             copy: copy.await.transpose()?,
             hops: gate.hops.clone(),
+            unmarked: gate.unmarked.clone(),
             stopped: self.on_stopped(agent, &gate.component),
         };
         Ok(self.isolation.register(&gate.component, &gate.address, routing).await?)
@@ -186,7 +187,7 @@ impl RunningShare {
     }
 
     fn hold_order(&self, position: usize) -> Result<HoldOrder, Refusal> {
-        let GateShare { component, address, block, folder, version, instances, .. } =
+        let GateShare { component, address, block, folder, version, instances, unmarked, .. } =
             self.share.gates.get(&position).ok_or_else(not_in_share)?.clone();
         let mut block = block.ok_or_else(not_in_share)?;
         // The gate runs these for this agent, so the agent's allow-list applies.
@@ -195,7 +196,7 @@ impl RunningShare {
             *program = permitted.to_string_lossy().into();
         }
         let system = self.share.system.clone();
-        Ok(HoldOrder { system, component, address, block, folder, version, instances })
+        Ok(HoldOrder { system, component, address, block, folder, version, instances, unmarked })
     }
 }
 

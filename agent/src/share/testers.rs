@@ -7,14 +7,14 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 use insitu_isolation::Purpose;
-use insitu_model::{Address, Outcome, Verdict};
+use insitu_model::{Address, Outcome, Test, Verdict};
 use insitu_proto::v1::{Mail, Progress, from_agent::Message};
 use insitu_tester::Job;
 use insitu_trial::{Answer, ProbeShare, Refusal, Target, TesterShare};
 use parking_lot::Mutex;
 use tokio::{runtime::Runtime, sync::watch, time::timeout};
 
-use super::{RunningShare, losses::LeakWatch, orders::not_in_share};
+use super::{RunningShare, losses::LeakWatch, orders::not_in_share, stalls::StallWatch};
 use crate::Agent;
 
 const CACHE: &str = "cache";
@@ -46,6 +46,7 @@ struct Host {
     mail_read: Mutex<usize>,
     last_progress: Mutex<Option<Instant>>,
     leak_watch: LeakWatch,
+    stall_watch: StallWatch,
 }
 
 impl RunningShare {
@@ -77,8 +78,16 @@ impl RunningShare {
         };
         let (job, runtime) = (job?, LOW_PRIORITY.as_ref().map_err(Refusal::error)?);
         let targets = job.targets.clone();
-        let mut running =
-            runtime.spawn(insitu_tester::run(job, self.host(agent, part), self.halt.clone()));
+        let (host, halt) = (self.host(agent, part, &job.test), self.halt.clone());
+        let mut running = runtime.spawn(async move {
+            let token = job.test.starts_programs().then(|| job.token.clone());
+            let outcome = tokio::select! {
+                outcome = insitu_tester::run(job, host.clone(), halt) => outcome,
+                never = host.stall_watch.run(token.as_deref()) => match never {},
+            };
+            host.share.state.lock().stalls.extend(host.stall_watch.finish());
+            outcome
+        });
         let ended = tokio::select! {
             ended = &mut running => ended,
             () = time_is_up => {
@@ -101,8 +110,8 @@ impl RunningShare {
     }
 
     pub(super) async fn probe(self: &Arc<Self>, agent: &Arc<Agent>) -> Result<Answer, Refusal> {
-        let ProbeShare { test, files, component, address, paths, carrier } =
-            self.share.probe.clone().ok_or_else(not_in_share)?;
+        let probe = self.share.probe.as_ref().ok_or_else(not_in_share)?;
+        let ProbeShare { test, files, component, address, paths, carrier, .. } = probe.clone();
         for path in test.tls.files() {
             insitu_state::stays_inside(path).map_err(Refusal::error)?;
         }
@@ -120,11 +129,17 @@ impl RunningShare {
             cache: agent.home.path().join(CACHE),
             baseline: Default::default(),
         };
-        let echoes = insitu_tester::probe(job, self.host(agent, 0), &paths, carrier).await;
+        let mut echoes =
+            insitu_tester::probe(job, self.host(agent, 0, &probe.test), &paths, carrier).await;
+        if let Ok([first, ..]) = echoes.as_deref_mut()
+            && carrier.is_none()
+        {
+            first.is_kept = self.keeps_tag(probe).await;
+        }
         Ok(Answer::Probed(echoes.map_err(|it| Outcome::new(it.verdict, it.reason).into())))
     }
 
-    fn host(self: &Arc<Self>, agent: &Arc<Agent>, part: usize) -> Arc<dyn insitu_tester::Host> {
+    fn host(self: &Arc<Self>, agent: &Arc<Agent>, part: usize, test: &Test) -> Arc<Host> {
         let watched_gates = self.share.testers.get(&part).map(|it| it.watched_gates.clone());
         Arc::new(Host {
             agent: agent.clone(),
@@ -134,6 +149,7 @@ impl RunningShare {
             mail_read: Mutex::new(0),
             last_progress: Mutex::new(None),
             leak_watch: LeakWatch::new(watched_gates.unwrap_or_default()),
+            stall_watch: StallWatch::new(test),
         })
     }
 
@@ -197,6 +213,7 @@ impl insitu_tester::Host for Host {
     }
 
     fn step_started(&self, step: usize, describe: &dyn Fn() -> String) {
+        self.stall_watch.end_step();
         let mut last = self.last_progress.lock();
         if last.is_none_or(|last| last.elapsed() >= PROGRESS_EVERY) {
             *last = Some(Instant::now());

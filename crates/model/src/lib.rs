@@ -73,7 +73,7 @@ pub use system::{Definition, NodeLink, NodeSettings, System};
 pub use template::{Piece, TEMPLATE, Template};
 pub use test::*;
 pub use test_file::TestFile;
-pub use traffic::{GateView, TrafficCounts};
+pub use traffic::{GateView, TrafficCounts, WriteValues};
 pub use trigger::*;
 pub use usage::Usage;
 pub use verdict::Verdict;

@@ -33,6 +33,8 @@ pub struct Echo {
     pub is_echoed: bool,
     /// The callees whose echo of the token it relays.
     pub relayed: Vec<String>,
+    /// The instance then had the token for the same request without a tag.
+    pub is_kept: bool,
 }
 
 impl PlannedTest {

@@ -21,6 +21,18 @@ pub struct TrafficCounts {
     /// Carried the tag of a writing test that was not registered, and were refused.
     #[prost(uint64, tag = "5")]
     pub others_refused: u64,
+    /// Those of `untagged` that had the values of one of the test's unmarked writes.
+    #[prost(uint64, tag = "6")]
+    pub alike: u64,
+    /// `alike`, if the gate was idle before the test and got no other untagged write during it.
+    #[prost(uint64, tag = "7")]
+    pub leaked: u64,
+    /// `untagged`, if the gate has lately had such writes only during this test and the one before.
+    #[prost(uint64, tag = "8")]
+    pub suspected: u64,
+    /// Tagged writes that may have been business, and failed as the gate could not save them.
+    #[prost(uint64, tag = "9")]
+    pub unsaved: u64,
 }
 
 impl AddAssign for TrafficCounts {
@@ -30,13 +42,21 @@ impl AddAssign for TrafficCounts {
         self.refused = self.refused.saturating_add(other.refused);
         self.stopped = self.stopped.saturating_add(other.stopped);
         self.others_refused = self.others_refused.saturating_add(other.others_refused);
+        self.alike = self.alike.saturating_add(other.alike);
+        self.leaked = self.leaked.saturating_add(other.leaked);
+        self.suspected = self.suspected.saturating_add(other.suspected);
+        self.unsaved = self.unsaved.saturating_add(other.unsaved);
     }
 }
+
+/// The values that one unmarked write of a test sends, by which a gate may know it without its tag.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WriteValues(pub Vec<String>);
 
 /// What a gate tells whoever asks at its public port about a token.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GateView {
     pub counts: TrafficCounts,
-    /// No business write has come for a long time.
+    /// For a long time no untagged write has come that must have been business.
     pub is_idle: bool,
 }

@@ -62,6 +62,7 @@ fn echo_in(reply: &Reply, token: &str) -> Echo {
     };
     let relayed = members(tag::RELAYED_ECHO).filter_map(|member| member.split_once('='));
     Echo {
+        is_kept: false,
         status: if let Status::Http(status) = reply.status { status.as_u16() } else { 0 },
         is_echoed: members(tag::TEST).any(|echo| echo == token),
         relayed: relayed

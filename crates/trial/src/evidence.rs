@@ -19,6 +19,9 @@ pub struct Evidence {
     /// By component, the requests that programs sent through this node's tagging proxies.
     pub proxied: IndexMap<String, u64>,
     pub losses: Vec<TagLoss>,
+    /// The components whose idle gates got an untagged write just during one of the test's, which
+    /// was stopped for that. The write may have been business.
+    pub coincidences: Vec<String>,
     /// The components at whose gates the test's tag kept coming after the test.
     pub never_quiet: Vec<String>,
     /// Components in which test data may remain, and why.
@@ -29,6 +32,8 @@ pub struct Evidence {
     pub omissions: Vec<String>,
     /// The trial gave way because the node ran short.
     pub yielded: bool,
+    /// A tester was paused or starved for this long, and so may have run into a limit on time.
+    pub stalled: Option<Duration>,
     /// The most that each part used, by its position.
     pub peaks: BTreeMap<usize, Resources>,
 }

@@ -72,10 +72,12 @@ pub fn judge(
         *longest = longest.max(hold.held.as_micros() as f64 / 1000.0);
     }
 
-    let stopped = traffic.iter().filter(|(_, counts)| counts.stopped > 0);
-    let stopped = stopped.map(|(&at, _)| TagLoss { at: at.into(), loss: Loss::Stopped });
+    let counted = traffic.iter().flat_map(|(&at, counts)| {
+        let losses = [(counts.stopped, Loss::Stopped), (counts.leaked, Loss::Leaked)].into_iter();
+        losses.filter(|(count, _)| *count > 0).map(|(_, loss)| TagLoss { at: at.into(), loss })
+    });
     let mut losses: Vec<_> =
-        evidence.iter().flat_map(|node| node.losses.clone()).chain(stopped).collect();
+        evidence.iter().flat_map(|node| node.losses.clone()).chain(counted).collect();
     // The worse loss on a hop must be the one that is told, and the one that is stored last.
     losses.sort_by_key(|it| it.loss == Loss::Leaked);
     if let Some(worst) = losses.last() {
@@ -84,17 +86,28 @@ pub fn judge(
         // Whatever the steps made of it, they did not meet the system as planned.
         findings.outcome.verdict = Verdict::None;
         findings.distrust(reason);
+    } else if let Some(at) = evidence.iter().flat_map(|node| &node.coincidences).next() {
+        if traffic.get(at.as_str()).is_some_and(|counts| counts.suspected > 0) {
+            let loss = Loss::SuspectedOf(trial.test.name.clone());
+            findings.marks.extend(marks_for(system, trial, &TagLoss { at: at.clone(), loss }));
+        }
+        let unmarked = || may_have_leaked(at, "just during one of the test's");
+        findings.distrust(findings.marks.last().map_or_else(unmarked, Mark::to_string));
     } else if let Some(broken) = evidence.iter().flat_map(|node| &node.broken).next() {
         // A lost gate or copy took its counts with it.
         findings.distrust(broken.clone());
     } else if let Some(test) = system.test(&trial.test.name).filter(|_| may_have_tested) {
         let observed = Observed { system, trial, test, evidence, traffic };
         (findings.silent, findings.unproven) = observed.silent_and_unproven();
-        if let Some(reason) = observed.interference(findings.outcome.verdict) {
+        if let Some(reason) = observed.interference(&findings.outcome) {
             findings.distrust(reason);
         }
         if test.writes() && !system.is_built_in(&trial.test.name) {
             observed.require_witnesses(&mut findings);
+        }
+        let alike = observed.traffic.iter().find(|(_, counts)| counts.alike > 0);
+        if let Some((at, _)) = alike.filter(|_| findings.outcome.verdict == Verdict::Pass) {
+            findings.distrust(may_have_leaked(at, "with the values that the test sends"));
         }
     }
     if let Some(test) = system.test(&trial.test.name).filter(|_| may_have_tested) {
@@ -136,6 +149,13 @@ pub fn judge(
         findings.marks.push(mark);
     }
     findings
+}
+
+fn may_have_leaked(at: &str, sign: &str) -> String {
+    format!(
+        "the gate of {at} got an untagged write {sign}, which may be business or a leak. Put \
+         `{{{{ test.token }}}}` in the test's data, so that the gate can tell them apart"
+    )
 }
 
 /// One for each live caller that may have sent the request. Testers and tagging proxies always tag.
@@ -219,8 +239,24 @@ impl Observed<'_> {
         unused.filter(|name| self.counts(name).tagged == 0).cloned().collect::<Vec<_>>().into_iter()
     }
 
-    /// How a gate kept the testers from meeting the system as planned, if one did.
-    fn interference(&self, verdict: Verdict) -> Option<String> {
+    /// A wrong reply is a failure however slow the tester was, unless time is part of an expectation.
+    fn may_have_run_out_of_time(&self, outcome: &Outcome) -> bool {
+        let mut is_about_time = outcome.failures.iter().all(|it| it.mismatches.is_empty());
+        self.test.walk(|step| {
+            is_about_time |= step.eventually.or(step.after).is_some()
+                || step.latency.is_some()
+                || step.expect.as_ref().is_some_and(|expect| expect.within.is_some());
+        });
+        outcome.verdict == Verdict::Fail && is_about_time
+    }
+
+    /// How a gate or a node kept the testers from meeting the system as planned, if one did.
+    fn interference(&self, outcome: &Outcome) -> Option<String> {
+        if let Some((at, _)) = self.traffic.iter().find(|(_, counts)| counts.unsaved > 0) {
+            return Some(format!(
+                "the gate of {at} refused a write that may have been business, as it could not save it: see its log"
+            ));
+        }
         if let Some(at) = self.evidence.iter().flat_map(|node| &node.never_quiet).next() {
             let callers = some_of(self.trial.test.live_callers(self.system, at), 4);
             return Some(format!(
@@ -230,7 +266,7 @@ impl Observed<'_> {
             ));
         }
         let mut refusing = self.traffic.iter().filter(|(_, counts)| counts.others_refused > 0);
-        if let Some((at, _)) = refusing.next().filter(|_| verdict == Verdict::Fail) {
+        if let Some((at, _)) = refusing.next().filter(|_| outcome.verdict == Verdict::Fail) {
             return Some(format!(
                 "meanwhile the gate of {at} refused requests with the tag of an earlier test: see `insitu nodes`"
             ));
@@ -238,6 +274,13 @@ impl Observed<'_> {
         if let Some(HoldReport { component, .. }) = self.expired_holds().next() {
             return Some(format!(
                 "the test would outlast the hold on {component}: shorten the test, or raise `max_hold`"
+            ));
+        }
+        let stalled = self.evidence.iter().filter_map(|node| node.stalled).max();
+        if let Some(lost) = stalled.filter(|_| self.may_have_run_out_of_time(outcome)) {
+            return Some(format!(
+                "a tester was paused or got no CPU for {lost:.1?}, so this may be no fault of the system: {}",
+                outcome.reason.as_deref().unwrap_or_default()
             ));
         }
         // A copy may call at any time, but a live component has the tag only from the test.
@@ -273,11 +316,11 @@ impl Observed<'_> {
         let outcome = &mut findings.outcome;
         let passed = outcome.verdict == Verdict::Pass;
         // A test that ended early may not have got there, and a gate would have stopped marked data.
-        let may_have_leaked = (passed || expired().any(|name| name == unseen))
+        let is_suspect = (passed || expired().any(|name| name == unseen))
             && outcome.wrote
             && self.counts(unseen).untagged > 0
             && !test.marks_its_writes();
-        if may_have_leaked {
+        if is_suspect {
             let loss = Loss::SuspectedOf(trial.test.name.clone());
             findings.marks.extend(marks_for(system, trial, &TagLoss { at: unseen.clone(), loss }));
         }

@@ -11,6 +11,7 @@ mod order_log;
 mod probe;
 mod share;
 mod trial;
+mod unmarked;
 mod ways;
 
 pub use evidence::{Evidence, HoldReport, Report, TagLoss};

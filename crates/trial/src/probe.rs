@@ -25,6 +25,8 @@ pub struct Probe<'a> {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Shown {
     pub reads_tag: bool,
+    /// It put the tag on a later request that had none.
+    pub keeps_tag: bool,
     /// The callees that got the tag from it.
     pub hops: BTreeSet<String>,
     /// The callees whose gates watched for the probe.
@@ -47,6 +49,11 @@ pub enum Broken {
          `reply.headers[\"X-Insitu-Test\"] = token`"
     )]
     NoEcho { component: String, address: Address, exchange: String },
+    #[error(
+        "{component} at {address} keeps the tag: it used the probe's token for a later request that had none, \
+         so business would be taken for the test. It must set the token anew for each request, also to none"
+    )]
+    KeepsTag { component: String, address: Address },
     #[error(
         "the hop {caller} → {callee} is not proved: the gate of {callee} saw no tag when {address} answered \
          {exchange}. {caller} must send `X-Insitu-Test: token` with each call, and its `tag_probe` path must \
@@ -109,6 +116,10 @@ impl<'a> Probe<'a> {
             address: self.address.named(self.component.host.as_ref()),
             paths: self.component.probe_paths().into_iter().map(|(_, path)| path.into()).collect(),
             carrier,
+            callee_gates: (trial.test.gates.iter())
+                .filter(|gate| gate.component != self.name)
+                .map(|gate| (gate.component.clone(), gate.address.clone()))
+                .collect(),
         };
         Some(Share {
             system: system.name.clone(),
@@ -155,6 +166,7 @@ impl<'a> Probe<'a> {
             .map(|((_, path), echo)| format!("GET {path} ({})", echo.status));
         Shown {
             reads_tag: !echoes.is_empty() && echoes.iter().all(|echo| echo.is_echoed),
+            keeps_tag: echoes.iter().any(|echo| echo.is_kept),
             hops,
             watched: watched().cloned().collect(),
             exchange: exchanges.collect::<Vec<_>>().join(" and "),
@@ -177,6 +189,9 @@ impl Shown {
     ) -> Option<Broken> {
         let (caller, address, exchange) =
             (proof.component.clone(), address.clone(), self.exchange.clone());
+        if self.keeps_tag {
+            return Some(Broken::KeepsTag { component: caller, address });
+        }
         if proof.reads_tag && !self.reads_tag {
             return Some(Broken::NoEcho { component: caller, address, exchange });
         }

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use insitu_model::{
     Address, Block, Component, Duplicate, LockMode, Login, Loss, MEMORY, Mark, Needs, Resources,
-    Role, Route, RunId, System, Test, TestFile, tag::Carrier,
+    Role, Route, RunId, System, Test, TestFile, WriteValues, tag::Carrier,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{TagLoss, Trial, marks_for};
+use crate::{TagLoss, Trial, marks_for, unmarked::unmarked_writes};
 
 /// The maps' keys are positions among the test's parts or gates, by which orders name them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -97,6 +97,8 @@ pub struct GateShare {
     pub route: Route,
     /// The marks that a lost tag would earn.
     pub hops: Vec<Mark>,
+    /// Empty unless a live caller could send these on without the tag.
+    pub unmarked: Vec<WriteValues>,
     /// Where the gate diverts to.
     pub copy: Option<CopyPlace>,
     /// How the gate holds.
@@ -119,6 +121,8 @@ pub struct ProbeShare {
     pub paths: Vec<String>,
     /// Absent if the token goes in all three.
     pub carrier: Option<Carrier>,
+    /// These would see it if the instance kept the tag.
+    pub callee_gates: Vec<(String, Address)>,
 }
 
 impl Share {
@@ -212,6 +216,10 @@ pub(crate) fn gate_shares(
             address: gate.address.clone(),
             route: gate.role,
             hops: marks_for(system, trial, &TagLoss { at: name.clone(), loss: Loss::Stopped }),
+            unmarked: match trial.test.has_live_caller(system, name) {
+                true => unmarked_writes(system.test(&trial.test.name)?),
+                false => Vec::new(),
+            },
             copy: match gate.role {
                 Route::Divert => Some(copy_of(trial, system, name)?),
                 _ => None,

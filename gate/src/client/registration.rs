@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
-use insitu_model::{Mark, Route, TrafficCounts};
+use insitu_model::{Mark, Route, TrafficCounts, WriteValues};
 use insitu_proto::gate as wire;
 use tokio::{
     net::{TcpStream, UnixListener},
@@ -24,13 +24,16 @@ pub struct Routing {
     pub copy: Option<SocketAddr>,
     /// The marks that a lost tag would earn, which the gate raises if it comes after the test.
     pub hops: Vec<Mark>,
+    /// The gate counts the untagged writes that look like one of these.
+    pub unmarked: Vec<WriteValues>,
     /// Cancelled when the gate stops an untagged request that has the token.
     pub stopped: CancellationToken,
 }
 
 impl From<Route> for Routing {
     fn from(route: Route) -> Self {
-        Self { route, copy: None, hops: Vec::new(), stopped: CancellationToken::new() }
+        let (copy, hops, unmarked, stopped) = Default::default();
+        Self { route, copy, hops, unmarked, stopped }
     }
 }
 
@@ -48,7 +51,7 @@ impl Registration {
     pub(super) async fn open(
         gate: &Control,
         token: &str,
-        Routing { route, copy, hops, stopped }: Routing,
+        Routing { route, copy, hops, unmarked, stopped }: Routing,
     ) -> Result<Self, Error> {
         let name = format!("{}{}", folder::RELAY_PREFIX, proof::nonce()?);
         let relay =
@@ -58,6 +61,7 @@ impl Registration {
             token: token.into(),
             route_json: insitu_proto::to_json(&route)?,
             hops_json: insitu_proto::to_json(&hops)?,
+            unmarked_json: insitu_proto::to_json(&unmarked)?,
             relay: name,
             quiet_micros: 0,
         };

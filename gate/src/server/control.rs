@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::stream::{BoxStream, StreamExt};
-use insitu_model::Route;
+use insitu_model::{Route, tag::is_writing};
 use insitu_proto::gate::{
     self as wire,
     gate_server::{Gate, GateServer},
@@ -93,12 +93,17 @@ impl Gate for Service {
         let registration = requests.message().await?.unwrap_or_default();
         self.stream_replies(async move |gate, replies| {
             let last = async {
+                let token = registration.token.clone();
                 let (mut registered, _relay) = register(&gate, registration)?;
                 replies.send(wire::Reply::default()).ok();
                 let serving = serve_registration(&registered, &mut requests, &replies);
                 let closed = gate.stopped.run_until_cancelled(serving).await;
+                let traffic = registered.end();
+                if is_writing(&token) {
+                    gate.saved.report(&token);
+                }
                 closed.ok_or_else(|| Error::Unreachable("the gate shut down".into()))?;
-                Ok(Report { traffic: registered.end(), ..Report::default() }.into())
+                Ok(Report { traffic, ..Report::default() }.into())
             };
             replies.send(reply(last.await)).ok();
         })
@@ -169,8 +174,7 @@ fn register(
         _ => return Err(Error::Invalid("the registration has no usable route".into())),
     };
     gate.late.forget(&registration.token);
-    Ok((
-        gate.tokens.register(registration.token, rule, from_json(&registration.hops_json)?)?,
-        socket,
-    ))
+    let (hops, unmarked) =
+        (from_json(&registration.hops_json)?, from_json(&registration.unmarked_json)?);
+    Ok((gate.tokens.register(registration.token, rule, hops, unmarked)?, socket))
 }

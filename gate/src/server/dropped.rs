@@ -20,15 +20,8 @@ pub async fn acknowledge(
     client: &mut dyn Downstream,
     saved: &Saved,
 ) -> Result<(), Reply> {
-    let refusal = |why: io::Error| {
-        Reply::new(
-            StatusCode::FORBIDDEN,
-            tag::REFUSED,
-            format!("the gate cannot save the request: {why}"),
-        )
-    };
     let saving = timeout(PATIENCE, save(request, client, saved));
-    saving.await.map_err(io::Error::from).flatten().map_err(refusal)?;
+    saving.await.map_err(io::Error::from).flatten().map_err(cannot_save)?;
 
     let mut fields = Fields::default();
     fields.push("x-insitu-dropped", "the request belongs to a test that has ended");
@@ -51,6 +44,11 @@ pub async fn acknowledge(
         client.stream().send_frame(body).ok();
     }
     Ok(())
+}
+
+pub fn cannot_save(why: io::Error) -> Reply {
+    let why = format!("the gate cannot save the request: {why}");
+    Reply::new(StatusCode::FORBIDDEN, tag::REFUSED, why)
 }
 
 /// Without the headers, which may hold credentials.

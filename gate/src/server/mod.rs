@@ -5,7 +5,9 @@ mod dropped;
 mod home;
 mod late;
 mod lease;
+mod likeness;
 mod port;
+mod retention;
 mod routing;
 mod saved;
 mod search;
@@ -116,7 +118,7 @@ impl Gate {
         let tokens = Tokens::new(traffic.clone());
         let shared = Arc::new(Shared {
             late: LateTraffic::open(config.component.clone(), home.late_traffic(), &tokens),
-            saved: Saved::new(home.state.join("undelivered")),
+            saved: Saved::new(&home.state),
             tokens,
             config,
             address,
@@ -148,6 +150,8 @@ impl Gate {
         let Self { shared, port, control, handover, mut listener, .. } = self;
         let _on_any_exit = [&shared.stopping, &shared.stopped].map(|end| end.clone().drop_guard());
         tokio::spawn(control::serve(shared.clone(), control));
+        let expiry = retention::expire_regularly(shared.home.state.clone());
+        tokio::spawn(shared.stopped.clone().run_until_cancelled_owned(expiry));
         let mut successor = listener.accept(&port, shared.until_stopped(shutdown, &handover)).await;
         let draining = shared.home.hand_over();
 

@@ -128,7 +128,7 @@ impl Router {
                 Decision::Refuse(why) => return Err(refusal(why)),
                 Decision::NotRegistered(_) if !is_writing(&token) => return Err(refusal(UNKNOWN)),
                 Decision::NotRegistered(hops) => {
-                    self.gate.saved.save_remembered(&token).await;
+                    self.gate.saved.keep_for_good(&token).await;
                     match self.gate.late.handle(&token, hops, false) {
                         Handling::Refuse => {
                             self.gate.tokens.note_late_refusal();
@@ -145,7 +145,7 @@ impl Router {
         self.search_untagged(request, client).await
     }
 
-    /// A live caller may have kept the tag for business, so its writes are remembered for a while.
+    /// A live caller may have kept the tag for business, so its writes are kept before they go on.
     async fn to_test_side(
         &self,
         token: &str,
@@ -156,18 +156,15 @@ impl Router {
     ) -> Result<(), Reply> {
         let is_in_doubt =
             open.is_behind_live_caller() && is_writing(token) && !request.method.is_safe();
-        let head = is_in_doubt.then(|| dropped::head_of(&request));
-        let mut client = Searched::copying(client, &self.gate.tokens, head);
-        let outcome = match copy {
+        let (Shared { tokens, saved, .. }, head) = (&*self.gate, dropped::head_of(&request));
+        let recording = (is_in_doubt && tokens.search(&head, true).is_none())
+            .then(|| saved.record(token, &head, open.tally()));
+        let recording = recording.transpose().map_err(dropped::cannot_save)?;
+        let mut client = Searched::recording(client, tokens, recording);
+        match copy {
             Some(copy) => forward(copy, request, &mut client, ()).await,
             None => self.to_live(false, request, &mut client).await,
-        };
-        // One that has the token in its data is the test's own.
-        if let Some(text) = client.copy.filter(|text| self.gate.tokens.search(text, true).is_none())
-        {
-            self.gate.saved.remember(token, text);
         }
-        outcome
     }
 
     /// From the tag, or else from a trace id that is a token.

@@ -1,80 +1,133 @@
 //! Writes that had a test's tag and were not delivered as business, though they may have been that.
 
-use std::{collections::VecDeque, io, path::PathBuf, sync::Mutex};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicU64, Ordering},
+};
 
-use crate::{lock, proof};
+use super::retention::{BLOCK_BYTES, DIVERTED, timestamp};
+use crate::server::home::if_present;
 
-const MAX_REQUESTS: usize = 10_000;
-const MAX_BYTES: usize = 16 << 20;
+/// For one test. Further writes in doubt fail, as none may be acknowledged without being kept.
+const MAX_BYTES: u64 = 256 << 20;
 
 pub struct Saved {
-    folder: PathBuf,
-    remembered: Mutex<Remembered>,
+    /// What is here stays until an operator removes it.
+    undelivered: PathBuf,
+    diverted: PathBuf,
+    serial: AtomicU64,
 }
 
+/// Of one test's recordings.
 #[derive(Default)]
-struct Remembered {
-    /// Each with its token, oldest first.
-    requests: VecDeque<(String, Vec<u8>)>,
-    bytes: usize,
+pub struct Tally {
+    bytes: AtomicU64,
+    failures: AtomicU64,
 }
 
-impl Remembered {
-    fn take(&mut self, token: &str) -> Vec<Vec<u8>> {
-        let mut own = Vec::new();
-        self.requests.retain_mut(|(its, request)| {
-            own.extend((its == token).then(|| std::mem::take(request)));
-            its != token
-        });
-        self.bytes -= own.iter().map(Vec::len).sum::<usize>();
-        own
+impl Tally {
+    pub fn failures(&self) -> u64 {
+        self.failures.load(Ordering::Relaxed)
     }
+
+    fn note_failure(&self, error: &io::Error) {
+        if self.failures.fetch_add(1, Ordering::Relaxed) == 0 {
+            tracing::error!("cannot save a tagged write, which therefore fails: {error}");
+        }
+    }
+}
+
+/// The file of one request, which gets each part before the test's side does.
+pub struct Recording<'a> {
+    file: File,
+    path: PathBuf,
+    tally: &'a Tally,
+    bytes: u64,
 }
 
 impl Saved {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder, remembered: Mutex::default() }
+    pub fn new(state: &Path) -> Self {
+        let (undelivered, diverted) = (state.join("undelivered"), state.join(DIVERTED));
+        Self { undelivered, diverted, serial: AtomicU64::new(0) }
     }
 
-    /// Keeps a request in memory only. Most are the test's own, and are never needed.
-    pub fn remember(&self, token: &str, request: Vec<u8>) {
-        let Remembered { requests, bytes } = &mut *lock(&self.remembered);
-        *bytes += request.len();
-        requests.push_back((token.into(), request));
-        while (*bytes > MAX_BYTES || requests.len() > MAX_REQUESTS)
-            && let Some((_, oldest)) = requests.pop_front()
-        {
-            *bytes -= oldest.len();
-        }
+    fn new_name(&self) -> String {
+        format!("{}-{}", timestamp(), self.serial.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// The tag has outlasted its test, so a task may have had it on business requests all along.
-    pub async fn save_remembered(&self, token: &str) {
-        let own = lock(&self.remembered).take(token);
-        let count = own.len();
-        for request in own {
-            if let Err(error) = self.save(request).await {
-                return tracing::error!(
-                    "cannot save requests in {}: {error}",
-                    self.folder.display()
-                );
+    /// The token must be a writing one, which makes it safe as a file name.
+    pub fn record<'a>(
+        &self,
+        token: &str,
+        head: &[u8],
+        tally: &'a Tally,
+    ) -> io::Result<Recording<'a>> {
+        let folder = self.diverted.join(token);
+        let path = folder.join(self.new_name());
+        let file = fs::create_dir_all(&folder).and_then(|()| File::create_new(&path));
+        let file = file.inspect_err(|error| tally.note_failure(error))?;
+        tally.bytes.fetch_add(BLOCK_BYTES, Ordering::Relaxed);
+        let mut recording = Recording { file, path, tally, bytes: BLOCK_BYTES };
+        match recording.append(head) {
+            Ok(()) => Ok(recording),
+            Err(error) => {
+                recording.discard();
+                Err(error)
             }
         }
-        if count > 0 {
-            tracing::error!(
-                "{count} earlier writes with this tag were taken for the test's, and are saved in {}",
-                self.folder.display()
+    }
+
+    /// The test has ended. Most of what it leaves here is its own, and is never needed.
+    pub fn report(&self, token: &str) {
+        let folder = self.diverted.join(token);
+        if fs::remove_dir(&folder).is_err() && folder.exists() {
+            tracing::info!(
+                "writes with a test's tag and without its token are kept for a week in {}",
+                folder.display()
             );
         }
     }
 
-    /// The files' names sort by time.
+    /// The tag has outlasted its test, so a task may have had it on business requests all along.
+    pub async fn keep_for_good(&self, token: &str) {
+        let (from, to) = (self.diverted.join(token), self.undelivered.join(token));
+        let moving = async {
+            tokio::fs::create_dir_all(&self.undelivered).await?;
+            tokio::fs::rename(&from, &to).await
+        };
+        match if_present(moving.await) {
+            Ok(None) => {}
+            Ok(Some(())) => tracing::error!(
+                "earlier writes with this tag were taken for the test's, and are saved in {}",
+                to.display()
+            ),
+            Err(error) => tracing::error!("cannot move {}: {error}", from.display()),
+        }
+    }
+
     pub async fn save(&self, request: Vec<u8>) -> io::Result<PathBuf> {
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let file =
-            self.folder.join(format!("{now}-{:.8}", proof::nonce().map_err(io::Error::other)?));
-        tokio::fs::create_dir_all(&self.folder).await?;
+        let file = self.undelivered.join(self.new_name());
+        tokio::fs::create_dir_all(&self.undelivered).await?;
         tokio::fs::write(&file, request).await?;
         Ok(file)
+    }
+}
+
+impl Recording<'_> {
+    pub fn append(&mut self, data: &[u8]) -> io::Result<()> {
+        let bytes = data.len() as u64;
+        self.bytes += bytes;
+        let written = match self.tally.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes {
+            ..=MAX_BYTES => self.file.write_all(data),
+            _ => Err(io::Error::other("the gate keeps at most 256 MiB of a test's writes")),
+        };
+        written.inspect_err(|error| self.tally.note_failure(error))
+    }
+
+    pub fn discard(self) {
+        self.tally.bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+        fs::remove_file(self.path).ok();
     }
 }

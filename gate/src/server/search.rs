@@ -11,7 +11,7 @@ use std::{
 use insitu_model::tag::TOKEN_BYTES;
 use tokio::time::timeout;
 
-use super::{dropped::continue_upload, tokens::Tokens};
+use super::{dropped::continue_upload, likeness::MAX_COMPARED, saved::Recording, tokens::Tokens};
 use crate::proxy::{Departure, Downstream, Frame, Framing, Peer, Request, Response, Stream};
 
 /// So much of a body is read before the upstream hears of the request, if it comes this soon.
@@ -31,7 +31,10 @@ pub struct Searched<'a> {
     /// The last bytes so far, as a token may lie across frames.
     tail: Vec<u8>,
     pub found: Option<String>,
-    pub copy: Option<Vec<u8>>,
+    /// The start of an untagged write, until it has been compared with the tests' unmarked ones.
+    uncompared: Option<Vec<u8>>,
+    /// Of a tagged write, for as long as it has not shown the token.
+    recording: Option<Recording<'a>>,
 }
 
 impl<'a> Searched<'a> {
@@ -46,9 +49,12 @@ impl<'a> Searched<'a> {
         let found = std::iter::once(&request.target[..])
             .chain(head)
             .find_map(|it| tokens.search(it, may_write));
-        let mut searched =
-            Self { may_write, searched: 0, found, ..Self::copying(client, tokens, None) };
+        let uncompared = (may_write && found.is_none() && tokens.knows_unmarked_writes())
+            .then(|| [&request.target[..], b" "].concat());
+        let idle = Self::recording(client, tokens, None);
+        let mut searched = Self { may_write, searched: 0, found, uncompared, ..idle };
         if request.framing == Framing::EMPTY {
+            searched.compare(&[], true);
             // What may follow is a tunnel, and no body.
             searched.searched = MAX_SEARCHED;
             return searched;
@@ -69,14 +75,15 @@ impl<'a> Searched<'a> {
         searched
     }
 
-    /// Searches nothing, and adds the start of the body to `copy`.
-    pub fn copying(
+    /// For a tagged request, which is never stopped. Its body goes to `recording`.
+    pub fn recording(
         client: &'a mut dyn Downstream,
         tokens: &'a Tokens,
-        copy: Option<Vec<u8>>,
+        recording: Option<Recording<'a>>,
     ) -> Self {
-        let (ahead, tail, found) = Default::default();
-        Self { client, tokens, may_write: true, ahead, searched: MAX_SEARCHED, tail, found, copy }
+        let (ahead, tail, found, uncompared) = Default::default();
+        let (may_write, searched) = (true, MAX_SEARCHED);
+        Self { client, tokens, may_write, ahead, searched, tail, found, uncompared, recording }
     }
 
     /// A stream's next part may depend on the answer, so only its first is waited for.
@@ -105,17 +112,38 @@ impl<'a> Searched<'a> {
 
     fn poll_searched(&mut self, context: &mut Context<'_>) -> Poll<io::Result<Frame>> {
         let frame = ready!(self.client.stream().poll_frame(context))?;
-        if let Some(copy) = self.copy.as_mut().filter(|copy| copy.len() < MAX_SEARCHED) {
-            copy.extend_from_slice(&frame.data);
-        }
+        self.record(&frame.data)?;
         if self.searched < MAX_SEARCHED {
             // An empty frame counts too, so that reading ahead is bounded.
             self.searched += frame.data.len().max(1);
-            self.tail.extend_from_slice(&frame.data);
-            self.found = self.tokens.search(&self.tail, self.may_write);
-            self.tail.drain(..self.tail.len().saturating_sub(TOKEN_BYTES - 1));
+            self.found = self.search(&frame.data);
         }
+        self.compare(&frame.data, frame.is_last);
         Poll::Ready(Ok(frame))
+    }
+
+    fn search(&mut self, data: &[u8]) -> Option<String> {
+        self.tail.extend_from_slice(data);
+        let found = self.tokens.search(&self.tail, self.may_write);
+        self.tail.drain(..self.tail.len().saturating_sub(TOKEN_BYTES - 1));
+        found
+    }
+
+    fn record(&mut self, data: &[u8]) -> io::Result<()> {
+        // One that has the token in its data is the test's own.
+        if self.recording.is_some() && self.search(data).is_some() {
+            self.recording.take().into_iter().for_each(Recording::discard);
+        }
+        self.recording.as_mut().map_or(Ok(()), |recording| recording.append(data))
+    }
+
+    fn compare(&mut self, data: &[u8], is_last: bool) {
+        let Some(start) = &mut self.uncompared else { return };
+        start.extend(data.iter().take(MAX_COMPARED.saturating_sub(start.len())));
+        if (is_last || start.len() >= MAX_COMPARED) && self.found.is_none() {
+            self.tokens.compare(start);
+            self.uncompared = None;
+        }
     }
 
     /// The operator has decided about this token, so the rest of the body is no longer searched.

@@ -10,7 +10,7 @@ use std::{
 };
 
 use insitu_model::{
-    GateView, Mark, TrafficCounts,
+    GateView, Mark, TrafficCounts, WriteValues,
     tag::{TOKEN_BYTES, WRITING_PREFIX, is_read_only, is_writing},
 };
 use memchr::memmem::Finder;
@@ -21,6 +21,8 @@ use tokio::{
 
 use super::{
     lease::{Admission, TestRequest},
+    likeness::Words,
+    saved::Tally,
     traffic::Traffic,
 };
 use crate::{Error, lock, proxy::Upstream};
@@ -30,7 +32,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(10 * 60);
 const MAX_REMEMBERED: usize = 10_000;
 /// A test's copies on other nodes may be stopped this much later than its token is unregistered.
 const UNDOING: Duration = Duration::from_secs(1);
-/// With no business write for this long, one that comes just during a test's own is the test's.
+/// With no business write for this long, one that comes during a test may well be the test's.
 const IDLE_AFTER: Duration = Duration::from_secs(60);
 
 pub struct Tokens {
@@ -47,6 +49,8 @@ struct Known {
     ended: HashMap<String, Ended>,
     /// When the last of `ended` is forgotten.
     remembers_until: Option<Instant>,
+    /// The total of untagged writes after a test that found the gate idle, and brought it only those.
+    suspect_total: Option<u64>,
 }
 
 struct Entry {
@@ -55,7 +59,18 @@ struct Entry {
     hops: Vec<Mark>,
     /// `untagged` and `others_refused` are the gate's totals at the time of registration.
     counts: TrafficCounts,
+    unmarked: Vec<WriteValues>,
+    /// The gate at the time of registration.
+    found: Business,
     activity: Arc<Activity>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Business {
+    Writing,
+    Idle,
+    /// Idle, but for untagged writes during the last writing test.
+    Suspect,
 }
 
 struct Ended {
@@ -87,6 +102,8 @@ struct Activity {
     requests: Mutex<(usize, Instant)>,
     stopped: Notify,
     is_behind_live_caller: bool,
+    /// Of its writes that may have been business.
+    tally: Tally,
 }
 
 /// One request of a registered test.
@@ -95,6 +112,10 @@ pub struct Open(Arc<Activity>);
 impl Open {
     pub fn is_behind_live_caller(&self) -> bool {
         self.0.is_behind_live_caller
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.0.tally
     }
 }
 
@@ -120,6 +141,7 @@ impl Tokens {
         token: String,
         rule: Rule,
         hops: Vec<Mark>,
+        unmarked: Vec<WriteValues>,
     ) -> Result<Registered, Error> {
         crate::tag::validate(&token)?;
         let counts = self.totals();
@@ -127,12 +149,14 @@ impl Tokens {
             requests: (0, Instant::now()).into(),
             stopped: Notify::new(),
             is_behind_live_caller: !hops.is_empty(),
+            tally: Tally::default(),
         });
         let mut known = lock(&self.known);
+        let found = self.business(&known);
         let hash_map::Entry::Vacant(place) = known.registered.entry(token.clone()) else {
             return Err(Error::Busy("the token is registered already".into()));
         };
-        place.insert(Entry { rule, hops, counts, activity: activity.clone() });
+        place.insert(Entry { rule, hops, counts, unmarked, found, activity: activity.clone() });
         self.knows_any.store(true, Ordering::Release);
         Ok(Registered { tokens: self.clone(), token: Some(token), activity })
     }
@@ -230,6 +254,18 @@ impl Tokens {
         candidates.find(|token| is_writing(token) && is_sought(token)).map(String::from)
     }
 
+    pub fn knows_unmarked_writes(&self) -> bool {
+        lock(&self.known).registered.values().any(|entry| !entry.unmarked.is_empty())
+    }
+
+    /// Counts an untagged write for each test whose values it has.
+    pub fn compare(&self, request: &[u8]) {
+        let words = Words::of(request);
+        for entry in lock(&self.known).registered.values_mut() {
+            entry.counts.alike += u64::from(entry.unmarked.iter().any(|it| words.include(it)));
+        }
+    }
+
     /// Counts an untagged request that had the token. Returns the hops if the test has ended.
     pub fn note_stopped(&self, token: &str) -> Option<Vec<Mark>> {
         let mut known = lock(&self.known);
@@ -244,19 +280,30 @@ impl Tokens {
     }
 
     pub fn view(&self, token: &str) -> GateView {
-        let (_, last_write) = self.traffic.untagged_writes();
-        let counts = lock(&self.known).registered.get(token).map(|entry| self.counts_of(entry));
-        GateView {
-            counts: counts.unwrap_or_default(),
-            is_idle: last_write.is_none_or(|at| at.elapsed() >= IDLE_AFTER),
+        let known = lock(&self.known);
+        let counts = known.registered.get(token).map(|entry| self.counts_of(entry));
+        let is_idle = self.business(&known) != Business::Writing;
+        GateView { counts: counts.unwrap_or_default(), is_idle }
+    }
+
+    fn business(&self, known: &Known) -> Business {
+        match self.traffic.untagged_writes() {
+            (total, _) if known.suspect_total == Some(total) => Business::Suspect,
+            (_, Some(last)) if last.elapsed() < IDLE_AFTER => Business::Writing,
+            _ => Business::Idle,
         }
     }
 
-    fn counts_of(&self, Entry { counts, .. }: &Entry) -> TrafficCounts {
-        let TrafficCounts { untagged, others_refused, .. } = self.totals();
+    fn counts_of(&self, Entry { counts, found, activity, .. }: &Entry) -> TrafficCounts {
+        let totals = self.totals();
+        let untagged = totals.untagged - counts.untagged;
+        let are_all_alike = *found != Business::Writing && counts.alike >= untagged;
         TrafficCounts {
-            untagged: untagged - counts.untagged,
-            others_refused: others_refused - counts.others_refused,
+            untagged,
+            others_refused: totals.others_refused - counts.others_refused,
+            unsaved: activity.tally.failures(),
+            leaked: if are_all_alike { untagged } else { 0 },
+            suspected: if *found == Business::Suspect { untagged } else { 0 },
             ..*counts
         }
     }
@@ -307,6 +354,10 @@ impl Registered {
             return TrafficCounts::default();
         };
         let counts = self.tokens.counts_of(&entry);
+        if entry.found != Business::Writing && !entry.hops.is_empty() && counts.untagged > 0 {
+            let total = entry.counts.untagged + counts.untagged;
+            known.suspect_total = (counts.tagged == 0).then_some(total);
+        }
         if is_writing(&token) {
             self.tokens.remember_in(&mut known, token, entry.hops);
         }

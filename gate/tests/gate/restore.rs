@@ -227,3 +227,40 @@ async fn the_gate_rests_after_a_hold_that_made_business_wait_also_across_a_resta
     assert!(before_release.elapsed() >= report.held * 4);
     rig.control.hold(TOKEN, rig.terms()).await.unwrap();
 }
+
+/// The state file as each restore found it, oldest first.
+fn overwritten(rig: &Rig) -> Vec<String> {
+    let gate = rig.config.folder.join("state").join(&rig.control.info().id);
+    let mut folders: Vec<_> = gate.join("overwritten").read_dir().unwrap().flatten().collect();
+    folders.sort_by_key(fs::DirEntry::path);
+    let state = rig.path("state").canonicalize().unwrap();
+    let read =
+        |it: &fs::DirEntry| fs::read_to_string(it.path().join(state.strip_prefix("/").ok()?)).ok();
+    folders.iter().filter_map(read).collect()
+}
+
+#[tokio::test]
+async fn what_another_writer_adds_during_a_test_request_outlives_the_restore() {
+    let rig = rig().await;
+    let mut lease = rig.hold(rig.terms()).await.unwrap();
+    lease.snapshot().await.unwrap();
+    let request = rig.begin_post("/slow/test", Some(TOKEN)).await;
+    rig.component.slow_request_arrived().await;
+    rig.component.write("job");
+    rig.component.allow_slow_request();
+    expect_ok(request).await;
+    assert_eq!(lease.release().await.unwrap().dirty, None);
+    assert_eq!(rig.component.lines(), ["before"]);
+    assert_eq!(overwritten(&rig), ["before\njob\ntest\n"]);
+}
+
+#[tokio::test]
+async fn a_write_during_the_restore_is_kept_and_reported_and_rules_out_the_next_hold() {
+    let rig = rig().await;
+    let report = tested_with(&rig, "cp saved state; ! mkdir once || echo job >>state").await;
+    assert!(report.unverified.unwrap().contains("changed during the restore"));
+    assert_eq!(overwritten(&rig), ["before\ntest\n", "before\njob\n"]);
+    let refusal = rig.control.prepare(rig.terms()).await.unwrap_err().to_string();
+    assert!(refusal.contains("another writer") && refusal.contains("overwritten"), "{refusal}");
+    rig.control.prepare(Terms { version: Some("2".into()), ..rig.terms() }).await.unwrap();
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{Request, Version};
 use http_body_util::BodyExt;
 use insitu_gate::Routing;
-use insitu_model::{Definition, Loss, Mark, Route};
+use insitu_model::{Definition, Loss, Mark, Route, WriteValues};
 
 use crate::{
     component::body,
@@ -147,4 +147,34 @@ async fn a_released_token_is_dropped_also_from_a_client_that_expects_to_continue
     client.send(WRITING).await;
     assert!(client.head().await.contains("x-insitu-dropped"));
     assert!(rig.component.lines().is_empty());
+}
+
+#[tokio::test]
+async fn a_write_with_all_the_values_of_an_unmarked_one_is_counted_and_never_stopped() {
+    let rig = Rig::start().await;
+    let unmarked = vec![WriteValues(vec!["Probe".into(), "17".into()])];
+    let routing = Routing { unmarked, ..across_a_hop() };
+    let registration = rig.control.register(WRITING, routing).await.unwrap();
+    for (method, path, text) in [
+        ("POST", "/", r#"{"name":"Probe-audit","age":17}"#),
+        ("PUT", "/?name=Mr%20Probe&age=17", ""),
+        ("POST", "/", r#"{"name":"Probe","age":170}"#),
+        ("GET", "/?name=Probe&age=17", ""),
+    ] {
+        assert_eq!(status(&rig, method, path, "", text).await, "200");
+    }
+    let counts = registration.end().await.unwrap();
+    assert_eq!((counts.untagged, counts.alike, counts.leaked), (3, 2, 0));
+}
+
+#[tokio::test]
+async fn a_tagged_write_without_the_token_is_not_passed_on_unless_it_can_be_saved() {
+    let rig = Rig::start().await;
+    let state = rig.config.folder.join("state").join(&rig.control.info().id);
+    std::fs::write(state.join("diverted"), "not a folder").unwrap();
+    let registration = rig.control.register(WRITING, across_a_hop()).await.unwrap();
+    assert_eq!(rig.post("/write/business", Some(WRITING)).await, 403);
+    assert_eq!(rig.post(&format!("/write/{WRITING}"), Some(WRITING)).await, 200);
+    assert_eq!(rig.component.lines(), [WRITING]);
+    assert_eq!(registration.end().await.unwrap().unsaved, 1);
 }

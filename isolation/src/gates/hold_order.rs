@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use insitu_gate::{Control, State, Terms};
-use insitu_model::{Address, Block};
+use insitu_model::{Address, Block, WriteValues};
 
 use super::Gates;
 use crate::Error;
@@ -19,6 +19,7 @@ pub struct HoldOrder {
     pub version: Option<String>,
     /// How many instances of the component the test holds, on all nodes.
     pub instances: usize,
+    pub unmarked: Vec<WriteValues>,
 }
 
 impl HoldOrder {
@@ -41,6 +42,7 @@ impl HoldOrder {
             release: block.release,
             folder: self.folder.clone(),
             version: self.version.clone(),
+            unmarked: self.unmarked.clone(),
             max_hold: *block.max_hold,
             siblings: self.instances > 1,
             remote_siblings: gates.of(&self.component).await.len() < self.instances,

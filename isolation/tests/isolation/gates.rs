@@ -32,6 +32,7 @@ async fn hold(
                 folder,
                 version: None,
                 instances: 1,
+                unmarked: Vec::new(),
             },
             drop,
         )

@@ -1,5 +1,7 @@
+use std::time::Duration;
+
 use insitu_model::{
-    Loss, Mark, Outcome, Role, Route, TrafficCounts,
+    Failure, Loss, Mark, Mismatch, Outcome, Role, Route, TrafficCounts,
     Verdict::{self, Error, Fail, Inconc, Pass},
 };
 use insitu_trial::{Evidence, Findings, HoldReport, TagLoss, judge};
@@ -87,4 +89,18 @@ fn a_dirty_component_is_an_error_and_is_marked() {
         Evidence { dirty: vec![("store".into(), "it failed".into())], ..Evidence::default() };
     let Findings { outcome, marks, .. } = findings("crosses", Pass, [1, 0], dirty);
     assert_eq!((outcome.verdict, marks[0].component.as_str()), (Error, "store"));
+}
+
+#[test]
+fn a_stalled_tester_excuses_a_missing_reply_but_not_a_wrong_one() {
+    let trial = trial("reads", &[(Role::Tester, "a")], &[]);
+    let evidence = [Evidence { stalled: Some(Duration::from_secs(1)), ..Evidence::default() }];
+    let wrong = Mismatch { subject: "status".into(), expected: "200".into(), actual: "500".into() };
+    for (verdict, mismatches, judged) in
+        [(Fail, vec![], Inconc), (Fail, vec![wrong], Fail), (Pass, vec![], Pass)]
+    {
+        let failures = vec![Failure { mismatches, ..Failure::default() }];
+        let outcome = Outcome { verdict, failures, ..Outcome::default() };
+        assert_eq!(judge(&SYSTEM, &trial, outcome, true, &evidence).outcome.verdict, judged);
+    }
 }

@@ -9,6 +9,7 @@ use super::{
     observer::{Change, Observer, POLL},
     profile::{LONG_WATCH, Profile, Writes, another_writer},
     schedule::Schedule,
+    spare_copy,
     state::StateReader,
 };
 use crate::{Error, Terms, server::Shared};
@@ -26,6 +27,15 @@ pub(super) async fn prepare(gate: &Shared, terms: Terms) -> Result<(), Error> {
         let exclusive = gate.lease.lock().await;
         check_open(gate)?;
         let mut profile = Profile::load(&gate.home, terms);
+        if let Some(left) = profile.distrust_left() {
+            return Err(Error::Refused(format!(
+                "another writer has lately changed the state, and a restore could undo its next \
+                 change. Send its changes through the gate, or use `duplicate`. The gate tries again \
+                 in {} minutes, or with a new `version`{}",
+                left.as_secs().div_ceil(60),
+                spare_copy::earlier_losses(&gate.home)
+            )));
+        }
         if profile.is_watch_due() && profile.check_fit(terms).is_err() {
             profile.writes = Writes::default();
         }
@@ -123,7 +133,10 @@ async fn watch(
         }
         (writes_stored, profile.writes.seen) = (writes_stored + waiting, true);
         match change {
-            Change::Late(_) if !traffic.has_answered() => return Err(another_writer()),
+            Change::Late(_) if !traffic.has_answered() => {
+                profile.note_another_writer();
+                return Err(another_writer());
+            }
             Change::Late(lag) => profile.note_late_change(terms, lag, observer.late_changes)?,
             _ => {}
         }

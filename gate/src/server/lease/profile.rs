@@ -21,6 +21,8 @@ pub const SHORT_WATCH: Duration = Duration::from_millis(1100);
 pub const LONGEST_LAG: Duration = Duration::from_secs(5);
 /// After this the component may have changed under the same version, so it is watched again.
 const WATCH_COUNTS_FOR: Duration = Duration::from_secs(10 * 60);
+/// A writer on a timer is silent during most watches, so one sighting counts for this long.
+const WRITER_COUNTS_FOR: Duration = Duration::from_secs(10 * 60);
 const REST_FACTOR: u32 = 4;
 /// This many changes after one request are a steady writer, which will show again by itself.
 const STEADY_CHANGES: u32 = 5;
@@ -38,6 +40,8 @@ pub struct Profile {
     /// The version and `state` that `writes` is about.
     subject: String,
     pub writes: Writes,
+    /// When the state last changed for no request, other than steadily.
+    other_writer_at: Option<SystemTime>,
 }
 
 /// How the component's state follows its requests.
@@ -67,6 +71,7 @@ impl Profile {
         let subject = format!("{:?}", (&terms.version, &terms.state));
         if profile.subject != subject {
             (profile.subject, profile.writes) = (subject, Writes::default());
+            profile.other_writer_at = None;
         }
         profile
     }
@@ -92,6 +97,15 @@ impl Profile {
         // If the clock was set back, the distance still grows past the rest period in the end.
         let since = ended.elapsed().unwrap_or_else(|ahead| ahead.duration());
         length.saturating_mul(REST_FACTOR).saturating_sub(since)
+    }
+
+    pub fn note_another_writer(&mut self) {
+        self.other_writer_at = Some(SystemTime::now());
+    }
+
+    /// For how much longer the last sighting of another writer rules out a hold.
+    pub fn distrust_left(&self) -> Option<Duration> {
+        WRITER_COUNTS_FOR.checked_sub(self.other_writer_at?.elapsed().ok()?)
     }
 
     pub fn is_watch_due(&self) -> bool {
@@ -139,7 +153,7 @@ impl Profile {
     }
 
     /// Learns from a change that came `lag` after the last business request, as the last of
-    /// `changes`. Nothing is kept of another writer, so tests run again once it is gone.
+    /// `changes`. Nothing is kept of a steady writer, so tests run again once it is gone.
     pub fn note_late_change(
         &mut self,
         terms: &Terms,
@@ -153,6 +167,9 @@ impl Profile {
         let is_steady = changes >= STEADY_CHANGES && self.check_fit(terms).is_err();
         if is_steady || lag > LONGEST_LAG.max(terms.settle) {
             self.writes = Writes::default();
+            if changes < STEADY_CHANGES {
+                self.note_another_writer();
+            }
             return Err(another_writer());
         }
         Ok(())

@@ -41,7 +41,7 @@ pub async fn recover(config: &Config, home: &Home, traffic: &Traffic) -> Result<
         let recovery = Recovery::new(home, &commands, &journal, &progress);
         let record = match recovery.run().await? {
             None | Some(Outcome::Restored(_)) => Record::Restored,
-            Some(Outcome::Dirty(reason)) => Record::Dirty(reason),
+            Some(Outcome::Dirty(reason) | Outcome::Doubtful(reason)) => Record::Dirty(reason),
             Some(Outcome::Damaged(reason, digest)) => Record::Damaged { reason, digest },
         };
         journal.note(&record);
@@ -145,7 +145,7 @@ impl<'a> Recovery<'a> {
             obstacle => obstacle,
         };
         Ok(Some(match obstacle {
-            None => restore.run(self.journal).await,
+            None => restore.run(self.journal, found).await,
             Some(why)
                 if progress.restoring.is_some() && (was_cut_short || self.obstacle().is_none()) =>
             {

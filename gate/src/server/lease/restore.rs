@@ -38,6 +38,8 @@ kill -9 0"#;
 pub enum Outcome {
     /// With the time of the attempt that worked.
     Restored(Duration),
+    /// The state is back, but a second attempt has undone what may be another writer's change.
+    Doubtful(String),
     /// The business data is whole, but test data may remain.
     Dirty(String),
     /// With the digest of what is there now, if it can be read.
@@ -117,17 +119,25 @@ pub struct Restore<'a> {
 }
 
 impl Restore<'_> {
-    pub async fn run(self, journal: &Journal) -> Outcome {
+    /// `found` is the state now, if it can be read.
+    pub async fn run(self, journal: &Journal, found: Option<Reading>) -> Outcome {
         fs::remove_file(files(self.home).with_extension("status")).ok();
-        if let Err(error) = journal.announce_restore(&self.tested.digest).await {
-            return Outcome::Dirty(format!("nothing was restored: {error}"));
+        let asked = Instant::now();
+        if let Err(error) = self.prepare(journal, found.as_ref()).await {
+            let failure = format!("nothing was restored: {error}");
+            return match self.lock.shows_damage() {
+                true => self.assess(failure, found),
+                false => Outcome::Dirty(failure),
+            };
         }
+        let keeping = asked.elapsed();
         self.lock.0.write_all_at(b"!", 0).ok();
-        let mut attempt = 1;
+        let (mut attempt, mut doubt) = (1, None);
         loop {
             let began = Instant::now();
             let ran = self.run_command().await;
             let found = self.read().await;
+            let has_run = ran.is_ok();
             let failure = match (ran, &found) {
                 (Err(failure), _) => failure.to_string(),
                 (Ok(()), Err(failure)) => format!("after the restore, {failure}"),
@@ -136,7 +146,8 @@ impl Restore<'_> {
                 }
                 (Ok(()), Ok(_)) => {
                     self.lock.forget_damage();
-                    return Outcome::Restored(began.elapsed());
+                    let restored = Outcome::Restored(keeping + began.elapsed());
+                    return doubt.map_or(restored, Outcome::Doubtful);
                 }
             };
             if attempt == ATTEMPTS {
@@ -145,7 +156,37 @@ impl Restore<'_> {
             tracing::warn!("{failure}; trying again");
             sleep(RETRY_PAUSE * attempt).await;
             attempt += 1;
+            if has_run
+                && let Ok(found) = self.read().await
+                && ![self.saved, self.tested].iter().any(|it| it.digest == found.digest)
+            {
+                let kept = self.keep(&found).await.ok().flatten();
+                let kept = kept.map(|it| format!(". What it overwrote is in {}", it.display()));
+                doubt = Some(format!(
+                    "the state changed during the restore, and a second restore undid that. If another \
+                     program writes there, use `duplicate`{}",
+                    kept.unwrap_or_default()
+                ));
+            }
         }
+    }
+
+    /// Copying and flushing take time, so the state is read once more just before the command.
+    async fn prepare(&self, journal: &Journal, found: Option<&Reading>) -> Result<(), Error> {
+        if let Some(found) = found {
+            self.keep(found).await?;
+        }
+        journal.announce_restore(&self.tested.digest).await?;
+        if self.reader.read(Instant::now() + READING_LIMIT).await.ok().as_ref() != found {
+            return Err(Error::Refused("the state changed just before the restore".into()));
+        }
+        Ok(())
+    }
+
+    async fn keep(&self, state: &Reading) -> Result<Option<PathBuf>, Error> {
+        let keeping =
+            spare_copy::keep_overwritten(self.home, state.files_changed_since(self.saved));
+        keeping.await.map_err(Error::cannot("keep the files that the restore would overwrite"))
     }
 
     /// What a restore that did not work has left.

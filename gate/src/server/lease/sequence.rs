@@ -105,7 +105,8 @@ impl<'a> Sequence<'a> {
         let journal = Journal::open(&gate.home)?;
         let admission = Admission::new(journal.clone());
         gate.late.forget(&token);
-        let token = gate.tokens.register(token, Rule::Admit(admission.clone()), Vec::new())?;
+        let (rule, unmarked) = (Rule::Admit(admission.clone()), commands.terms.unmarked.clone());
+        let token = gate.tokens.register(token, rule, Vec::new(), unmarked)?;
         journal.begin(Beginning::now(&commands.terms)).await?;
         Ok(Self {
             phase: Phase::Held,

@@ -1,6 +1,8 @@
-//! The gate's own copy of the files in `state`, for when the snapshot turns out to be worthless.
+//! The gate's own copies of the files in `state`.
 //!
-//! Nothing shows that a snapshot is good until the restore has overwritten the live state.
+//! One is from before the test, as nothing shows that a snapshot is good until the restore has
+//! overwritten the live state. Another has what a restore overwrites, as a write by someone else
+//! during a test's request looks like the test's.
 
 use std::{
     fs, io,
@@ -10,7 +12,13 @@ use std::{
 use walkdir::WalkDir;
 
 use super::state::log_of;
-use crate::server::home::{Home, if_present};
+use crate::server::{
+    home::{Home, if_present},
+    retention::{OVERWRITTEN, timestamp},
+};
+
+/// Copying more would lengthen the hold too much.
+const MAX_OVERWRITTEN_BYTES: u64 = 256 << 20;
 
 fn folder(home: &Home) -> PathBuf {
     home.state.join("spare")
@@ -21,14 +29,44 @@ pub async fn make(home: &Home, paths: Vec<PathBuf>) {
     let folder = folder(home);
     let copy = move || {
         if_present(fs::remove_dir_all(&folder))?;
-        let paths = paths.iter().flat_map(|path| [path.clone(), log_of(path)]);
-        let copied =
-            paths.filter(|path| path.exists()).try_for_each(|path| copy_tree(&path, &folder));
-        copied.inspect_err(|_| drop(fs::remove_dir_all(&folder)))
+        copy_all(&paths, &folder)
     };
     if let Ok(Err(cause)) = tokio::task::spawn_blocking(copy).await {
         tracing::warn!("cannot keep a spare copy of the state: {cause}");
     }
+}
+
+/// Returns the folder, unless there is nothing to keep or too much.
+pub async fn keep_overwritten(home: &Home, files: Vec<PathBuf>) -> io::Result<Option<PathBuf>> {
+    let folder = home.state.join(OVERWRITTEN).join(timestamp());
+    let copy = move || {
+        let bytes: u64 = with_logs(&files).filter_map(|it| Some(it.metadata().ok()?.len())).sum();
+        if bytes > MAX_OVERWRITTEN_BYTES {
+            tracing::warn!("the restore overwrites {bytes} bytes, which is too much to keep");
+            return Ok(None);
+        }
+        copy_all(&files, &folder).map(|()| folder.exists().then_some(folder))
+    };
+    tokio::task::spawn_blocking(copy).await?
+}
+
+/// For the end of a message about another writer.
+pub fn earlier_losses(home: &Home) -> String {
+    let folder = home.state.join(OVERWRITTEN);
+    match fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_some()) {
+        true => format!(". What earlier restores overwrote is in {}", folder.display()),
+        false => String::new(),
+    }
+}
+
+fn with_logs(paths: &[PathBuf]) -> impl Iterator<Item = PathBuf> {
+    paths.iter().flat_map(|path| [path.clone(), log_of(path)]).filter(|path| path.exists())
+}
+
+fn copy_all(paths: &[PathBuf], folder: &Path) -> io::Result<()> {
+    // A database may remove its log at any time.
+    let copied = with_logs(paths).try_for_each(|it| if_present(copy_tree(&it, folder)).map(drop));
+    copied.inspect_err(|_| drop(fs::remove_dir_all(folder)))
 }
 
 fn copy_tree(root: &Path, folder: &Path) -> io::Result<()> {

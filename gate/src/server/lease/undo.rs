@@ -123,6 +123,11 @@ impl Sequence<'_> {
                     Some(Outcome::Restored(took)) => {
                         (self.profile.restore_time, self.is_back) = (took, true);
                     }
+                    Some(Outcome::Doubtful(reason)) => {
+                        tracing::error!("{reason}");
+                        self.profile.note_another_writer();
+                        (self.report.unverified, self.is_back) = (Some(reason), true);
+                    }
                     Some(Outcome::Dirty(reason)) => self.mark_dirty(&reason),
                     Some(Outcome::Damaged(reason, digest)) => self.close(reason, digest),
                 }
@@ -140,8 +145,12 @@ impl Sequence<'_> {
         if let Some(objection) = objection {
             self.profile.writes.watched_at = None;
             if self.admission.was_used() {
-                return refuse(objection);
+                return refuse(&format!(
+                    "{objection}{}",
+                    spare_copy::earlier_losses(&self.gate.home)
+                ));
             }
+            self.profile.note_another_writer();
             self.report.unverified = Some(objection.clone());
             return Ok(None);
         }
@@ -165,7 +174,7 @@ impl Sequence<'_> {
         }
         let restore =
             Restore { home, commands, reader: &observer.reader, saved, tested: &found, lock };
-        Ok(Some(restore.run(&self.journal).await))
+        Ok(Some(restore.run(&self.journal, Some(found.clone())).await))
     }
 
     async fn may_release(&mut self) -> bool {

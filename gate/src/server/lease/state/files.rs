@@ -34,8 +34,8 @@ impl FileHasher {
         Self { paths, cache: HashMap::new(), full_read: Duration::ZERO }
     }
 
-    /// One hash for each file, in a fixed order. A missing file has none.
-    pub fn hash_all(&mut self, cached: bool) -> io::Result<Vec<Hash>> {
+    /// Each file with its hash, in a fixed order. A missing file has none.
+    pub fn hash_all(&mut self, cached: bool) -> io::Result<Vec<(PathBuf, Hash)>> {
         if !cached || self.full_read < CHEAP {
             self.cache.clear();
         }
@@ -43,7 +43,9 @@ impl FileHasher {
         let mut hashes = Vec::new();
         for root in self.paths.clone() {
             for entry in WalkDir::new(&root).sort_by_file_name() {
-                let hash = entry.map_err(io::Error::from).and_then(|entry| self.hash(&entry));
+                let hash = entry
+                    .map_err(io::Error::from)
+                    .and_then(|entry| Ok(self.hash(&entry)?.map(|hash| (entry.into_path(), hash))));
                 let named = |cause| io::Error::other(format!("{}: {cause}", root.display()));
                 hashes.extend(if_present(hash).map_err(named)?.flatten());
             }

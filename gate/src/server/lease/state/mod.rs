@@ -4,7 +4,7 @@ mod files;
 mod sqlite;
 
 use std::{
-    collections::HashSet,
+    collections::HashMap,
     path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
@@ -24,14 +24,14 @@ const RETRY_PAUSE: Duration = Duration::from_millis(25);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reading {
     pub digest: String,
-    /// One for each file, or one for a command's output.
-    parts: Arc<HashSet<blake3::Hash>>,
+    /// One for each file, or one without a path for a command's output.
+    parts: Arc<HashMap<PathBuf, blake3::Hash>>,
 }
 
 impl Reading {
-    fn of(parts: Vec<blake3::Hash>) -> Self {
+    fn of(parts: Vec<(PathBuf, blake3::Hash)>) -> Self {
         let mut whole = blake3::Hasher::new();
-        for part in &parts {
+        for (_, part) in &parts {
             whole.update(part.as_bytes());
         }
         Self { digest: whole.finalize().to_string(), parts: Arc::new(parts.into_iter().collect()) }
@@ -45,7 +45,17 @@ impl Reading {
     /// Whether every file of `earlier` is there unchanged, whatever was added.
     pub fn keeps(&self, earlier: &Self) -> bool {
         self.digest == earlier.digest
-            || !earlier.parts.is_empty() && earlier.parts.is_subset(&self.parts)
+            || !earlier.parts.is_empty() && earlier.differing_from(self).next().is_none()
+    }
+
+    /// The parts that `other` lacks, or has with another content.
+    fn differing_from<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a PathBuf> {
+        self.parts.iter().filter(|(path, hash)| other.parts.get(*path) != Some(hash)).map(|it| it.0)
+    }
+
+    /// The files that a restore of `saved` overwrites or removes.
+    pub fn files_changed_since(&self, saved: &Self) -> Vec<PathBuf> {
+        self.differing_from(saved).filter(|path| !path.as_os_str().is_empty()).cloned().collect()
     }
 }
 
@@ -99,9 +109,9 @@ impl StateReader {
         before(deadline, attempts).await.ok_or_else(too_slow)?.map(Reading::of)
     }
 
-    async fn parts(&self, cached: bool) -> Result<Vec<blake3::Hash>, Error> {
+    async fn parts(&self, cached: bool) -> Result<Vec<(PathBuf, blake3::Hash)>, Error> {
         if self.commands.terms.state.files.is_empty() {
-            return Ok(vec![blake3::hash(&self.commands.state().await?)]);
+            return Ok(vec![(PathBuf::new(), blake3::hash(&self.commands.state().await?))]);
         }
         let files = self.files.clone();
         let hashing = tokio::task::spawn_blocking(move || lock(&files).hash_all(cached));
