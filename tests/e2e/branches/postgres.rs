@@ -3,6 +3,7 @@
 use std::process::{Command, Stdio};
 
 use super::*;
+use crate::support::Puppet;
 
 const NOTES: &str = "create table notes (id serial primary key, body text);
     insert into notes (body) values ('live');";
@@ -267,7 +268,8 @@ exec gitea "$@"
         "admin user create --username team --random-password --email t@example.com --must-change-password=false",
     );
     let token = gitea("admin user generate-access-token --username team --raw");
-    let live = shop.world.notes("gitea", "");
+    let live = Puppet::start();
+    live.set("/api/healthz", 200, "");
     shop.world.system(format!(
         "components:
   gitea:
