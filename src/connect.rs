@@ -27,7 +27,12 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// For a command that plans no test.
     pub async fn open(global: &Global) -> Result<Self, Failure> {
+        Self::open_for_tests(global, false).await
+    }
+
+    pub async fn open_for_tests(global: &Global, may_need_a_seal: bool) -> Result<Self, Failure> {
         process::start_logs(LevelFilter::ERROR);
         let home = Home::from_environment()?;
         if let Some(address) = global.coordinator()? {
@@ -44,6 +49,7 @@ impl Connection {
             capacity: Default::default(),
             power_supply: Settings::POWER_SUPPLY.into(),
             is_embedded: true,
+            offers_a_seal: may_need_a_seal,
         };
         let (coordinator, agent) =
             tokio::join!(Embedded::open(home.clone()), Agent::open(home.clone(), settings));

@@ -38,6 +38,8 @@ pub struct Settings {
     pub power_supply: PathBuf,
     /// It lives in one command, with its coordinator: gates stay as they are, and no result waits.
     pub is_embedded: bool,
+    /// Finding out which seal the machine allows takes some milliseconds, which a command may not need.
+    pub offers_a_seal: bool,
 }
 
 impl Settings {

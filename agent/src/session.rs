@@ -76,6 +76,10 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
     let gates = gates::list(agent).await;
     let mut abilities = insitu_tester::abilities();
     abilities.extend(insitu_isolation::docker_available().then(|| "docker".into()));
+    if agent.settings.offers_a_seal {
+        let seal = insitu_isolation::available_seal().await;
+        abilities.extend(seal.abilities().iter().map(|&ability| ability.into()));
+    }
     let mut tokens: Vec<_> = agent.shares.lock().keys().cloned().collect();
     tokens.extend(agent.spool.iter().flat_map(|spool| spool.tokens()));
     let hello = Hello {

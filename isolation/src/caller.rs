@@ -1,7 +1,6 @@
 //! Keeps a node's other users away from copied data, which any of them could reach on loopback.
 
 use std::{
-    collections::HashMap,
     io,
     net::SocketAddr,
     path::PathBuf,
@@ -10,12 +9,9 @@ use std::{
 
 use insitu_process::unblock;
 use procfs::net::TcpNetEntry;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{TcpStream, UnixStream},
-};
+use tokio::net::{TcpStream, UnixStream};
 
-use crate::copy::sockets_of;
+use crate::sockets::{descendants, open_in};
 
 /// The kernel's table can skip a socket when others close while it is read.
 const LOOKUPS: usize = 3;
@@ -38,8 +34,9 @@ impl Caller {
         unblock(move || match (0..LOOKUPS).find_map(|_| find_socket(from, to)) {
             None | Some(TcpNetEntry { inode: 0, .. }) => Self::Gone,
             Some(socket) => {
+                // A copy that root started may have changed its user.
                 let is_own = [0, rustix::process::geteuid().as_raw()].contains(&socket.uid)
-                    || sockets_of(&descendants()).contains(&socket.inode);
+                    || open_in(&descendants(std::process::id())).contains(&socket.inode);
                 if is_own { Self::Own } else { Self::OtherUser(socket.uid) }
             }
         })
@@ -52,21 +49,6 @@ fn find_socket(from: SocketAddr, to: SocketAddr) -> Option<TcpNetEntry> {
     let tables = [procfs::net::tcp, procfs::net::tcp6];
     let mut sockets = tables.into_iter().flat_map(|read| read().unwrap_or_default());
     sockets.find(|it| plain(it.local_address) == from && plain(it.remote_address) == to)
-}
-
-/// A copy that root started may have changed its user.
-fn descendants() -> Vec<u32> {
-    let mut children = HashMap::<u32, Vec<u32>>::new();
-    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
-    for stat in processes.flat_map(|process| process.stat()) {
-        children.entry(stat.ppid.cast_unsigned()).or_default().push(stat.pid.cast_unsigned());
-    }
-    let (mut found, mut next) = (vec![std::process::id()], 0);
-    while let Some(parent) = found.get(next) {
-        found.extend(children.remove(parent).unwrap_or_default());
-        next += 1;
-    }
-    found
 }
 
 /// A server's Unix socket, to which only [`Caller::Own`] is let through.
@@ -96,8 +78,7 @@ impl PrivateSocket {
         self.refused.get().copied()
     }
 
-    pub async fn forward(&self, mut client: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
-        let mut server = UnixStream::connect(&self.path).await?;
-        tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+    pub async fn connect(&self) -> io::Result<UnixStream> {
+        UnixStream::connect(&self.path).await
     }
 }

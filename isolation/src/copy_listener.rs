@@ -11,17 +11,10 @@ use tokio::{net::TcpStream, sync::watch};
 use tokio_util::io::InspectReader;
 
 use crate::{
-    caller::PrivateSocket,
     lock,
-    relay::{LOOPBACK, Server, forward},
+    relay::{LOOPBACK, Server},
+    upstream::Upstream,
 };
-
-/// Where a listener's connections go.
-#[derive(Clone)]
-pub(crate) enum Upstream {
-    Tcp(SocketAddr),
-    Private(Arc<PrivateSocket>),
-}
 
 #[derive(Clone)]
 enum State {
@@ -88,11 +81,15 @@ impl Claim {
     pub fn open_to(&self, copy: Upstream) {
         self.0.send_replace(State::Open(copy));
     }
+
+    pub fn close(&self) {
+        self.0.send_replace(State::Closed);
+    }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.0.send_replace(State::Closed);
+        self.close();
     }
 }
 
@@ -113,8 +110,5 @@ async fn let_in(
             used.connections += 1;
         }
     });
-    match copy {
-        Upstream::Tcp(copy) => forward(client, copy).await,
-        Upstream::Private(copy) => copy.forward(client).await,
-    }
+    copy.forward(client).await
 }

@@ -1,6 +1,6 @@
 use std::{fmt::Display, io};
 
-use insitu_model::{Address, Verdict};
+use insitu_model::{Address, SealKind, Verdict};
 use insitu_trial::{Refusal, RefusalKind};
 
 #[derive(Debug, thiserror::Error)]
@@ -21,6 +21,12 @@ pub enum Error {
     NamesLiveAddress { component: String, setting: String, live: String, address: Box<Address> },
     #[error("the copy of `{component}` cannot start: {cause}")]
     CannotStart { component: String, cause: String },
+    #[error("{refused}. It did not start: {cause}")]
+    Sealed { refused: String, cause: String },
+    #[error("this node {}", SealKind::remedy(.0).unwrap_or_default())]
+    NoSeal(&'static str),
+    #[error("`{component}` can have no twin: {source}")]
+    NoTwin { component: String, source: crate::copy::TwinError },
     #[error("`{component}` cannot be branched now: {cause}")]
     StoreBusy { component: String, cause: String },
     #[error(transparent)]
@@ -46,6 +52,9 @@ impl Error {
             }
             | Self::NoGate { .. }
             | Self::NamesLiveAddress { .. }
+            | Self::Sealed { .. }
+            | Self::NoSeal(_)
+            | Self::NoTwin { .. }
             | Self::StoreBusy { .. }
             | Self::Undone => Verdict::Inconc,
             Self::Gate { .. }

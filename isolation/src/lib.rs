@@ -1,4 +1,4 @@
-//! Applies and undoes isolation on one node: copies, tagging proxies, registrations and holds.
+//! Applies and undoes isolation on one node: copies, seals, tagging proxies, registrations and holds.
 //!
 //! An [`Isolator`] stands for the node, and an [`Isolation`] for everything that one test needs there.
 
@@ -8,9 +8,14 @@ mod copy_listener;
 mod docker;
 mod error;
 mod gates;
+mod peers;
+mod programs;
 mod relay;
+mod seal;
 mod setup;
+mod sockets;
 mod tagging_proxy;
+mod upstream;
 mod workspace;
 
 use std::{
@@ -20,20 +25,25 @@ use std::{
 };
 
 pub use caller::Caller;
+pub use copy::CopyOrder;
 use copy::RunData;
-pub use copy::{CopyOrder, Peer};
 pub use docker::docker_available;
 pub use error::Error;
 use gates::Directory;
 pub use gates::HoldOrder;
 pub use insitu_gate::{Routing, view};
-use insitu_model::{RunId, Token};
+use insitu_model::{RunId, SealKind, Token};
 use insitu_trial::{Evidence, HoldReport};
+pub use peers::{NOWHERE, Peer};
+pub use programs::ProgramOrder;
+pub use seal::{Outputs, Seal, available_seal};
 pub use setup::{Isolation, Purpose};
 
 #[derive(Clone)]
 pub struct Isolator {
     work: PathBuf,
+    /// Absent for the strongest that the machine allows.
+    seal: Option<SealKind>,
     directory: Arc<Directory>,
     runs: Arc<Mutex<HashMap<RunId, Arc<RunData>>>>,
 }
@@ -45,7 +55,12 @@ impl Isolator {
         let work = home.join("trials");
         workspace::sweep(&work).await;
         let directory = Arc::new(Directory::new(home.join("gates")));
-        Ok(Self { work, directory, runs: Arc::default() })
+        Ok(Self { work, seal: None, directory, runs: Arc::default() })
+    }
+
+    /// Uses this kind of seal, whatever else the machine allows.
+    pub fn with_seal(self, kind: SealKind) -> Self {
+        Self { seal: Some(kind), ..self }
     }
 
     /// The gates on this node that answer now.
@@ -79,7 +94,7 @@ impl Isolator {
         let new = || Arc::new(RunData::new(self.work.clone()));
         let data =
             run.map_or_else(new, |run| lock(&self.runs).entry(run).or_insert_with(new).clone());
-        Isolation::new(token.as_str(), self.work.clone(), self.directory.clone(), data)
+        Isolation::new(token.as_str(), self.work.clone(), self.seal, self.directory.clone(), data)
     }
 
     /// Erases what the run copied from live stores.

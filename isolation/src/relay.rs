@@ -33,7 +33,16 @@ impl Server {
     where
         F: Future<Output = io::Result<()>> + Send + 'static,
     {
-        let listener = TcpListener::bind((ip, 0)).await?;
+        Self::on(TcpListener::bind((ip, 0)).await?, serve)
+    }
+
+    pub fn on<F>(
+        listener: TcpListener,
+        serve: impl Fn(TcpStream) -> F + Send + 'static,
+    ) -> io::Result<Self>
+    where
+        F: Future<Output = io::Result<()>> + Send + 'static,
+    {
         let socket = listener.local_addr()?;
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();

@@ -14,7 +14,7 @@ use std::{
 
 use futures_util::future::{BoxFuture, FutureExt, Shared, join_all};
 use insitu_gate::{Routing, Tagging};
-use insitu_model::Address;
+use insitu_model::{Address, SEALED_PROGRAMS, SealKind};
 use insitu_process::unblock;
 use tokio::{
     sync::{Mutex as AsyncMutex, OnceCell},
@@ -23,12 +23,13 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    CopyOrder, Error, Evidence, HoldOrder,
-    copy::{self, RunData, Running},
+    CopyOrder, Error, Evidence, HoldOrder, ProgramOrder,
+    copy::{self, Deliveries, RunData, Running},
     copy_listener::CopyListener,
     docker::Network,
     gates::{Directory, Gates, Holds},
     lock,
+    seal::{Layout, Seal, SealReport, available_seal},
     tagging_proxy::TaggingProxy,
     workspace::Workspace,
 };
@@ -62,6 +63,7 @@ struct Handle {
 pub(crate) struct Setup {
     token: String,
     work: PathBuf,
+    seal_kind: Option<SealKind>,
     closing: CancellationToken,
     steps: TaskTracker,
     /// Work that outlasts a cancelled step, and must be over before the folder is removed.
@@ -75,6 +77,9 @@ pub(crate) struct Setup {
     listeners: AsyncMutex<BTreeMap<String, Arc<CopyListener>>>,
     tagging_proxies: AsyncMutex<HashMap<(Address, Purpose), TaggingProxy>>,
     copies: Mutex<Vec<(String, Running)>>,
+    seals: Mutex<Vec<Seal>>,
+    /// By worker, for each of its queues.
+    deliveries: Mutex<Vec<(String, Arc<Deliveries>)>>,
     network: OnceCell<Network>,
     run_data: Mutex<Option<Arc<RunData>>>,
 }
@@ -83,12 +88,14 @@ impl Isolation {
     pub(crate) fn new(
         token: &str,
         work: PathBuf,
+        seal_kind: Option<SealKind>,
         directory: Arc<Directory>,
         run_data: Arc<RunData>,
     ) -> Self {
         let setup = Setup {
             token: token.to_owned(),
             work,
+            seal_kind,
             closing: CancellationToken::new(),
             steps: TaskTracker::new(),
             cleanup_tasks: TaskTracker::new(),
@@ -100,6 +107,8 @@ impl Isolation {
             listeners: AsyncMutex::default(),
             tagging_proxies: AsyncMutex::default(),
             copies: Mutex::default(),
+            seals: Mutex::default(),
+            deliveries: Mutex::default(),
             network: OnceCell::new(),
             run_data: Mutex::new(Some(run_data)),
         };
@@ -108,7 +117,7 @@ impl Isolation {
 
     /// A new empty folder, which is removed with the trial. Blocks.
     pub fn scratch(&self) -> Result<PathBuf, Error> {
-        self.0.setup.in_workspace(Workspace::scratch)
+        self.0.setup.scratch()
     }
 
     /// The loopback address of the component's copy. Connections wait until the copy is ready.
@@ -125,6 +134,11 @@ impl Isolation {
             Ok(())
         })
         .await
+    }
+
+    /// The seal for one tester's programs. It lasts until the trial is undone.
+    pub async fn seal_programs(&self, order: ProgramOrder) -> Result<Seal, Error> {
+        self.step(move |setup| crate::programs::seal(order, setup)).await
     }
 
     /// A loopback address that tags requests and passes them to `target`.
@@ -160,6 +174,7 @@ impl Isolation {
     pub async fn reset_counts(&self) -> Result<(), Error> {
         self.step(async move |setup| {
             setup.listeners.lock().await.values().for_each(|listener| listener.forget_use());
+            lock(&setup.deliveries).iter().for_each(|(_, deliveries)| _ = deliveries.take_count());
             setup.gates.register_again().await
         })
         .await
@@ -281,6 +296,36 @@ impl Setup {
         acted.map_err(Error::cannot(format_args!("write in {}", self.work.display())))
     }
 
+    /// Blocks.
+    pub fn scratch(&self) -> Result<PathBuf, Error> {
+        self.in_workspace(Workspace::scratch)
+    }
+
+    pub async fn seal(&self, layout: Layout, may_be_unconfined: bool) -> Result<Seal, Error> {
+        let kind = match self.seal_kind {
+            Some(kind) => kind,
+            None => available_seal().await,
+        };
+        if kind == SealKind::Unconfined && !may_be_unconfined {
+            return Err(Error::NoSeal(SEALED_PROGRAMS));
+        }
+        let seal = Seal::new(kind, layout).await.map_err(Error::cannot("make a seal"))?;
+        lock(&self.seals).push(seal.clone());
+        Ok(seal)
+    }
+
+    pub fn watch_deliveries(&self, worker: &str, queue: &Address) -> Arc<Deliveries> {
+        let deliveries = Arc::new(Deliveries::new(queue, &self.token));
+        lock(&self.deliveries).push((worker.into(), deliveries.clone()));
+        deliveries
+    }
+
+    /// Where the component itself listens.
+    pub async fn behind_gate(&self, component: &str, address: &Address) -> Address {
+        let gate = self.gates.at(component, address).await.ok();
+        gate.and_then(|gate| gate.info().upstream.parse().ok()).unwrap_or_else(|| address.clone())
+    }
+
     pub fn run_data(&self) -> Result<Arc<RunData>, Error> {
         lock(&self.run_data).clone().ok_or(Error::Undone)
     }
@@ -340,7 +385,14 @@ impl Setup {
         let mut evidence = std::mem::take(&mut *self.evidence.lock().await);
         self.tagging_proxies.lock().await.clear();
         self.gates.unregister(&mut evidence).await;
+        // A refusal comes first, as it is the likely cause of a copy's end.
+        let seals = std::mem::take(&mut *lock(&self.seals));
+        for SealReport { refusal, doubt } in seals.iter().map(Seal::report) {
+            evidence.broken.extend(refusal);
+            evidence.doubts.extend(doubt);
+        }
         self.stop_copies(&mut evidence).await;
+        join_all(seals.iter().map(Seal::close)).await;
 
         self.cleanup_tasks.close();
         let _ = timeout(SETTLING, self.cleanup_tasks.wait()).await;
@@ -359,6 +411,9 @@ impl Setup {
         // Only what reached the copy counts, whatever a gate diverted towards it.
         for (component, listener) in std::mem::take(&mut *self.listeners.lock().await) {
             evidence.traffic_at(&component).tagged = listener.used_connections();
+        }
+        for (worker, deliveries) in std::mem::take(&mut *lock(&self.deliveries)) {
+            evidence.traffic_at(&worker).tagged += deliveries.take_count();
         }
         let copies = std::mem::take(&mut *lock(&self.copies));
         let stops =

@@ -61,6 +61,7 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
         capacity: capacity.unwrap_or_default().0,
         power_supply,
         is_embedded: false,
+        offers_a_seal: true,
     };
     let agent = Agent::open(home.clone(), settings).await?;
     agent.sample_cpu().await;

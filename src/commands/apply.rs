@@ -36,7 +36,8 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
 
 async fn apply(args: Args, global: &Global, junit: &mut Option<OutputFile>) -> Finished {
     let loaded = global.load(args.strict)?;
-    let mut connection = Connection::open(global).await?;
+    let mut connection =
+        Connection::open_for_tests(global, loaded.system.may_need_a_seal()).await?;
     let selection = Selection { strict: args.strict, ..Selection::default() };
     let mut submission = submit::submission(&loaded, &selection)?;
     submit::attach_files(&mut submission, &loaded, &mut connection).await?;

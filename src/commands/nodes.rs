@@ -23,7 +23,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args, global: &Global) -> Finished {
-    let mut connection = Connection::open(global).await?;
+    let mut connection = Connection::open_for_tests(global, true).await?;
     if let Some(agent) = &connection.agent {
         agent.sample_cpu().await;
         // The agent's stream is served by other tasks of this thread.

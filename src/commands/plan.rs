@@ -28,7 +28,8 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
     let (loaded, selection) = (global.load(false)?, Selection::from(args.selection));
     let system = &loaded.system;
     let mut submission = submit::submission(&loaded, &selection)?;
-    let mut connection = Connection::open(global).await?;
+    let mut connection =
+        Connection::open_for_tests(global, loaded.system.may_need_a_seal()).await?;
     // A file may be built only before the run, so only a plan file needs them all.
     match submit::list_files(&mut submission, &loaded, &connection.home) {
         Err(failure) if args.output.is_some() => return Err(failure),

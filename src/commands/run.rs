@@ -36,7 +36,8 @@ async fn run(args: Args, global: &Global, junit: &mut Option<OutputFile>) -> Fin
     let page = args.report.as_deref().map(OutputFile::create).transpose()?;
     let plan_file = args.plan.as_deref().map(PlanFile::read).transpose()?;
     let loaded = global.load(args.selection.strict)?;
-    let mut connection = Connection::open(global).await?;
+    let mut connection =
+        Connection::open_for_tests(global, loaded.system.may_need_a_seal()).await?;
     let mut submission = submit::submission(&loaded, &args.selection.into())?;
     submit::attach_files(&mut submission, &loaded, &mut connection).await?;
     if let Some(file) = plan_file {

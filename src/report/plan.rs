@@ -70,7 +70,7 @@ fn add_details(text: &mut String, test: &PlannedTest, details: &TestDetails) {
 
 fn add_test(table: &mut Table, test: &PlannedTest) {
     for part in &test.parts {
-        let (node, needs) = (plain(&part.node), needs(part));
+        let (node, needs) = (words::sealed(plain(&part.node), part), needs(part));
         if part.role == Role::Tester {
             let (wave, name) = (test.wave.to_string(), label(&test.name, test.instance.as_ref()));
             table.row([wave, name, node, needs, isolation(&test.isolation), test.why.clone()]);

@@ -3,7 +3,7 @@
 here=${0%/*}
 point=$here/$1
 shift
-echo $$ >"$point.pid"
+echo "$(readlink /proc/$$/ns/pid) $$" >"$point.pid"
 if [ -e "$point.parks" ]; then
   : >"$here/reached"
   read -r _ <"$here/go"

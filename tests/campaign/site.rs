@@ -157,9 +157,18 @@ impl<'a> Site<'a> {
 
     /// The process that passed this point of the hook, unless its id has gone to another since.
     fn hooked_process(&self, point: &str) -> Option<Pid> {
-        let id: i32 = self.read(&format!("{point}.pid")).trim().parse().ok()?;
-        let command_line = fs::read_to_string(format!("/proc/{id}/cmdline")).ok()?;
-        Pid::from_raw(id).filter(|_| command_line.contains(&self.folder()))
+        // The hook knows only its id within its seal.
+        let noted = self.read(&format!("{point}.pid"));
+        let (namespace, inner_id) = noted.trim().split_once(' ')?;
+        fs::read_dir("/proc").ok()?.flatten().find_map(|entry| {
+            let read = |name| fs::read_to_string(entry.path().join(name)).ok();
+            let status = read("status")?;
+            let ids = status.lines().find(|line| line.starts_with("NSpid:"))?;
+            let is_it = entry.path().join("ns/pid").read_link().ok()?.to_str() == Some(namespace)
+                && ids.split_whitespace().last() == Some(inner_id)
+                && read("cmdline")?.contains(&self.folder());
+            Pid::from_raw(entry.file_name().to_str()?.parse().ok()?).filter(|_| is_it)
+        })
     }
 
     /// As a service manager or an operator would. Testers and copies are left to insitu.

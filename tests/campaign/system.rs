@@ -115,6 +115,7 @@ impl Layout<'_> {
         let mut duplicate = json!({
             "needs": { "memory": "64Mi" },
             "seed": self.hooked("seed", &[]),
+            "shared": ["$HERE"],
             "start_within": period(self.patience() * 3),
         });
         if let Some(image) = self.image {
@@ -161,6 +162,7 @@ impl Layout<'_> {
         json!({
             "covers": stages.iter().map(|stage| stage.name).collect::<Vec<_>>(),
             "timeout": period(if times_out { self.max_hold / 4 } else { self.patience() }),
+            "shared": ["$HERE"],
             "steps": steps,
         })
     }

@@ -197,7 +197,7 @@ fn tests_yield_below_keep_free_and_only_a_read_only_one_moves() {
 components: {{ web: {{ node: home, address: '{}', test_aware: true }} }}
 tests:
   reads: {{ covers: web, timeout: 90s, read_only: true, steps: {{ {WAITS} }} }}
-  writes: {{ covers: web, timeout: 90s, steps: {{ {WAITS} }} }}",
+  writes: {{ covers: web, timeout: 90s, shared: ., steps: {{ {WAITS} }} }}",
         web.url
     ));
     let run = world.start("run --json");

@@ -182,11 +182,11 @@ fn a_seed_that_travels_fills_the_copy() {
 }
 
 #[test]
-fn a_copy_that_names_a_live_address_is_refused() {
+fn a_copy_that_calls_a_live_address_is_refused() {
     let world = World::new();
     let duplicate = "command: [$NOTES, --port, '{{ port }}', --calls, 'http://localhost:$PORT']";
     let live = with_copy(&world, duplicate, WRITE);
-    assert_mentions(&run(&world, 3).test("writes")["reason"], &["refused", &live.url]);
+    assert_mentions(&run(&world, 3).test("writes")["reason"], &["refused", live.authority()]);
     assert!(notes_at(&live.url).is_empty());
 }
 

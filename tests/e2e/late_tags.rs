@@ -137,7 +137,7 @@ fn a_caller_that_never_resets_the_tag_gets_no_writing_one() {
 fn a_write_that_may_be_business_is_on_disk_before_a_copy_acknowledges_it() {
     let mut pair = Pair::start("--aware --keeps-tag");
     let wait = "{ exec: { command: [sh, -c, 'touch $HERE/written; sleep 60'] } }";
-    pair.write(1, &format!("  write: {{ covers: front, steps: [{MARKED}, {wait}] }}"));
+    pair.write(1, &format!("  write: {{ covers: front, shared: ., steps: [{MARKED}, {wait}] }}"));
     let _run = pair.world.start("run");
     pair.world.wait_for_file("written");
     assert_eq!(post(&format!("{}/notes", pair.front.url), "business").0, 200);

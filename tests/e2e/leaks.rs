@@ -31,7 +31,7 @@ fn marked_data_is_stopped_when_the_tag_is_dropped_now_and_then_or_later() {
 fn marked_data_that_comes_after_the_run_is_stopped_and_bars_the_hop_until_a_new_version() {
     let pair = Pair::start("--aware");
     let test = format!("  write: {{ covers: [front, back], linger: 1ms, steps: {MARKED} }}");
-    pair.write(1, &format!("{test}\n  tell: {{ covers: [front, back], linger: 1ms, steps: [{MARKED}, {{ exec: {{ command: [sh, -c, 'echo $INSITU_TAG >token'] }} }}] }}"));
+    pair.write(1, &format!("{test}\n  tell: {{ covers: [front, back], shared: ., linger: 1ms, steps: [{MARKED}, {{ exec: {{ command: [sh, -c, 'echo $INSITU_TAG >token'] }} }}] }}"));
     pair.world.insitu("run").exits(0);
     assert_eq!(
         post(&format!("{}/notes", pair.gate.url), &format!("test {}", pair.world.read("token"))).0,

@@ -12,7 +12,7 @@ pub fn mid_test(world: &World) -> (Daemon, Started) {
     let web = world.notes("web", "--aware");
     world.system(format!(
         "components: {{ web: {{ address: '{}', test_aware: true }} }}
-tests: {{ slow: {{ covers: web, timeout: 90s, steps: [{{ http: /health }}, {{ {WAITS} }}] }} }}",
+tests: {{ slow: {{ covers: web, timeout: 90s, shared: ., steps: [{{ http: /health }}, {{ {WAITS} }}] }} }}",
         web.url
     ));
     let run = world.start("run --json");
@@ -69,8 +69,8 @@ fn after_a_long_absence_a_coordinator_collects_results_and_starts_no_more_tests(
     world.system(format!(
         "components: {{ web: {{ address: '{}', test_aware: true }} }}
 tests:
-  first: {{ covers: web, timeout: 90s, steps: [{{ http: /health }}, {{ {WAITS} }}] }}
-  second: {{ covers: web, timeout: 90s, steps: {{ {WAITS} }} }}",
+  first: {{ covers: web, timeout: 90s, shared: ., steps: [{{ http: /health }}, {{ {WAITS} }}] }}
+  second: {{ covers: web, timeout: 90s, shared: ., steps: {{ {WAITS} }} }}",
         web.url
     ));
     let run = world.start("run --json");

@@ -268,6 +268,7 @@ fn ctrl_c_undoes_a_hold_and_a_copy() {
 tests:
   slow:
     covers: [front, back]
+    shared: .
     steps:
       - http: {{ method: POST, path: /notes, body: from-the-test }}
       - exec: {{ command: [sh, -c, 'touch $HERE/started; sleep 600', {marker}] }}"#,

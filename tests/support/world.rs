@@ -64,12 +64,14 @@ impl World {
     }
 
     /// Writes `insitu.yaml`. `$NOTES` stands for the notes program, and `$HERE` for this folder.
+    /// On a machine that allows no seal, its programs are allowed to run without.
     pub fn system(&self, yaml: impl AsRef<str>) {
         let here = self.folder.path().to_str().unwrap();
-        self.write(
-            "insitu.yaml",
-            yaml.as_ref().replace("$NOTES", &notes_program()).replace("$HERE", here),
-        );
+        let yaml = yaml.as_ref().replace("$NOTES", &notes_program()).replace("$HERE", here);
+        let has_programs = yaml.contains("command");
+        let is_bare = has_programs && super::own_seal() == insitu_model::SealKind::Unconfined;
+        let allowed = is_bare.then(|| super::machine::unconfined(&yaml)).flatten();
+        self.write("insitu.yaml", allowed.unwrap_or(yaml));
     }
 
     /// All of `insitu.yaml`, as gRPC takes it.

@@ -1,25 +1,18 @@
 //! Executes the orders of a trial on this node.
 
-use std::{
-    future::ready,
-    net::{Ipv4Addr, SocketAddr},
-    sync::Arc,
-};
+use std::{future::ready, net::SocketAddr, sync::Arc};
 
 use futures_util::{
     FutureExt,
     future::{BoxFuture, OptionFuture, try_join_all},
 };
-use insitu_isolation::{CopyOrder, HoldOrder, Peer, Routing};
+use insitu_isolation::{CopyOrder, HoldOrder, NOWHERE, Peer, Routing};
 use insitu_model::{Address, Route};
 use insitu_proto::v1::{Progress, from_agent::Message};
 use insitu_trial::{Accepted, Answer, CopyPlace, CopyShare, GateShare, Order, Refusal, Target};
 
 use super::RunningShare;
 use crate::Agent;
-
-/// Nothing listens on this port.
-const NOWHERE: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 1);
 
 impl RunningShare {
     /// The order takes effect at once and in a task of its own, whatever becomes of the future.
@@ -124,12 +117,26 @@ impl RunningShare {
     ) -> Result<Address, Refusal> {
         Ok(match target {
             Target::Live(address) => address.clone(),
-            Target::Unreachable(address) => address.moved_to(NOWHERE.into()),
+            Target::Unreachable(address) => address.moved_to(NOWHERE),
             Target::Copy { copy, live } => {
                 let socket = self.socket_of(agent, copy).await?;
-                live.as_ref().map_or_else(|| Address::local(socket), |live| live.moved_to(socket))
+                let name = live.as_ref().and_then(Address::host_name).filter(|_| copy.is_twin);
+                let moved = |live: &Address| live.moved_to(socket).named(name.as_ref());
+                live.as_ref().map_or_else(|| Address::local(socket), moved)
             }
         })
+    }
+
+    pub(super) async fn resolve_peers(
+        self: &Arc<Self>,
+        agent: &Agent,
+        targets: &[(String, Target)],
+    ) -> Result<Vec<Peer>, Refusal> {
+        let mut peers = Vec::new();
+        for (name, target) in targets {
+            peers.push(Peer { name: name.clone(), address: self.resolve(agent, target).await? });
+        }
+        Ok(peers)
     }
 
     async fn socket_of(
@@ -165,22 +172,33 @@ impl RunningShare {
         part: usize,
         copy: &CopyShare,
     ) -> Result<(), Refusal> {
-        let mut peers = Vec::new();
-        for (name, target) in &copy.peers {
-            peers.push(Peer { name: name.clone(), address: self.resolve(agent, target).await? });
-        }
-        let CopyShare { component, duplicate, ready, folder, files, live, memory_limit, .. } =
-            copy.clone();
+        let CopyShare {
+            component,
+            duplicate,
+            login,
+            ready,
+            folder,
+            files,
+            host,
+            calls,
+            consumes,
+            surroundings,
+            memory_limit,
+        } = copy.clone();
         let order = CopyOrder {
+            peers: self.resolve_peers(agent, &surroundings.peers).await?,
+            live: surroundings.live,
+            secrets: Arc::default(),
             folder: self.lay_out(agent, files).await?,
             source_folder: folder,
             meter: self.meter(part),
-            login: copy.login.clone().unwrap_or_default(),
+            login: login.unwrap_or_default(),
             component,
             duplicate,
             ready,
-            peers,
-            live,
+            host,
+            calls,
+            consumes,
             memory_limit,
         };
         Ok(self.isolation.start_copy(order).await?)

@@ -1,13 +1,15 @@
 //! Runs testers, and passes on their mail and progress.
 
 use std::{
+    path::PathBuf,
     sync::{Arc, LazyLock},
     time::{Duration, Instant},
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use insitu_isolation::Purpose;
+use insitu_isolation::{Outputs, ProgramOrder, Purpose, Seal};
 use insitu_model::{Address, Outcome, Test, Verdict};
+use insitu_process::{Child, Spec};
 use insitu_proto::v1::{Mail, Progress, from_agent::Message};
 use insitu_tester::Job;
 use insitu_trial::{Answer, ProbeShare, Refusal, Target, TesterShare};
@@ -47,6 +49,7 @@ struct Host {
     last_progress: Mutex<Option<Instant>>,
     leak_watch: LeakWatch,
     stall_watch: StallWatch,
+    seal: Option<Seal>,
 }
 
 impl RunningShare {
@@ -73,12 +76,12 @@ impl RunningShare {
         time_limit: Option<Duration>,
     ) -> Result<Answer, Refusal> {
         let time_is_up = tokio::time::sleep(time_limit.unwrap_or(Duration::MAX));
-        let Some(job) = self.halt.run_until_cancelled(self.job(agent, part)).await else {
+        let Some(job) = self.halt.run_until_cancelled(self.sealed_job(agent, part)).await else {
             return Ok(Answer::NotStarted(self.halted_because().unwrap_or_default()));
         };
-        let (job, runtime) = (job?, LOW_PRIORITY.as_ref().map_err(Refusal::error)?);
+        let ((job, seal), runtime) = (job?, LOW_PRIORITY.as_ref().map_err(Refusal::error)?);
         let targets = job.targets.clone();
-        let (host, halt) = (self.host(agent, part, &job.test), self.halt.clone());
+        let (host, halt) = (self.host(agent, part, &job.test, seal), self.halt.clone());
         let mut running = runtime.spawn(async move {
             let token = job.test.starts_programs().then(|| job.token.clone());
             let outcome = tokio::select! {
@@ -130,7 +133,8 @@ impl RunningShare {
             baseline: Default::default(),
         };
         let mut echoes =
-            insitu_tester::probe(job, self.host(agent, 0, &probe.test), &paths, carrier).await;
+            insitu_tester::probe(job, self.host(agent, 0, &probe.test, None), &paths, carrier)
+                .await;
         if let Ok([first, ..]) = echoes.as_deref_mut()
             && carrier.is_none()
         {
@@ -139,18 +143,49 @@ impl RunningShare {
         Ok(Answer::Probed(echoes.map_err(|it| Outcome::new(it.verdict, it.reason).into())))
     }
 
-    fn host(self: &Arc<Self>, agent: &Arc<Agent>, part: usize, test: &Test) -> Arc<Host> {
+    fn host(
+        self: &Arc<Self>,
+        agent: &Arc<Agent>,
+        part: usize,
+        test: &Test,
+        seal: Option<Seal>,
+    ) -> Arc<Host> {
         let watched_gates = self.share.testers.get(&part).map(|it| it.watched_gates.clone());
         Arc::new(Host {
             agent: agent.clone(),
             share: self.clone(),
             part: part as u32,
             mail: self.mail.subscribe(),
+            seal,
             mail_read: Mutex::new(0),
             last_progress: Mutex::new(None),
             leak_watch: LeakWatch::new(watched_gates.unwrap_or_default()),
             stall_watch: StallWatch::new(test),
         })
+    }
+
+    /// With the seal that its programs run in, if they need one.
+    async fn sealed_job(
+        self: &Arc<Self>,
+        agent: &Agent,
+        position: usize,
+    ) -> Result<(Job, Option<Seal>), Refusal> {
+        let job = self.job(agent, position).await?;
+        let tester = self.share.testers.get(&position);
+        let Some(surroundings) = tester.and_then(|it| it.surroundings.as_ref()) else {
+            return Ok((job, None));
+        };
+        let shared = job.test.shared.iter().map(|path| job.test.folder.join(path));
+        let order = ProgramOrder {
+            folder: job.test.folder.clone(),
+            shared: shared.chain(job.folder.clone()).collect(),
+            may_run_unconfined: job.test.unconfined,
+            peers: self.resolve_peers(agent, &surroundings.peers).await?,
+            live: surroundings.live.clone(),
+            memory_limit: job.memory_limit,
+            meter: job.meter.clone(),
+        };
+        Ok((job, Some(self.isolation.seal_programs(order).await?)))
     }
 
     async fn job(self: &Arc<Self>, agent: &Agent, position: usize) -> Result<Job, Refusal> {
@@ -172,16 +207,13 @@ impl RunningShare {
         let folder = if has_files { Some(self.lay_out(agent, files).await?) } else { None };
         let copies = targets.iter().filter(|(_, target)| matches!(target, Target::Copy { .. }));
         let copies = copies.map(|(name, _)| name.clone()).collect();
-        let mut addresses = Vec::new();
-        for (name, target) in targets {
-            addresses.push((name, self.resolve(agent, &target).await?));
-        }
+        let targets = self.resolve_peers(agent, &targets).await?;
         Ok(Job {
             test,
             folder,
             part,
             token: (&self.token).into(),
-            targets: addresses.into_iter().collect(),
+            targets: targets.into_iter().map(|peer| (peer.name, peer.address)).collect(),
             copies,
             live_targets: live_targets.into_iter().map(|(name, at)| (name, at.0)).collect(),
             late_writes,
@@ -202,6 +234,28 @@ impl insitu_tester::Host for Host {
         let target = target.clone();
         let purpose = if seeks_residue { Purpose::Residue } else { Purpose::Program };
         async move { Ok(self.share.isolation.tagging_proxy(&target, purpose).await?) }.boxed()
+    }
+
+    fn start_program(
+        &self,
+        spec: Spec,
+        scratch: Option<PathBuf>,
+        report: Option<PathBuf>,
+    ) -> BoxFuture<'static, Result<Child, insitu_process::Error>> {
+        match self.seal.clone() {
+            Some(seal) => {
+                async move { seal.spawn(spec, Outputs { scratch, report }).await }.boxed()
+            }
+            None => Child::spawn(spec).boxed(),
+        }
+    }
+
+    fn fetch_report(&self, report: PathBuf) -> BoxFuture<'_, std::io::Result<()>> {
+        async {
+            let Some(seal) = &self.seal else { return Ok(()) };
+            seal.copy_out(report).await
+        }
+        .boxed()
     }
 
     fn watch_write(&self) -> BoxFuture<'_, Option<BoxFuture<'_, ()>>> {

@@ -40,7 +40,7 @@ impl RunningShare {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(Refusal::error)?;
         let socket = listener.local_addr().map_err(Refusal::error)?;
         tunnels.insert(copy.component.clone(), socket);
-        let CopyPlace { component, node, is_private } = copy.clone();
+        let CopyPlace { component, node, is_private, .. } = copy.clone();
         let start = TunnelStart { token: (&self.token).into(), component, node, answering: None };
         let share = self.clone();
         self.until_undone(async move {

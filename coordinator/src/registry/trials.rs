@@ -90,6 +90,7 @@ mod tests {
         let [(own, mut inbox), (partner, _), (outsider, _)] =
             ["own", "partner", "outsider"].map(|node| registry.attach(hello(node)).unwrap());
         let part = |node: &str| Part {
+            seal: None,
             role: Role::Tester,
             node: node.into(),
             needs: Default::default(),

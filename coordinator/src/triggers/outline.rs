@@ -102,12 +102,8 @@ impl Shape {
         if places.is_empty() {
             places.push((component.node.clone(), None));
         }
-        let kinds = [
-            ("calls", &component.calls),
-            ("reads", &component.reads),
-            ("stores", &component.stores),
-        ];
-        let connections = kinds
+        let connections = component
+            .connections()
             .into_iter()
             .flat_map(|(kind, names)| names.iter().map(move |name| format!("{kind} {name}")));
         Ok(Self {

@@ -139,7 +139,12 @@ fn rows<'a>(facts: &Facts<'a>, pager: &Pager, address: &str) -> Vec<Row<'a>> {
         let holds = test.isolation.values().any(|&technique| technique == Technique::Block);
         let tone = if test.expected_ms.is_some() { "busy" } else { "guess" };
         let parts = test.parts.iter().map(|part| {
-            format!("{} on {}: {}", words::role(&part.role), part.node, words::needs(part))
+            format!(
+                "{} on {}: {}",
+                words::role(&part.role),
+                words::sealed(part.node.clone(), part),
+                words::needs(part)
+            )
         });
         Row {
             test,

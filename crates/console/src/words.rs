@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 pub use insitu_model::some_of;
 use insitu_model::{
-    Decision, Part, Plan, PlannedTest, Role, Run, System, Technique, TestResult, Verdict,
+    Decision, Part, Plan, PlannedTest, Role, Run, SealKind, System, Technique, TestResult, Verdict,
     show_amount,
 };
 
@@ -151,6 +151,16 @@ pub fn role(role: &Role) -> String {
         Role::Tester => "tester".into(),
         Role::Parallel(name) => format!("part {}", plain(name)),
         Role::Copy(name) => format!("copy of {name}"),
+    }
+}
+
+/// With what confines its programs, if it has any.
+pub fn sealed(text: String, part: &Part) -> String {
+    match part.seal {
+        None => text,
+        Some(SealKind::Namespaces) => format!("{text} (sealed)"),
+        Some(SealKind::Landlock) => format!("{text} (Landlock)"),
+        Some(SealKind::Unconfined) => format!("{text} (unconfined)"),
     }
 }
 

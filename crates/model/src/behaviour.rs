@@ -114,6 +114,8 @@ impl Model {
     /// A test of `component` with this model's settings.
     pub fn test(&self, component: &str, folder: &Path, steps: Vec<Step>) -> Test {
         Test {
+            shared: Vec::new(),
+            unconfined: false,
             covers: vec![component.into()],
             needs: self.needs.clone(),
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),

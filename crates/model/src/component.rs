@@ -25,7 +25,7 @@ pub struct Component {
     /// The `Host` of requests to its instances, where that is not their address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<HostName>,
-    /// Other addresses that lead to the live component. A copy may name none of them.
+    /// Other addresses that lead to the live component. In a seal they lead to its stand-in.
     pub also_at: Vec<Address>,
     /// The account with which steps talk to this store, and a branch reads it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -43,6 +43,9 @@ pub struct Component {
     pub reads: Vec<String>,
     /// Components that hold its own state.
     pub stores: Vec<String>,
+    /// Queues that it takes messages from. A test that writes to one of them reaches it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub consumes: Vec<String>,
     /// It keeps tagged data apart from business data, and passes the tag on.
     pub test_aware: bool,
     /// It passes the tag on, though it does not keep tagged data apart.
@@ -96,7 +99,14 @@ impl Component {
 
     /// Everything that it depends on.
     pub fn dependencies(&self) -> impl Iterator<Item = &String> {
-        self.calls.iter().chain(&self.reads).chain(&self.stores)
+        let named = || self.calls.iter().chain(&self.reads).chain(&self.stores);
+        named().chain(self.consumes.iter().filter(move |queue| !named().any(|it| it == *queue)))
+    }
+
+    /// Its dependencies, under their keys.
+    pub fn connections(&self) -> [(&'static str, &[String]); 4] {
+        let Self { calls, reads, stores, consumes, .. } = self;
+        [("calls", calls), ("reads", reads), ("stores", stores), ("consumes", consumes)]
     }
 }
 

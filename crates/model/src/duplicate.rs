@@ -7,9 +7,11 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::{Branch, Checker, Component, Needs, Period, Template, suggest};
+use crate::{
+    Branch, Checker, Component, Needs, Period, SEALED_PROGRAMS, TWINS, Template, Twin, suggest,
+};
 
-/// Exactly one of `branch`, `command`, `docker` and `stub` is given.
+/// Exactly one of `twin`, `branch`, `command`, `docker` and `stub` is given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Duplicate {
@@ -22,7 +24,10 @@ pub struct Duplicate {
     /// A private PostgreSQL or Redis server that is filled from the live one.
     #[serde(skip_serializing_if = "Option::is_none")]
     branch: Option<Branch>,
-    /// The copy's environment. It inherits none.
+    /// The live program, started again with its own settings and a private copy of its files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    twin: Option<Twin>,
+    /// The copy's environment. A twin has the live program's as well, and other copies inherit none.
     pub env: IndexMap<String, Template>,
     /// Files and folders that travel to the copy's folder.
     pub files: Vec<PathBuf>,
@@ -32,6 +37,12 @@ pub struct Duplicate {
     /// The time that the copy has to become ready and be seeded. The default is 60s.
     pub start_within: Option<Period>,
     pub needs: Needs,
+    /// Paths that the seal lets the copy and its seed really write to, or connect to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shared: Vec<PathBuf>,
+    /// It may run on a node that allows neither namespaces nor Landlock.
+    #[serde(skip_serializing_if = "crate::step::is_default")]
+    pub unconfined: bool,
 }
 
 /// A duplicate's settings, or the name of a kind that needs none.
@@ -47,6 +58,7 @@ pub(crate) enum Written {
 #[schemars(inline)]
 pub(crate) enum Word {
     Branch,
+    Twin,
 }
 
 /// An untagged enum would lose the file's positions.
@@ -58,7 +70,7 @@ impl<'de> Deserialize<'de> for Written {
             type Value = Written;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("`branch`, or keys and values")
+                f.write_str("`twin`, `branch`, or keys and values")
             }
 
             fn visit_str<E: de::Error>(self, word: &str) -> Result<Written, E> {
@@ -81,6 +93,9 @@ pub(crate) fn word_or_keys<'de, D: Deserializer<'de>>(
         Written::Word(Word::Branch) => {
             Duplicate { branch: Some(Branch::default()), ..Duplicate::default() }
         }
+        Written::Word(Word::Twin) => {
+            Duplicate { twin: Some(Twin::default()), ..Duplicate::default() }
+        }
         Written::Keys(duplicate) => *duplicate,
     }))
 }
@@ -93,6 +108,7 @@ pub enum CopyKind<'a> {
     Container(&'a DockerCopy),
     Stub(&'a [StubReply]),
     Branch(&'a Branch),
+    Twin(&'a Twin),
 }
 
 /// Exactly one of `image` and `container` is given.
@@ -163,6 +179,7 @@ impl Duplicate {
             self.docker.as_ref().map(CopyKind::Container),
             self.stub.as_deref().map(CopyKind::Stub),
             self.branch.as_ref().map(CopyKind::Branch),
+            self.twin.as_ref().map(CopyKind::Twin),
         ];
         kinds.into_iter().flatten()
     }
@@ -181,8 +198,25 @@ impl Duplicate {
     }
 
     /// What a node must be able to do to run this copy.
-    pub fn requires(&self) -> Option<&'static str> {
-        matches!(self.kind(), CopyKind::Container(_)).then_some("docker")
+    pub fn requires(&self) -> Vec<&'static str> {
+        let of_kind = match self.kind() {
+            CopyKind::Container(_) => Some("docker"),
+            CopyKind::Twin(_) => Some(TWINS),
+            _ => None,
+        };
+        of_kind
+            .into_iter()
+            .chain((self.is_sealed() && !self.unconfined).then_some(SEALED_PROGRAMS))
+            .collect()
+    }
+
+    /// Whether it, or its seed, is a program that runs in a seal.
+    pub fn is_sealed(&self) -> bool {
+        matches!(self.kind(), CopyKind::Process(_) | CopyKind::Twin(_)) || !self.seed.is_empty()
+    }
+
+    pub fn is_twin(&self) -> bool {
+        matches!(self.kind(), CopyKind::Twin(_))
     }
 
     /// The variables in all its settings.
@@ -190,6 +224,7 @@ impl Duplicate {
         let command = match self.kind() {
             CopyKind::Process(command) => command,
             CopyKind::Container(docker) => &docker.command,
+            CopyKind::Twin(twin) => &twin.command,
             CopyKind::Stub(_) | CopyKind::Branch(_) => &[],
         };
         let settings = command.iter().chain(self.env.values());
@@ -200,7 +235,7 @@ impl Duplicate {
         if self.kinds().count() != 1 {
             checker.report(
                 "a duplicate is of one kind",
-                "give exactly one of `branch`, `command`, `docker` and `stub`",
+                "give exactly one of `twin`, `branch`, `command`, `docker` and `stub`",
             );
         }
         check_arguments("seed", &self.seed, owner, checker);
@@ -216,6 +251,13 @@ impl Duplicate {
                     checker.within("docker", |checker| docker.validate(owner, checker))
                 }
                 CopyKind::Stub(replies) => self.validate_stub(replies, owner, checker),
+                CopyKind::Twin(twin) => {
+                    if self.unconfined {
+                        let cause = "a twin has the live settings, so it cannot run unconfined";
+                        checker.report_at("unconfined", cause, "remove it");
+                    }
+                    checker.within("twin", |checker| twin.validate(owner, checker));
+                }
                 CopyKind::Branch(branch) => {
                     if !self.env.is_empty() {
                         checker.report_at("env", "a branch has no `env`", "remove it");
@@ -226,11 +268,17 @@ impl Duplicate {
         }
     }
 
+    /// A worker is not.
+    pub fn is_told_its_port(&self) -> bool {
+        let mut settings = self.command.iter().chain(self.env.values());
+        settings.any(|one| one.variables().any(|name| name == "port" || name == "address"))
+    }
+
     fn validate_process(&self, owner: &Component, checker: &mut Checker) {
         check_arguments("command", &self.command, owner, checker);
-        let mut settings = self.command.iter().chain(self.env.values());
-        let is_own_port = |name| name == "port" || name == "address";
-        if !settings.any(|one| one.variables().any(is_own_port)) {
+        if !self.is_told_its_port()
+            && (owner.consumes.is_empty() || owner.first_address().is_some())
+        {
             let remedy = "put {{ port }} in `command` or `env`";
             checker.report_at("command", "the copy is not told where to listen", remedy);
         }
@@ -250,14 +298,8 @@ impl Duplicate {
 
 impl DockerCopy {
     fn validate(&self, owner: &Component, checker: &mut Checker) {
-        let in_name = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
         match (&self.image, &self.container) {
-            (Some(name), None) | (None, Some(name)) => {
-                if !name.starts_with(char::is_alphanumeric) || !name.chars().all(in_name) {
-                    checker
-                        .report(format!("{name:?} is no name in Docker"), "write one like redis:7");
-                }
-            }
+            (Some(name), None) | (None, Some(name)) => check_docker_name(name, checker),
             _ => checker.report("a copy has one image", "give either `image` or `container`"),
         }
         check_arguments("command", &self.command, owner, checker);
@@ -294,7 +336,19 @@ impl StubReply {
     }
 }
 
-fn check_arguments(key: &str, arguments: &[Template], owner: &Component, checker: &mut Checker) {
+pub(crate) fn check_docker_name(name: &str, checker: &mut Checker) {
+    let in_name = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
+    if !name.starts_with(char::is_alphanumeric) || !name.chars().all(in_name) {
+        checker.report(format!("{name:?} is no name in Docker"), "write one like redis:7");
+    }
+}
+
+pub(crate) fn check_arguments(
+    key: &str,
+    arguments: &[Template],
+    owner: &Component,
+    checker: &mut Checker,
+) {
     checker.each(key, arguments, |argument, checker| check_variables(argument, owner, checker));
 }
 

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, AgreedTest, Coverage, CoverageGoal, NodeStatus, Resources, Technique, TestDetails,
-    some_of,
+    Address, AgreedTest, Coverage, CoverageGoal, NodeStatus, Resources, SealKind, Technique,
+    TestDetails, some_of,
 };
 
 /// What to retest. With nothing named, everything.
@@ -99,6 +99,9 @@ pub struct Part {
     pub needs: Resources,
     /// The resources whose amounts come from earlier runs.
     pub learned: Vec<String>,
+    /// What confines its programs on that node, if it has any that need it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seal: Option<SealKind>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

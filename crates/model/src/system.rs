@@ -200,6 +200,24 @@ impl System {
             .collect()
     }
 
+    /// Whether the test has programs that run in a seal. Those of `cleanup` and `residue` must get
+    /// to the live system, and a built-in test is the component's own.
+    pub fn seals_programs_of(&self, name: &str) -> bool {
+        let mut has_program = false;
+        if let Some(test) = self.test(name).filter(|test| test.writes() && !self.is_built_in(name))
+        {
+            test.walk_tested(|step| has_program |= step.runs_program());
+        }
+        has_program
+    }
+
+    /// Whether any of its tests could need a seal.
+    pub fn may_need_a_seal(&self) -> bool {
+        let mut copies = self.components.values().filter_map(|it| it.duplicate.as_ref());
+        copies.any(crate::Duplicate::is_sealed)
+            || self.tests.keys().any(|name| self.seals_programs_of(name))
+    }
+
     pub fn is_built_in(&self, test: &str) -> bool {
         self.built_in_tests.contains_key(test)
     }

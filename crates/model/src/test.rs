@@ -77,6 +77,12 @@ pub struct Test {
     /// undone. The default is 1s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub linger: Option<Period>,
+    /// Paths that the seal lets its programs really write to, or connect to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shared: Vec<PathBuf>,
+    /// Its programs may run on a node that allows neither namespaces nor Landlock.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unconfined: bool,
     /// Rules whose warnings `insitu check` leaves out for this test.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub silence: Vec<Rule>,

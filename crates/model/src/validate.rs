@@ -99,9 +99,7 @@ fn check_component(name: &str, component: &Component, system: &Definition, check
     if let Some(ready) = component.ready.as_ref().filter(|path| !path.starts_with('/')) {
         checker.report_at("ready", format!("`{ready}` is not a path"), "write one like /health");
     }
-    for (key, names) in
-        [("calls", &component.calls), ("reads", &component.reads), ("stores", &component.stores)]
-    {
+    for (key, names) in component.connections() {
         check_references(key, names, system, checker);
     }
     if let Some(both) = component.reads.iter().find(|read| component.calls.contains(read)) {
@@ -180,7 +178,7 @@ fn check_test(name: &str, test: &Test, system: &Definition, checker: &mut Checke
     }
     if let Some(stray) = first_unreachable(test, system) {
         let cause = format!(
-            "no chain of `calls`, `reads` or `stores` leads from where the test enters to `{stray}`"
+            "no chain of `calls`, `reads`, `stores` or `consumes` leads from where the test enters to `{stray}`"
         );
         checker.report_at(
             "covers",
@@ -205,6 +203,13 @@ fn first_unreachable<'a>(test: &'a Test, system: &'a Definition) -> Option<&'a S
     let mut wanted = test.covers.iter().filter(|name| system.components.contains_key(*name));
     wanted.find(|name| {
         while !seen.contains(name.as_str()) {
+            if waiting.is_empty() {
+                let takes_from_seen =
+                    |it: &Component| it.consumes.iter().any(|queue| seen.contains(&**queue));
+                let workers = system.components.iter().filter(|(_, it)| takes_from_seen(it));
+                let workers: Vec<_> = workers.map(|(name, _)| name.as_str()).collect();
+                waiting.extend(workers.into_iter().filter(|name| seen.insert(name)));
+            }
             let Some(next) = waiting.pop_front() else { return true };
             let dependencies =
                 system.components.get(next).into_iter().flat_map(Component::dependencies);

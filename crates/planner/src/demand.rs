@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use insitu_model::{
-    CPU, Component, CopyKind, MEMORY, Needs, Part, PlannedTest, Resources, Role, Skipped, System,
-    Technique,
+    CPU, Component, CopyKind, MEMORY, Needs, Part, PlannedTest, Resources, Role, SEALED_PROGRAMS,
+    SealKind, Skipped, System, Technique,
 };
 use insitu_placement::Tester;
 
@@ -56,6 +56,7 @@ struct PartRequest<'a> {
     declared: &'a Needs,
     default: (u64, u64),
     conditions: Conditions<'a>,
+    is_sealed: bool,
 }
 
 impl Demand {
@@ -126,6 +127,8 @@ fn part_requests<'a>(
     instance: Option<Instance<'a>>,
 ) -> Vec<PartRequest<'a>> {
     let test = choice.test;
+    let is_sealed = system.seals_programs_of(choice.name);
+    let needs_seal = is_sealed && !test.unconfined;
     let whereabouts =
         |component: &'a Component| match instance.or_else(|| component.instances().next()) {
             Some((node, address)) => (node, address.is_loopback()),
@@ -143,7 +146,11 @@ fn part_requests<'a>(
                     Some((fleet.agent(node?)?, "where the address is loopback"))
                 })
                 .collect(),
-            abilities: test.requires(),
+            abilities: test
+                .requires()
+                .into_iter()
+                .chain(needs_seal.then_some(SEALED_PROGRAMS))
+                .collect(),
             ..Conditions::default()
         }
     };
@@ -155,8 +162,13 @@ fn part_requests<'a>(
         conditions.only_on =
             test.covers.first().and_then(|name| whereabouts(system.components.get(name)?).0);
     }
-    let mut wanted =
-        vec![PartRequest { role: Role::Tester, declared: &test.needs, default, conditions }];
+    let mut wanted = vec![PartRequest {
+        role: Role::Tester,
+        declared: &test.needs,
+        default,
+        conditions,
+        is_sealed,
+    }];
     for part in test.parts() {
         let conditions =
             tester_conditions(&mut part.near.iter().copied(), &mut part.near.iter().copied());
@@ -164,6 +176,7 @@ fn part_requests<'a>(
         wanted.push(PartRequest {
             role: Role::Parallel(part.name.into()),
             declared: part.needs,
+            is_sealed,
             default,
             conditions,
         });
@@ -176,11 +189,12 @@ fn part_requests<'a>(
         let node = first.map_or(component.node.as_deref(), |(node, _)| node);
         // A program that is not uploaded, or a running container, exists only on the component's
         // node.
-        let is_portable = duplicate.is_stub() || !duplicate.files.is_empty();
+        let is_portable =
+            duplicate.is_stub() || !(duplicate.files.is_empty() || duplicate.is_twin());
         let is_tied = !is_portable || first.is_some_and(|(_, address)| address.is_loopback());
         let conditions = Conditions {
             targets: node.and_then(|node| fleet.number(node)).into_iter().collect(),
-            abilities: duplicate.requires().into_iter().collect(),
+            abilities: duplicate.requires(),
             same_host: Vec::from_iter(
                 node.filter(|_| is_tied)
                     .and_then(|node| fleet.agent(node))
@@ -196,6 +210,7 @@ fn part_requests<'a>(
         wanted.push(PartRequest {
             role: Role::Copy(name.clone()),
             declared: &duplicate.needs,
+            is_sealed: duplicate.is_sealed(),
             default,
             conditions,
         });
@@ -218,6 +233,8 @@ fn estimate(wanted: &PartRequest, learned: Option<&Learned>) -> Part {
         node: String::new(),
         needs: Resources::clone(wanted.declared),
         learned: Vec::new(),
+        // Until it has a node.
+        seal: wanted.is_sealed.then_some(SealKind::Unconfined),
     };
     for (resource, default) in [(CPU, wanted.default.0), (MEMORY, wanted.default.1)] {
         if part.needs.get(resource).is_none() {

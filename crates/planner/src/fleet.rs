@@ -6,7 +6,7 @@ use std::{
 };
 
 use indexmap::{IndexMap, IndexSet};
-use insitu_model::{CPU, NodeStatus, Resources, System, show_amount};
+use insitu_model::{CPU, NodeStatus, Resources, SealKind, System, show_amount};
 use insitu_placement::{Choice, Network, Tester};
 
 use crate::{Attempts, Error, Snapshot};
@@ -291,7 +291,8 @@ impl<'a> Fleet<'a> {
                 format!("is not {node}, where it must run, and only a coordinator has other nodes")
             }
             Refusal::NotThe(node) => format!("is not {node}, where it must run"),
-            Refusal::Lacks(ability) => format!("cannot run {ability}"),
+            Refusal::Lacks(ability) => SealKind::remedy(ability)
+                .map_or_else(|| format!("cannot run {ability}"), Into::into),
             Refusal::OtherHost(other, why) => {
                 format!("is not on the machine of {}, {why}", self.names[other])
             }

@@ -9,7 +9,10 @@ pub(crate) struct Graph<'a> {
     pub components: Vec<&'a Component>,
     pub calls: Vec<Vec<usize>>,
     pub stores: Vec<Vec<usize>>,
-    /// Calls, reads and stores together, each once.
+    pub consumes: Vec<Vec<usize>>,
+    /// The reverse of `consumes`.
+    pub consumers: Vec<Vec<usize>>,
+    /// All of the above, each once. What is put into a queue has its effect through the consumers.
     pub dependencies: Vec<Vec<usize>>,
     /// The reverse of `dependencies`.
     pub dependents: Vec<Vec<usize>>,
@@ -23,6 +26,14 @@ impl<'a> Graph<'a> {
         };
         let mut dependencies: Vec<_> =
             components.iter().map(|c| indices(&mut c.dependencies())).collect();
+        let consumes: Vec<_> = components.iter().map(|c| indices(&mut c.consumes.iter())).collect();
+        let mut consumers = vec![Vec::new(); components.len()];
+        for (worker, &queue) in
+            consumes.iter().enumerate().flat_map(|(at, all)| all.iter().map(move |it| (at, it)))
+        {
+            consumers[queue].push(worker);
+            dependencies[queue].push(worker);
+        }
         let mut dependents = vec![Vec::new(); components.len()];
         for (dependent, all) in dependencies.iter_mut().enumerate() {
             all.retain(|&dependency| {
@@ -36,6 +47,8 @@ impl<'a> Graph<'a> {
             names: system.components.keys().map(String::as_str).collect(),
             calls: components.iter().map(|c| indices(&mut c.calls.iter())).collect(),
             stores: components.iter().map(|c| indices(&mut c.stores.iter())).collect(),
+            consumes,
+            consumers,
             components,
             dependencies,
             dependents,

@@ -168,9 +168,13 @@ impl<'g, 'a> Policy<'g, 'a> {
             && component.first_address().and_then(StoreKind::at).is_some()
         {
             Some("duplicate needs `duplicate: branch`")
+        } else if component.duplicate.is_none() && component.first_address().is_none() {
+            Some(
+                "duplicate needs `duplicate: { twin: { pid_file: PATH } }`, or its `container` or `unit` there",
+            )
         } else if component.duplicate.is_none() {
             Some(
-                "duplicate needs `duplicate: { command: [PROGRAM, --port, \"{{ port }}\"] }`, or `docker` or `stub` there",
+                "duplicate needs `duplicate: twin`, or `duplicate: { stub: [...] }` for a third party",
             )
         } else {
             None

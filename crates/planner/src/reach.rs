@@ -253,6 +253,12 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
             while let Some(&index) = reached.get(written.len()) {
                 let technique = self.choose(index, must_be_copy.get(&index))?;
                 written.push((index, technique));
+                // No probe can show that a message keeps its tag, so a worker is always a copy.
+                for &worker in graph.consumers[index].iter().filter(|&&it| !barred.contains(it)) {
+                    let why = || format!("it takes what the test puts into {}", graph.names[index]);
+                    must_be_copy.entry(worker).or_insert_with(why);
+                    reached.extend((!seen.put(worker)).then_some(worker));
+                }
                 if technique == Technique::Duplicate {
                     if self.graph.is_stub(index) {
                         continue;
@@ -263,6 +269,12 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
                             .entry(store)
                             .or_insert_with(|| format!("it holds the state of the copy of {name}"));
                         reached.extend((!seen.put(store)).then_some(store));
+                    }
+                    for &queue in &graph.consumes[index] {
+                        must_be_copy.entry(queue).or_insert_with(|| {
+                            format!("the copy of {name} would take its live messages")
+                        });
+                        reached.extend((!seen.put(queue)).then_some(queue));
                     }
                     let takes_no_tag = |callee: &&usize| {
                         !graph.components[**callee].first_address().is_some_and(|at| at.is_http())

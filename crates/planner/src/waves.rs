@@ -232,6 +232,9 @@ impl Packer<'_> {
     ) {
         for (part, &node) in test.parts.iter_mut().zip(nodes) {
             part.node.clone_from(&self.fleet.agents[node].name);
+            part.seal = part
+                .seal
+                .map(|_| insitu_model::SealKind::of_node(&self.fleet.agents[node].abilities));
             let room = self.problem.capacity[node].iter_mut().zip(self.fleet.amounts(&part.needs));
             room.for_each(|(room, needed)| *room = room.map(|room| room.saturating_sub(needed)));
             self.drawn_on.push(node);

@@ -64,7 +64,14 @@ pub fn permit_image(name: &str) -> Result<(), Error> {
     }
 }
 
-pub(crate) fn check_environment(spec: &Spec) -> Result<(), Error> {
+/// The program that `spec` would start, if it may.
+pub fn permitted_program(spec: &Spec) -> Result<PathBuf, Error> {
+    let program = spec.command.first().ok_or(Error::EmptyCommand)?;
+    check_environment(spec)?;
+    permit(program, spec.folder.as_deref().unwrap_or(".".as_ref()))
+}
+
+pub fn check_environment(spec: &Spec) -> Result<(), Error> {
     let steers = |(name, value): &&(String, String)| {
         // The kernel gets `name=value` as one string.
         let is_special = name.contains('=') || name.starts_with(LOADER_PREFIX);

@@ -1,6 +1,10 @@
 //! The handle on a running tree, and the task that watches it.
 
-use std::{os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
+use std::{
+    os::{fd::OwnedFd, unix::process::ExitStatusExt},
+    process::ExitStatus,
+    time::Duration,
+};
 
 use nix::{
     sys::signal::{Signal, killpg},
@@ -21,6 +25,8 @@ const LAST_OUTPUT: Duration = Duration::from_secs(2);
 /// A running program and all its descendants. Dropping it kills them.
 pub struct Child {
     id: u32,
+    /// The process whose state stands for the tree's.
+    watched: u32,
     tree: Tree,
     stdout: Recording,
     stderr: Recording,
@@ -32,13 +38,18 @@ impl Child {
     /// Starts the program, with nothing on its standard input.
     pub async fn spawn(spec: Spec) -> Result<Self, Error> {
         // If the caller stops waiting, the new child is dropped, which kills it.
-        unblock(move || Self::spawn_blocking(spec)).await
+        unblock(move || Self::spawn_blocking(spec, None)).await
     }
 
-    fn spawn_blocking(spec: Spec) -> Result<Self, Error> {
+    /// Starts this process's own binary, under the command's name, with `control` as its standard input.
+    pub async fn spawn_self(spec: Spec, control: OwnedFd) -> Result<Self, Error> {
+        unblock(move || Self::spawn_blocking(spec, Some(control))).await
+    }
+
+    fn spawn_blocking(spec: Spec, control: Option<OwnedFd>) -> Result<Self, Error> {
         watchdog::ensure_watchdog()?;
         let label = Label::next();
-        let mut process = launch(&spec, label)?;
+        let mut process = launch(&spec, control, label)?;
         let id = process.id().ok_or(Error::Lost)?;
         let tree = Tree::Child { label, session: Pid::from_raw(id.cast_signed()) };
 
@@ -57,7 +68,7 @@ impl Child {
             let _ = timeout(LAST_OUTPUT, recorders.join_all()).await;
             report.send_replace(ending);
         });
-        Ok(Self { id, tree, stdout, stderr, stop, ending })
+        Ok(Self { id, watched: id, tree, stdout, stderr, stop, ending })
     }
 
     /// Waits until the first process has exited and the rest of the tree is gone. Cancel safe.
@@ -80,10 +91,15 @@ impl Child {
         }
     }
 
+    /// For when the first process only waits for this one, which [`Self::is_running`] then looks at.
+    pub fn watch(&mut self, descendant: u32) {
+        self.watched = descendant;
+    }
+
     /// False as soon as the first process is paused or starts to exit, which [`Self::ending`]
     /// shows only later.
     pub fn is_running(&self) -> bool {
-        let stat = Process::new(self.id.cast_signed()).and_then(|process| process.stat());
+        let stat = Process::new(self.watched.cast_signed()).and_then(|process| process.stat());
         let runs = |stat: Stat| stat.state != 'T' && stat.flags & StatFlags::PF_EXITING.bits() == 0;
         self.ending().is_none() && stat.is_ok_and(runs)
     }

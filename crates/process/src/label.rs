@@ -56,6 +56,12 @@ impl FromStr for Owner {
     }
 }
 
+/// Whether both processes descend from children of one supervisor.
+pub fn have_one_owner(one: u32, other: u32) -> bool {
+    let [one, other] = [one, other].map(|id| Label::of(Pid::from_raw(id.cast_signed()))?.owner());
+    one.is_some() && one == other
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Label(pub u64);
 

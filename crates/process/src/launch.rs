@@ -4,7 +4,7 @@ use std::{
     env,
     ffi::CStr,
     io::{self, ErrorKind},
-    os::unix::process::CommandExt,
+    os::{fd::OwnedFd, unix::process::CommandExt},
     path::Path,
     process::{Command, Stdio},
     thread,
@@ -31,12 +31,26 @@ pub fn can_enter(folder: &Path) -> bool {
     !folder.as_os_str().is_empty() && folder.join(".").is_dir()
 }
 
-pub(crate) fn launch(spec: &Spec, label: Label) -> Result<tokio::process::Child, Error> {
+/// With `control`, it starts this process's own binary, which gets that as its standard input.
+pub(crate) fn launch(
+    spec: &Spec,
+    control: Option<OwnedFd>,
+    label: Label,
+) -> Result<tokio::process::Child, Error> {
     let (program, arguments) = spec.command.split_first().ok_or(Error::EmptyCommand)?;
-    allow::check_environment(spec)?;
-    let mut command =
-        Command::new(allow::permit(program, spec.folder.as_deref().unwrap_or(".".as_ref()))?);
-    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut command = match control {
+        Some(control) => {
+            let mut command = Command::new("/proc/self/exe");
+            command.arg0(program).stdin(control);
+            command
+        }
+        None => {
+            let mut command = Command::new(allow::permitted_program(spec)?);
+            command.stdin(Stdio::null());
+            command
+        }
+    };
+    command.args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped());
     if !spec.inherit_env {
         command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
     }
@@ -48,19 +62,22 @@ pub(crate) fn launch(spec: &Spec, label: Label) -> Result<tokio::process::Child,
         command.current_dir(folder);
     }
     detach(&mut command, label.0, spec.low_priority);
-    let started = spec.confinement.apply(&mut command).and_then(|()| spawn(command.into()));
+    let started = spec.confinement.apply(&mut command).and_then(|()| {
+        let mut command = tokio::process::Command::from(command);
+        retry_while_busy(|| command.spawn())
+    });
     started.map_err(|source| Error::CannotStart { program: program.clone(), source })
 }
 
 /// A program that was just written stays busy while a fork by another thread holds its descriptor.
-fn spawn(mut command: tokio::process::Command) -> io::Result<tokio::process::Child> {
+pub fn retry_while_busy<T>(mut spawn: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     for pause in (0..10).map(|attempt| Duration::from_millis(1 << attempt)) {
-        match command.spawn() {
+        match spawn() {
             Err(error) if error.kind() == ErrorKind::ExecutableFileBusy => thread::sleep(pause),
             result => return result,
         }
     }
-    command.spawn()
+    spawn()
 }
 
 /// Gives the process its label and a session of its own, out of reach of the terminal's signals.

@@ -16,11 +16,11 @@ mod watchdog;
 
 use std::{fmt, io, path::PathBuf};
 
-pub use allow::{allow_only, permit, permit_image};
+pub use allow::{allow_only, check_environment, permit, permit_image, permitted_program};
 pub use child::Child;
 pub use confine::{Confinement, release_shared_memory};
-pub use label::Owner;
-pub use launch::can_enter;
+pub use label::{Owner, have_one_owner};
+pub use launch::{can_enter, retry_while_busy};
 pub use meter::{Gauge, Meter, Usage};
 pub use output::{OUTPUT_LIMIT, Output};
 pub use watchdog::DeathWatchdog;

@@ -22,6 +22,8 @@ pub struct Context {
     pub secrets: Secrets,
     /// Whether a writing step may have reached the system.
     pub wrote: AtomicBool,
+    /// Set for `cleanup` and `residue`, whose programs must get to the live system.
+    pub is_unsealed: AtomicBool,
     /// While set, steps go to the live system without the tag.
     pub seeks_residue: AtomicBool,
     /// The only header that carries the token, for a probe.
@@ -37,6 +39,7 @@ impl Context {
             host,
             secrets: Secrets::default(),
             wrote: AtomicBool::default(),
+            is_unsealed: AtomicBool::default(),
             seeks_residue: AtomicBool::default(),
             carrier: None,
             tls: Default::default(),

@@ -24,7 +24,7 @@ use std::{
 pub use error::StepError;
 pub use futures_util::future::BoxFuture;
 use insitu_model::{Address, Outcome, Test};
-use insitu_process::Meter;
+use insitu_process::{Child, Meter, Spec};
 pub use probe::probe;
 use tokio_util::sync::CancellationToken;
 
@@ -68,6 +68,21 @@ pub trait Host: Send + Sync {
     /// write, and before the next.
     fn watch_write(&self) -> BoxFuture<'_, Option<BoxFuture<'_, ()>>> {
         Box::pin(std::future::ready(None))
+    }
+
+    /// Starts a program of the test's own steps, which may write in `scratch` and make `report`.
+    fn start_program(
+        &self,
+        spec: Spec,
+        _scratch: Option<PathBuf>,
+        _report: Option<PathBuf>,
+    ) -> BoxFuture<'static, Result<Child, insitu_process::Error>> {
+        Box::pin(Child::spawn(spec))
+    }
+
+    /// Makes the report of a program that has ended readable at its path.
+    fn fetch_report(&self, _report: PathBuf) -> BoxFuture<'_, std::io::Result<()>> {
+        Box::pin(std::future::ready(Ok(())))
     }
 
     /// `step` counts from 0. The description holds no secret.

@@ -28,6 +28,8 @@ pub struct Evidence {
     pub dirty: Vec<(String, String)>,
     /// Why the testers' verdict cannot be trusted, such as a gate or a copy that was lost.
     pub broken: Vec<String>,
+    /// What a seal refused that programs can often do without. It may be why they failed.
+    pub doubts: Vec<String>,
     /// How branches differ from their live stores, which may explain a failure.
     pub omissions: Vec<String>,
     /// The trial gave way because the node ran short.

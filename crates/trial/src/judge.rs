@@ -119,6 +119,14 @@ pub fn judge(
         };
         findings.assumed = test.covers.iter().filter(|name| !is_known(name)).cloned().collect();
     }
+    if let Some(doubt) = evidence.iter().flat_map(|node| &node.doubts).next()
+        && let (Verdict::Fail | Verdict::Error, Some(own)) =
+            (findings.outcome.verdict, &findings.outcome.reason)
+    {
+        let reason = format!("{own}. Also, {doubt}");
+        findings.outcome.reason = Some(reason.clone());
+        findings.distrust(reason);
+    }
     if let (Verdict::Fail, Some(reason)) = (findings.outcome.verdict, &mut findings.outcome.reason)
     {
         reason.extend(evidence.iter().flat_map(|node| &node.omissions).map(|it| format!("; {it}")));

@@ -100,7 +100,7 @@ impl<'a> Probe<'a> {
         let test = PlannedTest {
             name: test.name.clone(),
             node: node.clone(),
-            parts: vec![Part { role: Role::Tester, node, needs, learned }],
+            parts: vec![Part { role: Role::Tester, node, needs, learned, seal: None }],
             gates: gates.collect::<Vec<_>>().into(),
             ..PlannedTest::default()
         };

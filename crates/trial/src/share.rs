@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use insitu_model::{
-    Address, Block, Component, Duplicate, LockMode, Login, Loss, MEMORY, Mark, Needs, Resources,
-    Role, Route, RunId, System, Test, TestFile, WriteValues, tag::Carrier,
+    Address, Block, Component, Duplicate, HostName, LockMode, Login, Loss, MEMORY, Mark, Needs,
+    Resources, Role, Route, RunId, System, Test, TestFile, WriteValues, tag::Carrier,
 };
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +56,8 @@ pub struct CopyPlace {
     pub node: String,
     /// It holds live data, so other users of a node may not connect to it.
     pub is_private: bool,
+    /// It has the live settings, and so expects the live host name.
+    pub is_twin: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,6 +72,8 @@ pub struct TesterShare {
     pub late_writes: Duration,
     /// The gates at which a write that is not marked with the token could arrive untagged.
     pub watched_gates: Vec<(String, Address)>,
+    /// Present if its programs run in a seal.
+    pub surroundings: Option<Surroundings>,
     pub files: Vec<TestFile>,
     pub memory_limit: Option<u64>,
     /// The figures that latency checks compare with.
@@ -84,10 +88,42 @@ pub struct CopyShare {
     pub ready: Option<String>,
     pub folder: PathBuf,
     pub files: Vec<TestFile>,
+    pub host: Option<HostName>,
+    pub calls: Vec<String>,
+    pub consumes: Vec<String>,
+    pub surroundings: Surroundings,
+    pub memory_limit: Option<u64>,
+}
+
+/// What a copy or a test's program may connect to, and what it might try to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Surroundings {
     pub peers: Vec<(String, Target)>,
     /// Every live address of the system, with its component.
     pub live: Vec<(String, Address)>,
-    pub memory_limit: Option<u64>,
+}
+
+impl Surroundings {
+    fn new(system: &System, peers: impl Iterator<Item = (String, Target)>) -> Self {
+        Self {
+            peers: peers.collect(),
+            live: system.components.iter().flat_map(live_addresses).collect(),
+        }
+    }
+
+    /// A program may go where the steps go, and wherever the test's writes are isolated.
+    fn of_programs(trial: &Trial, system: &System, targets: &[(String, Target)]) -> Self {
+        let further = trial.test.isolation.iter().filter_map(|(name, technique)| {
+            let is_new = technique.writes() && !targets.iter().any(|(entered, _)| entered == name);
+            let is_isolated =
+                |target: &Target| !matches!(target, Target::Live(at) if !at.is_http());
+            Some((
+                name.clone(),
+                target(trial, system, name).filter(|it| is_new && is_isolated(it))?,
+            ))
+        });
+        Self::new(system, targets.iter().cloned().chain(further))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -151,10 +187,13 @@ impl Share {
                 let target = instance.or_else(|| target(trial, system, entry.component))?;
                 Some((entry.component.to_owned(), target))
             });
+            let targets: Vec<_> = targets.collect();
+            let is_sealed = system.seals_programs_of(&planned.name);
             let tester = TesterShare {
+                surroundings: is_sealed.then(|| Surroundings::of_programs(trial, system, &targets)),
                 test: test.clone(),
                 part: parallel.as_ref().map(|parallel| parallel.name.into()),
-                targets: targets.collect(),
+                targets,
                 live_targets: live_targets(trial, system, test),
                 late_writes: if trial.holds().next().is_some() {
                     Duration::ZERO
@@ -178,6 +217,9 @@ impl Share {
                 let barred = barred.cloned().map(Target::Unreachable);
                 Some((peer.clone(), barred.or_else(|| target(trial, system, peer))?))
             });
+            // It may call itself at its public address.
+            let itself = target(trial, system, name).map(|target| (name.into(), target));
+            let itself = itself.filter(|_| duplicate.is_twin());
             let copy = CopyShare {
                 component: name.into(),
                 memory_limit: memory_limit(&duplicate.needs),
@@ -186,8 +228,10 @@ impl Share {
                 ready: component.ready.clone(),
                 folder: component.folder.clone(),
                 files: files(position),
-                peers: peers.collect(),
-                live: system.components.iter().flat_map(live_addresses).collect(),
+                host: component.host.clone(),
+                calls: component.calls.clone(),
+                consumes: component.consumes.clone(),
+                surroundings: Surroundings::new(system, peers.chain(itself)),
             };
             share.copies.insert(position, copy);
         }
@@ -257,9 +301,9 @@ fn watched_gates(trial: &Trial, system: &System, test: &Test) -> Vec<(String, Ad
 
 fn copy_of(trial: &Trial, system: &System, name: &str) -> Option<CopyPlace> {
     let (.., part) = trial.copies().find(|(_, copied, _)| *copied == name)?;
-    let is_private =
-        system.components.get(name)?.duplicate.as_ref().is_some_and(Duplicate::is_branch);
-    Some(CopyPlace { component: name.into(), node: part.node.clone(), is_private })
+    let duplicate = system.components.get(name)?.duplicate.as_ref()?;
+    let (is_private, is_twin) = (duplicate.is_branch(), duplicate.is_twin());
+    Some(CopyPlace { component: name.into(), node: part.node.clone(), is_private, is_twin })
 }
 
 fn first_instance(system: &System, name: &str) -> Option<Address> {
@@ -281,5 +325,7 @@ fn live_addresses<'a>(
 ) -> impl Iterator<Item = (String, Address)> + 'a {
     let instances = component.instances().map(|(_, address)| address);
     let all = instances.chain(&component.also_at).chain(&component.canary);
-    all.map(|address| (name.clone(), address.clone()))
+    let named = component.first_address().zip(component.host.as_ref());
+    let named = named.and_then(|(first, host)| format!("{}://{host}", first.scheme()).parse().ok());
+    all.cloned().chain(named).map(|address| (name.clone(), address))
 }

@@ -43,6 +43,8 @@ pub struct Info {
     pub id: String,
     pub component: String,
     pub listen: SocketAddr,
+    /// The URL of the component itself.
+    pub upstream: String,
     /// Why test data may remain in the component.
     pub dirty: Option<String>,
     /// The system whose test last held it.
@@ -81,15 +83,23 @@ impl Control {
         });
         let channel = Endpoint::from_static("http://gate").connect_with_connector_lazy(connector);
         let mut client = GateClient::new(channel);
-        let wire::Description { id, component, listen, dirty, system, wire_version, marks_json } =
-            client.describe(wire::Empty {}).await?.into_inner();
+        let wire::Description {
+            id,
+            component,
+            listen,
+            dirty,
+            system,
+            wire_version,
+            marks_json,
+            upstream,
+        } = client.describe(wire::Empty {}).await?.into_inner();
         let listen =
             listen.parse().map_err(|_| Error::Invalid(format!("{listen:?} is no address")))?;
         // A gate of another version may have none.
         let marks = serde_json::from_slice(&marks_json).unwrap_or_default();
         let state_folder = folder::state_of(folder, &id);
         Ok(Self {
-            info: Info { id, component, listen, dirty, system, marks },
+            info: Info { id, component, listen, upstream, dirty, system, marks },
             wire_version,
             client,
             state_folder,

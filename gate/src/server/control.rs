@@ -77,6 +77,7 @@ impl Gate for Service {
             id: self.0.home.id.clone(),
             component: self.0.config.component.clone(),
             listen: self.0.address.to_string(),
+            upstream: self.0.config.upstream.to_string(),
             dirty: self.0.home.dirty(),
             system: self.0.home.system(),
             wire_version: WIRE_VERSION,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use insitu_model::{Address, CPU, DockerCopy};
+use insitu_model::{Address, CPU, CopyVariable, DockerCopy};
 use tokio::{net::TcpStream, time::timeout};
 
 use super::{CopyOrder, CopyReport, Driver, Launch, ports::Ports, ready, settings::Scope};
@@ -14,6 +14,7 @@ use crate::{
     Error,
     docker::{Container, ContainerSpec, FILES_FOLDER, Image},
     relay::{LOOPBACK, Server, forward},
+    upstream::Upstream,
 };
 
 /// For a container that has the port of neither its image nor a live address.
@@ -31,7 +32,7 @@ pub(super) struct ContainerCopy {
 
 impl ContainerCopy {
     pub async fn start(docker: &DockerCopy, launch: Launch<'_>) -> Result<Self, Error> {
-        let Launch { order, peers, setup, deadline } = launch;
+        let Launch { order, setup, deadline, .. } = launch;
         for name in docker.image.iter().chain(&docker.container) {
             insitu_process::permit_image(name).map_err(|error| order.cannot_start(error))?;
         }
@@ -40,7 +41,13 @@ impl ContainerCopy {
         let port = docker.port.map(u16::from).or(image.only_port);
         let port = port.or(order.original().map(Address::port)).unwrap_or(FALLBACK_PORT);
 
-        let (mut peers, mut relays) = (peers.to_vec(), Vec::new());
+        let (mut peers, mut relays) = (launch.peers(), Vec::new());
+        peers.retain(|peer| {
+            order.duplicate.variables().any(|variable| {
+                use CopyVariable::{Address, Host, Port};
+                matches!(variable, Address(name) | Host(name) | Port(name) if name == Some(&peer.name))
+            })
+        });
         for peer in &mut peers {
             let relay = network.relay_to(&peer.address).await;
             let relay = relay.map_err(Error::cannot("listen on the copy's Docker network"))?;
@@ -52,7 +59,8 @@ impl ContainerCopy {
             own: (Ipv4Addr::UNSPECIFIED, port).into(),
             ports: &Ports::pick(order)?.named,
             peers: &peers,
-            folder: FILES_FOLDER,
+            folder: FILES_FOLDER.as_ref(),
+            is_sealed: false,
             gateway: Some(network.gateway),
         };
         let spec = ContainerSpec {
@@ -70,8 +78,10 @@ impl ContainerCopy {
         let serving = async {
             // A container that has exited already has no address, and `ended` will say why.
             let Some(ip) = container.ip else { return std::future::pending().await };
-            let inside = ready::listening(&[SocketAddr::new(ip, port)], deadline).await?;
-            ready::serving(order, inside, deadline).await.map(|()| inside)
+            let inside =
+                ready::listening(&[SocketAddr::new(ip, port)], TcpStream::connect, deadline)
+                    .await?;
+            ready::serving(launch, inside, &Upstream::Tcp(inside)).await.map(|()| inside)
         };
         let serving = tokio::select! {
             event = container.ended() => Err(event),

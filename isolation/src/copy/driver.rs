@@ -3,36 +3,26 @@
 //! To add a kind: give the model's `CopyKind` a variant, implement [`Driver`] in a new file here, and
 //! add its line to `start` in `mod.rs`.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::net::SocketAddr;
 
 use async_trait::async_trait;
 
-use super::{CopyOrder, Deadline, Peer, ports::NamedPorts};
-use crate::{copy_listener::Upstream, setup::Setup};
-
-/// What a driver needs to start a copy.
-#[derive(Clone, Copy)]
-pub(super) struct Launch<'a> {
-    pub order: &'a CopyOrder,
-    /// The peers that the settings name, as this node reaches them.
-    pub peers: &'a [Peer],
-    pub setup: &'a Arc<Setup>,
-    pub deadline: Deadline,
-}
+use super::{CopyOrder, ports::NamedPorts};
+use crate::{seal::Seal, upstream::Upstream};
 
 /// A copy that has started and is ready to serve.
 #[async_trait]
 pub(super) trait Driver: Send + Sync {
-    /// Where it listens on loopback.
+    /// Where its seed finds it.
     fn socket(&self) -> SocketAddr;
 
-    /// Where the test's connections go.
-    fn upstream(&self) -> Upstream {
-        Upstream::Tcp(self.socket())
+    /// Where the test's connections go. A worker takes none.
+    fn upstream(&self) -> Option<Upstream> {
+        Some(Upstream::Tcp(self.socket()))
     }
 
-    /// Its further ports, if it runs directly on the node. The seed then gets these and its environment.
-    fn node_ports(&self) -> Option<&NamedPorts> {
+    /// Its seal and its further ports, if it has them. The seed then shares these and its environment.
+    fn surroundings(&self) -> Option<(&Seal, &NamedPorts)> {
         None
     }
 

@@ -1,4 +1,4 @@
-//! Finds live addresses in a copy's settings, however they are spelled.
+//! Finds live addresses in the settings of a copy that has no seal, however they are spelled.
 
 use std::net::IpAddr;
 

@@ -1,8 +1,11 @@
 //! Starts a copy of any kind, and watches it until the test is over.
 
 mod branch;
+mod command;
 mod container;
+mod deliveries;
 mod driver;
+mod launch;
 mod live;
 mod ports;
 mod process;
@@ -10,26 +13,32 @@ mod ready;
 mod seed;
 mod settings;
 mod stub;
+mod twin;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use insitu_model::{Address, CopyKind, Duplicate, Login};
-use insitu_process::Meter;
+use insitu_model::{Address, CopyKind, Duplicate, HostName, Login, Secrets};
+use insitu_process::{Meter, Spec};
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-pub(crate) use self::{branch::RunData, ports::sockets_of};
+pub(crate) use self::{branch::RunData, deliveries::Deliveries, twin::TwinError};
 use self::{
     container::ContainerCopy,
-    driver::{CopyReport, Driver, Launch},
-    process::ProcessCopy,
+    driver::{CopyReport, Driver},
+    launch::Launch,
     stub::Stub,
 };
-use crate::{Error, setup::Setup};
+use crate::{Error, Peer, Purpose, lock, peers::Reached, seal::Seal, setup::Setup};
 
 const START_WITHIN: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct CopyOrder {
     pub component: String,
     pub duplicate: Duplicate,
@@ -41,18 +50,16 @@ pub struct CopyOrder {
     pub folder: PathBuf,
     /// The system file's folder.
     pub source_folder: PathBuf,
+    pub host: Option<HostName>,
+    pub calls: Vec<String>,
+    pub consumes: Vec<String>,
     pub peers: Vec<Peer>,
     /// Every live address, with its component. The copy's own gives its scheme and base path.
     pub live: Vec<(String, Address)>,
     pub memory_limit: Option<u64>,
     pub meter: Meter,
-}
-
-/// Where a copy's calls to another component go: a live address or another copy's listener.
-#[derive(Clone, Debug)]
-pub struct Peer {
-    pub name: String,
-    pub address: Address,
+    /// What to mask in its messages.
+    pub secrets: Arc<Secrets>,
 }
 
 impl CopyOrder {
@@ -63,6 +70,16 @@ impl CopyOrder {
     /// The copy's address if it listened at `socket`.
     fn address_at(&self, socket: SocketAddr) -> Address {
         self.original().map_or_else(|| Address::local(socket), |live| live.moved_to(socket))
+    }
+
+    /// For the copy's programs.
+    fn limits(&self, memory_limit: Option<u64>) -> Spec {
+        Spec {
+            low_priority: true,
+            memory_limit,
+            meter: Some(self.meter.clone()),
+            ..Spec::default()
+        }
     }
 
     fn cannot_start(&self, cause: impl ToString) -> Error {
@@ -117,19 +134,29 @@ pub(crate) async fn start(order: &CopyOrder, setup: &Arc<Setup>) -> Result<Runni
     let allowed = order.duplicate.start_within.map_or(START_WITHIN, |period| *period);
     let deadline = Deadline { at: Instant::now() + allowed, allowed };
 
-    let peers = settings::reach_peers(order, setup).await?;
-    let launch = Launch { order, peers: &peers, setup, deadline };
-
-    let copy: Box<dyn Driver> = match order.duplicate.kind() {
-        CopyKind::Process(command) => Box::new(ProcessCopy::start(command, launch).await?),
-        CopyKind::Container(docker) => Box::new(ContainerCopy::start(docker, launch).await?),
-        CopyKind::Stub(replies) => Box::new(Stub::start(order, replies).await?),
-        CopyKind::Branch(settings) => branch::start(settings, launch).await?,
-    };
-    if !order.duplicate.seed.is_empty() {
-        seed::run(&*copy, launch).await?;
+    let mut reached = Vec::new();
+    for peer in &order.peers {
+        reached.push(Reached::open(peer, Purpose::Copy, setup).await?);
     }
-    claim.open_to(copy.upstream());
+    let queues = order.peers.iter().filter(|peer| order.consumes.contains(&peer.name));
+    let deliveries: Vec<_> = (queues.filter(|queue| !queue.is_barred()))
+        .map(|queue| (queue.name.clone(), setup.watch_deliveries(&order.component, &queue.address)))
+        .collect();
+    let seals = Mutex::default();
+    let launch = Launch {
+        order,
+        reached: &reached,
+        deliveries: &deliveries,
+        seals: &seals,
+        setup,
+        deadline,
+    };
+    let copy = start_and_seed(launch).await.map_err(|error| blame_seals(error, &lock(&seals)))?;
+    if let Some(upstream) = copy.upstream() {
+        claim.open_to(upstream);
+    } else {
+        claim.close();
+    }
 
     let (stop, order) = (CancellationToken::new(), order.clone());
     let stopped = stop.clone();
@@ -139,4 +166,28 @@ pub(crate) async fn start(order: &CopyOrder, setup: &Arc<Setup>) -> Result<Runni
         copy.stop(&order).await
     });
     Ok(Running { stop, watcher: AbortOnDropHandle::new(watcher) })
+}
+
+async fn start_and_seed(launch: Launch<'_>) -> Result<Box<dyn Driver>, Error> {
+    let duplicate = &launch.order.duplicate;
+    let copy: Box<dyn Driver> = match duplicate.kind() {
+        CopyKind::Process(command) => Box::new(command::start(command, launch).await?),
+        CopyKind::Twin(twin) => Box::new(twin::start(twin, launch).await?),
+        CopyKind::Container(docker) => Box::new(ContainerCopy::start(docker, launch).await?),
+        CopyKind::Stub(replies) => Box::new(Stub::start(launch.order, replies).await?),
+        CopyKind::Branch(settings) => branch::start(settings, launch).await?,
+    };
+    if !duplicate.seed.is_empty() {
+        seed::run(&*copy, launch).await?;
+    }
+    Ok(copy)
+}
+
+/// What a seal has refused is the likely reason why a program did not start.
+fn blame_seals(error: Error, seals: &[Seal]) -> Error {
+    let refused = seals.iter().map(Seal::report).find_map(|report| report.refusal.or(report.doubt));
+    match (error, refused) {
+        (Error::CannotStart { cause, .. }, Some(refused)) => Error::Sealed { refused, cause },
+        (error, _) => error,
+    }
 }

@@ -1,16 +1,12 @@
-//! Picks free ports, and tells whose a port is.
+//! Picks free ports.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet},
     io,
     net::TcpListener,
 };
 
 use insitu_model::CopyVariable;
-use procfs::{
-    net::TcpState,
-    process::{FDTarget, Process},
-};
 
 use super::CopyOrder;
 use crate::{Error, relay::LOOPBACK};
@@ -54,23 +50,4 @@ impl Ports {
         let mut all = self.named.values().chain([&self.main]);
         all.any(|&port| TcpListener::bind((LOOPBACK, port)).is_err())
     }
-}
-
-/// The sockets that listen on `port`, by inode.
-pub(super) fn listeners_on(port: u16) -> HashSet<u64> {
-    let tables = [procfs::net::tcp(), procfs::net::tcp6()];
-    let sockets = tables.into_iter().flatten().flatten();
-    sockets
-        .filter(|socket| socket.state == TcpState::Listen && socket.local_address.port() == port)
-        .map(|socket| socket.inode)
-        .collect()
-}
-
-/// The sockets that these processes have open, by inode.
-pub(crate) fn sockets_of(processes: &[u32]) -> HashSet<u64> {
-    let descriptors = processes.iter().flat_map(|pid| Process::new(pid.cast_signed())?.fd());
-    let targets = descriptors.flatten().flatten().map(|descriptor| descriptor.target);
-    targets
-        .filter_map(|target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None })
-        .collect()
 }

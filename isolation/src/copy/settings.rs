@@ -1,29 +1,14 @@
 //! Fills in a copy's settings, and keeps its secrets out of messages.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, path::Path};
 
-use insitu_model::{Address, CopyVariable, SecretError, Secrets, Template};
+use insitu_model::{Address, CopyVariable, SealKind, SecretError, Secrets, Template};
 
 use super::{CopyOrder, Peer, live::LiveAddresses, ports::NamedPorts};
-use crate::{Error, setup::Setup};
+use crate::{Error, seal::Seal};
 
 const TAIL_LINES: usize = 15;
 const TAIL_BYTES: usize = 2000;
-
-/// The peers that the settings name, as this node reaches them: through a tagging proxy if they can take a tag.
-pub(super) async fn reach_peers(order: &CopyOrder, setup: &Setup) -> Result<Vec<Peer>, Error> {
-    use CopyVariable::{Address, Host, Port};
-    let mut peers = order.peers.clone();
-    peers.retain(|peer| {
-        order.duplicate.variables().any(|variable| {
-            matches!(variable, Address(name) | Host(name) | Port(name) if name == Some(&peer.name))
-        })
-    });
-    for peer in peers.iter_mut().filter(|peer| peer.address.is_http()) {
-        peer.address = setup.tagging_proxy(&peer.address, crate::Purpose::Copy).await?;
-    }
-    Ok(peers)
-}
 
 /// The values of the variables, as seen from where a program runs.
 pub(super) struct Scope<'a> {
@@ -31,12 +16,27 @@ pub(super) struct Scope<'a> {
     pub own: SocketAddr,
     pub ports: &'a NamedPorts,
     pub peers: &'a [Peer],
-    pub folder: &'a str,
+    pub folder: &'a Path,
+    /// A seal sees the program's connections, so its settings need not be searched for live addresses.
+    pub is_sealed: bool,
     /// From inside a container, the address of the node.
     pub gateway: Option<std::net::IpAddr>,
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    pub fn new(
+        order: &'a CopyOrder,
+        own: SocketAddr,
+        ports: &'a NamedPorts,
+        peers: &'a [Peer],
+    ) -> Self {
+        Self { order, own, ports, peers, folder: &order.folder, is_sealed: false, gateway: None }
+    }
+
+    pub fn in_seal(self, seal: &Seal) -> Self {
+        Self { is_sealed: seal.kind() != SealKind::Unconfined, ..self }
+    }
+
     /// The arguments under `key`, unless they name a live address.
     pub fn arguments(&self, key: &str, templates: &[Template]) -> Result<Vec<String>, Error> {
         let arguments = templates.iter().map(|template| self.render(template));
@@ -56,6 +56,9 @@ impl Scope<'_> {
     }
 
     fn refuse_live(&self, setting: &str, text: &str) -> Result<(), Error> {
+        if self.is_sealed {
+            return Ok(());
+        }
         let own = Address::local(self.own);
         let given = self.peers.iter().map(|peer| &peer.address).chain([&own]);
         match LiveAddresses::new(&self.order.live, given, self.gateway).named_in(text) {
@@ -90,7 +93,7 @@ impl Scope<'_> {
                 Some(port) => Ok(port.to_string()),
                 None => Ok(address(name)?.port().to_string()),
             },
-            CopyVariable::Folder => Ok(self.folder.to_owned()),
+            CopyVariable::Folder => Ok(self.folder.to_string_lossy().into()),
             CopyVariable::Secret(name) => read_secret(name, &Secrets::default())
                 .map_err(|error| self.order.cannot_start(error)),
         }
@@ -103,12 +106,12 @@ pub(super) fn read_secret(name: &str, secrets: &Secrets) -> Result<String, Secre
 
 impl CopyOrder {
     pub(super) fn mask(&self, text: &str) -> String {
-        let secrets = Secrets::default();
+        let secrets = &self.secrets;
         let of_login = self.login.variables().filter_map(CopyVariable::parse);
         for variable in self.duplicate.variables().chain(of_login) {
             if let CopyVariable::Secret(name) = variable {
                 // One that cannot be read was never used.
-                let _ = read_secret(name, &secrets);
+                let _ = read_secret(name, secrets);
             }
         }
         secrets.mask(text).into()

@@ -2,6 +2,7 @@
 
 mod container;
 mod image;
+mod live;
 mod network;
 
 use std::{collections::HashMap, time::Duration};
@@ -14,6 +15,7 @@ use bollard::{
 pub(crate) use container::{Container, ContainerSpec, FILES_FOLDER};
 use futures_util::future::join_all;
 pub(crate) use image::Image;
+pub(crate) use live::{Containers, LiveContainer};
 pub(crate) use network::Network;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;

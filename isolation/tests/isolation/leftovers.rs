@@ -15,8 +15,10 @@ async fn be_the_agent_if_asked() {
         return;
     };
     let trial = Isolator::open(home.as_ref()).await.unwrap().isolation(&TOKEN.into());
-    let listener = start(&trial, order(&trial, "app", &duplicate)).await;
-    eprintln!("{}", get(listener, "/pid").await.1);
+    let order = order(&trial, "app", &duplicate);
+    let (folder, is_process) = (order.folder.clone(), order.duplicate.is_sealed());
+    start(&trial, order).await;
+    eprintln!("{}", if is_process { process_in(&folder) } else { String::new() });
     let _ = std::io::stdin().read_line(&mut String::new());
     std::process::exit(1);
 }
@@ -53,8 +55,11 @@ async fn the_sweep_takes_only_what_the_dead_left() {
 #[tokio::test]
 async fn dropping_a_trial_undoes_it() {
     let node = Node::new().await;
-    let (keeper, live) = node.live().await;
-    let pid = get(live, "/pid").await.1;
+    let keeper = node.isolator.isolation(&"keeper".into());
+    let order = order(&keeper, "app", SHELF_COPY);
+    let folder = order.folder.clone();
+    start(&keeper, order).await;
+    let pid = process_in(&folder);
     drop(keeper);
     until(async || is_gone(&pid) && node.is_clean()).await;
 }

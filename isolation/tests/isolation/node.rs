@@ -4,7 +4,7 @@ use std::{fs, net::SocketAddr, path::Path, time::Duration};
 
 use insitu_gate::{Config, Gate};
 use insitu_isolation::{CopyOrder, Isolation, Isolator};
-use insitu_model::Address;
+use insitu_model::{Address, SealKind};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -27,6 +27,13 @@ impl Node {
     pub async fn new() -> Self {
         let home = tempfile::tempdir().unwrap();
         let isolator = Isolator::open(home.path()).await.unwrap();
+        Self { trial: isolator.isolation(&TOKEN.into()), home, isolator }
+    }
+
+    /// Its copies share the node's ports, as where there are no namespaces.
+    pub async fn without_seal() -> Self {
+        let Self { home, isolator, .. } = Self::new().await;
+        let isolator = isolator.with_seal(SealKind::Unconfined);
         Self { trial: isolator.isolation(&TOKEN.into()), home, isolator }
     }
 
@@ -77,7 +84,7 @@ pub fn is_clean(home: &Path) -> bool {
 pub fn order(trial: &Isolation, component: &str, duplicate: &str) -> CopyOrder {
     CopyOrder {
         component: component.into(),
-        duplicate: serde_yaml::from_str(duplicate).unwrap(),
+        duplicate: serde_yaml::from_str(&format!("{duplicate}\nunconfined: true")).unwrap(),
         folder: trial.scratch().unwrap(),
         source_folder: Path::new(&*SHELF).parent().unwrap().into(),
         ..CopyOrder::default()
@@ -111,6 +118,15 @@ pub async fn get(socket: SocketAddr, path: &str) -> (u16, String) {
 
 pub fn socket_of(address: &Address) -> SocketAddr {
     address.authority().parse().unwrap()
+}
+
+/// The id outside its seal of the one process that runs in this folder.
+pub fn process_in(folder: &Path) -> String {
+    let is_there = |process: &procfs::process::Process| {
+        process.cwd().is_ok_and(|own| own == folder)
+            && process.exe().is_ok_and(|it| it != std::env::current_exe().unwrap())
+    };
+    procfs::process::all_processes().unwrap().flatten().find(is_there).unwrap().pid.to_string()
 }
 
 pub fn is_gone(pid: &str) -> bool {

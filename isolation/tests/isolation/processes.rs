@@ -27,7 +27,7 @@ async fn a_copy_starts_with_nothing_and_leaves_nothing() {
     assert_eq!(names, ["HOME", "OTHER", "PATH", "TMPDIR"]);
     assert_eq!(send(listener, "PUT /shelf/a", "text").await.0, 200);
     assert_eq!(fs::read_to_string(folder.join("a")).unwrap(), "text");
-    let pid = get(listener, "/pid").await.1;
+    let pid = process_in(&folder);
     until(async || meter.peak().memory_bytes > 0).await;
 
     let evidence = node.trial.undo().await;
@@ -115,8 +115,8 @@ async fn a_copy_is_not_ready_until_its_path_says_so() {
 }
 
 #[tokio::test]
-async fn settings_that_name_a_live_address_are_refused() {
-    let node = Node::new().await;
+async fn without_a_seal_settings_that_name_a_live_address_are_refused() {
+    let node = Node::without_seal().await;
     let mut order = node.order("app", &format!("{SHELF_COPY}\nenv: {{ REDIS: 'localhost:6379' }}"));
     order.live.push(("cache".into(), "redis://127.0.0.1".parse().unwrap()));
     let error = node.failure(order).await;
@@ -127,7 +127,7 @@ async fn settings_that_name_a_live_address_are_refused() {
 
 /// The first attempt tells us its port, and goes on with `then` once we have taken it.
 async fn lose_the_race(then: &str) {
-    let node = Node::new().await;
+    let node = Node::without_seal().await;
     let mail = node.home.path().display();
     let script = format!(
         "[ -e {mail}/taken ] && exec \"$0\" \"$1\"; : > stale; echo $1 > {mail}/new; mv {mail}/new {mail}/port
@@ -173,11 +173,11 @@ async fn a_copy_that_does_not_last_breaks_the_test() {
 #[tokio::test]
 async fn undo_ends_a_start_that_is_under_way() {
     let node = Node::new().await;
-    let order = scripted(&node, "echo $$ > new; mv new pid; exec sleep 600");
-    let pid_file = order.folder.join("pid");
+    let order = scripted(&node, ": > begun; exec sleep 600");
+    let folder = order.folder.clone();
     let undo = async {
-        until(async || pid_file.exists()).await;
-        let pid = fs::read_to_string(&pid_file).unwrap();
+        until(async || folder.join("begun").exists()).await;
+        let pid = process_in(&folder);
         node.trial.undo().await;
         assert!(is_gone(&pid) && node.is_clean());
     };
@@ -187,7 +187,10 @@ async fn undo_ends_a_start_that_is_under_way() {
 #[tokio::test]
 async fn a_paused_copy_breaks_the_test_and_does_not_hold_up_undo() {
     let node = Node::new().await;
-    let pid = get(node.start(node.order("app", SHELF_COPY)).await, "/pid").await.1;
+    let order = node.order("app", SHELF_COPY);
+    let folder = order.folder.clone();
+    node.start(order).await;
+    let pid = process_in(&folder);
     output_of(std::process::Command::new("sh").args(["-c", "kill -STOP $0", &pid]));
     let process = procfs::process::Process::new(pid.parse().unwrap()).unwrap();
     until(async || process.stat().unwrap().state == 'T').await;

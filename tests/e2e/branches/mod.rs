@@ -83,7 +83,7 @@ fn write_system(world: &World, keys: &str, scripts: &[&str]) {
         let text = format!("{CLIENTS}cd {here:?}\nexec >t{number}.out\n{script}\n");
         world.write(&format!("t{number}.sh"), text);
         yaml += &format!(
-            "  t{number}: {{ covers: db, timeout: 80s, steps: [exec: {{ command: [sh, $HERE/t{number}.sh] }}] }}\n"
+            "  t{number}: {{ covers: db, shared: ., timeout: 80s, steps: [exec: {{ command: [sh, $HERE/t{number}.sh] }}] }}\n"
         );
     }
     world.system(yaml);

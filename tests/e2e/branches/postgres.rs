@@ -118,6 +118,7 @@ fn services_that_share_a_store_share_its_branch() {
 tests:
   t0:
     covers: [first, second, db]
+    shared: .
     steps:
       - {{ at: first, http: {{ method: POST, path: /notes, body: a }} }}
       - {{ at: second, http: {{ method: POST, path: /notes, body: b }} }}

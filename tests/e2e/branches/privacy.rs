@@ -14,7 +14,6 @@ const NOTES: &str = "create table notes (body text); insert into notes values ('
 const WAITS: &str =
     "echo $PGPORT >port.part; mv port.part port; until [ -e go ]; do sleep 0.05; done
     q 'table notes'";
-const NOBODY: u32 = 65534;
 
 /// The processes that work in the world's state folder, as a branch's server does.
 fn servers(world: &World) -> usize {

@@ -75,9 +75,12 @@ pub(crate) fn edges(system: &System, names: &IndexSet<&str>) -> Vec<Edge> {
     let mut edges = Vec::new();
     for (from, name) in names.iter().enumerate() {
         let Some(one) = system.components.get(*name) else { continue };
-        for (kind, others) in
-            [("calls", &one.calls), ("reads", &one.reads), ("stores in", &one.stores)]
-        {
+        for (kind, others) in [
+            ("calls", &one.calls),
+            ("reads", &one.reads),
+            ("stores in", &one.stores),
+            ("consumes", &one.consumes),
+        ] {
             let ends = others.iter().filter_map(|other| names.get_index_of(other.as_str()));
             edges.extend(ends.filter(|&to| to != from).map(|to| ((from, to), kind)));
         }

@@ -1,4 +1,4 @@
-//! Finds live addresses in a program's arguments and environment. This is a hint for a reviewer: a
+//! Finds live addresses in an unsealed program's arguments and environment. This is a hint for a reviewer: a
 //! program can also take an address from a file.
 
 use std::{

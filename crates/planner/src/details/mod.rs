@@ -10,8 +10,8 @@ use std::{collections::HashMap, sync::Arc};
 
 use indexmap::IndexMap;
 use insitu_model::{
-    Difference, Plan, PlannedStep, PlannedTest, Reach, StepEffect, StepTarget, System, TargetKind,
-    Technique, Test, TestDetails, step::PlacedStep,
+    Claim, ClaimKind, Difference, Plan, PlannedStep, PlannedTest, Reach, Role, SealKind,
+    StepEffect, StepTarget, System, TargetKind, Technique, Test, TestDetails, step::PlacedStep,
 };
 
 pub use self::commands::commands;
@@ -40,14 +40,17 @@ pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
                 (reach.into(), claims::of_isolation(system, planned, barred), commands)
             });
         let (mut reach, Claims { proved, enforced, declared }) = (reach.clone(), claims.clone());
-        let (mut steps, mut programs) = (Vec::new(), Vec::new());
+        let (mut steps, mut programs, mut sealed) = (Vec::new(), Vec::new(), Vec::new());
+        let mut testers = planned.parts.iter().filter(|part| !matches!(part.role, Role::Copy(_)));
+        let has_seal = testers.all(|part| part.seal.is_some_and(|it| it != SealKind::Unconfined));
         for placed in test.placed_steps() {
             let target = target(system, planned, test, &placed);
             let PlacedStep { place, section, step } = placed;
             let Some(action) = step.action() else { continue };
             let place = spelling::visible(place);
+            let is_sealed = has_seal && !["cleanup", "residue"].contains(&section);
             if step.runs_program() && !system.is_built_in(&planned.name) {
-                programs.push(place.clone());
+                if is_sealed { &mut sealed } else { &mut programs }.push(place.clone());
             }
             if let Some(StepTarget { component, .. }) =
                 target.as_ref().filter(|_| section == "residue")
@@ -60,7 +63,7 @@ pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
                 place,
                 action: spelling::action(action, step.repeat),
                 target,
-                names_live: addresses.named_by(step),
+                names_live: if is_sealed { Vec::new() } else { addresses.named_by(step) },
             });
         }
         let details = TestDetails {
@@ -68,7 +71,10 @@ pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
             commands: commands.clone(),
             reach,
             proved,
-            enforced,
+            enforced: enforced
+                .into_iter()
+                .chain(Claim::about(ClaimKind::ProgramAddress, sealed))
+                .collect(),
             declared: [claims::of_steps(&steps, &programs), declared].concat(),
             differences: vec![Difference::Unknown],
             steps,

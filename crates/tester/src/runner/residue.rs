@@ -21,6 +21,7 @@ impl<'a> Runner<'a> {
         }
         let job = &self.context.job;
         sleep(job.late_writes).await;
+        self.context.is_unsealed.store(true, Ordering::Relaxed);
         let (scope, deadline) = (Scope::new(self.context), Instant::now() + *job.test.timeout);
         let mut round = Round {
             runner: self,

@@ -31,6 +31,7 @@ pub static SYSTEM: LazyLock<Arc<System>> = LazyLock::new(|| {
 /// Parts as (role, node), and gates as (component, node, route). Each part has a file named after its node.
 pub fn trial(test: &str, parts: &[(Role, &str)], gates: &[(&str, &str, Route)]) -> Trial {
     let part = |(role, node): &(Role, &str)| Part {
+        seal: None,
         role: role.clone(),
         node: node.to_string(),
         needs: Default::default(),

@@ -16,10 +16,18 @@ fn a_node_gets_and_may_download_only_what_it_needs() {
     assert_eq!(sizes, [[1, 0, 0], [0, 1, 0], [0, 0, 1]]);
 
     assert_eq!(a.testers[&0].memory_limit, Some(9));
-    assert!(matches!(b.copies[&1].peers[..], [(_, Target::Live(_)), (_, Target::Unreachable(_))]));
+    assert!(matches!(
+        b.copies[&1].surroundings.peers[..],
+        [(_, Target::Live(_)), (_, Target::Unreachable(_))]
+    ));
     assert_eq!(
         c.gates[&0].copy,
-        Some(CopyPlace { component: "middle".into(), node: "b".into(), is_private: false })
+        Some(CopyPlace {
+            is_twin: false,
+            component: "middle".into(),
+            node: "b".into(),
+            is_private: false
+        })
     );
     assert_eq!([&a, &c].map(|share| share.limits.keep_free.get("memory")), [Some(5), None]);
 

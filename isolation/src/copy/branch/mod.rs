@@ -25,8 +25,8 @@ use super::{CopyOrder, CopyReport, Driver, Launch, process::stop_child, settings
 use crate::{
     Error,
     caller::PrivateSocket,
-    copy_listener::Upstream,
     relay::{LOOPBACK, Server},
+    upstream::Upstream,
 };
 
 /// How many tables or keys a message names.
@@ -121,7 +121,7 @@ impl BranchCopy {
             let socket = relayed.clone();
             async move {
                 socket.admit(&client).await?;
-                socket.forward(client).await
+                Upstream::Private(socket).forward(client).await
             }
         });
         let relay = relay.await?;
@@ -136,8 +136,8 @@ impl Driver for BranchCopy {
         self.relay.socket
     }
 
-    fn upstream(&self) -> Upstream {
-        Upstream::Private(self.socket.clone())
+    fn upstream(&self) -> Option<Upstream> {
+        Some(Upstream::Private(self.socket.clone()))
     }
 
     async fn ended(&self) {

@@ -36,7 +36,10 @@ impl Program {
     async fn spawn(self, Launch { order, setup, .. }: Launch<'_>) -> Result<(String, Child)> {
         let name = self.0.command.first().cloned().unwrap_or_default();
         let (meter, memory_limit) = (Some(order.meter.clone()), order.memory_limit);
-        Ok((name, spawn_tracked(setup, Spec { meter, memory_limit, ..self.0 }).await?))
+        Ok((
+            name,
+            spawn_tracked(setup, Child::spawn(Spec { meter, memory_limit, ..self.0 })).await?,
+        ))
     }
 
     /// Returns what it printed.

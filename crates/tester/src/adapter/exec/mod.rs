@@ -62,13 +62,19 @@ impl Adapter for ExecAdapter {
         }
         let folder = context.folder().unwrap_or(".".as_ref());
         let place = exec.junit.as_ref().map(fill).transpose()?.map(|place| folder.join(place));
-        let report = match place {
+        let report = match place.clone() {
             Some(place) => Some(unblock(|| junit::Report::expected_at(place)).await),
             None => None,
         };
 
         let started = Instant::now();
-        let (code, output) = self.programs.run(command, env, call).await?;
+        let scratch = lock(&self.scratch).as_ref().map(|made| made.path.clone().into());
+        let (code, output) = self.programs.run(command, env, scratch, place.clone(), call).await?;
+        if let Some(place) = place {
+            let fetched = context.host.fetch_report(place).await;
+            fetched
+                .map_err(|error| StepError::error(format!("cannot fetch its report: {error}")))?;
+        }
         let mut reply =
             Reply { status: Status::Exit(code), elapsed: started.elapsed(), ..Reply::default() };
         let checking_steps = std::iter::once(call.step).chain(&call.step.alt);

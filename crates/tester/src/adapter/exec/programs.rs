@@ -1,6 +1,6 @@
 //! Runs a test's programs: at low priority, within its memory, and without the agent's secrets.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::{path::PathBuf, sync::atomic::Ordering::Relaxed};
 
 use insitu_process::{Child, Ending, Output, Spec};
 use tokio::time::sleep_until;
@@ -51,6 +51,8 @@ impl Programs {
         &self,
         command: Vec<String>,
         own_env: Vec<(String, String)>,
+        scratch: Option<PathBuf>,
+        report: Option<PathBuf>,
         call: &Call<'_>,
     ) -> Result<(i32, Output), StepError> {
         let context = call.scope.context;
@@ -72,7 +74,12 @@ impl Programs {
         // A separate task waits for the tree to end, also if this step is dropped.
         let abandoned = CancellationToken::new();
         let _abandon_on_drop = abandoned.clone().drop_guard();
-        let watched = self.0.spawn(watch(spec, call.deadline, abandoned)).await;
+        let starting = if context.is_unsealed.load(Relaxed) {
+            Box::pin(Child::spawn(spec))
+        } else {
+            context.host.start_program(spec, scratch, report)
+        };
+        let watched = self.0.spawn(watch(starting, call.deadline, abandoned)).await;
         let (ending, output) =
             watched.map_err(|error| StepError::error(error.to_string()))?.map_err(|error| {
                 context.wrote.store(wrote_before, Relaxed);
@@ -103,11 +110,11 @@ impl Programs {
 }
 
 async fn watch(
-    spec: Spec,
+    starting: impl Future<Output = Result<Child, insitu_process::Error>>,
     deadline: tokio::time::Instant,
     abandoned: CancellationToken,
 ) -> Result<(Option<Ending>, Output), insitu_process::Error> {
-    let mut child = Child::spawn(spec).await?;
+    let mut child = starting.await?;
     tokio::select! {
         biased;
         Ok(exit) = child.wait() => return Ok((Some(exit.ending), exit.output)),

@@ -64,7 +64,8 @@ impl Adapter for Ttcn3Adapter {
         let program = compiled.program.display().to_string();
         let command = ["ttcn3_start", "-ip", "127.0.0.1", &program, &settings].map(String::from);
         let started = Instant::now();
-        let (code, output) = self.0.programs.run(command.into(), env, call).await?;
+        let (code, output) =
+            self.0.programs.run(command.into(), env, Some(scratch.into()), None, call).await?;
         // Titan exits 0 even if test cases fail, so verdicts come from its log.
         let cases = match code {
             0 => verdicts::read(Path::new(&log), &suite.execute).await,

@@ -1,0 +1,72 @@
+use std::{io, path::PathBuf};
+
+use insitu_model::Address;
+
+use crate::docker::DockerError;
+
+const NAME_IT: &str = "name its `container`, `unit` or `pid_file` under `twin`";
+
+/// Why insitu cannot be sure of starting the same program as the live one.
+#[derive(Debug, thiserror::Error)]
+pub enum TwinError {
+    #[error(
+        "no process or container on this node listens at {0}; set the component's `node`, or {NAME_IT}"
+    )]
+    NotHere(Box<Address>),
+    #[error(
+        "the agent may not look into the process that listens on port {0}; run the agent as that \
+         process's user, or as root"
+    )]
+    Hidden(u16),
+    #[error("different programs listen on port {0}; {NAME_IT}")]
+    Several(u16),
+    #[error(
+        "the process {process} does not listen on port {port}, where the component's address leads"
+    )]
+    ListensElsewhere { process: u32, port: u16 },
+    #[error("cannot read {}: {source}", file.display())]
+    PidFile { file: PathBuf, source: io::Error },
+    #[error("{} is stale: the process that wrote it has ended", .0.display())]
+    StalePidFile(PathBuf),
+    #[error("systemd has no running unit {0}")]
+    NoUnit(String),
+    #[error(
+        "cannot look into the process {process}: {source}; run the agent as its user, or as root"
+    )]
+    Unreadable { process: u32, source: io::Error },
+    #[error(
+        "{} has changed since the live process started, so a twin would be another version; restart \
+         the component",
+        .0.display()
+    )]
+    Changed(PathBuf),
+    #[error(
+        "the live process sees other files than the agent does, as in a chroot or another kind of container"
+    )]
+    OtherRoot,
+    #[error(
+        "the live process has overwritten its command line; give it as `twin: {{ command: [...] }}`"
+    )]
+    NoCommand,
+    #[error(
+        "systemd hands the live process its socket; give `twin` a `command` with which it listens itself"
+    )]
+    SocketActivated,
+    #[error(
+        "the live process has overwritten its environment; give its settings under `duplicate.env`"
+    )]
+    NoEnvironment,
+    #[error("the container {0} is not running")]
+    NotRunning(String),
+    #[error(
+        "the agent cannot enter the container {0}; it must run as root on Docker's own machine, and see \
+         all its processes"
+    )]
+    OutOfReach(String),
+    #[error("cannot copy {}: {source}", path.display())]
+    Data { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    NotAllowed(#[from] insitu_process::Error),
+    #[error(transparent)]
+    Docker(#[from] DockerError),
+}

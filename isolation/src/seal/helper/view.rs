@@ -1,0 +1,247 @@
+//! Builds the files that sealed programs see. Each part is an overlay that keeps changes in memory,
+//! or else read-only, so nothing in the view can change a live file.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{CString, OsString},
+    fs::{self, File},
+    io::{self, Read},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{
+            ffi::OsStringExt,
+            fs::{MetadataExt, chown, symlink},
+        },
+    },
+    path::{Path, PathBuf},
+};
+
+use nix::libc;
+use rustix::{
+    fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
+    mount::{
+        MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
+        mount_change, mount_remount, move_mount, open_tree, unmount,
+    },
+    process::{geteuid, pivot_root},
+};
+
+use super::cannot;
+use crate::seal::protocol::{Namespaces, STORE, VIEW, upper_folder};
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+/// What is mounted below these is the kernel's, or belongs to containers, of which there may be hundreds.
+const LEFT_OUT: [&str; 11] = [
+    "/dev",
+    "/proc",
+    "/sys",
+    "/run/containerd",
+    "/run/docker",
+    "/run/netns",
+    "/run/snapd",
+    "/var/lib/containerd",
+    "/var/lib/containers",
+    "/var/lib/docker",
+    "/var/lib/kubelet",
+];
+/// Where a user's own folders usually are.
+const PARENTS: [&str; 8] =
+    ["/", "/home", "/opt", "/run", "/srv", "/var/cache", "/var/lib", "/var/log"];
+/// Root can change the whole machine through these.
+const KERNEL_SETTINGS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
+const OVERLAY_FLAGS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+const STICKY_AND_OPEN: u32 = 0o1002;
+
+/// Returns the folders that have an overlay.
+pub(super) fn build(mounts: File, wanted: &Namespaces) -> io::Result<Vec<PathBuf>> {
+    let own = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    mount_change("/", own)?;
+    let mounts = mount_points(mounts)?;
+    let devices: Vec<_> = (DEVICES.iter())
+        .filter_map(|name| Some((name, clone_tree(&Path::new("/dev").join(name)).ok()?)))
+        .collect();
+    let whole = clone_tree("/".as_ref())?;
+    let size = wanted.room.map(|bytes| format!(",size={bytes}")).unwrap_or_default();
+    let options = CString::new(format!("mode=755{size}"))?;
+    mount("insitu", STORE, "tmpfs", MountFlags::NOSUID, &*options)?;
+    fs::create_dir(VIEW)?;
+
+    let mut view = View::default();
+    if view.overlay("/".as_ref(), "redirect_dir=on").is_ok() {
+        for (path, is_writable) in mounts {
+            if !is_writable || view.overlay(&path, "redirect_dir=on").is_err() {
+                // One that another mount covers cannot be reached outside either.
+                let _ = bind_read_only(&path, &path);
+            }
+        }
+        let _ = bind_read_only("/sys".as_ref(), "/sys".as_ref());
+    } else {
+        // Without privilege, an overlay can neither span other mounts nor copy other users' folders.
+        make_read_only(&whole)?;
+        attach(whole, "/".as_ref())?;
+        view.overlay_own_folders(&wanted.places)?;
+    }
+
+    let own_devices = Path::new(STORE).join("devices");
+    fs::create_dir_all(own_devices.join("pts"))?;
+    fs::create_dir(own_devices.join("shm"))?;
+    rustix::fs::chmod(own_devices.join("shm"), Mode::from(0o1777))?;
+    for (name, target) in DEVICE_LINKS {
+        symlink(target, own_devices.join(name))?;
+    }
+    for (name, device) in devices {
+        File::create(own_devices.join(name))?;
+        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+        move_mount(device, "", CWD, own_devices.join(name), flags)?;
+    }
+    let terminals = own_devices.join("pts");
+    mount("devpts", terminals, "devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=0666")?;
+    attach(clone_tree(&own_devices)?, "/dev".as_ref())?;
+    env::set_current_dir("/")?;
+    Ok(view.layers)
+}
+
+/// Makes the view this process's root. It must be the first process of its PID namespace.
+pub(super) fn enter(layers: &[PathBuf], binds: &[(PathBuf, PathBuf)]) -> io::Result<()> {
+    // An overlay remembers which files were missing. This has it look again.
+    for layer in layers {
+        let _ = mount_remount(in_view(layer), OVERLAY_FLAGS, "");
+    }
+    for (source, target) in binds {
+        let bound = clone_tree(source).and_then(|tree| attach(tree, target));
+        bound.map_err(cannot(format_args!("share {}", target.display())))?;
+    }
+    let plain = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount("proc", format!("{VIEW}/proc"), "proc", plain, None).map_err(cannot("mount /proc"))?;
+    for setting in KERNEL_SETTINGS {
+        let inside = in_view(setting.as_ref());
+        if inside.exists() {
+            bind_read_only(&inside, setting.as_ref())?;
+        }
+    }
+    env::set_current_dir(VIEW)?;
+    pivot_root(".", ".").map_err(cannot("change the root folder"))?;
+    unmount(".", UnmountFlags::DETACH)?;
+    env::set_current_dir("/")
+}
+
+#[derive(Default)]
+struct View {
+    layers: Vec<PathBuf>,
+}
+
+impl View {
+    fn overlay(&mut self, folder: &Path, option: &str) -> io::Result<()> {
+        // Naming the lower folder `.` spares escaping its commas and colons.
+        env::set_current_dir(folder)?;
+        let (upper, live) = (upper_folder(self.layers.len()), fs::metadata(".")?);
+        let work = upper.with_extension("work");
+        fs::create_dir_all(&upper)?;
+        fs::create_dir_all(&work)?;
+        fs::set_permissions(&upper, live.permissions())?;
+        // Without privilege the folder stays the user's own.
+        let _ = chown(&upper, Some(live.uid()), Some(live.gid()));
+        let (upper, work) = (upper.display(), work.display());
+        let options = CString::new(format!("lowerdir=.,upperdir={upper},workdir={work},{option}"))?;
+        mount("insitu", in_view(folder), "overlay", OVERLAY_FLAGS, &*options)?;
+        self.layers.push(folder.into());
+        Ok(())
+    }
+
+    /// For each place, the topmost folder above it that the user may write in.
+    fn overlay_own_folders(&mut self, places: &[PathBuf]) -> io::Result<()> {
+        let is_own = |folder: &&Path| {
+            fs::symlink_metadata(folder).is_ok_and(|it| {
+                let is_open = it.mode() & STICKY_AND_OPEN == STICKY_AND_OPEN;
+                it.is_dir() && (it.uid() == geteuid().as_raw() || is_open)
+            })
+        };
+        let usual = PARENTS.iter().flat_map(fs::read_dir).flatten().flatten().map(|it| it.path());
+        let usual = usual.chain(["/var/tmp".into()]).filter(|it| is_own(&it.as_path()));
+        let mut places: Vec<_> =
+            usual.chain(places.iter().flat_map(|place| place.canonicalize())).collect();
+        places.sort();
+        let mut failure = io::Error::other("the user has no folder to write in");
+        for place in places.iter().filter(|place| !is_left_out(place)) {
+            let above: Vec<_> = place.ancestors().filter(is_own).collect();
+            for folder in above.into_iter().rev() {
+                if self.layers.iter().any(|layer| folder.starts_with(layer)) {
+                    break;
+                }
+                match self.overlay(folder, "userxattr") {
+                    Ok(()) => break,
+                    Err(error) => failure = error,
+                }
+            }
+        }
+        if self.layers.is_empty() { Err(cannot("mount an overlay")(failure)) } else { Ok(()) }
+    }
+}
+
+fn in_view(path: &Path) -> PathBuf {
+    Path::new(VIEW).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+fn is_left_out(path: &Path) -> bool {
+    LEFT_OUT.iter().any(|folder| path.starts_with(folder))
+}
+
+/// Below `/` and parents first, each with whether it can be written.
+fn mount_points(mut mounts: File) -> io::Result<BTreeMap<PathBuf, bool>> {
+    let mut table = Vec::new();
+    mounts.read_to_end(&mut table)?;
+    let entries = table.split(|&byte| byte == b'\n').filter_map(|line| {
+        let mut fields = line.split(|&byte| byte == b' ').skip(4);
+        Some((unescape(fields.next()?), fields.next()?.starts_with(b"rw")))
+    });
+    Ok(entries.filter(|(path, _)| path.parent().is_some() && !is_left_out(path)).collect())
+}
+
+/// The kernel writes a space as `\040`.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut pieces = field.split(|&byte| byte == b'\\');
+    let mut path = pieces.next().unwrap_or_default().to_vec();
+    for (digits, rest) in pieces.filter_map(|piece| piece.split_at_checked(3)) {
+        path.push(digits.iter().fold(0, |byte, digit| byte << 3 | digit & 7));
+        path.extend(rest);
+    }
+    OsString::from_vec(path).into()
+}
+
+fn clone_tree(source: &Path) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_RECURSIVE;
+    Ok(open_tree(CWD, source, flags | OpenTreeFlags::OPEN_TREE_CLOEXEC)?)
+}
+
+fn attach(tree: OwnedFd, in_view: &Path) -> io::Result<()> {
+    let (flags, within) = (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT);
+    let target = openat2(File::open(VIEW)?, in_view, flags, Mode::empty(), within)?;
+    let both = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(move_mount(tree, "", target, "", both)?)
+}
+
+fn bind_read_only(source: &Path, in_view: &Path) -> io::Result<()> {
+    let tree = clone_tree(source)?;
+    make_read_only(&tree)?;
+    attach(tree, in_view)
+}
+
+#[allow(unsafe_code)]
+fn make_read_only(tree: &OwnedFd) -> io::Result<()> {
+    let attr_set = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID;
+    let change = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let (tree, flags) = (tree.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
+    let (empty, size) = (c"".as_ptr(), size_of_val(&change));
+    // SAFETY: the kernel only reads the path and `change`, whose size is given.
+    let result =
+        unsafe { libc::syscall(libc::SYS_mount_setattr, tree, empty, flags, &change, size) };
+    Ok(nix::Error::result(result).map(drop)?)
+}

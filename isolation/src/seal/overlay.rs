@@ -1,0 +1,217 @@
+//! The agent's access to a seal's private files.
+//!
+//! An overlay copies a file when it is first written, whatever the live program is doing to it just
+//! then. So the agent puts a consistent copy there first.
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io,
+    os::fd::{AsRawFd, OwnedFd},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::SystemTime,
+};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags, openat2, statvfs};
+use walkdir::WalkDir;
+
+use super::{
+    keeper::Keeper,
+    protocol::{STORE, VIEW, upper_folder},
+    snapshot::{self, SQLITE_ENDINGS, database_of, is_database, with_ending},
+};
+use crate::lock;
+
+/// Under this name a copy is made, beside the file that it then replaces.
+const INCOMPLETE: &str = ".insitu-copy";
+/// A longer log starts empty, as appending to it would copy it whole.
+const LONGEST_LOG: u64 = 1 << 20;
+
+/// When a database and its log were last written.
+type Version = [Option<SystemTime>; 2];
+
+fn version(database: &Path) -> Version {
+    let log = with_ending(database, SQLITE_ENDINGS[0]);
+    [database, &log].map(|file| file.metadata().and_then(|it| it.modified()).ok())
+}
+
+/// An entry that was found without leaving a root folder, even through links.
+pub(super) struct Found(OwnedFd);
+
+impl Found {
+    pub fn under(root: &Path, path: &Path) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let root = rustix::fs::open(root, flags, Mode::empty())?;
+        let open = || openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT);
+        // A rename anywhere on the machine can make the kernel ask for another try.
+        let mut attempts = std::iter::repeat_with(open).take(100);
+        let settled = attempts.find(|it| !matches!(it, Err(rustix::io::Errno::AGAIN)));
+        Ok(Self(settled.unwrap_or_else(open)?))
+    }
+
+    /// Leads to the entry for as long as this value lives.
+    pub fn handle(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+    }
+
+    /// Its path without links, within its mount namespace.
+    pub fn path(&self) -> io::Result<PathBuf> {
+        self.handle().read_link()
+    }
+}
+
+pub(super) struct Overlay {
+    keeper: Arc<Keeper>,
+    /// The SQLite databases that have been copied, each with the live one's version then.
+    databases: Mutex<HashMap<PathBuf, Version>>,
+    /// Folders that were copied whole: where the keeper has each, and where programs get it.
+    folders: Mutex<Vec<(PathBuf, PathBuf)>>,
+}
+
+impl Overlay {
+    pub fn new(keeper: Arc<Keeper>) -> Self {
+        Self { keeper, databases: Mutex::default(), folders: Mutex::default() }
+    }
+
+    pub fn folders(&self) -> Vec<(PathBuf, PathBuf)> {
+        lock(&self.folders).clone()
+    }
+
+    /// Where the seal's own version of the entry would be.
+    fn upper(&self, path: &Path) -> Option<PathBuf> {
+        let layers = self.keeper.kept.layers.iter().enumerate();
+        let within =
+            layers.filter_map(|(number, layer)| Some((number, path.strip_prefix(layer).ok()?)));
+        let (number, rest) = within.min_by_key(|(_, rest)| rest.as_os_str().len())?;
+        Some(
+            self.keeper.reach(upper_folder(number)).components().chain(rest.components()).collect(),
+        )
+    }
+
+    /// Whether what programs see at this path is theirs, and not the live one.
+    pub fn is_private(&self, path: &Path) -> bool {
+        path.starts_with(STORE)
+            || lock(&self.folders).iter().any(|(_, folder)| path.starts_with(folder))
+            || self.upper(path).is_some_and(|upper| upper.symlink_metadata().is_ok())
+    }
+
+    /// The bytes that private files take, and whether that is all that they may.
+    pub fn room_used(&self) -> (u64, bool) {
+        let used = statvfs(self.keeper.reach(STORE));
+        used.map_or((0, false), |it| ((it.f_blocks - it.f_bfree) * it.f_frsize, it.f_bfree == 0))
+    }
+
+    /// To be called before a program opens the file at this path, which has no link in it, to write.
+    pub fn prepare(&self, path: &Path, is_appending: bool) -> io::Result<()> {
+        if self.is_private(path) {
+            return Ok(());
+        }
+        let live = self.keeper.reach(path);
+        // The live program's journal comes and goes beneath the overlay, and does not fit the copy.
+        if let Some(database) =
+            database_of(path).filter(|it| lock(&self.databases).contains_key(it))
+        {
+            return self.start_empty(path, &database);
+        }
+        match live.symlink_metadata().ok().filter(fs::Metadata::is_file) {
+            Some(_) if is_database(&live) => self.copy_file(path),
+            Some(file) if is_appending && is_log(path) && file.len() > LONGEST_LOG => {
+                self.start_empty(path, path)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives programs a copy of this file or folder as it is now.
+    pub fn copy(&self, path: &Path) -> io::Result<()> {
+        let live = Found::under(&self.keeper.reach("/"), path)?;
+        let path = live.path()?;
+        if live.handle().is_dir() {
+            let copy = Path::new(STORE).join(format!("data{}", lock(&self.folders).len()));
+            snapshot::copy_folder(&self.keeper.reach(&path), &self.keeper.reach(&copy))?;
+            lock(&self.folders).push((copy, path));
+            return Ok(());
+        }
+        let is_covered = database_of(&path).is_some_and(|it| is_database(&self.keeper.reach(it)));
+        if is_covered || self.is_private(&path) { Ok(()) } else { self.copy_file(&path) }
+    }
+
+    /// Copies again the databases that the live program has written since, so that a step which
+    /// looks for a test's effect can find it.
+    pub fn refresh(&self) -> io::Result<()> {
+        let is_old =
+            |path: &PathBuf, copied: &mut Version| version(&self.keeper.reach(path)) != *copied;
+        let old: Vec<_> = lock(&self.databases).extract_if(is_old).collect();
+        old.iter().try_for_each(|(path, _)| {
+            SQLITE_ENDINGS
+                .iter()
+                .try_for_each(|it| self.start_empty(&with_ending(path, it), path))?;
+            self.copy_file(path)
+        })
+    }
+
+    fn copy_file(&self, path: &Path) -> io::Result<()> {
+        let live = self.keeper.reach(path);
+        let mut databases = lock(&self.databases);
+        if databases.contains_key(path) {
+            return Ok(());
+        }
+        let copied = version(&live);
+        self.replace(path, |copy, target| {
+            snapshot::copy_file(&live, copy)?;
+            let [log, target_log] = [copy, target].map(|it| with_ending(it, SQLITE_ENDINGS[0]));
+            if log.exists() { fs::rename(log, target_log) } else { Ok(()) }
+        })?;
+        databases.extend(is_database(&live).then(|| (path.into(), copied)));
+        Ok(())
+    }
+
+    fn start_empty(&self, path: &Path, owned_like: &Path) -> io::Result<()> {
+        let like = self.in_view(owned_like)?.handle().metadata()?;
+        self.replace(path, |new, _| File::create(new).and_then(|_| snapshot::own_like(new, &like)))
+    }
+
+    /// The keeper's view has no shared folder, so nothing that is written through it gets out.
+    pub fn in_view(&self, path: &Path) -> io::Result<Found> {
+        Found::under(&self.keeper.reach(VIEW), path)
+    }
+
+    fn replace(
+        &self,
+        path: &Path,
+        make: impl FnOnce(&Path, &Path) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (folder, name) =
+            path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+        let folder = self.in_view(folder)?;
+        let private = tempfile::Builder::new().prefix(INCOMPLETE).tempdir_in(folder.handle())?;
+        let (new, target) = (private.path().join(name), folder.handle().join(name));
+        make(&new, &target)?;
+        fs::rename(new, target)
+    }
+
+    /// Writes what programs have put at this path to the same path outside.
+    pub fn export(&self, path: &Path) -> io::Result<()> {
+        let Ok(found) = self.in_view(path) else { return Ok(()) };
+        let real = Path::new("/").join(found.path()?.strip_prefix(VIEW).map_err(io::Error::other)?);
+        let Some(upper) = self.upper(&real) else { return Ok(()) };
+        for file in WalkDir::new(&upper).into_iter().flatten().filter(|it| it.file_type().is_file())
+        {
+            let rest = file.path().strip_prefix(&upper).map_err(io::Error::other)?;
+            let target: PathBuf = path.components().chain(rest.components()).collect();
+            target.parent().map_or(Ok(()), fs::create_dir_all)?;
+            io::copy(&mut File::open(file.path())?, &mut File::create(target)?)?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn is_log(path: &Path) -> bool {
+    let is_telling = |name: &std::ffi::OsStr| ["log", "logs", "out"].iter().any(|it| name == *it);
+    path.extension().is_some_and(is_telling)
+        || path
+            .parent()
+            .and_then(Path::file_name)
+            .is_some_and(|name| name == "log" || name == "logs")
+}

@@ -1,0 +1,190 @@
+//! Rules on the system calls at which a sealed program stops.
+
+use std::{
+    fs,
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use insitu_process::{Usage, have_one_owner};
+use rustix::{
+    fs::{Access, StatVfsMountFlags, access, statvfs},
+    io::Errno,
+};
+
+use super::{
+    Inner,
+    overlay::Found,
+    refusals::Refused,
+    trap::{Call, Change, Endpoint, Listener, Ruling, Stopped, Waited},
+};
+use crate::lock;
+
+const MEASURE_EVERY: Duration = Duration::from_millis(200);
+/// The machine's own services. Libraries try these for logs and lookups, and do without them.
+const SYSTEM_SOCKETS: [&str; 7] = [
+    "/dev/log",
+    "/run/dbus",
+    "/run/nscd",
+    "/run/systemd",
+    "/run/user",
+    "/var/lib/sss",
+    "/var/run/nscd",
+];
+const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
+
+/// Serves one program and its descendants.
+pub(super) struct Supervisor {
+    pub seal: Arc<Inner>,
+    /// Where the program really writes.
+    pub shared: Vec<PathBuf>,
+}
+
+impl Supervisor {
+    /// Blocks until the last process under the filter has gone.
+    pub fn serve(&self, listener: &Listener) {
+        loop {
+            match listener.wait(MEASURE_EVERY) {
+                Waited::Stopped(stopped) => listener.rule(&stopped, self.rule(&stopped)),
+                Waited::Nothing => self.seal.measure_files(),
+                Waited::AllGone => return,
+            }
+        }
+    }
+
+    fn rule(&self, stopped: &Stopped) -> Ruling {
+        let seal = &self.seal;
+        match stopped.call() {
+            Ok(Call::Connect(Endpoint::Internet(to))) if !stopped.has_datagram_socket() => {
+                seal.connect_for(stopped, to)
+            }
+            Ok(Call::Connect(to)) => self.reach(stopped, &to),
+            Ok(Call::Send(all)) => {
+                let mut rulings = all.iter().map(|to| self.reach(stopped, to));
+                rulings.find(|it| !matches!(it, Ruling::Proceed)).unwrap_or(Ruling::Proceed)
+            }
+            Ok(Call::Bind(Endpoint::Internet(at))) => seal.bind_for(stopped, at),
+            Ok(Call::Bind(Endpoint::Abstract(name))) => {
+                lock(&seal.abstract_sockets).insert(name);
+                Ruling::Proceed
+            }
+            Ok(Call::Bind(Endpoint::Other)) => Ruling::Return(Err(Errno::AFNOSUPPORT)),
+            Ok(Call::Bind(_)) => Ruling::Proceed,
+            Ok(Call::ChangeFile { path, change, is_appending }) => {
+                self.change_file(stopped, &path, change, is_appending).unwrap_or(Ruling::Proceed)
+            }
+            Ok(Call::Signal { target }) => self.signal(stopped, target),
+            Ok(Call::MakeRing) => Ruling::Return(Err(Errno::NOSYS)),
+            Err(_) if stopped.is_about_a_file() => Ruling::Proceed,
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                seal.refuse(Refused::Unreadable, Errno::ACCESS)
+            }
+            Err(_) => Ruling::Return(Err(Errno::FAULT)),
+        }
+    }
+
+    /// For all but a stream to an IP address.
+    fn reach(&self, stopped: &Stopped, to: &Endpoint) -> Ruling {
+        let seal = &self.seal;
+        match to {
+            Endpoint::Kernel => Ruling::Proceed,
+            Endpoint::Internet(to) => seal.send_for(stopped, *to),
+            Endpoint::Abstract(name)
+                if seal.keeper.is_some() || lock(&seal.abstract_sockets).contains(name) =>
+            {
+                Ruling::Proceed
+            }
+            Endpoint::Abstract(_) => Ruling::Return(Err(Errno::CONNREFUSED)),
+            Endpoint::Other => Ruling::Return(Err(Errno::AFNOSUPPORT)),
+            Endpoint::Path(path) => {
+                match Found::under(&stopped.entry("root"), path).and_then(|found| found.path()) {
+                    Ok(real) if self.is_own(&real) => Ruling::Proceed,
+                    Ok(real) if !is_under(&real, &SYSTEM_SOCKETS) => {
+                        seal.refuse(Refused::UnixSocket(path.clone()), Errno::CONNREFUSED)
+                    }
+                    Ok(_) => Ruling::Return(Err(Errno::CONNREFUSED)),
+                    Err(error) => {
+                        Ruling::Return(Err(Errno::from_io_error(&error).unwrap_or(Errno::NOENT)))
+                    }
+                }
+            }
+        }
+    }
+
+    fn is_own(&self, path: &Path) -> bool {
+        is_under(path, &self.shared)
+            || self.seal.overlay.as_ref().is_some_and(|it| it.is_private(path))
+    }
+
+    /// Absent where the kernel's own answer will do.
+    fn change_file(
+        &self,
+        stopped: &Stopped,
+        path: &Path,
+        change: Change,
+        is_appending: bool,
+    ) -> Option<Ruling> {
+        let root = stopped.entry("root");
+        let (nearest, real) = match Found::under(&root, path) {
+            Ok(_) if change == Change::MakeFolder => return None,
+            Ok(found) => found.path().ok().map(|real| (found, real))?,
+            Err(_) => {
+                let folder = Found::under(&root, path.parent()?).ok()?;
+                let real = folder.path().ok()?.join(path.file_name()?);
+                (folder, real)
+            }
+        };
+        if is_under(&real, &KERNEL_FOLDERS) || is_under(&real, &self.shared) {
+            return None;
+        }
+        let is_read_only =
+            statvfs(nearest.handle()).ok()?.f_flag.contains(StatVfsMountFlags::RDONLY);
+        if let Some(overlay) = self.seal.overlay.as_ref().filter(|_| !is_read_only) {
+            let error = overlay.prepare(&real, is_appending).err()?;
+            let is_live_too = error.kind() == std::io::ErrorKind::PermissionDenied;
+            let refused = Refused::Copy { file: real, cause: error.to_string() };
+            return (!is_live_too).then(|| self.seal.refuse(refused, Errno::IO));
+        }
+        // What could not be written outside either is no doing of the seal's.
+        let live = nearest.path().ok()?;
+        let live = self.seal.keeper.as_ref().map_or(live.clone(), |keeper| keeper.reach(live));
+        let is_pipe = fs::metadata(&live).is_ok_and(|it| it.file_type().is_fifo());
+        let refuse = || self.seal.refuse(Refused::Write(real), Errno::ROFS);
+        (is_pipe || access(live, Access::WRITE_OK).is_ok()).then(refuse)
+    }
+
+    /// Only without a PID namespace. Landlock guards signals itself from Linux 6.12.
+    fn signal(&self, stopped: &Stopped, target: i32) -> Ruling {
+        let process = target.unsigned_abs();
+        // A group outlives its leader, but no live group has a number that no process had.
+        let is_absent = !Path::new(&format!("/proc/{process}")).exists();
+        if target != -1 && (is_absent || have_one_owner(process, stopped.thread())) {
+            return Ruling::Proceed;
+        }
+        self.seal.refuse(Refused::Signal { process: target }, Errno::PERM)
+    }
+}
+
+impl Inner {
+    pub(super) fn refuse(&self, refused: Refused, error: Errno) -> Ruling {
+        self.refusals.note(refused);
+        Ruling::Return(Err(error))
+    }
+
+    /// Private files are in memory, and count as the programs' own.
+    pub(super) fn measure_files(&self) {
+        let Some((memory_bytes, is_full)) = self.overlay.as_ref().map(|it| it.room_used()) else {
+            return;
+        };
+        lock(&self.gauge).set(Usage { memory_bytes, cpu_millicores: 0 });
+        if is_full {
+            self.refusals.note(Refused::Room);
+        }
+    }
+}
+
+fn is_under(path: &Path, folders: &[impl AsRef<Path>]) -> bool {
+    folders.iter().any(|folder| path.starts_with(folder))
+}

@@ -1,0 +1,73 @@
+//! Tells which processes there are, and who listens where, from `/proc`.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    net::SocketAddr,
+};
+
+use procfs::{
+    net::TcpState,
+    process::{FDTarget, Process},
+};
+
+/// A network namespace, by a process in it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Network(u32);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Listener {
+    pub address: SocketAddr,
+    pub inode: u64,
+}
+
+impl Network {
+    pub fn own() -> Self {
+        Self(std::process::id())
+    }
+
+    pub fn of(process: u32) -> Self {
+        Self(process)
+    }
+
+    /// Blocks.
+    pub fn listeners_on(self, port: u16) -> Vec<Listener> {
+        let tables =
+            Process::new(self.0.cast_signed()).into_iter().flat_map(|it| [it.tcp(), it.tcp6()]);
+        (tables.flatten().flatten())
+            .filter(|socket| {
+                socket.state == TcpState::Listen && socket.local_address.port() == port
+            })
+            .map(|socket| Listener { address: socket.local_address, inode: socket.inode })
+            .collect()
+    }
+}
+
+pub(crate) fn processes() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// The sockets that these processes have open, by inode.
+pub(crate) fn open_in(processes: &[u32]) -> HashSet<u64> {
+    let descriptors = processes.iter().flat_map(|pid| Process::new(pid.cast_signed())?.fd());
+    let targets = descriptors.flatten().flatten().map(|descriptor| descriptor.target);
+    targets
+        .filter_map(|target| if let FDTarget::Socket(inode) = target { Some(inode) } else { None })
+        .collect()
+}
+
+/// The process itself comes first.
+pub(crate) fn descendants(process: u32) -> Vec<u32> {
+    let mut children = HashMap::<u32, Vec<u32>>::new();
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    for stat in processes.flat_map(|process| process.stat()) {
+        children.entry(stat.ppid.cast_unsigned()).or_default().push(stat.pid.cast_unsigned());
+    }
+    let (mut found, mut next) = (vec![process], 0);
+    while let Some(parent) = found.get(next) {
+        found.extend(children.remove(parent).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
