@@ -43,16 +43,26 @@ fn the_schema_accepts_the_starter_and_the_examples() {
 fn the_schema_and_the_review_accept_every_snippet_of_the_manual() {
     let world = World::new();
     let validate = validator(&world);
-    let manual = fs::read_to_string(root().join("docs/steps.md")).unwrap();
-    let manual = manual + &fs::read_to_string(root().join("docs/check.md")).unwrap();
-    let snippets: Vec<_> =
-        manual.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
-    assert!(snippets.len() > 10);
-    for snippet in snippets {
+    let pages = fs::read_dir(root().join("docs/steps")).unwrap().map(|page| page.unwrap().path());
+    let pages = pages.chain(["docs/steps.md", "docs/check.md"].map(|page| root().join(page)));
+    let mut snippets = Vec::new();
+    for page in pages {
+        let scheme = match page.file_stem().unwrap().to_str().unwrap() {
+            "sql" => "postgres",
+            "nats" => "nats",
+            "amqp" => "amqp",
+            _ => "http",
+        };
+        let text = fs::read_to_string(page).unwrap();
+        let blocks = text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+        snippets.extend(blocks.map(|block| (scheme, block.to_owned())));
+    }
+    assert!(snippets.len() > 30);
+    for (scheme, snippet) in snippets {
         let indented = snippet.lines().map(|line| format!("\n        {line}")).collect::<String>();
         let test = "tests:\n    t:\n        covers: alarm";
         let tests = match snippet.split([':', ' ']).next().unwrap() {
-            "tests" => snippet.into(),
+            "tests" | "components" => snippet.clone(),
             "-" => format!("{test}\n        steps:{indented}"),
             "tls" => format!("{test}\n        steps: {{ http: / }}{indented}"),
             "json" => format!(
@@ -65,9 +75,10 @@ fn the_schema_and_the_review_accept_every_snippet_of_the_manual() {
             ),
             _ => format!("{test}{indented}"),
         };
-        let file = format!(
-            "components:\n  alarm: {{ address: 'localhost:1', calls: nurse }}\n  nurse: {{ address: 'localhost:2' }}\n{tests}"
+        let components = format!(
+            "components:\n  alarm: {{ address: '{scheme}://localhost:1', calls: nurse }}\n  nurse: {{ address: 'localhost:2' }}\n"
         );
+        let file = if tests.starts_with("components") { tests } else { components + &tests };
         validate(&file).unwrap_or_else(|why| panic!("{why}"));
         world.system(&file);
         assert_eq!(world.insitu("check --json").exits(0).json()["findings"], json!([]), "{file}");

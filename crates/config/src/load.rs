@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, io, path::Path};
 
-use insitu_model::{Definition, Environment, System};
+use insitu_model::{Definition, Environment, Problem, System, Template};
 
 use crate::{Diagnostic, LoadError, MAX_FILES, Sources, read_text, yaml};
 
@@ -51,6 +51,7 @@ pub fn read_definition(
         waiting.extend(part.include.drain(..).rev().map(|included| folder.join(included)));
         part.anchor_at(&std::path::absolute(folder.join(".")).unwrap_or_else(|_| folder.into()));
         sources.0.push((file, text));
+        read_certificates(&mut part).map_err(|problem| sources.error(vec![problem]))?;
         match &mut whole {
             None => whole = Some(part),
             Some(whole) => {
@@ -59,6 +60,29 @@ pub fn read_definition(
         }
     }
     Ok((whole.unwrap_or_default(), sources))
+}
+
+/// Puts each component's certificates in place of their relative paths, so that they get to every agent.
+fn read_certificates(definition: &mut Definition) -> Result<(), Problem> {
+    for (name, component) in &mut definition.components {
+        for (key, source) in [("ca", &mut component.tls.ca), ("cert", &mut component.tls.cert)] {
+            let path = source.as_ref().and_then(Template::literal);
+            let is_file =
+                |text: &&str| !text.contains("-----BEGIN") && Path::new(text).is_relative();
+            let Some(path) = path.filter(is_file) else { continue };
+            let problem =
+                |cause, remedy| Problem::new(&["components", name, "tls", key], cause, remedy);
+            let pem = read_text(&component.folder.join(path)).map_err(|error| {
+                problem(format!("cannot read {path}: {error}"), "name a PEM file")
+            })?;
+            if pem.contains("PRIVATE KEY") || !pem.contains("-----BEGIN") {
+                let cause = format!("{path} must hold certificates in PEM, and no key");
+                return Err(problem(cause, "keep a key in a file of its own, named under `key`"));
+            }
+            *source = Some(Template::data(pem));
+        }
+    }
+    Ok(())
 }
 
 fn unreadable(file: &Path, error: &io::Error, included: bool) -> Diagnostic {

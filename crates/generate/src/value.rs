@@ -1,7 +1,13 @@
 //! What a variable of a model can hold.
 
 use indexmap::IndexMap;
-use insitu_model::{Invalid, TOKEN_VARIABLE, Template, invalid, step::Json};
+use insitu_model::{
+    Invalid, TOKEN_VARIABLE, Template, invalid,
+    step::{
+        Json,
+        number::{as_text, string},
+    },
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Value {
@@ -78,13 +84,13 @@ impl Constants {
     }
 
     pub fn is_text(&self, place: usize) -> bool {
-        self.0[place].is_string()
+        string(&self.0[place]).is_some()
     }
 
     pub fn show(&self, value: Value) -> String {
         match self.json(value) {
-            serde_json::Value::String(text) if !text.is_empty() => text,
-            other => other.to_string(),
+            empty if empty == "" => empty.to_string(),
+            other => as_text(&other).into(),
         }
     }
 }

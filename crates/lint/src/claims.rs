@@ -86,6 +86,13 @@ impl Claims {
             let fact = bounded(matcher, shape(path), names);
             add("json", Some(path.template().to_string()), names.spell(path), fact);
         }
+        for (path, matcher) in expect.xpath.iter() {
+            let fact = bounded(matcher, Shape::Header, names);
+            add("xpath", Some(path.template().to_string()), names.spell(path), fact);
+        }
+        if let Some(days) = &expect.certificate_days {
+            add("certificate_days", None, String::new(), bounded(days, Shape::One, names));
+        }
         let texts =
             [("body", &expect.body), ("stdout", &expect.stdout), ("stderr", &expect.stderr)];
         for (key, matcher) in texts {
@@ -155,7 +162,10 @@ impl Claims {
     /// Texts, numbers and truth values that a reply's body must hold.
     pub fn sought(&self) -> Vec<String> {
         let mut found = Vec::new();
-        let in_body = self.0.iter().filter(|(subject, _)| subject.key != "headers");
+        let in_body = self
+            .0
+            .iter()
+            .filter(|(subject, _)| !["headers", "certificate_days"].contains(&subject.key));
         in_body.for_each(|(_, claim)| claim.fact.sought(&mut found));
         found
     }
@@ -164,7 +174,7 @@ impl Claims {
 /// Whether a `receive` takes this value. `None` if that shows only in the run.
 pub fn accepts(node: &Node<'_>, value: Option<&Value>) -> Option<bool> {
     let Some(expect) = &node.step.expect else { return Some(true) };
-    let mut is_sure = expect.body.is_none();
+    let mut is_sure = expect.body.is_none() && expect.xpath.is_empty();
     for (path, matcher) in expect.json.iter() {
         let found = value.map(|value| path.select(value, |_| Err(None::<Invalid>)));
         let Some(Ok(Selected::One(found))) = found else {
@@ -233,6 +243,12 @@ fn fact<V: Operand + Serialize>(matcher: &Matcher<V>, shape: Shape, names: &Name
     parts.extend(rules.subset.iter().map(|it| known("subset", it, &|it| Some(Fact::Subset(it)))));
     parts
         .extend(rules.count.iter().map(|count| Fact::Count(fact(count, Shape::One, names).into())));
+    let opaque = |rule: &str, spelling| Fact::Opaque(format!("{rule} {spelling}"));
+    parts.extend(rules.length.iter().map(|it| opaque("length", names.spell(it))));
+    parts.extend(rules.before.iter().map(|it| opaque("before", names.spell(it))));
+    parts.extend(rules.after.iter().map(|it| opaque("after", names.spell(it))));
+    parts.extend(rules.base64.iter().map(|it| opaque("base64", names.spell(it))));
+    parts.extend(rules.schema.iter().map(|it| opaque("schema", names.spell(it))));
     parts.extend(rules.exists.map(Fact::Exists));
     parts.extend(rules.kind.map(Fact::Type));
     parts.extend(rules.not.iter().map(|not| Fact::Not(inner(not).into())));

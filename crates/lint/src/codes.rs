@@ -64,7 +64,7 @@ impl Codes {
         let bounds = [&rules.min, &rules.above, &rules.max, &rules.below];
         for (bound, holds) in bounds.into_iter().zip(relations) {
             let Some(bound) = bound else { continue };
-            let bound = number(&names.value(bound)?)?.as_f64()?;
+            let bound = number(&names.value(bound)?)?.to_f64();
             codes = codes.iter().filter(|code| holds(&f64::from(*code), &bound)).collect();
         }
         if let Some(not) = &rules.not {

@@ -6,9 +6,10 @@ use std::{cmp::Ordering, fmt};
 
 use insitu_model::step::{
     JsonType,
-    compare::{comparable, equal, includes, number, order},
+    compare::{comparable, equal, includes, number},
+    number::{Decimal, string, write},
 };
-use serde_json::{Number, Value};
+use serde_json::Value;
 
 use crate::codes::Codes;
 
@@ -21,7 +22,7 @@ pub enum Fact {
     Subset(Value),
     /// The value lies on this side of the limit, or on it unless that is excluded.
     Bound {
-        limit: Number,
+        limit: Decimal,
         side: Ordering,
         is_strict: bool,
     },
@@ -76,11 +77,7 @@ impl Fact {
             (
                 Bound { limit, side, is_strict },
                 Bound { limit: far, side: same, is_strict: open },
-            ) => {
-                side == same
-                    && order(limit, far)
-                        .is_some_and(|it| it == *side || it.is_eq() && (*is_strict || !open))
-            }
+            ) => side == same && (limit.cmp(far) == *side || limit == far && (*is_strict || !open)),
             (Type(JsonType::Integer), Type(JsonType::Number)) => true,
             (_, Exists(true)) => self.needs_a_value(),
             _ => false,
@@ -105,9 +102,7 @@ impl Fact {
                 Bound { limit, side, is_strict },
                 Bound { limit: far, side: facing, is_strict: open },
             ) => {
-                side != facing
-                    && order(limit, far)
-                        .is_some_and(|it| it == *side || it.is_eq() && (*is_strict || *open))
+                side != facing && (limit.cmp(far) == *side || limit == far && (*is_strict || *open))
             }
             (Type(_), Type(_)) => !self.implies(other) && !other.implies(self),
             _ => false,
@@ -129,10 +124,10 @@ impl Fact {
     fn holds_for(&self, value: &Value) -> Option<bool> {
         Some(match self {
             Equals(expected) => equal(value, expected),
-            HasText(part) | Contains(part) => value.as_str()?.contains(part),
+            HasText(part) | Contains(part) => string(value)?.contains(part),
             Subset(part) => includes(value, part),
             Bound { limit, side, is_strict } => number(value)
-                .and_then(|value| order(&value, limit))
+                .map(|value| value.cmp(limit))
                 .is_some_and(|it| it == *side || it.is_eq() && !is_strict),
             Type(kind) => kind.is_of(value),
             Exists(exists) => *exists,
@@ -181,9 +176,9 @@ impl fmt::Display for Fact {
         let joined =
             |facts: &[Self], word| facts.iter().map(Self::to_string).collect::<Vec<_>>().join(word);
         match self {
-            Equals(value) => write!(f, "{:.80}", value.to_string()),
+            Equals(value) => write!(f, "{:.80}", write(value)),
             HasText(part) | Contains(part) => write!(f, "containing {:.80}", format!("{part:?}")),
-            Subset(part) => write!(f, "including {:.80}", part.to_string()),
+            Subset(part) => write!(f, "including {:.80}", write(part)),
             Bound { limit, side, is_strict } => match (side.is_gt(), is_strict) {
                 (true, true) => write!(f, "above {limit}"),
                 (true, false) => write!(f, "at least {limit}"),

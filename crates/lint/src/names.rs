@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt::Write};
 
 use insitu_model::{
     Piece, TOKEN_VARIABLE, Template,
-    step::{Action, Cell, Http, Json, Pairs},
+    step::{Action, Cell, Http, Json, Pairs, number},
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -24,7 +24,7 @@ enum Meaning {
 pub struct Names<'a>(HashMap<&'a str, Meaning>);
 
 pub fn as_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
+    number::as_text(value).into()
 }
 
 /// As a template, in which the names and texts of `query` stay data.
@@ -192,6 +192,9 @@ impl<'a> Names<'a> {
         let (json, body, form) = match action {
             Action::Http(http) => (&http.json, &http.body, &http.form),
             Action::Mqtt(mqtt) => (&mqtt.json, &mqtt.body, &None),
+            Action::Nats(nats) => (&nats.json, &nats.body, &None),
+            Action::Amqp(amqp) => (&amqp.json, &amqp.body, &None),
+            Action::WebSocket(socket) => (&socket.json, &socket.body, &None),
             Action::Grpc(grpc) => (&grpc.json, &None, &None),
             _ => return Vec::new(),
         };

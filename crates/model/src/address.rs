@@ -68,6 +68,11 @@ impl Address {
         matches!(self.scheme(), "http" | "https" | "grpc" | "grpcs")
     }
 
+    /// Whether its messages have headers, and so can carry a tag.
+    pub fn is_broker(&self) -> bool {
+        matches!(plain_scheme(&self.scheme), "amqp" | "mqtt" | "nats")
+    }
+
     pub fn is_tls(&self) -> bool {
         plain_scheme(&self.scheme) != self.scheme
     }
@@ -135,6 +140,7 @@ fn plain_scheme(scheme: &str) -> &str {
         "https" => "http",
         "grpcs" => "grpc",
         "mqtts" => "mqtt",
+        "amqps" => "amqp",
         "rediss" => "redis",
         "tls" => "tcp",
         plain => plain,
@@ -147,6 +153,9 @@ fn usual_port(scheme: &str) -> Option<u16> {
         "https" | "grpcs" => Some(443),
         "mqtt" => Some(1883),
         "mqtts" => Some(8883),
+        "amqp" => Some(5672),
+        "amqps" => Some(5671),
+        "nats" => Some(4222),
         "redis" | "rediss" => Some(6379),
         "postgres" | "postgresql" => Some(5432),
         _ => None,

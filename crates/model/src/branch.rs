@@ -43,7 +43,7 @@ pub struct Branch {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Login {
-    /// The default is `postgres` for PostgreSQL, and `default` for Redis.
+    /// The default is `postgres` for PostgreSQL, `default` for Redis, and `guest` for AMQP.
     pub user: Option<Template>,
     /// Usually `{{ secret.NAME }}`.
     pub password: Option<Template>,
@@ -103,10 +103,10 @@ impl Login {
     }
 
     pub(crate) fn validate(&self, owner: &Component, checker: &mut Checker) {
-        if owner.first_address().and_then(StoreKind::at).is_none() {
+        if !owner.first_address().is_some_and(|at| StoreKind::at(at).is_some() || at.is_broker()) {
             checker.report(
-                "`login` is for a postgres:// or redis:// address",
-                "send credentials in a step, with {{ secret.NAME }}",
+                "`login` is for a postgres://, redis://, amqp://, mqtt:// or nats:// address",
+                "give an HTTP or gRPC component `auth`",
             );
         }
         for name in self.variables() {

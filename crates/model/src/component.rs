@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::{
     Address, Block, Duplicate, HostName, Login, Model, Needs, Period, TagProbe, Template, Test,
     Watch,
+    step::{Auth, Pairs, Text, Tls, is_default},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -27,9 +28,18 @@ pub struct Component {
     pub host: Option<HostName>,
     /// Other addresses that lead to the live component. In a seal they lead to its stand-in.
     pub also_at: Vec<Address>,
-    /// The account with which steps talk to this store, and a branch reads it.
+    /// The account with which steps talk to this store or broker, and a branch reads it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub login: Option<Login>,
+    /// Sent with each HTTP or gRPC request of a step, unless the step gives the same name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: Pairs<String, Text>,
+    /// For each such request, unless the step has its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auth: Option<Box<Auth>>,
+    /// For what a test's own `tls` leaves open.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tls: Tls,
     /// Where its canary answers, for runs that Flagger or Argo Rollouts ask for.
     pub canary: Option<Address>,
     pub version: Option<String>,
@@ -54,7 +64,7 @@ pub struct Component {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tag_probe: Option<TagProbe>,
     /// A test on a copy does not cover it.
-    #[serde(skip_serializing_if = "crate::step::is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub require_live: bool,
     /// Its requests may never wait on a hold.
     pub time_critical: bool,

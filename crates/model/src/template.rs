@@ -24,6 +24,11 @@ pub enum Piece {
 pub struct Template(Vec<Piece>);
 
 impl Template {
+    /// Text that is taken as it is, whatever signs it holds.
+    pub fn data(text: impl Into<String>) -> Self {
+        Self(vec![Piece::Data(text.into())])
+    }
+
     pub fn pieces(&self) -> &[Piece] {
         &self.0
     }
@@ -35,6 +40,17 @@ impl Template {
             [Piece::Text(text) | Piece::Data(text)] => Some(text),
             _ => None,
         }
+    }
+
+    /// The author's own text, with an `x` in each hole.
+    pub(crate) fn sample(&self) -> String {
+        self.render_with(|_| Ok::<_, ()>(String::new()), |_, text| text.push('x'))
+            .unwrap_or_default()
+    }
+
+    /// Whether the author's own text starts with this sign.
+    pub fn starts_with(&self, sign: char) -> bool {
+        matches!(self.0.first(), Some(Piece::Text(text)) if text.starts_with(sign))
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {
@@ -89,7 +105,7 @@ fn parse_hole(inside: &str) -> Option<(Piece, &str)> {
         let mut values = serde_json::Deserializer::from_str(inside).into_iter::<String>();
         (Piece::Data(values.next()?.ok()?), values.byte_offset())
     } else {
-        let in_name = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.');
+        let in_name = |c: char| c.is_alphanumeric() || matches!(c, '_' | '-' | '.' | '+');
         let length = inside.find(|c| !in_name(c)).filter(|&length| length > 0)?;
         (Piece::Variable(inside.get(..length)?.to_owned()), length)
     };

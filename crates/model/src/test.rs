@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Checker, Definition, Needs, Period, Rule,
     step::{
-        Access, Action, Cell, ClientSettings, Pairs, Step, StepValidator, Tls, Ttcn3,
+        Access, Action, Cell, ClientSettings, Generated, Pairs, Step, StepValidator, Tls, Ttcn3,
         check_variable_name, is_default,
     },
 };
@@ -100,6 +100,11 @@ pub struct Test {
     /// What relative paths resolve against. The default is the file's folder.
     #[serde(default)]
     pub folder: PathBuf,
+}
+
+/// Whether a variable has a value before any step has run.
+pub(crate) fn needs_no_step(name: &str) -> bool {
+    name == TOKEN_VARIABLE || name.starts_with("secret.") || Generated::parse(name).is_some()
 }
 
 fn default_timeout() -> Period {
@@ -389,8 +394,7 @@ impl Test {
             }
             row.values().for_each(|value| {
                 value.0.templates(&mut |template| {
-                    let is_known =
-                        |name: &&str| *name == TOKEN_VARIABLE || name.starts_with("secret.");
+                    let is_known = |name: &&str| needs_no_step(name);
                     if let Some(name) = template.variables().find(|name| !is_known(name)) {
                         let cause = format!("`{name}` has no value before the steps run");
                         checker.by_rule(Rule::UndefinedVariable, |checker| {

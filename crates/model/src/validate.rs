@@ -114,6 +114,7 @@ fn check_component(name: &str, component: &Component, system: &Definition, check
         checker.within("tag_probe", |checker| probe.validate(component, checker));
     }
     checker.within("watch", |checker| component.watch.validate(component, checker));
+    crate::step::ClientSettings::validate(component, checker);
     if let Some(login) = &component.login {
         checker.within("login", |checker| login.validate(component, checker));
     }

@@ -39,7 +39,7 @@ pub fn isolation_options(system: &System) -> Result<Vec<IsolationOptions>, Error
         gates.at_every_instance = everywhere(index, Address::is_http);
     }
     let options = |index| {
-        let takes_tag = everywhere(index, |at| at.is_http() || at.scheme().starts_with("mqtt"));
+        let takes_tag = everywhere(index, |at| at.is_http() || at.is_broker());
         let first = |written: Vec<(usize, Technique)>| {
             written.first().map_or(Technique::ReadOnly, |&(_, technique)| technique)
         };

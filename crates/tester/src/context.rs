@@ -5,16 +5,32 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
-use insitu_model::{Secrets, tag::Carrier};
+use bytes::Bytes;
+use http::HeaderValue;
+use insitu_model::{Secrets, step::Tls, tag::Carrier};
 use regex::Regex;
+use rustls::{ClientConfig, pki_types::CertificateDer};
+use tokio::time::Instant;
 
-use crate::{Host, Job, error::StepError, lock};
+use crate::{
+    Host, Job,
+    adapter::{CookieJar, Roots},
+    check::Schemas,
+    error::StepError,
+    lock,
+};
 
 const MAX_PATTERNS: usize = 256;
+
+/// The URL, the `Authorization` header and the body of a request for an OAuth2 token.
+type TokenRequest = (String, Option<HeaderValue>, Bytes);
+/// With the time until which it is used.
+type TokenAnswer = (Result<String, StepError>, Instant);
+type TlsKey = (Tls, Roots);
 
 pub struct Context {
     pub job: Job,
@@ -28,7 +44,14 @@ pub struct Context {
     pub seeks_residue: AtomicBool,
     /// The only header that carries the token, for a probe.
     pub carrier: Option<Carrier>,
-    pub tls: tokio::sync::OnceCell<Arc<rustls::ClientConfig>>,
+    pub tls: Mutex<Vec<(TlsKey, Arc<ClientConfig>)>>,
+    pub tokens: Mutex<HashMap<TokenRequest, TokenAnswer>>,
+    pub cookies: Mutex<CookieJar>,
+    pub schemas: Schemas,
+    /// How many steps have been taken.
+    pub steps_taken: AtomicU64,
+    /// The last that each component showed.
+    certificates: Mutex<HashMap<String, CertificateDer<'static>>>,
     patterns: Mutex<HashMap<String, Arc<Regex>>>,
 }
 
@@ -43,6 +66,11 @@ impl Context {
             seeks_residue: AtomicBool::default(),
             carrier: None,
             tls: Default::default(),
+            tokens: Default::default(),
+            cookies: Default::default(),
+            schemas: Default::default(),
+            steps_taken: Default::default(),
+            certificates: Default::default(),
             patterns: Mutex::default(),
         }
     }
@@ -58,6 +86,15 @@ impl Context {
 
     pub fn seeks_residue(&self) -> bool {
         self.seeks_residue.load(Ordering::Relaxed)
+    }
+
+    pub fn note_certificate(&self, component: &str, certificate: CertificateDer<'static>) {
+        lock(&self.certificates).insert(component.into(), certificate);
+    }
+
+    /// In Unix time. `None` if the component was reached without TLS.
+    pub fn certificate_expiry(&self, component: &str) -> Option<i64> {
+        insitu_tls::expiry(lock(&self.certificates).get(component)?)
     }
 
     /// Where programs run. The test's own folder exists only on some nodes.

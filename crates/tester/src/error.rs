@@ -3,6 +3,7 @@
 use std::{error::Error, fmt::Display};
 
 use insitu_model::{Invalid, Verdict};
+use insitu_tls::Explanation;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{reason}")]
@@ -31,7 +32,7 @@ impl From<Invalid> for StepError {
 }
 
 impl StepError {
-    fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
+    pub fn new(verdict: Verdict, reason: impl Into<String>) -> Self {
         Self { verdict, kind: ErrorKind::Peer, reason: reason.into(), transcript: String::new() }
     }
 
@@ -54,6 +55,10 @@ impl StepError {
     pub fn broken(what: impl Display, error: &(dyn Error + 'static)) -> Self {
         let mut reason = what.to_string();
         for cause in std::iter::successors(Some(error), |&error| error.source()) {
+            if let Some(Explanation { words, is_own_limit }) = insitu_tls::explain(cause) {
+                let verdict = if is_own_limit { Verdict::Inconc } else { Verdict::Fail };
+                return Self::new(verdict, format!("{what}: {words}"));
+            }
             let cause = cause.to_string();
             if !reason.contains(&cause) {
                 reason = format!("{reason}: {cause}");

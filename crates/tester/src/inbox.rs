@@ -27,6 +27,8 @@ struct Queue {
     /// Messages below this number may have been dropped for lack of room.
     kept_from: u64,
     closed: Option<StepError>,
+    /// The server has not yet answered the request for messages.
+    is_unconfirmed: bool,
 }
 
 fn size(message: &Reply) -> usize {
@@ -47,6 +49,10 @@ impl Inbox {
                 queue.kept_from = number + 1;
             }
         });
+    }
+
+    pub fn set_confirmed(&self, is_confirmed: bool) {
+        self.0.send_modify(|queue| queue.is_unconfirmed = !is_confirmed);
     }
 
     /// Records why no more messages will come.
@@ -89,6 +95,7 @@ impl Inbox {
                 {
                     continue;
                 }
+                None if self.0.borrow().is_unconfirmed => call.silence(),
                 None => {
                     let reason =
                         format!("no message came within {}", show_time(call.time_allowed()));

@@ -14,7 +14,10 @@ use std::{
 
 use insitu_model::{
     MAIN_PART,
-    step::{Json, Pairs},
+    step::{
+        Json, Pairs,
+        number::{read, write},
+    },
 };
 use serde::{Deserialize, Serialize};
 use tokio::{
@@ -141,7 +144,7 @@ impl<'a> Parts<'a> {
             }
             Event::Reached(point) => *sender.reached.entry((round, point)).or_default() += 1,
             Event::Value { name, json, secret } => {
-                if secret && let Ok(value) = serde_json::from_str(&json) {
+                if secret && let Ok(value) = read(json.as_bytes(), true) {
                     self.context.secrets.hide(&as_text(&value));
                 }
                 self.inbox(round, &name).push(Reply { body: json.into(), ..Reply::default() });
@@ -221,7 +224,7 @@ impl<'a> Parts<'a> {
 
     pub fn send(&self, values: &Pairs<String, Json>, call: &Call<'_>) -> Result<Reply, StepError> {
         for (name, value) in values.iter() {
-            let json = call.scope.json(value)?.to_string();
+            let json = write(&call.scope.json(value)?);
             if json.len() > MAX_VALUE_BYTES {
                 return Err(StepError::inconc(format!(
                     "`{name}` is larger than the 256 KiB that a part may send"

@@ -1,11 +1,13 @@
 //! The variables that a step sees, and the filling of templates with them.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::{borrow::Cow, collections::HashMap, sync::atomic::Ordering};
 
+pub use insitu_model::step::number::as_text;
 use insitu_model::{
     Piece, TOKEN_VARIABLE, Template,
-    step::{Json, JsonPath, Selected},
+    step::{Generated, Json, JsonPath, Selected, number::write},
 };
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{context::Context, error::StepError};
@@ -16,16 +18,40 @@ pub struct Scope<'a> {
     variables: HashMap<&'a str, Value>,
     /// The path of the request whose reply each captured value came from.
     sources: HashMap<&'a str, String>,
-}
-
-/// Text as it is, and any other value as JSON.
-pub fn as_text(value: &Value) -> Cow<'_, str> {
-    value.as_str().map_or_else(|| value.to_string().into(), Cow::from)
+    /// These tell apart the UUIDs of each row and of each step.
+    row: u64,
+    step: u64,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, variables: HashMap::new(), sources: HashMap::new() }
+        Self { context, variables: HashMap::new(), sources: HashMap::new(), row: 0, step: 0 }
+    }
+
+    pub fn of_row(context: &'a Context, index: usize) -> Self {
+        Self { row: index as u64, ..Self::new(context) }
+    }
+
+    pub fn begin_step(&mut self) {
+        self.step = self.context.steps_taken.fetch_add(1, Ordering::Relaxed) + 1;
+    }
+
+    /// A UUID follows from the token, which is random, so all parts of a test agree on a named one.
+    fn generate(&self, generated: Generated<'_>) -> Value {
+        let job = &self.context.job;
+        let name = match generated {
+            Generated::Time(format, offset) => {
+                return Timestamp::now()
+                    .checked_add(offset)
+                    .map_or(Value::Null, |it| format.write(it));
+            }
+            Generated::NamedUuid(name) => format!("{} {name}", self.row),
+            Generated::NewUuid => format!("{}/{:?}/{}", self.row, job.part, self.step),
+        };
+        let mut bytes = [0; 16];
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(job.token.as_bytes()).update(name.as_bytes()).finalize_xof().fill(&mut bytes);
+        uuid::Builder::from_random_bytes(bytes).into_uuid().to_string().into()
     }
 
     pub fn set(&mut self, name: &'a str, value: Value) {
@@ -53,6 +79,8 @@ impl<'a> Scope<'a> {
             self.context.secret(secret).map(Value::String)
         } else if name == TOKEN_VARIABLE {
             Ok(self.context.job.token.as_str().into())
+        } else if let Some(generated) = Generated::parse(name) {
+            Ok(self.generate(generated))
         } else {
             let reason = format!("`{name}` has no value, as no step that gives it one was taken");
             Err(StepError::error(reason))
@@ -99,6 +127,7 @@ impl<'a> Scope<'a> {
             Json::Null => Value::Null,
             Json::Bool(value) => Value::Bool(*value),
             Json::Number(number) => Value::Number(number.clone()),
+            Json::Digits(marked) => Value::from(&**marked),
             Json::Text(text) => match text.pieces() {
                 [Piece::Variable(name)] => self.value(name)?,
                 _ => self.text(text)?.into(),
@@ -117,7 +146,7 @@ impl<'a> Scope<'a> {
             value @ (Value::Array(_) | Value::Object(_)) => Err(StepError::error(format!(
                 "`{name}` is {value}, which cannot be put into a JSONPath"
             ))),
-            value => Ok(value.to_string()),
+            value => Ok(write(&value)),
         })
     }
 }

@@ -1,5 +1,7 @@
 //! TLS set-up for every client and server: the crypto provider, PEM files and trusted roots.
 
+mod explain;
+mod named;
 mod verifier;
 
 use std::{
@@ -8,6 +10,8 @@ use std::{
     sync::Arc,
 };
 
+pub use explain::{Explanation, explain};
+pub use named::{expiry, trusting};
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
     crypto::CryptoProvider,

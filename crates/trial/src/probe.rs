@@ -110,7 +110,7 @@ impl<'a> Probe<'a> {
     pub fn share(&self, node: &str, carrier: Option<Carrier>) -> Option<Share> {
         let Self { system, trial, .. } = self;
         let probe = ProbeShare {
-            test: system.test(&trial.test.name)?.clone(),
+            test: system.test(&trial.test.name)?.probing(self.name, self.component),
             files: trial.files.values().flatten().cloned().collect(),
             component: self.name.into(),
             address: self.address.named(self.component.host.as_ref()),

@@ -46,10 +46,17 @@ impl Values<'_> {
             Action::Http(http) => {
                 let fields = http.form.iter().flat_map(Pairs::values).chain(http.query.values());
                 fields.for_each(|text| self.of_json(text.json()));
+                for part in http.multipart.iter().flat_map(Pairs::values).flatten() {
+                    part.text.iter().for_each(|text| self.of_text(text));
+                    part.json.iter().for_each(|json| self.of_json(json));
+                }
                 (&http.json, &http.body)
             }
             Action::Grpc(grpc) => (&grpc.json, &None),
             Action::Mqtt(mqtt) => (&mqtt.json, &mqtt.body),
+            Action::Nats(nats) => (&nats.json, &nats.body),
+            Action::Amqp(amqp) => (&amqp.json, &amqp.body),
+            Action::WebSocket(socket) => (&socket.json, &socket.body),
             _ => return,
         };
         json.iter().for_each(|json| self.of_json(json));
@@ -61,6 +68,7 @@ impl Values<'_> {
         match json {
             Json::Null | Json::Bool(_) => {}
             Json::Number(number) => self.of_words(&number.to_string()),
+            Json::Digits(number) => self.of_words(number),
             Json::Text(text) => self.of_text(text),
             Json::List(items) => items.iter().for_each(|item| self.of_json(item)),
             Json::Map(pairs) => pairs.values().for_each(|value| self.of_json(value)),

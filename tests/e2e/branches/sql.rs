@@ -88,4 +88,11 @@ fn a_live_store_is_never_written_and_a_branch_may_be() {
     assert_eq!(shop.steps(&keys, writes).exits(0).test("t0")["isolation"]["db"], "duplicate");
     shop.steps(&keys, "steps: [sql: { query: select add_note(), writes: true }]").exits(0);
     assert_eq!(shop.notes(), "live|1");
+
+    // The poll's read-only session is at the branch, and must not serve the search for residue.
+    let sought = r#"steps:
+      - sql: { query: "insert into notes (body) values ($1)", params: ["{{ test.token }}"] }
+      - { sql: table notes, expect: { json: { $: { count: 2 } } }, eventually: 5s }
+    residue: [sql: table notes]"#;
+    shop.steps(&keys, sought).exits(0);
 }

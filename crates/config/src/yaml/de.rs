@@ -2,7 +2,10 @@
 
 use std::{borrow::Cow, marker::PhantomData};
 
-use insitu_model::{Environment, TEMPLATE, Template, step::CELL};
+use insitu_model::{
+    Environment, TEMPLATE, Template,
+    step::{CELL, OPERAND, number::Decimal},
+};
 use serde::de::{
     self, DeserializeOwned, DeserializeSeed, Deserializer, Error as _, IntoDeserializer, MapAccess,
     SeqAccess, Visitor, value::MapAccessDeserializer,
@@ -10,7 +13,7 @@ use serde::de::{
 
 use super::{
     Entry, Error, Node, Position, Value,
-    number::{Number, number, visit_number},
+    number::{Number, as_typed, number, visit_number},
     parse,
 };
 
@@ -112,7 +115,8 @@ impl<'r> Reader<'r> {
         let Value::Plain(typed) = &self.node.value else { return Ok(()) };
         let Some(Number::Float(float)) = number(typed) else { return Ok(()) };
         match serde_json::Value::from(float).to_string() {
-            float if float == **typed => Ok(()),
+            // A float cannot stand for a long number, which is kept as it was typed.
+            float if float == **typed || Decimal::parse(&float) != Decimal::parse(typed) => Ok(()),
             float => Err(Error::new(
                 format!("`{typed}` could be a number or text"),
                 format!("write {float} or \"{typed}\""),
@@ -185,6 +189,12 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     ) -> Result<V::Value, Error> {
         if name == CELL {
             self.refuse_ambiguous_number()?;
+        }
+        if name == OPERAND
+            && let Value::Plain(typed) = &self.node.value
+            && let Some(marked) = as_typed(typed)
+        {
+            return visitor.visit_str(&marked);
         }
         match (name == TEMPLATE).then(|| self.spelling()).flatten() {
             Some(text) => visitor.visit_str(&self.template_text(text)?),

@@ -1,5 +1,6 @@
 //! Numbers as YAML spells them.
 
+use insitu_model::step::number::{Decimal, marked};
 use serde::de::Visitor;
 
 use super::Error;
@@ -28,6 +29,19 @@ pub(super) fn number(text: &str) -> Option<Number> {
     match i128::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['-', '+'])) {
         Some(whole) => Some(Number::Integer(if text.starts_with('-') { -whole } else { whole })),
         None => text.parse().ok().filter(|float: &f64| float.is_finite()).map(Number::Float),
+    }
+}
+
+/// The marked form of a number that 64 bits would round or respell.
+pub(super) fn as_typed(text: &str) -> Option<String> {
+    match number(text)? {
+        Number::Integer(whole) if i64::try_from(whole).is_ok() => None,
+        Number::Integer(whole) => marked(&whole.to_string()),
+        Number::Float(_) if serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => {
+            marked(text)
+        }
+        // JSON has no `+1.5` or `.5`.
+        Number::Float(_) => marked(&Decimal::parse(text)?.to_string()),
     }
 }
 

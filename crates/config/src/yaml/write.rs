@@ -1,5 +1,6 @@
 //! Writes values as YAML that reads back the same.
 
+use insitu_model::step::number::unmarked;
 use serde_json::Value;
 
 /// Text as a YAML value, also between brackets.
@@ -31,7 +32,7 @@ fn is_unfit(c: char) -> bool {
 /// Any value, on one line.
 pub fn flow(value: &Value) -> String {
     match value {
-        Value::String(text) => scalar(text),
+        Value::String(text) => unmarked(text).map_or_else(|| scalar(text), String::from),
         Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(flow)).join(", ")),
         Value::Object(keys) if !keys.is_empty() => {
             let entries =

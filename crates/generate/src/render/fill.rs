@@ -2,7 +2,7 @@
 //!
 //! A value stays data: it is written out only where that means the same as filling it in at run time.
 
-use insitu_model::{Invalid, Piece, Template, invalid};
+use insitu_model::{Invalid, Piece, Template, invalid, step::number::unmarked};
 use serde_json::{Map, Value, json};
 
 /// Gives a name's value, whose text is in the form of a [`Template`], or `None` to leave the hole.
@@ -29,12 +29,12 @@ pub enum Place {
 impl Place {
     fn under(self, key: &str) -> Self {
         match (self, key) {
-            (Self::Json, _) | (Self::Action, "json" | "parameters") => Self::Json,
-            (Self::Expect, "json") => Self::Paths,
+            (Self::Json, _) | (Self::Action, "json" | "parameters" | "params") => Self::Json,
+            (Self::Expect, "json" | "xpath") => Self::Paths,
             (Self::Expect, "headers") => Self::Headers,
-            (Self::Capture, "json") => Self::Path,
+            (Self::Capture, "json" | "xpath") => Self::Path,
             (Self::Matcher | Self::Capture, "regex") => Self::Text,
-            (Self::Matcher, "not" | "count") => Self::Matcher,
+            (Self::Matcher, "not" | "count" | "length" | "base64") => Self::Matcher,
             (Self::Matcher, "any_of" | "all_of") => Self::Matchers,
             (Self::Matcher, _) => Self::Json,
             (Self::Expect | Self::Paths | Self::Headers, _) => Self::Matcher,
@@ -124,6 +124,9 @@ fn spell(name: &str, value: &Value, place: Place) -> Result<String, Invalid> {
         _ => hole(Value::from(text)),
     };
     match value {
+        Value::String(text) if let Some(number) = unmarked(text) => {
+            Ok(if place == Place::Path { number.into() } else { data(number) })
+        }
         Value::String(text) => {
             let template: Template = text.parse()?;
             if place == Place::Path && template.pieces().len() > 1 {

@@ -64,6 +64,7 @@ fn place_of(flow: &Flow<'_>, id: Id, names: &Names<'_>) -> Option<String> {
     let name = match flow[id].action? {
         Action::Http(http) if http.link.is_none() => &http.path,
         Action::Mqtt(mqtt) => mqtt.publish.as_ref().or(mqtt.wait_for.as_ref())?,
+        Action::Nats(nats) => nats.publish.as_ref().or(nats.wait_for.as_ref())?,
         _ => return None,
     };
     Some(format!("{} {}", flow.target(id)?, names.text(name)?))

@@ -58,7 +58,7 @@ pub fn review(flow: &Flow<'_>, report: &mut Report) -> bool {
 fn idle_parts(flow: &Flow<'_>, report: &mut Report) {
     let mut is_busy = vec![false; flow.parts.len()];
     for node in &flow.nodes {
-        let only_subscribes = node.step.mqtt.as_ref().is_some_and(|mqtt| mqtt.subscribe.is_some());
+        let only_subscribes = node.step.action().is_some_and(Action::only_subscribes);
         is_busy[node.part] |= node.has_target() && !only_subscribes
             || node.step.send.is_some()
             || node.checks()

@@ -2,7 +2,7 @@
 
 use insitu_model::{
     Definition, Piece, Template,
-    step::{Action, Exec, Http, Json, Pairs, Text},
+    step::{Action, Amqp, Exec, Http, Json, Mqtt, Nats, Pairs, Text},
 };
 
 use crate::{
@@ -141,7 +141,12 @@ pub fn of_writing(
         Action::Mqtt(mqtt) if mqtt.publish.is_some() && mqtt.retain => Some(Evidence::Proof(
             "the broker keeps a retained message in place of the live one".into(),
         )),
-        Action::Mqtt(mqtt) if mqtt.publish.is_some() => {
+        Action::Nats(Nats { request: Some(subject), .. }) => {
+            written(subject, row).split('.').find_map(by_verb)
+        }
+        Action::Mqtt(Mqtt { publish: Some(_), .. })
+        | Action::Nats(Nats { publish: Some(_), .. })
+        | Action::Amqp(Amqp { publish: Some(_), .. }) => {
             Some(Evidence::Sign("live subscribers may act on what it publishes".into()))
         }
         Action::Tcp(tcp) if !tcp.hex => {

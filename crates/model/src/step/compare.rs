@@ -1,40 +1,26 @@
 //! Exact comparison of JSON values.
 
-use std::{cmp::Ordering, mem::discriminant};
+use std::mem::discriminant;
 
-use serde_json::{Number, Value};
+use serde_json::Value;
 
-/// Integers are never rounded through a float: 2^53 + 1 differs from 2^53.
-pub fn order(left: &Number, right: &Number) -> Option<Ordering> {
-    // The cast saturates far beyond the 64 bits that a JSON integer has here.
-    let mixed = |whole: i128, float: f64| {
-        Some(whole.cmp(&(float.trunc() as i128)).then(0f64.partial_cmp(&(float.fract() + 0.0))?))
-    };
-    match (left.as_i128(), right.as_i128()) {
-        (Some(left), Some(right)) => Some(left.cmp(&right)),
-        (Some(left), None) => mixed(left, right.as_f64()?),
-        (None, Some(right)) => mixed(right, left.as_f64()?).map(Ordering::reverse),
-        (None, None) => left.as_f64()?.partial_cmp(&right.as_f64()?),
-    }
-}
+use super::number::{Decimal, is_number};
 
 /// A number, or text that spells one, as a header does.
-pub fn number(value: &Value) -> Option<Number> {
-    value.as_number().cloned().or_else(|| value.as_str()?.trim().parse().ok())
+pub fn number(value: &Value) -> Option<Decimal> {
+    Decimal::of(value).or_else(|| Decimal::parse(value.as_str()?.trim()))
 }
 
 pub fn equal(actual: &Value, expected: &Value) -> bool {
     match (actual, expected) {
-        (Value::Number(actual), Value::Number(expected)) => {
-            order(actual, expected) == Some(Ordering::Equal)
-        }
         (Value::Array(actual), Value::Array(expected)) => all_equal(actual.iter(), expected),
         (Value::Object(actual), Value::Object(expected)) => {
             actual.len() == expected.len()
                 && (expected.iter())
                     .all(|(key, value)| actual.get(key).is_some_and(|own| equal(own, value)))
         }
-        _ => actual == expected,
+        _ if actual == expected => true,
+        _ => Decimal::of(actual).is_some_and(|actual| Some(actual) == Decimal::of(expected)),
     }
 }
 
@@ -51,7 +37,9 @@ pub fn comparable(actual: &Value, expected: &Value) -> bool {
         (Value::Object(actual), Value::Object(expected)) => {
             expected.iter().filter_map(|(key, value)| Some((actual.get(key)?, value))).all(inner)
         }
-        _ => expected.is_null() || discriminant(actual) == discriminant(expected),
+        _ if expected.is_null() => true,
+        _ if is_number(actual) || is_number(expected) => is_number(actual) && is_number(expected),
+        _ => discriminant(actual) == discriminant(expected),
     }
 }
 
@@ -135,18 +123,6 @@ mod tests {
             let candidates: Vec<_> =
                 (0..4).map(|seeker| members(wants(seeker)).collect()).collect();
             assert_eq!(can_pair(&candidates, 4), exists, "{candidates:?}");
-        }
-    }
-
-    #[test]
-    fn integers_and_floats_are_ordered_exactly() {
-        let rising = "-1e300 -9223372036854775808 -1.5 -1 -0.5 0 0.5 9007199254740992.0 9007199254740993 \
-                      18446744073709551615 18446744073709551616 1e300";
-        let rising: Vec<Number> = rising.split(' ').map(|text| text.parse().unwrap()).collect();
-        for (i, left) in rising.iter().enumerate() {
-            for (j, right) in rising.iter().enumerate() {
-                assert_eq!(order(left, right), Some(i.cmp(&j)), "{left} {right}");
-            }
         }
     }
 }

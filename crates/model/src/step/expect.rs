@@ -1,6 +1,6 @@
 //! What a reply must be like, and what to keep of it.
 
-use std::str::FromStr;
+use std::{path::Path, str::FromStr};
 
 use derive_more::Display;
 use schemars::JsonSchema;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
 use super::{
-    Json, JsonPath, Matcher, Pairs, Pattern, Shorthand, TemplateVisitor, Text, is_default,
+    Json, JsonPath, Matcher, Pairs, Pattern, Shorthand, TemplateVisitor, Text, XPath, is_default,
     json::given,
 };
 use crate::{Invalid, Period, Template, invalid, text_form::text_form};
@@ -21,13 +21,17 @@ pub struct Expect {
     pub status: Option<Matcher<Json>>,
     /// A program's exit code. The default is 0.
     pub exit_code: Option<Matcher<Json>>,
-    /// HTTP headers, gRPC metadata or MQTT user properties, by name.
+    /// HTTP headers, gRPC metadata or a message's headers, by name.
     pub headers: Pairs<String, Matcher<Text>>,
     /// Places in a JSON body or output, by JSONPath.
     pub json: Pairs<JsonPath, Matcher<Json>>,
+    /// Places in an XML body or output, by XPath 1.0.
+    pub xpath: Pairs<XPath, Matcher<Text>>,
     pub body: Option<Matcher<Text>>,
     pub stdout: Option<Matcher<Text>>,
     pub stderr: Option<Matcher<Text>>,
+    /// The whole days until the server's certificate expires.
+    pub certificate_days: Option<Box<Matcher<Json>>>,
     /// The longest that the whole reply may take.
     pub within: Option<Period>,
 }
@@ -39,6 +43,25 @@ impl Expect {
         values.for_each(|matcher| matcher.templates(visit));
         let texts = [&self.body, &self.stdout, &self.stderr].into_iter().flatten();
         texts.chain(self.headers.values()).for_each(|matcher| matcher.templates(visit));
+        for (path, matcher) in self.xpath.iter() {
+            visit(path.template());
+            matcher.templates(visit);
+        }
+        if let Some(days) = &self.certificate_days {
+            days.templates(visit);
+        }
+    }
+
+    pub(super) fn schema_files<'a>(&'a self, files: &mut Vec<&'a Path>) {
+        self.json.values().for_each(|matcher| matcher.schema_files(files));
+    }
+
+    /// Whether it looks at the certificate, and at nothing that the server says.
+    pub fn is_only_of_certificate(&self) -> bool {
+        self.certificate_days.is_some()
+            && self.body.is_none()
+            && self.json.is_empty()
+            && self.xpath.is_empty()
     }
 }
 
@@ -48,11 +71,22 @@ impl Expect {
 #[serde(default, deny_unknown_fields)]
 pub struct Capture {
     pub json: Option<JsonPath>,
+    pub xpath: Option<XPath>,
     pub header: Option<String>,
     /// Keeps the first group, or else the whole match.
     pub regex: Option<Pattern>,
+    /// Keeps a list of all that is found, which may be empty.
+    pub all: bool,
+    /// Keeps the text that the value encodes.
+    pub decode: Option<Encoding>,
     /// Masks the value in all output.
     pub secret: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Encoding {
+    Base64,
 }
 
 impl Shorthand for Capture {

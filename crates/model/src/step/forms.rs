@@ -12,7 +12,7 @@ use serde::{
     },
 };
 
-use crate::{Invalid, Piece, Template};
+use crate::{Invalid, Piece, TEMPLATE, Template};
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -85,6 +85,9 @@ impl<K, V: JsonSchema> JsonSchema for Pairs<K, V> {
 
 /// Settings that one piece of text can stand for, as `http: /health` does for `{ path: /health }`.
 pub trait Shorthand: Sized {
+    /// Whether `1.10` and `true` are such text too.
+    const AS_TYPED: bool = false;
+
     fn expand(text: Template) -> Result<Self, Invalid>;
 }
 
@@ -96,7 +99,12 @@ pub struct Short<T>(Box<T>);
 
 impl<'de, T: Shorthand + Deserialize<'de>> Deserialize<'de> for Short<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(ShortVisitor(PhantomData)).map(|settings| Self(Box::new(settings)))
+        let settings = if T::AS_TYPED {
+            from.deserialize_newtype_struct(TEMPLATE, ShortVisitor(PhantomData))
+        } else {
+            from.deserialize_any(ShortVisitor(PhantomData))
+        };
+        settings.map(|settings| Self(Box::new(settings)))
     }
 }
 
@@ -107,6 +115,10 @@ impl<'de, T: Shorthand + Deserialize<'de>> de::Visitor<'de> for ShortVisitor<T> 
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("text, or keys and values")
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, from: D) -> Result<T, D::Error> {
+        from.deserialize_any(self)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {

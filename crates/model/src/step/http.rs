@@ -1,4 +1,4 @@
-//! The `http` step, and the TLS settings that all protocols share.
+//! The `http` step.
 
 use std::{
     path::{Path, PathBuf},
@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
 use super::{
-    Access, Json, Operand, Pairs, Protocol, ReplyKind, Shorthand, TemplateVisitor, Text,
-    is_default, json::present,
+    Access, Auth, Json, Multipart, Operand, Pairs, Protocol, ReplyKind, Shorthand, TemplateVisitor,
+    Text, is_default, json::present,
 };
 use crate::{Checker, Invalid, Piece, Template, invalid, text_form::text_form};
 
@@ -41,6 +41,8 @@ pub struct Http {
     #[serde(deserialize_with = "present")]
     pub json: Option<Json>,
     pub form: Option<Pairs<String, Text>>,
+    /// Fields and files, sent as multipart/form-data.
+    pub multipart: Option<Multipart>,
     /// A body that is sent as it is.
     pub body: Option<Template>,
     /// A file whose bytes are the body. It travels to the agent.
@@ -49,13 +51,6 @@ pub struct Http {
     /// Follows up to 10 redirects that stay within the component's address.
     pub follow_redirects: bool,
     pub http2: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase", deny_unknown_fields)]
-pub enum Auth {
-    Basic { user: Template, password: Template },
-    Bearer(Template),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Display)]
@@ -107,6 +102,10 @@ pub fn stray_path(path: &str) -> Option<&'static str> {
     }
 }
 
+pub(super) fn overrides_method(name: &str) -> bool {
+    OVERRIDES.iter().any(|key| name.eq_ignore_ascii_case(key))
+}
+
 impl Http {
     pub fn writes(&self) -> bool {
         !matches!(self.method.0.as_str(), "GET" | "HEAD" | "OPTIONS")
@@ -115,8 +114,7 @@ impl Http {
 
     /// The method that a header asks the server to take in place of the request's own.
     pub fn method_override(&self) -> Option<&Text> {
-        let overrides = |name: &str| OVERRIDES.iter().any(|key| name.eq_ignore_ascii_case(key));
-        self.headers.iter().find(|(name, _)| overrides(name)).map(|(_, method)| method)
+        self.headers.iter().find(|(name, _)| overrides_method(name)).map(|(_, method)| method)
     }
 }
 
@@ -135,21 +133,16 @@ impl Protocol for Http {
         let texts = self.query.values().chain(self.headers.values()).chain(form);
         texts.map(Text::json).chain(&self.json).for_each(|json| json.templates(visit));
         self.cookies.values().chain(&self.body).chain(&self.link).for_each(&mut *visit);
-        match self.auth.as_deref() {
-            Some(Auth::Basic { user, password }) => [user, password].into_iter().for_each(visit),
-            Some(Auth::Bearer(token)) => visit(token),
-            None => {}
+        self.auth.iter().for_each(|auth| auth.templates(visit));
+        if let Some(parts) = &self.multipart {
+            parts.values().flatten().for_each(|part| part.templates(visit));
         }
     }
 
     fn validate(&self, checker: &mut Checker) {
         let stray = match self.path.literal() {
             Some(path) => stray_path(path),
-            None => {
-                (self.path.render_with(|_| Ok::<_, ()>(String::new()), |_, path| path.push('x')))
-                    .ok()
-                    .and_then(|path| stray_path(&path))
-            }
+            None => stray_path(&self.path.sample()),
         };
         if let Some(why) = stray {
             let remedy = "write a path such as /health, and choose the component with `at`";
@@ -165,18 +158,28 @@ impl Protocol for Http {
         let bodies = [
             self.json.is_some(),
             self.form.is_some(),
+            self.multipart.is_some(),
             self.body.is_some(),
             self.body_file.is_some(),
         ];
         if bodies.into_iter().filter(|&given| given).count() > 1 {
-            let remedy = "keep one of `json`, `form`, `body` and `body_file`";
+            let remedy = "keep one of `json`, `form`, `multipart`, `body` and `body_file`";
             checker.report("a request has one body", remedy);
         }
         validate_headers(&self.headers, checker);
+        for (name, parts) in self.multipart.iter().flat_map(|parts| parts.iter()) {
+            checker.within("multipart", |checker| {
+                checker.within(name, |checker| parts.iter().for_each(|part| part.validate(checker)))
+            });
+        }
     }
 
-    fn files(&self) -> &[PathBuf] {
-        self.body_file.as_slice()
+    fn files(&self) -> Vec<&Path> {
+        let mut files = Vec::from_iter(self.body_file.as_deref());
+        if let Some(parts) = &self.multipart {
+            files.extend(parts.values().flatten().filter_map(|part| part.file.as_deref()));
+        }
+        files
     }
 }
 
@@ -201,44 +204,5 @@ pub(super) fn validate_headers(headers: &Pairs<String, Text>, checker: &mut Chec
             Ok(_) => continue,
         };
         checker.within("headers", |checker| checker.report_at(name, cause, remedy));
-    }
-}
-
-/// How to trust a component, and how to prove who calls. A copy is reached without TLS.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Tls {
-    /// The authorities to trust in place of the node's: a PEM file, or a secret that holds PEM.
-    pub ca: Option<Template>,
-    /// The client's certificate chain: a PEM file, or a secret that holds PEM.
-    pub cert: Option<Template>,
-    /// The client's key: a secret that holds PEM, or a file on the node. It never travels.
-    pub key: Option<Template>,
-    /// The name that the server's certificate must bear, if not the address's host.
-    pub server_name: Option<String>,
-}
-
-impl Tls {
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        let files = self.ca.iter().chain(&self.cert).filter_map(Template::literal);
-        // An absolute path refers to a file on the node, which is not uploaded.
-        files
-            .filter(|text| !text.contains("-----BEGIN"))
-            .map(Path::new)
-            .filter(|path| path.is_relative())
-    }
-
-    pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
-        [&self.ca, &self.cert, &self.key].into_iter().flatten()
-    }
-
-    pub(crate) fn validate(&self, checker: &mut Checker) {
-        if self.cert.is_some() != self.key.is_some() {
-            checker.report("`cert` and `key` go together", "give both or neither");
-        }
-        if self.key.as_ref().is_some_and(|key| key.to_string().contains("-----BEGIN")) {
-            let cause = "a key that is written here would be stored with the system";
-            checker.report_at("key", cause, "write {{ secret.NAME }}");
-        }
     }
 }

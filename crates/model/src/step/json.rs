@@ -9,7 +9,7 @@ use serde::{
 };
 use serde_json::Number;
 
-use super::{Pairs, TemplateVisitor};
+use super::{Pairs, TemplateVisitor, number::unmarked};
 use crate::{Invalid, Template, template::TEMPLATE};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -18,6 +18,8 @@ pub enum Json {
     Null,
     Bool(bool),
     Number(Number),
+    /// A number that is kept as it was typed, in its [marked](super::number) form.
+    Digits(Box<str>),
     Text(Template),
     List(Vec<Json>),
     Map(Pairs<Template, Json>),
@@ -30,6 +32,9 @@ pub struct Text(Json);
 
 /// The newtype name by which the YAML reader knows that a value may be used as text or as a number.
 pub const CELL: &str = "Cell";
+
+/// The newtype name by which the YAML reader knows to keep a number as it was typed.
+pub const OPERAND: &str = "Operand";
 
 /// A value in a parameter table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +70,7 @@ impl Operand for Text {
             Json::Null => String::new(),
             Json::Bool(value) => value.to_string(),
             Json::Number(number) => number.to_string(),
+            Json::Digits(marked) => unmarked(&marked).unwrap_or_default().into(),
             Json::Map(_) => {
                 return Err(Invalid::new(
                     "found keys and values where text should be",
@@ -106,7 +112,7 @@ impl Json {
                 visit(key);
                 value.templates(visit);
             }),
-            Self::Null | Self::Bool(_) | Self::Number(_) => {}
+            Self::Null | Self::Bool(_) | Self::Number(_) | Self::Digits(_) => {}
         }
     }
 }
@@ -125,12 +131,8 @@ pub(super) struct ValueVisitor<T>(std::marker::PhantomData<T>);
 
 impl<'de, T: FromValue<'de>> ValueVisitor<T> {
     pub fn read<D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
-        let reading = Self(std::marker::PhantomData);
-        if T::Item::AS_TYPED {
-            from.deserialize_newtype_struct(TEMPLATE, reading)
-        } else {
-            from.deserialize_any(reading)
-        }
+        let name = if T::Item::AS_TYPED { TEMPLATE } else { OPERAND };
+        from.deserialize_newtype_struct(name, Self(std::marker::PhantomData))
     }
 
     fn found<E: de::Error>(json: Json) -> Result<T, E> {
@@ -171,6 +173,9 @@ impl<'de, T: FromValue<'de>> de::Visitor<'de> for ValueVisitor<T> {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        if unmarked(text).is_some() {
+            return Self::found(Json::Digits(text.into()));
+        }
         Self::found(Json::Text(text.parse().map_err(E::custom)?))
     }
 

@@ -6,7 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::singular_path::{Deviation, SingularPath};
+use super::{
+    exact_filter,
+    singular_path::{Deviation, SingularPath},
+};
 use crate::{Checker, Invalid, Piece, Template, invalid};
 
 /// The parser takes time exponential in the nesting of filters.
@@ -32,6 +35,8 @@ struct Query {
     parsed: serde_json_path::JsonPath,
     is_singular: bool,
     deviation: Option<Deviation>,
+    /// Its text if it has a filter, and whether that compares with a long number.
+    filter: Option<(String, bool)>,
 }
 
 impl TryFrom<Template> for JsonPath {
@@ -70,6 +75,15 @@ impl JsonPath {
         mut literal: impl FnMut(&str) -> Result<String, E>,
     ) -> Result<Selected<'a>, E> {
         let query = self.query(|name, _| literal(name))?;
+        if let Some((path, has_long_literal)) = &query.filter
+            && (*has_long_literal || exact_filter::has_long_number(root))
+        {
+            let written = &self.0;
+            let found = exact_filter::select(path, root).ok_or_else(|| {
+                invalid!("`{written}` cannot compare these numbers", "check them without a filter")
+            });
+            return Ok(Selected::Many(found?));
+        }
         let found = query.parsed.query(root);
         Ok(if query.is_singular {
             Selected::One(found.first())
@@ -122,7 +136,10 @@ fn parse(path: &str, written: &Template) -> Result<Query, Invalid> {
         invalid!("`{written}` is not a JSONPath ({error})", "write one like $.items[0].id")
     })?;
     let is_singular = singular.is_some();
-    Ok(Query { parsed, is_singular, deviation: singular.and_then(|singular| singular.deviation) })
+    let has_filter = !is_singular && unquoted(path).any(|byte| byte == b'?');
+    let filter = has_filter.then(|| (path.into(), exact_filter::has_long_literal(path)));
+    let deviation = singular.and_then(|singular| singular.deviation);
+    Ok(Query { parsed, is_singular, deviation, filter })
 }
 
 /// The bytes that are outside quotes.

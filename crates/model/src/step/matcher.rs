@@ -1,6 +1,6 @@
 //! What a value must be like.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, path::Path};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
@@ -9,8 +9,10 @@ use serde::{
 };
 
 use super::{
-    Json, Operand, TemplateVisitor,
+    Json, Operand, TemplateVisitor, Text,
     json::{FromValue, ValueVisitor, given, present},
+    number::{Decimal, is_number, string},
+    time_in,
 };
 use crate::{Invalid, Template, invalid};
 
@@ -65,6 +67,39 @@ pub struct Rules<V> {
     /// JSON that the value includes: more keys, and more elements in any order, do not matter.
     #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     pub subset: Option<Json>,
+    /// How many characters the text has.
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    pub length: Option<Matcher<Json>>,
+    /// A time earlier than this one, such as `{{ now+1h }}`.
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    pub before: Option<Json>,
+    /// A time later than this one.
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    pub after: Option<Json>,
+    /// Base64 whose content matches this.
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    pub base64: Option<Matcher<Text>>,
+    /// A JSON Schema, or its file, as in `order.json` or `api.yaml#/components/schemas/Order`.
+    #[serde(default, deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    pub schema: Option<SchemaSource>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct SchemaSource(pub serde_json::Value);
+
+impl SchemaSource {
+    /// The file, and the JSON pointer into it.
+    pub fn file(&self) -> Option<(&Path, &str)> {
+        let text = self.0.as_str()?;
+        let (file, pointer) = text.split_once('#').unwrap_or((text, ""));
+        Some((Path::new(file), pointer))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.as_object().is_none_or(|keywords| keywords.is_empty())
+            && self.file().is_none_or(|(file, _)| file.as_os_str().is_empty())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -84,9 +119,9 @@ impl JsonType {
         match self {
             Self::Null => value.is_null(),
             Self::Boolean => value.is_boolean(),
-            Self::Number => value.is_number(),
-            Self::Integer => value.as_f64().is_some_and(|number| number.fract() == 0.0),
-            Self::String => value.is_string(),
+            Self::Number => is_number(value),
+            Self::Integer => Decimal::of(value).is_some_and(|number| number.is_integer()),
+            Self::String => string(value).is_some(),
             Self::Array => value.is_array(),
             Self::Object => value.is_object(),
         }
@@ -137,15 +172,23 @@ impl<V: Operand> Rules<V> {
         [&self.min, &self.max, &self.above, &self.below].into_iter().flatten()
     }
 
+    pub fn times(&self) -> impl Iterator<Item = &Json> {
+        self.before.iter().chain(&self.after)
+    }
+
     fn inner(&self) -> impl Iterator<Item = &Matcher<V>> {
         self.not.iter().chain(&self.any_of).chain(&self.all_of)
     }
 
     fn check(&self) -> Result<(), Invalid> {
         let is_number = |bound: &Json| match bound {
-            Json::Number(_) => true,
+            Json::Number(_) | Json::Digits(_) => true,
             Json::Text(text) => text.literal().is_none_or(|text| text.parse::<f64>().is_ok()),
             _ => false,
+        };
+        let is_time = |time: &Json| match time {
+            Json::Text(text) => text.literal().is_none_or(|text| time_in(&text.into()).is_some()),
+            other => is_number(other),
         };
         let is_empty_text =
             |part: &Json| matches!(part, Json::Text(text) if text.literal() == Some(""));
@@ -153,6 +196,8 @@ impl<V: Operand> Rules<V> {
             self.equals.is_some() || self.contains.is_some() || self.subset.is_some(),
             self.regex.is_some() || self.count.is_some() || self.exists.is_some(),
             self.kind.is_some() || self.bounds().next().is_some() || self.inner().next().is_some(),
+            self.length.is_some() || self.base64.is_some() || self.schema.is_some(),
+            self.times().next().is_some(),
         ];
         if !given.contains(&true) {
             Err(Invalid::new(
@@ -166,6 +211,18 @@ impl<V: Operand> Rules<V> {
             ))
         } else if !self.bounds().all(is_number) {
             Err(Invalid::new("`min`, `max`, `above` and `below` compare numbers", "write a number"))
+        } else if !self.times().all(is_time) {
+            Err(Invalid::new(
+                "`before` and `after` compare times",
+                "write one like 2030-01-31T12:00:00Z or \"{{ now-5m }}\"",
+            ))
+        } else if self.schema.is_some() && V::AS_TYPED {
+            Err(Invalid::new("a schema is for JSON", "write json: { $: { schema: … } }"))
+        } else if self.schema.as_ref().is_some_and(SchemaSource::is_empty) {
+            Err(Invalid::new(
+                "this schema checks nothing",
+                "write its keywords, or its file's name",
+            ))
         } else {
             Ok(())
         }
@@ -207,15 +264,24 @@ impl<V: Operand> Matcher<V> {
         }
     }
 
+    pub(super) fn schema_files<'a>(&'a self, files: &mut Vec<&'a Path>) {
+        if let Self::Rules(rules) = self {
+            files.extend(rules.schema.iter().filter_map(|schema| Some(schema.file()?.0)));
+            rules.inner().for_each(|inner| inner.schema_files(files));
+        }
+    }
+
     pub(super) fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         let rules = match self {
             Self::Equals(value) => return value.json().templates(visit),
             Self::Rules(rules) => rules,
         };
         let operands = rules.equals.iter().chain(&rules.contains).map(V::json);
-        operands.chain(rules.bounds()).chain(&rules.subset).for_each(|json| json.templates(visit));
+        let operands = operands.chain(rules.bounds()).chain(rules.times());
+        operands.chain(&rules.subset).for_each(|json| json.templates(visit));
         rules.regex.iter().for_each(|pattern| visit(&pattern.0));
-        rules.count.iter().for_each(|count| count.templates(visit));
+        rules.count.iter().chain(&rules.length).for_each(|count| count.templates(visit));
+        rules.base64.iter().for_each(|content| content.templates(visit));
         rules.inner().for_each(|inner| inner.templates(visit));
     }
 }

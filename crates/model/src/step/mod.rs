@@ -1,47 +1,65 @@
 //! The steps of a test.
 
+mod auth;
+mod brokers;
 mod client;
 pub mod compare;
+mod exact_filter;
 mod expect;
 mod forms;
+mod generated;
 mod http;
 mod json;
 mod json_path;
 mod matcher;
+mod message;
+mod multipart;
+pub mod number;
 mod places;
 mod protocol;
 mod protocols;
 mod singular_path;
 mod sql;
 mod status;
+mod streams;
+mod tls;
 mod ttcn3;
 mod validate;
+mod xpath;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
-pub use self::http::{Auth, Http, Method, Tls, stray_path};
+pub use self::http::{Http, Method, stray_path};
 use crate::{Period, Template, Verdict};
+pub use auth::{Auth, OAuth2};
+pub use brokers::{Amqp, AmqpProperty, Nats};
 pub use client::ClientSettings;
 pub(crate) use client::attach_clients;
-pub use expect::{Capture, Expect, Latency, Percent};
+pub use expect::{Capture, Encoding, Expect, Latency, Percent};
 pub use forms::{Pairs, Short, Shorthand};
 pub(crate) use forms::{command, is_default};
-pub use json::CELL;
+pub use generated::{Generated, TimeFormat, time_in};
 pub(crate) use json::given;
+pub use json::{CELL, OPERAND};
 pub use json::{Cell, Json, Operand, Text};
 pub use json_path::{JsonPath, Selected};
-pub use matcher::{JsonType, Matcher, Pattern, Rules};
+pub use matcher::{JsonType, Matcher, Pattern, Rules, SchemaSource};
+pub use message::Content;
+pub use multipart::{FormPart, Multipart};
 pub use places::PlacedStep;
 pub use protocol::{Access, Protocol, ReplyKind};
 pub use protocols::{Exec, Grpc, Mqtt, Tcp};
 pub use sql::Sql;
 pub use status::status_codes;
+pub use streams::{Opening, Sse, WebSocket};
+pub use tls::Tls;
 pub use ttcn3::Ttcn3;
 pub(crate) use validate::{StepValidator, check_variable_name};
+pub use xpath::XPath;
 
 type TemplateVisitor<'v, 'a> = &'v mut dyn FnMut(&'a Template);
 
@@ -59,6 +77,10 @@ pub struct Step {
     pub grpc: Option<Short<Grpc>>,
     pub tcp: Option<Short<Tcp>>,
     pub mqtt: Option<Box<Mqtt>>,
+    pub nats: Option<Box<Nats>>,
+    pub amqp: Option<Box<Amqp>>,
+    pub websocket: Option<Box<WebSocket>>,
+    pub sse: Option<Box<Sse>>,
     pub sql: Option<Short<Sql>>,
     pub exec: Option<Box<Exec>>,
     pub ttcn3: Option<Box<Ttcn3>>,
@@ -104,6 +126,10 @@ pub enum Action<'a> {
     Grpc(&'a Grpc),
     Tcp(&'a Tcp),
     Mqtt(&'a Mqtt),
+    Nats(&'a Nats),
+    Amqp(&'a Amqp),
+    WebSocket(&'a WebSocket),
+    Sse(&'a Sse),
     Sql(&'a Sql),
     Exec(&'a Exec),
     Ttcn3(&'a Ttcn3),
@@ -121,6 +147,10 @@ impl<'a> Action<'a> {
             Self::Grpc(grpc) => ("grpc", Some(grpc)),
             Self::Tcp(tcp) => ("tcp", Some(tcp)),
             Self::Mqtt(mqtt) => ("mqtt", Some(mqtt)),
+            Self::Nats(nats) => ("nats", Some(nats)),
+            Self::Amqp(amqp) => ("amqp", Some(amqp)),
+            Self::WebSocket(websocket) => ("websocket", Some(websocket)),
+            Self::Sse(sse) => ("sse", Some(sse)),
             Self::Sql(sql) => ("sql", Some(sql)),
             Self::Exec(exec) => ("exec", Some(exec)),
             Self::Ttcn3(suite) => (Ttcn3::NAME, Some(suite)),
@@ -150,6 +180,18 @@ impl<'a> Action<'a> {
         self.protocol().map_or(between_parts, Protocol::reply)
     }
 
+    /// Whether it only starts a queue for a later step.
+    pub fn only_subscribes(self) -> bool {
+        match self {
+            Self::Mqtt(Mqtt { subscribe, .. })
+            | Self::Nats(Nats { subscribe, .. })
+            | Self::Amqp(Amqp { subscribe, .. })
+            | Self::WebSocket(WebSocket { open: subscribe, .. })
+            | Self::Sse(Sse { open: subscribe, .. }) => subscribe.is_some(),
+            _ => false,
+        }
+    }
+
     /// Whether it waits for a message, as opposed to asking for a reply.
     pub fn listens(self) -> bool {
         matches!(self, Self::Receive(_)) || self.reply() == ReplyKind::Message
@@ -172,8 +214,7 @@ impl std::fmt::Display for Action<'_> {
 }
 
 /// The remedy for a step without an action.
-const ADD_AN_ACTION: &str =
-    "add http, grpc, tcp, mqtt, sql, exec, ttcn3, alt, send, receive, sync or wait";
+const ADD_AN_ACTION: &str = "add http, grpc, websocket, sse, sql, tcp, mqtt, nats, amqp, exec, ttcn3, alt, send, receive, sync or wait";
 
 impl Step {
     /// The first action that `is_wanted`. A valid step has at most one.
@@ -186,6 +227,10 @@ impl Step {
             .or_else(|| wanted(self.grpc.as_deref().map(Action::Grpc)))
             .or_else(|| wanted(self.tcp.as_deref().map(Action::Tcp)))
             .or_else(|| wanted(self.mqtt.as_deref().map(Action::Mqtt)))
+            .or_else(|| wanted(self.nats.as_deref().map(Action::Nats)))
+            .or_else(|| wanted(self.amqp.as_deref().map(Action::Amqp)))
+            .or_else(|| wanted(self.websocket.as_deref().map(Action::WebSocket)))
+            .or_else(|| wanted(self.sse.as_deref().map(Action::Sse)))
             .or_else(|| wanted(self.sql.as_deref().map(Action::Sql)))
             .or_else(|| wanted(self.exec.as_deref().map(Action::Exec)))
             .or_else(|| wanted(self.ttcn3.as_deref().map(Action::Ttcn3)))
@@ -266,11 +311,16 @@ impl Step {
         self.expect.iter().for_each(|expect| expect.templates(visit));
         for capture in self.capture.values() {
             capture.json.iter().for_each(|path| visit(path.template()));
+            capture.xpath.iter().for_each(|path| visit(path.template()));
             capture.regex.iter().for_each(|pattern| visit(pattern.template()));
         }
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.protocol().into_iter().flat_map(Protocol::files).map(PathBuf::as_path)
+        let mut files = self.protocol().map(Protocol::files).unwrap_or_default();
+        if let Some(expect) = &self.expect {
+            expect.schema_files(&mut files);
+        }
+        files.into_iter()
     }
 }

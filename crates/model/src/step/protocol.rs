@@ -3,7 +3,7 @@
 //! To add one: implement [`Protocol`] in a new file, add it to `Step` and `Action` in `mod.rs`, and
 //! give the tester an adapter for it.
 
-use std::{fmt::Display, path::PathBuf};
+use std::{fmt::Display, path::Path};
 
 use super::TemplateVisitor;
 use crate::Checker;
@@ -21,8 +21,8 @@ pub trait Protocol: Display {
     fn validate(&self, checker: &mut Checker);
 
     /// Files and folders that are sent to the agent.
-    fn files(&self) -> &[PathBuf] {
-        &[]
+    fn files(&self) -> Vec<&Path> {
+        Vec::new()
     }
 
     /// The schemes of the addresses that it can go to. None means any.
@@ -61,6 +61,8 @@ pub enum ReplyKind {
     Rows,
     /// A status, headers and a body, over HTTP.
     Response,
+    /// Headers and a body, in reply to a message.
+    Answer,
     /// Headers and a body. The step waits for it, and sends no request.
     Message,
     /// The exit code and output of a program, which reaches the component through a tagging proxy.

@@ -1,6 +1,9 @@
 //! The `grpc`, `tcp`, `mqtt` and `exec` steps.
 
-use std::{fmt, path::PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use derive_more::Display;
 use schemars::JsonSchema;
@@ -8,8 +11,11 @@ use serde::{Deserialize, Serialize};
 use serde_with::apply;
 
 use super::{
-    Access, Json, Operand, Pairs, Protocol, ReplyKind, Shorthand, TemplateVisitor, Text,
-    http::validate_headers, is_default, json::present,
+    Access, Auth, Json, Operand, Pairs, Protocol, ReplyKind, Shorthand, TemplateVisitor, Text,
+    http::validate_headers,
+    is_default,
+    json::present,
+    message::{Content, Verbs},
 };
 use crate::{Checker, Invalid, Piece, Template, invalid};
 
@@ -21,10 +27,11 @@ pub struct Grpc {
     /// `package.Service/Method`, or `health` for the standard health check.
     #[serde_with(skip_apply)]
     pub method: String,
-    /// The request message.
+    /// The request message, or a list of them for a method that takes a stream.
     pub json: Option<Json>,
     /// Metadata.
     pub headers: Pairs<String, Text>,
+    pub auth: Option<Box<Auth>>,
     /// `.proto` files, or folders of them, which travel to the agent. Without any, the server is asked.
     pub proto: Vec<PathBuf>,
     /// Ends a server stream after this many messages.
@@ -74,6 +81,7 @@ impl Protocol for Grpc {
     fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
         let values = self.headers.values().map(Text::json).chain(&self.json);
         values.for_each(|json| json.templates(visit));
+        self.auth.iter().for_each(|auth| auth.templates(visit));
     }
 
     fn validate(&self, checker: &mut Checker) {
@@ -87,8 +95,8 @@ impl Protocol for Grpc {
         validate_headers(&self.headers, checker);
     }
 
-    fn files(&self) -> &[PathBuf] {
-        &self.proto
+    fn files(&self) -> Vec<&Path> {
+        self.proto.iter().map(PathBuf::as_path).collect()
     }
 }
 
@@ -173,6 +181,18 @@ impl Mqtt {
     pub fn filter(&self) -> Option<&Template> {
         self.wait_for.as_ref().or(self.subscribe.as_ref())
     }
+
+    pub fn content(&self) -> Content<'_> {
+        Content { json: self.json.as_ref(), body: self.body.as_ref(), headers: Some(&self.headers) }
+    }
+
+    fn verbs(&self) -> Verbs<'_, 3> {
+        Verbs([
+            ("publish", &self.publish),
+            ("subscribe", &self.subscribe),
+            ("await", &self.wait_for),
+        ])
+    }
 }
 
 impl Protocol for Mqtt {
@@ -190,31 +210,20 @@ impl Protocol for Mqtt {
     }
 
     fn templates<'a>(&'a self, visit: TemplateVisitor<'_, 'a>) {
-        let topics = [&self.publish, &self.subscribe, &self.wait_for];
-        let texts = topics.into_iter().chain([&self.body, &self.user, &self.password]);
-        texts.flatten().for_each(&mut *visit);
-        let values = self.headers.values().map(Text::json).chain(&self.json);
-        values.for_each(|json| json.templates(visit));
+        self.verbs().templates(visit);
+        self.content().templates(visit);
+        self.user.iter().chain(&self.password).for_each(visit);
     }
 
     fn validate(&self, checker: &mut Checker) {
-        let mut topics = [&self.publish, &self.subscribe, &self.wait_for].into_iter().flatten();
-        let (Some(topic), None) = (topics.next(), topics.next()) else {
-            let remedy = "give exactly one of `publish`, `subscribe` and `await`";
-            return checker.report("an mqtt step does one thing", remedy);
-        };
-        let topic = topic.to_string();
-        let has_content = self.json.is_some() || self.body.is_some() || !self.headers.is_empty();
+        let Some((_, topic)) = self.verbs().only_one(checker) else { return };
+        let topic = topic.sample();
         if topic.is_empty() {
             checker.report("the topic is empty", "write one like alarms/nurse");
         } else if self.publish.is_some() && topic.contains(['+', '#']) {
             checker.report_at("publish", "a message goes to one topic", "remove the wildcard");
-        } else if self.publish.is_none() && has_content {
-            let remedy = "say under `expect` what the message must be like";
-            checker.report("only `publish` sends `json`, `body` and `headers`", remedy);
-        } else if self.json.is_some() && self.body.is_some() {
-            checker.report("a message has one payload", "keep `json` or `body`");
         }
+        self.content().validate(self.publish.is_some(), checker);
         if self.qos.is_some_and(|qos| qos > 1) {
             checker.report_at(
                 "qos",
@@ -231,11 +240,7 @@ impl Protocol for Mqtt {
 
 impl fmt::Display for Mqtt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.publish, &self.wait_for) {
-            (Some(topic), _) => write!(f, "publish {topic}"),
-            (_, Some(filter)) => write!(f, "await {filter}"),
-            _ => self.subscribe.iter().try_for_each(|filter| write!(f, "subscribe {filter}")),
-        }
+        self.verbs().fmt(f)
     }
 }
 
@@ -292,12 +297,12 @@ impl Protocol for Exec {
         }
     }
 
-    fn files(&self) -> &[PathBuf] {
-        &self.files
+    fn files(&self) -> Vec<&Path> {
+        self.files.iter().map(PathBuf::as_path).collect()
     }
 
     fn variables(&self) -> &'static [&'static str] {
-        &["address", "scratch"]
+        &["address", "host", "port", "scratch"]
     }
 }
 

@@ -1,6 +1,9 @@
 //! The `ttcn3` step.
 
-use std::{fmt, path::PathBuf};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -77,8 +80,8 @@ impl Protocol for Ttcn3 {
         }
     }
 
-    fn files(&self) -> &[PathBuf] {
-        &self.files
+    fn files(&self) -> Vec<&Path> {
+        self.files.iter().map(PathBuf::as_path).collect()
     }
 
     fn variables(&self) -> &'static [&'static str] {

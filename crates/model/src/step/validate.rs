@@ -5,7 +5,9 @@ use std::{collections::HashSet, path::Component};
 
 use indexmap::IndexSet;
 
-use super::{ADD_AN_ACTION, Action, Latency, Protocol, ReplyKind, Step, status::check_status};
+use super::{
+    ADD_AN_ACTION, Action, Generated, Latency, Protocol, ReplyKind, Step, status::check_status,
+};
 use crate::{Checker, Definition, Rule, Template, Test, Verdict, suggest};
 
 const MAX_REPEATS: u32 = 1_000_000;
@@ -70,17 +72,17 @@ impl<'a> StepValidator<'a> {
             let keys = [("at", step.at.is_some()), ("read_only", step.read_only)];
             refuse(&keys, "is for an action that talks to a component", "move it there", checker);
         }
+        for file in step.files() {
+            if !file.components().all(|c| matches!(c, Component::Normal(_) | Component::CurDir)) {
+                let cause = format!("{} is outside the test's folder", file.display());
+                let key = action.map_or("expect", Action::key);
+                checker.report_at(key, cause, "give the test a `folder` that holds it");
+            }
+        }
         let Some(action) = action else { return };
         checker.within(action.key(), |checker| {
             let own = action.protocol().map_or(&[][..], Protocol::variables);
             step.action_templates(&mut |template| self.template(template, own, checker));
-            for file in step.files() {
-                if !file.components().all(|c| matches!(c, Component::Normal(_) | Component::CurDir))
-                {
-                    let cause = format!("{} is outside the test's folder", file.display());
-                    checker.report(cause, "give the test a `folder` that holds it");
-                }
-            }
             match action.protocol() {
                 Some(protocol) => protocol.validate(checker),
                 None => self.coordination(action, checker),
@@ -162,7 +164,8 @@ impl<'a> StepValidator<'a> {
     pub fn template(&self, template: &Template, own: &[&str], checker: &mut Checker) {
         for name in template.variables() {
             let is_secret = name.strip_prefix("secret.").is_some_and(|name| !name.is_empty());
-            if !is_secret && !self.variables.contains(name) && !own.contains(&name) {
+            let is_given = self.variables.contains(name) || own.contains(&name);
+            if !is_secret && !is_given && Generated::parse(name).is_none() {
                 let latest = self.variables.iter().rev().take(MAX_SUGGESTED);
                 let known = latest.chain(own).copied();
                 let cause = format!("no earlier step or parameter gives `{name}` a value");
@@ -180,7 +183,7 @@ impl<'a> StepValidator<'a> {
         let kind = action.reply();
         let (is_request, is_program) =
             (kind == ReplyKind::Response, kind == ReplyKind::ProgramOutput);
-        let has_headers = is_request || kind == ReplyKind::Message;
+        let has_headers = is_request || matches!(kind, ReplyKind::Message | ReplyKind::Answer);
         let lacks = || format!("has no meaning for this `{}` step", action.key());
         if matches!(kind, ReplyKind::Nothing | ReplyKind::ProgramCases) {
             let keys = [("expect", step.expect.is_some()), ("capture", !step.capture.is_empty())];
@@ -192,6 +195,10 @@ impl<'a> StepValidator<'a> {
                 ("status", expect.status.is_some() && !is_request),
                 ("headers", !expect.headers.is_empty() && !has_headers),
                 ("body", expect.body.is_some() && is_program),
+                (
+                    "certificate_days",
+                    expect.certificate_days.is_some() && (is_program || !action.has_target()),
+                ),
                 ("exit_code", expect.exit_code.is_some() && !is_program),
                 ("stdout", expect.stdout.is_some() && !is_program),
                 ("stderr", expect.stderr.is_some() && !is_program),
@@ -223,7 +230,11 @@ impl<'a> StepValidator<'a> {
                         checker.within("json", |checker| path.check_new(checker))
                     });
                 }
-                if capture.header.is_some() && (capture.json.is_some() || !has_headers) {
+                if capture.json.is_some() && capture.xpath.is_some() {
+                    checker.report_at(name, "a value has one source", "keep `json` or `xpath`");
+                }
+                let is_of_body = capture.json.is_some() || capture.xpath.is_some();
+                if capture.header.is_some() && (is_of_body || !has_headers) {
                     checker.report_at(name, "this cannot come from a header", "remove `header`");
                 }
             });
@@ -308,7 +319,10 @@ impl<'a> StepValidator<'a> {
             (None, Some(own), None) => {
                 let polls = matches!(
                     own.reply(),
-                    ReplyKind::Response | ReplyKind::Rows | ReplyKind::ProgramOutput
+                    ReplyKind::Response
+                        | ReplyKind::Answer
+                        | ReplyKind::Rows
+                        | ReplyKind::ProgramOutput
                 );
                 if !own.listens() && (!polls || (branch.writes() && !self.test.read_only)) {
                     let cause = "a branch is tried again and again, so it may only read or listen";

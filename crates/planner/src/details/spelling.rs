@@ -74,7 +74,9 @@ pub(super) fn without_credentials(settings: &impl Serialize) -> Value {
 
 fn names_credential(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
-    ["authorization", "bearer", "cookie", "cookies", "password"].iter().any(|it| key.ends_with(it))
+    ["authorization", "bearer", "cookie", "cookies", "password", "client_secret"]
+        .iter()
+        .any(|it| key.ends_with(it))
 }
 
 fn hide(value: &mut Value, is_credential: bool) {

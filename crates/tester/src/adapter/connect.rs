@@ -1,34 +1,58 @@
-//! The one place where a tester opens a connection: to its target, with no proxy between.
-
-use std::{fmt::Display, sync::Arc};
+//! The one place where a tester opens a connection, with no proxy between.
 
 use hyper::{body::Body, client::conn::http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use insitu_model::{Address, Template};
+use insitu_model::{Address, step::Tls};
 use rustls::{ClientConfig, pki_types::ServerName};
+use std::sync::Arc;
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 
-use crate::{context::Context, error::StepError, scope::Scope};
+use super::{
+    Call,
+    tls::{self, Roots, unusable},
+};
+use crate::error::StepError;
 
 /// ENFILE and EMFILE: this node is out of descriptors, which says nothing of the target.
 const OUT_OF_DESCRIPTORS: [i32; 2] = [23, 24];
 
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
-/// `protocol` is what to ask for in a TLS handshake.
-pub async fn connect(
-    target: &Address,
-    protocol: Option<&str>,
-    context: &Context,
-) -> Result<Stream, StepError> {
+/// To the step's target. `protocol` is what to ask for in a TLS handshake.
+pub async fn connect(protocol: Option<&str>, call: &Call<'_>) -> Result<Stream, StepError> {
+    let target = call.target()?;
     let stream = dial(target).await?;
-    if target.is_tls() {
-        secure(stream, target, protocol, context).await
-    } else {
-        Ok(Either::Left(stream))
+    if target.is_tls() { secure(stream, protocol, call).await } else { Ok(Either::Left(stream)) }
+}
+
+/// The connection ends when the last sender is dropped.
+pub async fn connect_http2<B>(call: &Call<'_>) -> Result<http2::SendRequest<B>, StepError>
+where
+    B: Body<Data: Send, Error: Into<Box<dyn std::error::Error + Send + Sync>>>
+        + Send
+        + Unpin
+        + 'static,
+{
+    let stream = TokioIo::new(connect(Some("h2"), call).await?);
+    let (sender, connection) = (http2::handshake(TokioExecutor::new(), stream).await)
+        .map_err(|error| StepError::broken("no HTTP/2 connection", &error))?;
+    tokio::spawn(connection);
+    Ok(sender)
+}
+
+/// A token server may be public although the component has a private authority, or the reverse.
+pub async fn connect_to_token_server(
+    server: &Address,
+    call: &Call<'_>,
+) -> Result<Stream, StepError> {
+    let stream = dial(server).await?;
+    if !server.is_tls() {
+        return Ok(Either::Left(stream));
     }
+    let settings = tls::settings(&call.tls(), Roots::WithTheNodes, call.scope.context).await?;
+    Ok(Either::Right(handshake(stream, server, server.host(), None, settings).await?))
 }
 
 pub async fn dial(target: &Address) -> Result<TcpStream, StepError> {
@@ -41,22 +65,31 @@ pub async fn dial(target: &Address) -> Result<TcpStream, StepError> {
     Ok(stream)
 }
 
+/// Starts TLS on a connection to the step's target.
 pub async fn secure(
     stream: TcpStream,
-    target: &Address,
     protocol: Option<&str>,
-    context: &Context,
+    call: &Call<'_>,
 ) -> Result<Stream, StepError> {
-    let name = context.job.test.tls.server_name.clone().unwrap_or_else(|| target.host());
-    handshake(stream, target, name, protocol, tls_settings(context).await?).await
+    let (target, tls) = (call.target()?, call.tls());
+    let settings = tls::settings(&tls, Roots::Named, call.scope.context).await?;
+    let Tls { server_name, .. } = tls;
+    let name = server_name.unwrap_or_else(|| target.host());
+    Ok(noted(handshake(stream, target, name, protocol, settings).await?, call))
 }
 
 /// For a protocol that would else go on without TLS.
-pub async fn encrypt_unverified(stream: TcpStream, target: &Address) -> Result<Stream, StepError> {
-    let builder = insitu_tls::client().map_err(|error| StepError::error(error.to_string()))?;
-    let anyone = insitu_tls::verifier(|_, _, _, _| Ok(()));
-    let settings = builder.dangerous().with_custom_certificate_verifier(anyone);
-    handshake(stream, target, target.host(), None, settings.with_no_client_auth().into()).await
+pub async fn encrypt_unverified(stream: TcpStream, call: &Call<'_>) -> Result<Stream, StepError> {
+    let target = call.target()?;
+    Ok(noted(handshake(stream, target, target.host(), None, tls::unverified()?).await?, call))
+}
+
+/// Keeps the server's certificate for `certificate_days`.
+fn noted(stream: Box<TlsStream<TcpStream>>, call: &Call<'_>) -> Stream {
+    if let Some([own, ..]) = stream.get_ref().1.peer_certificates() {
+        call.scope.context.note_certificate(call.component(), own.clone());
+    }
+    Either::Right(stream)
 }
 
 async fn handshake(
@@ -65,78 +98,12 @@ async fn handshake(
     name: String,
     protocol: Option<&str>,
     settings: Arc<ClientConfig>,
-) -> Result<Stream, StepError> {
+) -> Result<Box<TlsStream<TcpStream>>, StepError> {
     let name = ServerName::try_from(name).map_err(|error| unusable("server_name", error))?;
-    let connector = TlsConnector::from(settings);
     let protocols = protocol.into_iter().map(Vec::from).collect();
+    let connector = TlsConnector::from(settings);
     let secured = Box::pin(connector.with_alpn(protocols).connect(name, stream)).await;
-    let secured = secured.map_err(|error| {
+    secured.map(Box::new).map_err(|error| {
         StepError::broken(format_args!("no TLS with {}", target.authority()), &error)
-    })?;
-    Ok(Either::Right(Box::new(secured)))
-}
-
-/// The connection ends when the last sender is dropped.
-pub async fn connect_http2<B>(
-    target: &Address,
-    context: &Context,
-) -> Result<http2::SendRequest<B>, StepError>
-where
-    B: Body<Data: Send, Error: Into<Box<dyn std::error::Error + Send + Sync>>>
-        + Send
-        + Unpin
-        + 'static,
-{
-    let stream = TokioIo::new(connect(target, Some("h2"), context).await?);
-    let (sender, connection) = (http2::handshake(TokioExecutor::new(), stream).await)
-        .map_err(|error| StepError::broken("no HTTP/2 connection", &error))?;
-    tokio::spawn(connection);
-    Ok(sender)
-}
-
-fn unusable(key: &str, cause: impl Display) -> StepError {
-    StepError::error(format!("cannot use `tls.{key}`: {cause}"))
-}
-
-pub async fn tls_settings(context: &Context) -> Result<Arc<ClientConfig>, StepError> {
-    context.tls.get_or_try_init(|| Box::pin(load_settings(context))).await.cloned()
-}
-
-async fn load_settings(context: &Context) -> Result<Arc<ClientConfig>, StepError> {
-    let tls = &context.job.test.tls;
-    let roots = match &tls.ca {
-        None => insitu_tls::system_roots().await,
-        Some(ca) => load("ca", ca, context, insitu_tls::roots).await?.into(),
-    };
-    let builder = insitu_tls::client().map_err(|error| StepError::error(error.to_string()))?;
-    let builder = builder.with_root_certificates(roots);
-    let (Some(cert), Some(key)) = (&tls.cert, &tls.key) else {
-        return Ok(builder.with_no_client_auth().into());
-    };
-    let key = load("key", key, context, insitu_tls::private_key).await?;
-    let chain = load("cert", cert, context, insitu_tls::certificates).await?;
-    builder.with_client_auth_cert(chain, key).map(Arc::new).map_err(|error| unusable("key", error))
-}
-
-/// Parses the setting `tls.{key}`, which is PEM text or the path of a PEM file.
-async fn load<T>(
-    key: &str,
-    source: &Template,
-    context: &Context,
-    parse: fn(&[u8]) -> Result<T, insitu_tls::Error>,
-) -> Result<T, StepError> {
-    let text = Scope::new(context).text(source)?;
-    if text.contains("-----BEGIN") {
-        return parse(text.as_bytes()).map_err(|error| unusable(key, error));
-    }
-    let was_uploaded = context.job.test.files().contains(&std::path::Path::new(&*text));
-    let file =
-        if was_uploaded { context.file(&*text) } else { context.job.test.folder.join(&*text) };
-    if key == "key" && !was_uploaded {
-        insitu_model::Secrets::permit(&file.to_string_lossy())
-            .map_err(|error| unusable(key, error))?;
-    }
-    let pem = tokio::fs::read(&file).await;
-    let pem = pem.map_err(|error| unusable(key, format_args!("{}: {error}", file.display())))?;
-    parse(&pem).map_err(|error| unusable(key, error))
+    })
 }

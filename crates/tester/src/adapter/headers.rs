@@ -6,9 +6,10 @@ use insitu_model::{
     tag,
 };
 
-use crate::{error::StepError, scope::Scope};
+use super::Call;
+use crate::error::StepError;
 
-/// The name under which baggage and MQTT user properties carry the tag.
+/// The name under which baggage and brokers' messages carry the tag.
 pub const TAG: &str = tag::MEMBER;
 
 const TEST: HeaderName = HeaderName::from_static(tag::TEST);
@@ -26,27 +27,38 @@ pub fn value(name: &HeaderName, text: &str) -> Result<HeaderValue, StepError> {
     })
 }
 
-/// The step's own headers, with the tag in place of any that they hold.
-pub fn tagged(own: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<HeaderMap, StepError> {
-    let token = &scope.context.job.token;
+/// The step's own headers, then those of its component that the step does not give.
+pub fn typed<'a>(
+    own: &'a Pairs<String, Text>,
+    call: &Call<'a>,
+) -> impl Iterator<Item = &'a (String, Text)> + use<'a> {
+    let shared = call.client().map_or(&[][..], |client| &client.headers);
+    let is_given = |name: &str| own.keys().any(|given| given.eq_ignore_ascii_case(name));
+    own.iter().chain(shared.iter().filter(move |(name, _)| !is_given(name)))
+}
+
+/// Appends the members of a list, but for any tag among them.
+pub fn add_baggage(list: &str, baggage: &mut String) {
+    let is_tag = |member: &str| {
+        member.split(['=', ';']).next().is_some_and(|key| key.trim().eq_ignore_ascii_case(TAG))
+    };
+    let others = list.split(',').map(str::trim).filter(|it| !it.is_empty() && !is_tag(it));
+    baggage.extend(others.flat_map(|member| [",", member]));
+}
+
+/// The [`typed`] headers, with the tag in place of any that they hold.
+pub fn tagged(own: &Pairs<String, Text>, call: &Call<'_>) -> Result<HeaderMap, StepError> {
+    let (scope, token) = (call.scope, &call.scope.context.job.token);
     let mut headers = HeaderMap::with_capacity(own.len() + 7);
     // First, as libraries that shorten baggage drop members from the end.
     let mut baggage = format!("{TAG}={token}");
-    for (name, values) in own.iter() {
+    for (name, values) in typed(own, call) {
         let name = HeaderName::try_from(name)
             .map_err(|_| StepError::error(format!("`{name}` cannot name a header")))?;
         for text in values.items() {
             let text = scope.text(text)?;
             if name == BAGGAGE {
-                let is_tag = |member: &str| {
-                    member
-                        .split(['=', ';'])
-                        .next()
-                        .is_some_and(|key| key.trim().eq_ignore_ascii_case(TAG))
-                };
-                let members = text.split(',').map(str::trim);
-                let others = members.filter(|member| !member.is_empty() && !is_tag(member));
-                baggage.extend(others.flat_map(|member| [",", member]));
+                add_baggage(&text, &mut baggage);
             } else {
                 let added = headers.try_append(&name, value(&name, &text)?);
                 added.map_err(|_| StepError::error("the step has too many headers"))?;

@@ -4,24 +4,35 @@
 //! To add a kind of step: define its `Protocol` in the model, implement [`Adapter`], and add a
 //! line to the table at the end of this file.
 
+mod amqp;
+mod auth;
 mod connect;
 mod exec;
 mod grpc;
 mod headers;
 mod http;
+mod listeners;
+mod message;
 mod mqtt;
+mod nats;
 mod sql;
+mod streams;
 mod tcp;
+mod tls;
 
 use std::{sync::atomic::Ordering, time::Duration};
 
 use insitu_model::{
     Address, Template,
-    step::{Action, ClientSettings, Step},
+    step::{Action, ClientSettings, Step, Tls},
 };
 use tokio::time::{Instant, timeout_at};
 
-pub use self::{connect::tls_settings, exec::ttcn3};
+pub use self::{
+    exec::ttcn3,
+    http::CookieJar,
+    tls::{Roots, settings as tls_settings},
+};
 use crate::{
     error::{ErrorKind, StepError},
     reply::{Reply, show_time},
@@ -40,6 +51,10 @@ pub struct Call<'a> {
     /// Whether a message is the one that the step waits for.
     pub accepts: &'a (dyn Fn(&Reply) -> bool + Sync),
 }
+
+/// What a kept connection leads to. Two components may share an address and differ in their login,
+/// and one component is both a copy and, for `residue`, the live one.
+pub type Peer = (String, Address);
 
 /// A request in words, for the report of a failure.
 #[derive(Default)]
@@ -74,16 +89,36 @@ impl<'a> Call<'a> {
         Self { step, scope, started, deadline, is_polled: false, accepts: &|_| true }
     }
 
+    pub fn component(&self) -> &'a str {
+        let test = &self.scope.context.job.test;
+        self.step.at.as_deref().or(test.covers.first().map(String::as_str)).unwrap_or_default()
+    }
+
+    pub fn peer(&self) -> Result<Peer, StepError> {
+        Ok((self.component().into(), self.target()?.clone()))
+    }
+
+    pub fn tls(&self) -> Tls {
+        self.scope.context.job.test.tls_at(self.component())
+    }
+
+    /// For a protocol whose address does not say whether it has TLS.
+    pub fn demands_tls(&self) -> bool {
+        !self.is_at_copy() && self.tls() != Tls::default()
+    }
+
+    pub fn writes(&self) -> bool {
+        !self.scope.context.job.test.read_only && self.step.writes()
+    }
+
     pub fn is_at_copy(&self) -> bool {
-        let (context, job) = (self.scope.context, &self.scope.context.job);
-        let component = job.test.target_of(self.step);
-        !context.seeks_residue() && component.is_some_and(|name| job.copies.contains(name))
+        let context = self.scope.context;
+        !context.seeks_residue() && context.job.copies.contains(self.component())
     }
 
     /// What the step's component says about talking to it.
     pub fn client(&self) -> Option<&'a ClientSettings> {
-        let test = &self.scope.context.job.test;
-        test.clients.first().and_then(|_| test.clients.get(test.target_of(self.step)?))
+        self.scope.context.job.test.clients.get(self.component())
     }
 
     /// The user and password of the component's `login`.
@@ -101,7 +136,7 @@ impl<'a> Call<'a> {
     pub fn address(&self) -> Option<&Address> {
         let (context, job) = (self.scope.context, &self.scope.context.job);
         let targets = if context.seeks_residue() { &job.live_targets } else { &job.targets };
-        targets.get(job.test.target_of(self.step)?)
+        targets.get(self.component())
     }
 
     pub fn target(&self) -> Result<&Address, StepError> {
@@ -110,9 +145,8 @@ impl<'a> Call<'a> {
 
     /// To be called before the first byte of the action leaves.
     pub fn sending(&self) {
-        let context = self.scope.context;
-        if !context.job.test.read_only && self.step.writes() {
-            context.wrote.store(true, Ordering::Relaxed);
+        if self.writes() {
+            self.scope.context.wrote.store(true, Ordering::Relaxed);
         }
     }
 
@@ -187,6 +221,10 @@ adapters! {
     Grpc => grpc: grpc::GrpcAdapter,
     Tcp => tcp: tcp::TcpAdapter,
     Mqtt => mqtt: mqtt::MqttAdapter,
+    Nats => nats: nats::NatsAdapter,
+    Amqp => amqp: amqp::AmqpAdapter,
+    WebSocket => websocket: streams::WebSocketAdapter,
+    Sse => sse: streams::SseAdapter,
     Sql => sql: sql::SqlAdapter,
     Exec => exec: exec::ExecAdapter,
     Ttcn3 => ttcn3: ttcn3::Ttcn3Adapter,

@@ -45,7 +45,7 @@ impl Adapter for TcpAdapter {
     async fn exchange(&self, tcp: &Tcp, call: &Call<'_>) -> Result<Reply, StepError> {
         let target = call.target()?;
         let message = tcp.send.as_ref().map(|text| encode(text, tcp, call)).transpose()?;
-        let reads = call.step.expect.is_some()
+        let reads = call.step.expect.as_ref().is_some_and(|it| !it.is_only_of_certificate())
             || !call.step.capture.is_empty()
             || !call.step.alt.is_empty();
         // A step that only connects needs a new connection to prove anything.
@@ -55,7 +55,7 @@ impl Adapter for TcpAdapter {
         let mut connection = match kept {
             Some(connection) => connection,
             None => {
-                let stream = call.in_time(connect(target, None, call.scope.context)).await?;
+                let stream = call.in_time(connect(None, call)).await?;
                 Connection { stream, unread: BytesMut::new(), closed: false }
             }
         };

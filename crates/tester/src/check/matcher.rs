@@ -4,10 +4,13 @@ use std::cmp::Ordering;
 
 use insitu_model::step::{
     Json, Matcher, Operand, Rules,
-    compare::{all_equal, comparable, equal, has_keys, includes, number, order},
+    compare::{all_equal, comparable, equal, has_keys, includes, number},
+    number::{string, write},
+    time_in,
 };
 use serde_json::Value;
 
+use super::text::from_base64;
 use crate::{
     error::StepError,
     reply::Status,
@@ -70,7 +73,7 @@ pub enum Source<'a> {
     Place,
     /// A JSONPath that may match any number of values.
     Query,
-    /// A header, which may be sent any number of times.
+    /// Any number of texts: a header's values, or the nodes that an XPath finds.
     Header,
     Status(&'a Status),
 }
@@ -104,7 +107,7 @@ impl Subject<'_> {
     fn contains(self, part: &Value) -> Truth {
         // Every text contains the empty one, which a variable may hold.
         let sought = Some(as_text(part)).filter(|text| !text.is_empty());
-        let in_text = |value: &Value| Some(value.as_str()?.contains(sought.as_deref()?));
+        let in_text = |value: &Value| Some(string(value)?.contains(sought.as_deref()?));
         match (self.source, part) {
             (Source::Query, _) => match any_has(self.values.iter().copied(), part) {
                 // The author may have meant part of a text, and then `not` must not pass.
@@ -158,6 +161,26 @@ fn bounds<V>(rules: &Rules<V>) -> impl Iterator<Item = (&Json, &'static str, Rel
     all.into_iter().filter_map(|(bound, words, holds)| Some((bound.as_ref()?, words, holds)))
 }
 
+fn times<V>(rules: &Rules<V>) -> impl Iterator<Item = (&Json, &'static str, Ordering)> {
+    let both =
+        [(&rules.before, "before", Ordering::Less), (&rules.after, "after", Ordering::Greater)];
+    both.into_iter().filter_map(|(limit, word, side)| Some((limit.as_ref()?, word, side)))
+}
+
+/// Applies a matcher to what `derive` makes of each value.
+fn of_each<V: Operand>(
+    matcher: &Matcher<V>,
+    subject: Subject<'_>,
+    derive: impl Fn(&str) -> Option<Value>,
+    scope: &Scope<'_>,
+) -> Result<Truth, StepError> {
+    let truths = subject.values.iter().map(|value| match string(value).and_then(&derive) {
+        Some(it) => evaluate(matcher, Subject { values: &[&it], source: Source::Place }, scope),
+        None => Ok(Truth::Unclear),
+    });
+    Ok(agreed(truths.collect::<Result<Vec<_>, _>>()?.into_iter()))
+}
+
 /// Whether a matcher applies to each value, rather than to the whole set.
 fn is_per_value<V: Operand>(matcher: &Matcher<V>) -> bool {
     let is_single = |value: &V| !matches!(value.json(), Json::List(_));
@@ -179,7 +202,7 @@ fn operand<V: Operand>(value: &V, scope: &Scope<'_>) -> Result<Value, StepError>
         Value::Array(items) if V::AS_TYPED && matches!(value.json(), Json::List(_)) => {
             items.iter().map(text).collect()
         }
-        value if V::AS_TYPED && !value.is_string() => text(&value),
+        value if V::AS_TYPED && string(&value).is_none() => text(&value),
         value => value,
     })
 }
@@ -202,11 +225,11 @@ pub fn evaluate<V: Operand>(
     }
     if let Some(pattern) = &rules.regex {
         let regex = scope.context.regex(pattern.render(|name| scope.lookup(name))?)?;
-        truths.push(subject.each(|value| value.as_str().map(|text| regex.is_match(text))));
+        truths.push(subject.each(|value| string(value).map(|text| regex.is_match(text))));
     }
     for (bound, _, holds) in bounds(rules) {
         let bound = number(&scope.json(bound)?);
-        truths.push(subject.each(|value| order(&number(value)?, bound.as_ref()?).map(holds)));
+        truths.push(subject.each(|value| Some(holds(number(value)?.cmp(bound.as_ref()?)))));
     }
     if let Some(count) = &rules.count {
         truths.push(match subject.count() {
@@ -219,6 +242,20 @@ pub fn evaluate<V: Operand>(
     if let Some(subset) = &rules.subset {
         let subset = scope.json(subset)?;
         truths.push(subject.each(|value| has_subset(value, &subset)));
+    }
+    if let Some(length) = &rules.length {
+        truths.push(of_each(length, subject, |text| Some(text.chars().count().into()), scope)?);
+    }
+    if let Some(content) = &rules.base64 {
+        truths.push(of_each(content, subject, |text| from_base64(text).map(Value::from), scope)?);
+    }
+    for (limit, _, side) in times(rules) {
+        let limit = time_in(&scope.json(limit)?);
+        truths.push(subject.each(|value| Some(time_in(value)?.cmp(&limit?) == side)));
+    }
+    if let Some(source) = &rules.schema {
+        let schema = scope.context.schemas.get(source, scope.context)?;
+        truths.push(subject.each(|value| schema.violation(value).is_none()));
     }
     truths.extend(rules.exists.map(|exists| Truth::from(subject.values.is_empty() != exists)));
     truths.extend(rules.kind.map(|kind| subject.each(|value| kind.is_of(value))));
@@ -253,17 +290,22 @@ fn any_of<V: Operand>(
         .try_fold(Truth::No, |best, choice| Ok(best.max(evaluate(choice, subject, scope)?)))
 }
 
-pub fn describe<V: Operand>(matcher: &Matcher<V>, scope: &Scope<'_>) -> Result<String, StepError> {
+/// `subject` serves to say what a schema finds wrong.
+pub fn describe<V: Operand>(
+    matcher: &Matcher<V>,
+    subject: Subject<'_>,
+    scope: &Scope<'_>,
+) -> Result<String, StepError> {
     let rules = match matcher {
-        Matcher::Equals(expected) => return Ok(operand(expected, scope)?.to_string()),
+        Matcher::Equals(expected) => return Ok(write(&operand(expected, scope)?)),
         Matcher::Rules(rules) => rules,
     };
     let mut words = Vec::new();
     if let Some(expected) = &rules.equals {
-        words.push(operand(expected, scope)?.to_string());
+        words.push(write(&operand(expected, scope)?));
     }
     if let Some(part) = &rules.contains {
-        words.push(format!("containing {}", operand(part, scope)?));
+        words.push(format!("containing {}", write(&operand(part, scope)?)));
     }
     if let Some(pattern) = &rules.regex {
         words.push(format!("matching /{}/", pattern.render(|name| scope.lookup(name))?));
@@ -272,21 +314,38 @@ pub fn describe<V: Operand>(matcher: &Matcher<V>, scope: &Scope<'_>) -> Result<S
         words.push(format!("{relation} {}", as_text(&scope.json(bound)?)));
     }
     if let Some(count) = &rules.count {
-        words.push(format!("a count of {}", describe(count, scope)?));
+        words.push(format!("a count of {}", describe(count, subject, scope)?));
     }
     if let Some(subset) = &rules.subset {
-        words.push(format!("including {}", scope.json(subset)?));
+        words.push(format!("including {}", write(&scope.json(subset)?)));
+    }
+    if let Some(length) = &rules.length {
+        words.push(format!("a length of {}", describe(length, subject, scope)?));
+    }
+    if let Some(content) = &rules.base64 {
+        words.push(format!("base64 of {}", describe(content, subject, scope)?));
+    }
+    for (limit, word, _) in times(rules) {
+        words.push(format!("a time {word} {}", as_text(&scope.json(limit)?)));
+    }
+    if let Some(source) = &rules.schema {
+        let schema = scope.context.schemas.get(source, scope.context)?;
+        let violation = subject.values.iter().find_map(|value| schema.violation(value));
+        words.push(format!(
+            "valid by its schema{}",
+            violation.map_or(String::new(), |it| format!(" ({it})"))
+        ));
     }
     words.extend(rules.exists.map(|exists| if exists { "something" } else { "nothing" }.into()));
     words.extend(rules.kind.map(|kind| format!("of type {kind:?}").to_lowercase()));
     if let Some(not) = &rules.not {
-        words.push(format!("not {}", describe(not, scope)?));
+        words.push(format!("not {}", describe(not, subject, scope)?));
     }
     for part in &rules.all_of {
-        words.push(describe(part, scope)?);
+        words.push(describe(part, subject, scope)?);
     }
     if !rules.any_of.is_empty() {
-        let choices = rules.any_of.iter().map(|choice| describe(choice, scope));
+        let choices = rules.any_of.iter().map(|choice| describe(choice, subject, scope));
         words.push(format!("({})", choices.collect::<Result<Vec<_>, _>>()?.join(" or ")));
     }
     Ok(words.join(" and "))

@@ -1,22 +1,30 @@
 //! Compares a reply with what its step expects, and takes the captures from it.
 
+mod body;
+mod capture;
 mod matcher;
+mod schema;
+mod text;
+mod xml;
 
 use insitu_model::{
     Mismatch, Verdict,
-    step::{Capture, Expect, JsonPath, Matcher, Operand, Selected, Step},
+    step::{Expect, Json, Matcher, Operand, Selected, Step, number::write},
 };
 use serde_json::Value;
 
-use self::matcher::{Source, Subject, Truth, describe, evaluate};
+pub use self::schema::Schemas;
+use self::{
+    body::Body,
+    matcher::{Source, Subject, Truth, describe, evaluate},
+};
 use crate::{
     error::StepError,
     reply::{Reply, Status, show_time},
     scope::{Scope, as_text},
 };
 
-/// Parsed JSON takes up to 50 times the room of its text.
-const MAX_JSON_VALUES: usize = 250_000;
+const SECONDS_A_DAY: i64 = 24 * 60 * 60;
 
 #[derive(Default)]
 pub struct Findings<'s> {
@@ -39,32 +47,33 @@ struct Inspection<'i, 's> {
     findings: Findings<'s>,
 }
 
+/// `step` judges the reply to the action of `asking`, which is `step` itself unless that is a branch.
 pub fn check<'s>(
     step: &'s Step,
+    asking: &Step,
     reply: &Reply,
     scope: &Scope<'_>,
 ) -> Result<Findings<'s>, StepError> {
-    let expect = step.expect.as_deref();
-    let reads_json = expect.is_some_and(|expect| !expect.json.is_empty())
-        || step.capture.values().any(|capture| capture.json.is_some())
-        || step.receive.is_some();
-    let json =
-        if reads_json { parse(whole(&reply.body, reply.body_cut)?)? } else { Ok(Value::Null) };
-
+    let (expect, body) = (step.expect.as_deref(), Body::read(step, reply)?);
     let mut inspection = Inspection { reply, scope, findings: Findings::default() };
     inspection.cases();
     inspection.status(expect)?;
     reply.faults.iter().for_each(|fault| inspection.record(fault.clone(), Verdict::Fail));
     if let Some(expect) = expect {
-        inspection.content(expect, &json)?;
+        if let Some(days) = &expect.certificate_days {
+            inspection.certificate(days, asking)?;
+        }
+        inspection.content(expect, &body)?;
     }
     inspection.findings.is_expected = inspection.findings.mismatches.is_empty();
     for (name, capture) in step.capture.iter() {
-        match inspection.capture(capture, &json)? {
+        match inspection.capture(capture, &body)? {
             Ok(value) => {
                 // Secrets are masked in a failing reply too, as that reply is shown.
                 if capture.secret {
-                    scope.context.secrets.hide(&as_text(&value));
+                    let each = value.as_array().filter(|_| capture.all);
+                    let each = each.map_or(std::slice::from_ref(&value), Vec::as_slice);
+                    each.iter().for_each(|one| scope.context.secrets.hide(&as_text(one)));
                 }
                 inspection.findings.captured.push((name, value));
             }
@@ -74,43 +83,10 @@ pub fn check<'s>(
             Err(_) => {}
         }
     }
-    if let (Some(name), Ok(value)) = (&step.receive, json) {
+    if let (Some(name), Ok(value)) = (&step.receive, body.json) {
         inspection.findings.captured.push((name, value));
     }
     Ok(inspection.findings)
-}
-
-fn whole(bytes: &[u8], cut: bool) -> Result<&[u8], StepError> {
-    if cut {
-        return Err(StepError::inconc(
-            "the program printed more than the limit of 1 MiB, so its output was not judged",
-        ));
-    }
-    Ok(bytes)
-}
-
-fn text(bytes: &[u8]) -> Value {
-    String::from_utf8_lossy(bytes).into()
-}
-
-/// What came in place of JSON, for a report.
-struct NotJson(String);
-
-fn parse(body: &[u8]) -> Result<Result<Value, NotJson>, StepError> {
-    let separators = || body.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
-    if body.len() > MAX_JSON_VALUES && separators() > MAX_JSON_VALUES {
-        return Err(StepError::inconc(
-            "the JSON has more than the limit of 250,000 commas and brackets, so it was not judged",
-        ));
-    }
-    // RFC 8259 lets a reader ignore a byte-order mark, and clients do.
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    Ok(serde_json::from_slice(body).map_err(|error| {
-        NotJson(match body {
-            [] => "an empty body".into(),
-            _ => format!("{} ({error})", text(body)),
-        })
-    }))
 }
 
 fn show(subject: Subject<'_>) -> String {
@@ -118,14 +94,14 @@ fn show(subject: Subject<'_>) -> String {
         (Source::Status(status), _) => status.to_string(),
         (_, []) => "nothing".into(),
         (Source::Place, [value @ Value::Array(items)]) => {
-            format!("a list of {}: {value}", items.len())
+            format!("a list of {}: {}", items.len(), write(value))
         }
-        (_, [value]) => value.to_string(),
+        (_, [value]) => write(value),
         (_, values) => {
             format!(
                 "{} values: {}",
                 values.len(),
-                serde_json::to_string(values).unwrap_or_default()
+                write(&values.iter().copied().cloned().collect())
             )
         }
     }
@@ -159,7 +135,8 @@ impl Inspection<'_, '_> {
         self.findings.checks += 1;
         let subject = Subject { values, source };
         if evaluate(matcher, subject, self.scope)? != Truth::Yes {
-            self.mismatch(name.to_string(), describe(matcher, self.scope)?, show(subject));
+            let expected = describe(matcher, subject, self.scope)?;
+            self.mismatch(name.to_string(), expected, show(subject));
         }
         Ok(())
     }
@@ -206,10 +183,15 @@ impl Inspection<'_, '_> {
     }
 
     fn header(&self, name: &str) -> Vec<Value> {
-        self.reply.headers.get_all(name).iter().map(|value| text(value.as_bytes())).collect()
+        self.reply
+            .headers
+            .get_all(name)
+            .iter()
+            .map(|value| text::of_header(value.as_bytes()).into())
+            .collect()
     }
 
-    fn content(&mut self, expect: &Expect, json: &Result<Value, NotJson>) -> Result<(), StepError> {
+    fn content(&mut self, expect: &Expect, body: &Body<'_>) -> Result<(), StepError> {
         let reply = self.reply;
         for (name, matcher) in expect.headers.iter() {
             let values = self.header(name);
@@ -217,13 +199,10 @@ impl Inspection<'_, '_> {
             self.apply(format_args!("header {name}"), matcher, &values, Source::Header)?;
         }
         for (path, matcher) in expect.json.iter() {
-            let json = match json {
+            let json = match &body.json {
                 Ok(json) => json,
-                Err(NotJson(actual)) => {
-                    let is_absent =
-                        reply.status.is_not_found() && !self.findings.mismatches.is_empty();
-                    self.findings.is_failure |= !is_absent;
-                    self.mismatch("body".into(), "JSON", actual);
+                Err(actual) => {
+                    self.unparsed("JSON", actual);
                     break;
                 }
             };
@@ -235,15 +214,27 @@ impl Inspection<'_, '_> {
                 Selected::Many(values) => self.apply(name, matcher, &values, Source::Query)?,
             }
         }
-        let texts = [
-            ("body", &expect.body, &reply.body, reply.body_cut),
-            ("stdout", &expect.stdout, &reply.body, reply.body_cut),
-            ("stderr", &expect.stderr, &reply.stderr, reply.stderr_cut),
-        ];
-        for (name, matcher, bytes, cut) in texts {
-            if let Some(matcher) = matcher {
-                self.apply(name, matcher, &[&text(whole(bytes, cut)?)], Source::Place)?;
+        for (path, matcher) in expect.xpath.iter() {
+            match &body.xml {
+                Some(Ok(xml)) => {
+                    let found = xml.select(&path.render(|name| self.scope.lookup(name))?)?;
+                    let name = format_args!("xpath {}", path.template());
+                    self.apply(name, matcher, &Vec::from_iter(&found), Source::Header)?;
+                }
+                Some(Err(actual)) => {
+                    self.unparsed("XML", actual);
+                    break;
+                }
+                None => {}
             }
+        }
+        for (name, matcher) in [("body", &expect.body), ("stdout", &expect.stdout)] {
+            if let Some(matcher) = matcher {
+                self.apply(name, matcher, &[&body.text(matcher.negates())?], Source::Place)?;
+            }
+        }
+        if let Some(matcher) = &expect.stderr {
+            self.apply("stderr", matcher, &[&body.stderr(matcher.negates())?], Source::Place)?;
         }
         if let Some(limit) = expect.within {
             self.findings.checks += 1;
@@ -256,43 +247,20 @@ impl Inspection<'_, '_> {
         Ok(())
     }
 
-    /// The inner error is what was expected, and what was there.
-    fn capture(
-        &self,
-        capture: &Capture,
-        json: &Result<Value, NotJson>,
-    ) -> Result<Result<Value, (String, String)>, StepError> {
-        let mut found = match (&capture.header, &capture.json, json) {
-            (Some(name), ..) => self.header(name),
-            (_, Some(_), Err(NotJson(actual))) => return Ok(Err(("JSON".into(), actual.clone()))),
-            (_, Some(path), Ok(json)) => self.selected(path, json)?,
-            (None, None, _) => vec![text(whole(&self.reply.body, self.reply.body_cut)?)],
-        };
-        let shown = |values: &[Value]| {
-            show(Subject { values: &values.iter().collect::<Vec<_>>(), source: Source::Query })
-        };
-        if let Some(pattern) = &capture.regex {
-            let regex =
-                self.scope.context.regex(pattern.render(|name| self.scope.lookup(name))?)?;
-            let part = found.iter().find_map(|value| {
-                let text = as_text(value);
-                let groups = regex.captures(&text)?;
-                groups.get(1).or(groups.get(0)).map(|part| part.as_str().into())
-            });
-            return Ok(part.ok_or_else(|| (format!("matching /{regex}/"), shown(&found))));
-        }
-        Ok(if found.len() == 1 {
-            Ok(found.swap_remove(0))
-        } else {
-            Err(("one value".into(), shown(&found)))
-        })
+    fn unparsed(&mut self, expected: &str, actual: &str) {
+        let is_absent = self.reply.status.is_not_found() && !self.findings.mismatches.is_empty();
+        self.findings.is_failure |= !is_absent;
+        self.mismatch("body".into(), expected, actual);
     }
 
-    fn selected(&self, path: &JsonPath, json: &Value) -> Result<Vec<Value>, StepError> {
-        Ok(match self.scope.select(path, json)? {
-            Selected::One(value) => value.into_iter().cloned().collect(),
-            // Two are enough to show that it is not one.
-            Selected::Many(values) => values.into_iter().take(2).cloned().collect(),
-        })
+    fn certificate(&mut self, days: &Matcher<Json>, asking: &Step) -> Result<(), StepError> {
+        let context = self.scope.context;
+        let expiry =
+            context.job.test.target_of(asking).and_then(|it| context.certificate_expiry(it));
+        let expiry = expiry.ok_or_else(|| {
+            StepError::inconc("there is no certificate to check: the connection has no TLS, as none to a copy has")
+        })?;
+        let left = (expiry - jiff::Timestamp::now().as_second()).div_euclid(SECONDS_A_DAY);
+        self.apply("days until the certificate expires", days, &[&left.into()], Source::Place)
     }
 }

@@ -68,7 +68,7 @@ fn judge<'a>(
 ) -> Result<(usize, Findings<'a>), StepError> {
     let mut miss: Option<(usize, Findings<'a>)> = None;
     for (choice, judge) in checking_steps(step) {
-        let mut findings = check(judge, reply, scope)?;
+        let mut findings = check(judge, step, reply, scope)?;
         // A branch without `expect` is the `else` branch, but it never turns an error into a pass.
         let is_else =
             !step.alt.is_empty() && judge.expect.is_none() && judge.verdict != Some(Verdict::Pass);

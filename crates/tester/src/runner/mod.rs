@@ -22,7 +22,7 @@ use self::{
     steps::{Round, Stopped},
 };
 use crate::{
-    adapter::{Adapters, Call, tls_settings},
+    adapter::{Adapters, Call, Roots, tls_settings},
     context::Context,
     error::StepError,
     parts::Parts,
@@ -81,7 +81,7 @@ impl<'a> Runner<'a> {
             }
             // The failure stands, unless a whole retry passes.
             let mut again = Record::new(&self.context.secrets);
-            self.adapters.reset();
+            self.reset();
             self.rows(script, &mut again).await?;
             if again.outcome.verdict == Verdict::Pass {
                 let first = record.outcome.reason.take().unwrap_or_default();
@@ -104,15 +104,17 @@ impl<'a> Runner<'a> {
         for name in others.flat_map(|part| self.secrets_of(part)) {
             let _ = self.context.secret(name);
         }
-        let mut uses_tls = false;
+        let mut secured = BTreeSet::new();
         if job.targets.values().any(Address::is_tls) {
             script.walk(|step| {
-                let target = job.test.target_of(step).and_then(|name| job.targets.get(name));
-                uses_tls |= !step.runs_program() && target.is_some_and(Address::is_tls);
+                let is_secured = |name: &&str| job.targets.get(*name).is_some_and(Address::is_tls);
+                secured.extend(
+                    job.test.target_of(step).filter(|it| !step.runs_program() && is_secured(it)),
+                );
             });
         }
-        if uses_tls {
-            tls_settings(self.context).await?;
+        for component in secured {
+            tls_settings(&job.test.tls_at(component), Roots::Named, self.context).await?;
         }
         Ok(())
     }
@@ -137,7 +139,7 @@ impl<'a> Runner<'a> {
         }
         for (index, row) in rows.iter().enumerate() {
             let (started, checks_before) = (Instant::now(), record.outcome.checks);
-            let (place, (scope, values)) = (part.row(index), self.scope_of(row)?);
+            let (place, (scope, values)) = (part.row(index), self.scope_of(index, row)?);
             let (verdict, reason) = match self.round(script, scope, &place, record).await? {
                 Some(Stopped { verdict, reason }) => (verdict, Some(reason)),
                 None if record.outcome.checks == checks_before => (Verdict::None, None),
@@ -156,14 +158,19 @@ impl<'a> Runner<'a> {
             {
                 break;
             }
-            self.adapters.reset();
+            self.reset();
         }
         Ok(())
     }
 
+    fn reset(&self) {
+        self.adapters.reset();
+        *crate::lock(&self.context.cookies) = Default::default();
+    }
+
     /// With the row in words.
-    fn scope_of(&self, row: &'a Row) -> Result<(Scope<'a>, String), StepError> {
-        let (mut scope, mut words) = (Scope::new(self.context), Vec::new());
+    fn scope_of(&self, index: usize, row: &'a Row) -> Result<(Scope<'a>, String), StepError> {
+        let (mut scope, mut words) = (Scope::of_row(self.context, index), Vec::new());
         for (name, cell) in row.iter() {
             let value = scope.json(&cell.0)?;
             words.push(format!("{name}={}", as_text(&value)));

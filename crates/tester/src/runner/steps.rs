@@ -62,11 +62,13 @@ impl<'a> Round<'_, 'a> {
         let describe = || step.action().map_or_else(|| "alt".into(), |action| action.to_string());
         self.runner.context.host.step_started(index, &describe);
         if !step.alt.is_empty() {
+            self.scope.begin_step();
             return self.alt(step, place).await;
         }
         let mut times = Vec::new();
         let is_unmarked = step.writes() && !step.names_token();
         for _ in 0..step.repeat.unwrap_or(1) {
+            self.scope.begin_step();
             let watch =
                 if is_unmarked { self.runner.context.host.watch_write().await } else { None };
             let attempt = match step.eventually {

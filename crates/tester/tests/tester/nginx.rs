@@ -58,7 +58,7 @@ async fn a_private_authority_a_client_certificate_http2_and_gzip() {
     rig.passes(&test(&format!("{trusting}, cert: client.pem, key: '{{{{ secret.KEY }}}}'"))).await;
     rig.passes(&test(&format!("{trusting}, cert: client.pem, key: client.key"))).await;
     rig.fails("got 400", &test(trusting)).await;
-    rig.fails("not valid for name", &test("ca: ca.pem")).await;
-    rig.fails("UnknownIssuer", &test("server_name: server.test")).await;
+    rig.fails("is not valid for 127.0.0.1: it lists server.test", &test("ca: ca.pem")).await;
+    rig.fails("not signed by a trusted authority", &test("server_name: server.test")).await;
     rig.ends(Error, "tls.ca", &test("ca: nginx.conf")).await;
 }

@@ -104,20 +104,7 @@ impl Rig {
                 others,
                 inbox: inbox.into(),
             };
-            let job = Job {
-                test: test.clone(),
-                part,
-                token: TOKEN.into(),
-                targets: HashMap::from([("it".into(), self.address.parse().unwrap())]),
-                copies: self.is_copy.then(|| "it".into()).into_iter().collect(),
-                live_targets: HashMap::new(),
-                late_writes: Default::default(),
-                folder: None,
-                memory_limit: self.memory_limit,
-                meter: Default::default(),
-                cache: self.path().join("cache"),
-                baseline: self.baseline.clone(),
-            };
+            let job = self.job(test.clone(), part);
             running.push(tokio::spawn(insitu_tester::run(job, Arc::new(agent), self.stop.clone())));
         }
         let mut outcome = Outcome::default();
@@ -125,6 +112,35 @@ impl Rig {
             outcome.merge(part.await.unwrap());
         }
         outcome
+    }
+
+    fn job(&self, test: Arc<Test>, part: Option<String>) -> Job {
+        Job {
+            test,
+            part,
+            token: TOKEN.into(),
+            targets: HashMap::from([("it".into(), self.address.parse().unwrap())]),
+            copies: self.is_copy.then(|| "it".into()).into_iter().collect(),
+            live_targets: HashMap::new(),
+            late_writes: Default::default(),
+            folder: None,
+            memory_limit: self.memory_limit,
+            meter: Default::default(),
+            cache: self.path().join("cache"),
+            baseline: self.baseline.clone(),
+        }
+    }
+
+    /// Whether the component repeats the token of a tag probe.
+    pub async fn echoes_tag(&self) -> bool {
+        let agent = Agent {
+            variables: self.variables.clone(),
+            progress: Arc::default(),
+            others: Vec::new(),
+            inbox: mpsc::unbounded_channel().1.into(),
+        };
+        let job = self.job(self.load("- http: /").unwrap(), None);
+        insitu_tester::probe(job, Arc::new(agent), &["/".into()], None).await.unwrap()[0].is_echoed
     }
 
     pub async fn passes(&self, test: &str) -> Outcome {

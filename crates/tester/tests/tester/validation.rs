@@ -43,6 +43,23 @@ const REFUSED: &str = r#"
     { tcp: a, expect: { status: 200 } } => no meaning
     { mqtt: { publish: a }, expect: { body: a } } => no meaning
     { mqtt: { await: $share/g/a } } => away from business
+    { http: { path: /a, link: b } } => keep `path` or `link`
+    { http: { multipart: { a: { text: b, file: c } } } } => one content
+    { http: { multipart: { a: { file: ../c } } } } => outside the test's folder
+    { http: /, expect: { json: { $: { schema: ../a.json } } } } => outside the test's folder
+    { http: /, expect: { json: { $: { schema: {} } } } } => checks nothing
+    { http: /, expect: { body: { schema: { type: string } } } } => a schema is for JSON
+    { http: '/{{ now+1x }}' } => gives `now+1x` a value
+    { exec: { command: a }, expect: { certificate_days: 1 } } => no meaning
+    { sql: select 1 } => needs postgres://
+    { sql: "select '{{ test.token }}'" } => would become SQL
+    { nats: { publish: a.* } } => remove the wildcard
+    { nats: { await: a, body: b } } => sends no message
+    { amqp: { await: a } } => name the `exchange`
+    { amqp: { take: a }, read_only: true } => only on a copy
+    { websocket: { send: /a } } => no message to send
+    { websocket: { await: //other/a } } => names a host
+    { sse: { open: /a, await: /a } } => does one thing
     { grpc: Range } => not a gRPC method
     { exec: { command: [] } } => names no program
     { exec: { command: a, files: ../b } } => outside the test's folder
@@ -60,6 +77,24 @@ fn a_step_that_could_mislead_is_refused_at_its_line() {
         assert!(error.to_string().contains(message), "{step}\n{error}");
         assert!(matches!(error.diagnostics[0].position.unwrap().line, 6 | 7), "{error}");
     }
+}
+
+#[test]
+fn a_component_has_no_setting_that_could_mislead() {
+    for (settings, message) in [
+        ("headers: { X-HTTP-Method-Override: DELETE }", "any request could write"),
+        ("auth: { bearer: '{{ token }}' }", "no variable `token`"),
+        ("auth: { oauth2: { token_url: id, client_id: a, client_secret: b } }", "not an HTTP URL"),
+        ("tls: { ca: gone.pem }", "cannot read gone.pem"),
+    ] {
+        let error = Rig::at("127.0.0.1:1").set(settings).load("- http: /").unwrap_err();
+        assert!(error.to_string().contains(message), "{settings}\n{error}");
+    }
+    let store = Rig::at("postgres://127.0.0.1:1/a");
+    let cleaned = "steps: [sql: delete from t]
+cleanup: [sql: { query: delete from t where a = $1, params: '{{ test.token }}' }]";
+    assert!(store.load(cleaned).unwrap_err().to_string().contains("only on a copy"));
+    assert!(!store.load("- sql: select 1").unwrap().writes());
 }
 
 #[test]

@@ -140,10 +140,18 @@ impl ExecAdapter {
 
     fn fill(&self, template: &Template, call: &Call<'_>) -> Result<String, StepError> {
         template.render(|name| match name {
-            "address" => {
+            // Release 0.1.0 had no `host` and `port` here, so a test's own come first.
+            "host" | "port" if call.scope.has(name) => call.scope.lookup(name),
+            "address" | "host" | "port" => {
                 let key = (call.target()?.clone(), call.scope.context.seeks_residue());
-                let tagging_proxy = lock(&self.tagging_proxies).get(&key).map(Address::to_string);
-                tagging_proxy.ok_or_else(|| StepError::error("there is no tagging proxy"))
+                let tagging_proxy = lock(&self.tagging_proxies).get(&key).cloned();
+                let address =
+                    tagging_proxy.ok_or_else(|| StepError::error("there is no tagging proxy"))?;
+                Ok(match name {
+                    "host" => address.host(),
+                    "port" => address.port().to_string(),
+                    _ => address.to_string(),
+                })
             }
             "scratch" => (lock(&self.scratch).as_ref().map(|made| made.path.clone()))
                 .ok_or_else(|| StepError::error("there is no scratch folder")),

@@ -1,11 +1,10 @@
-//! One gRPC call with one request message, on bytes that others encode and decode.
+//! One gRPC call, on bytes that others encode and decode.
 
 use std::error::Error;
 
 use bytes::{Buf, BufMut, Bytes};
-use http::{HeaderMap, Uri, uri::PathAndQuery};
+use http::{HeaderMap, HeaderValue, Uri, uri::PathAndQuery};
 use hyper::client::conn::http2::SendRequest;
-use insitu_model::Address;
 use tonic::{
     Code, Extensions, Request, Status,
     body::Body,
@@ -15,8 +14,7 @@ use tonic::{
 };
 
 use crate::{
-    adapter::{connect::connect_http2, headers::from_component},
-    context::Context,
+    adapter::{Call, connect::connect_http2, headers::from_component},
     error::StepError,
     reply::{BODY_LIMIT, too_large},
 };
@@ -33,31 +31,34 @@ pub struct Channel {
 pub struct Answer {
     pub code: Code,
     pub explanation: String,
+    /// A `google.rpc.Status`, if the error has one.
+    pub details: Bytes,
     /// Headers and trailers.
     pub metadata: HeaderMap,
     pub messages: Vec<Bytes>,
 }
 
 impl Channel {
-    pub async fn open(target: &Address, context: &Context) -> Result<Self, StepError> {
+    pub async fn open(call: &Call<'_>) -> Result<Self, StepError> {
+        let target = call.target()?;
         let origin =
             format!("{}{}", target.origin().to_string().trim_end_matches('/'), target.base_path());
         let origin = origin
             .parse()
             .map_err(|error| StepError::error(format!("cannot call {origin}: {error}")))?;
-        Ok(Self { sender: connect_http2(target, context).await?, origin })
+        Ok(Self { sender: connect_http2(call).await?, origin })
     }
 
     pub fn is_open(&self) -> bool {
         !self.sender.is_closed()
     }
 
-    /// Reads until the server ends the call, or has sent `enough` messages.
+    /// Sends all `messages`, and meanwhile reads until the server ends the call, or has sent `enough` messages.
     pub async fn call(
         &self,
         method: &str,
         metadata: HeaderMap,
-        message: Vec<u8>,
+        messages: Vec<Vec<u8>>,
         enough: Option<usize>,
     ) -> Result<Answer, StepError> {
         let path = PathAndQuery::try_from(format!("/{method}"))
@@ -73,16 +74,17 @@ impl Channel {
         });
         let mut client =
             Grpc::with_origin(transport, self.origin.clone()).max_decoding_message_size(BODY_LIMIT);
+        let messages = futures_util::stream::iter(messages);
         let request =
-            Request::from_parts(MetadataMap::from_headers(metadata), Extensions::new(), message);
+            Request::from_parts(MetadataMap::from_headers(metadata), Extensions::new(), messages);
         let mut answer = Answer {
             code: Code::Ok,
             explanation: String::new(),
+            details: Bytes::new(),
             metadata: HeaderMap::new(),
             messages: Vec::new(),
         };
-        let (metadata, mut stream, _) = match client.server_streaming(request, path, Unparsed).await
-        {
+        let (metadata, mut stream, _) = match client.streaming(request, path, Unparsed).await {
             Ok(response) => response.into_parts(),
             Err(status) => return answer.ended_by(&status),
         };
@@ -121,7 +123,13 @@ impl Answer {
             return Err(too_large("a message"));
         }
         self.metadata.extend(status.metadata().clone().into_headers());
-        Ok(Self { code: status.code(), explanation: status.message().into(), ..self })
+        if let Ok(text) =
+            HeaderValue::from_bytes(status.message().replace(char::is_control, " ").as_bytes())
+        {
+            let _ = self.metadata.try_insert("grpc-message", text);
+        }
+        let details = Bytes::copy_from_slice(status.details());
+        Ok(Self { code: status.code(), explanation: status.message().into(), details, ..self })
     }
 }
 

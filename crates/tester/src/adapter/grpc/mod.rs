@@ -1,36 +1,46 @@
 //! The `grpc` step: JSON in and out.
 
 mod channel;
+mod editions;
+mod json;
+mod reflection;
 mod schema;
 
 use std::{collections::HashMap, path::PathBuf, sync::Mutex};
 
 use bytes::Bytes;
 use http::HeaderMap;
-use insitu_model::{Address, Mismatch, step::Grpc};
-use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage, MethodDescriptor, SerializeOptions};
+use insitu_model::{
+    Address, Mismatch,
+    step::{Grpc, number::write},
+};
+use prost_reflect::{DescriptorPool, MethodDescriptor};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use tonic::Code;
 
-use self::channel::Channel;
-use super::{Adapter, Call, Sent, headers::tagged};
+use self::{
+    channel::{Answer, Channel},
+    json::JsonError,
+    reflection::Reflection,
+};
+use super::{
+    Adapter, Call, Peer, Sent,
+    auth::{self, auth_for, authorize},
+    headers::tagged,
+};
 use crate::{
     error::StepError,
     lock,
-    reply::{BODY_LIMIT, Reply, Status, show_headers, too_large},
+    reply::{Reply, Status, show_headers},
 };
 
-/// Fields keep their names and their zero values, so that a JSONPath finds what the `.proto` shows.
-const AS_JSON: SerializeOptions = SerializeOptions::new()
-    .use_proto_field_name(true)
-    .skip_default_fields(false)
-    .stringify_64_bit_integers(false);
+/// How many types that `Any` fields name are looked up for one message.
+const MAX_LOOKUPS: usize = 100;
 
 #[derive(Default)]
 pub struct GrpcAdapter {
-    channels: Mutex<HashMap<Address, Channel>>,
+    channels: Mutex<HashMap<Peer, Channel>>,
     schemas: Mutex<HashMap<Origin, DescriptorPool>>,
 }
 
@@ -45,40 +55,54 @@ impl Adapter for GrpcAdapter {
     type Action = Grpc;
 
     async fn exchange(&self, grpc: &Grpc, call: &Call<'_>) -> Result<Reply, StepError> {
-        call.in_time(self.call(grpc, call)).await
+        let mut metadata = tagged(&grpc.headers, call)?;
+        if let Some(auth) = auth_for(grpc.auth.as_deref(), &metadata, call) {
+            Box::pin(authorize(auth, &mut metadata, call)).await?;
+        }
+        call.in_time(Exchange { adapter: self, grpc, metadata, call }.run()).await
     }
 
     fn describe(&self, grpc: &Grpc, call: &Call<'_>) -> Result<Sent, StepError> {
+        let metadata = tagged(&grpc.headers, call)?;
+        let auth = auth::shown(auth_for(grpc.auth.as_deref(), &metadata, call));
         Ok(Sent {
             summary: format!("grpc {} at {}", grpc.method, call.target()?),
-            detail: format!(
-                "{}{}",
-                show_headers(&tagged(&grpc.headers, call.scope)?),
-                request(grpc, call)?
-            ),
+            detail: format!("{}{auth}{}", show_headers(&metadata), write(&request(grpc, call)?)),
         })
+    }
+
+    async fn prepare(&self, grpc: &Grpc, call: &Call<'_>) {
+        auth::prepare(grpc.auth.as_deref(), call).await;
     }
 }
 
-impl GrpcAdapter {
-    async fn call(&self, grpc: &Grpc, call: &Call<'_>) -> Result<Reply, StepError> {
-        let metadata = tagged(&grpc.headers, call.scope)?;
-        let method = self.method(grpc, &metadata, call).await?;
-        let message =
-            DynamicMessage::deserialize(method.input(), request(grpc, call)?).map_err(|error| {
-                StepError::error(format!("`json` is not a {}: {error}", method.input().full_name()))
-            })?;
+struct Exchange<'a> {
+    adapter: &'a GrpcAdapter,
+    grpc: &'a Grpc,
+    metadata: HeaderMap,
+    call: &'a Call<'a>,
+}
+
+impl Exchange<'_> {
+    async fn run(&self) -> Result<Reply, StepError> {
+        let Self { grpc, call, .. } = *self;
+        let (request, mut method) = (request(grpc, call)?, self.method().await?);
+        let messages = self.convert(&mut method, |method| json::encode(&request, method)).await?;
         let name = format!("{}/{}", method.parent_service().full_name(), method.name());
         let enough =
             grpc.messages.filter(|_| method.is_server_streaming()).map(|count| count as usize);
 
         let started = Instant::now();
-        let channel = self.channel(call).await?;
+        let channel = self.channel().await?;
         call.sending();
-        let answer = channel.call(&name, metadata, message.encode_to_vec(), enough).await?;
+        let answer = channel.call(&name, self.metadata.clone(), messages, enough).await?;
         let elapsed = started.elapsed();
 
-        let body = as_json(&answer.messages, &method)?;
+        let body = if answer.code == Code::Ok || method.is_server_streaming() {
+            self.convert(&mut method, |method| json::decode(&answer.messages, method)).await?
+        } else {
+            Box::pin(self.error_body(&answer)).await?
+        };
         let mut faults = Vec::new();
         let due = if method.is_server_streaming() { enough } else { Some(1) };
         if let Some(due) =
@@ -93,35 +117,38 @@ impl GrpcAdapter {
         Ok(Reply { status, headers: answer.metadata, body, elapsed, faults, ..Reply::default() })
     }
 
-    async fn channel(&self, call: &Call<'_>) -> Result<Channel, StepError> {
-        let target = call.target()?;
-        if let Some(open) = lock(&self.channels).get(target).filter(|channel| channel.is_open()) {
+    async fn channel(&self) -> Result<Channel, StepError> {
+        let channels = &self.adapter.channels;
+        let key = self.call.peer()?;
+        if let Some(open) = lock(channels).get(&key).filter(|channel| channel.is_open()) {
             return Ok(open.clone());
         }
-        let channel = Channel::open(target, call.scope.context).await?;
-        lock(&self.channels).insert(target.clone(), channel.clone());
+        let channel = Box::pin(Channel::open(self.call)).await?;
+        lock(channels).insert(key, channel.clone());
         Ok(channel)
     }
 
-    async fn method(
-        &self,
-        grpc: &Grpc,
-        metadata: &HeaderMap,
-        call: &Call<'_>,
-    ) -> Result<MethodDescriptor, StepError> {
-        let (service, method) = grpc.target().unwrap_or_default();
-        let origin = match grpc.proto.as_slice() {
-            _ if grpc.is_health_check() => Origin::Health,
-            [] => Origin::Reflection(call.target()?.clone(), service.into()),
-            files => Origin::Files(files.into()),
-        };
-        let known = lock(&self.schemas).get(&origin).cloned();
+    fn origin(&self) -> Result<Origin, StepError> {
+        Ok(match (self.grpc.proto.as_slice(), self.grpc.target().unwrap_or_default()) {
+            _ if self.grpc.is_health_check() => Origin::Health,
+            ([], (service, _)) => Origin::Reflection(self.call.target()?.clone(), service.into()),
+            (files, _) => Origin::Files(files.into()),
+        })
+    }
+
+    async fn method(&self) -> Result<MethodDescriptor, StepError> {
+        let (origin, (service, method)) = (self.origin()?, self.grpc.target().unwrap_or_default());
+        let known = lock(&self.adapter.schemas).get(&origin).cloned();
         let pool = match (known, &origin) {
             (Some(pool), _) => pool,
             (None, Origin::Health) => schema::health()?,
-            (None, Origin::Files(files)) => schema::compile(files, call.scope.context).await?,
+            (None, Origin::Files(files)) => schema::compile(files, self.call.scope.context).await?,
             (None, Origin::Reflection(..)) => {
-                schema::reflect(service, &self.channel(call).await?, metadata).await?
+                let mut pool = DescriptorPool::global();
+                if !Box::pin(self.learn(service, &mut pool)).await? {
+                    return Err(StepError::fail("the server does not describe this service"));
+                }
+                pool
             }
         };
         let found = pool
@@ -131,32 +158,68 @@ impl GrpcAdapter {
             Origin::Reflection(..) => || StepError::fail("the server has no such method"),
             _ => || StepError::error("the .proto files have no such method"),
         };
-        lock(&self.schemas).insert(origin, pool);
+        lock(&self.adapter.schemas).insert(origin, pool);
         found.ok_or_else(missing)
+    }
+
+    /// False if neither protobuf itself nor the server knows the symbol.
+    async fn learn(&self, symbol: &str, pool: &mut DescriptorPool) -> Result<bool, StepError> {
+        let well_known = DescriptorPool::global();
+        if well_known.get_message_by_name(symbol).is_some() {
+            return Ok(pool
+                .add_file_descriptor_protos(well_known.file_descriptor_protos().cloned())
+                .is_ok());
+        }
+        Reflection { channel: self.channel().await?, metadata: &self.metadata }
+            .learn(symbol, pool)
+            .await
+    }
+
+    /// Looks up each type that an `Any` turns out to hold, and tries again.
+    async fn convert<T>(
+        &self,
+        method: &mut MethodDescriptor,
+        convert: impl Fn(&MethodDescriptor) -> Result<T, JsonError>,
+    ) -> Result<T, StepError> {
+        for _ in 0..=MAX_LOOKUPS {
+            let name = match convert(method) {
+                Ok(converted) => return Ok(converted),
+                Err(JsonError::Other(error)) => return Err(error),
+                Err(JsonError::UnknownType(name)) => name,
+            };
+            let mut pool = method.parent_pool().clone();
+            let _ = Box::pin(self.learn(&name, &mut pool)).await;
+            if pool.get_message_by_name(&name).is_none() {
+                return Err(StepError::error(format!(
+                    "an `Any` holds a {name}, which nothing describes; list its file under `proto`"
+                )));
+            }
+            lock(&self.adapter.schemas).insert(self.origin()?, pool);
+            *method = self.method().await?;
+        }
+        Err(StepError::error(format!("the `Any` fields hold more than {MAX_LOOKUPS} types")))
+    }
+
+    /// Details are shown as far as their types can be found.
+    async fn error_body(&self, answer: &Answer) -> Result<Bytes, StepError> {
+        let mut pool = self.method().await?.parent_pool().clone();
+        for detail in json::details(answer).iter().take(MAX_LOOKUPS) {
+            for name in
+                ["google.protobuf.Any", detail.type_url.rsplit('/').next().unwrap_or_default()]
+            {
+                if pool.get_message_by_name(name).is_none() {
+                    let _ = self.learn(name, &mut pool).await;
+                }
+            }
+        }
+        let body = json::of_error(answer, &pool);
+        lock(&self.adapter.schemas).insert(self.origin()?, pool);
+        Ok(body)
     }
 }
 
 fn request(grpc: &Grpc, call: &Call<'_>) -> Result<Value, StepError> {
     grpc.json.as_ref().map_or_else(|| Ok(json!({})), |json| call.scope.json(json))
-}
-
-/// A stream's messages make a list.
-fn as_json(messages: &[Bytes], method: &MethodDescriptor) -> Result<Bytes, StepError> {
-    let garbled = |error: &dyn std::fmt::Display| {
-        StepError::fail(format!("the reply is not a {}: {error}", method.output().full_name()))
-    };
-    let mut json = Vec::new();
-    for (index, bytes) in messages.iter().enumerate() {
-        json.extend((index > 0).then_some(b','));
-        let message = DynamicMessage::decode(method.output(), bytes.clone())
-            .map_err(|error| garbled(&error))?;
-        let mut writer = serde_json::Serializer::new(&mut json);
-        message.serialize_with_options(&mut writer, &AS_JSON).map_err(|error| garbled(&error))?;
-        if json.len() > BODY_LIMIT {
-            return Err(too_large("the reply as JSON"));
-        }
-    }
-    Ok(if method.is_server_streaming() { [b"[", &json[..], b"]"].concat() } else { json }.into())
 }
 
 /// A health check needs SERVING, unless the step says what it expects of the message.

@@ -1,32 +1,24 @@
 //! One HTTP connection. There is no pool behind it that could send a request again.
 
-use std::{
-    pin::Pin,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use futures_util::{
-    FutureExt,
-    future::{Fuse, FusedFuture},
-};
+use bytes::{Bytes, BytesMut};
 use http::{
-    HeaderValue, Method, Response, Uri,
+    HeaderMap, HeaderValue, Method, Response, StatusCode, Uri,
     header::{CONTENT_LENGTH, HOST},
-    response::Parts,
+    uri::PathAndQuery,
 };
 use http_body_util::{BodyExt, Full};
-use hyper::{
-    body::Incoming,
-    client::conn::{http1, http2},
-};
-use hyper_util::rt::TokioIo;
+use hyper::{body::Incoming, client::conn::http2};
 use insitu_model::Address;
 
-use super::request::Request;
+use super::{http1::Http1, request::Request};
 use crate::{
-    adapter::connect::{Stream, connect, connect_http2},
-    context::Context,
+    adapter::{
+        Call,
+        connect::{Stream, connect, connect_http2},
+        headers::value,
+    },
     error::StepError,
     reply::{BODY_LIMIT, too_large},
 };
@@ -34,105 +26,125 @@ use crate::{
 /// Shorter than any server's keep-alive time, so that a request does not race with its end.
 const MAX_IDLE: Duration = Duration::from_millis(500);
 
-type Body = Full<Bytes>;
-type Driver = Pin<Box<Fuse<http1::Connection<TokioIo<Stream>, Body>>>>;
-
 pub struct Connection {
-    pub target: Address,
     protocol: Protocol,
     host: HeaderValue,
+    is_tls: bool,
     used: Instant,
 }
 
 enum Protocol {
-    /// The step drives the connection itself: a task of its own would cost two wake-ups a request.
-    Http1(http1::SendRequest<Body>, Driver),
-    Http2(http2::SendRequest<Body>),
+    Http1(Http1),
+    /// With the reply that is being read.
+    Http2(http2::SendRequest<Full<Bytes>>, Option<Box<Response<Incoming>>>),
+}
+
+pub struct Head {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
 }
 
 fn broken(error: hyper::Error) -> StepError {
     StepError::broken("no whole reply", &error)
 }
 
+fn unsendable(error: impl std::fmt::Display) -> StepError {
+    StepError::error(format!("cannot send this path: {error}"))
+}
+
 impl Connection {
-    pub async fn open(target: &Address, http2: bool, context: &Context) -> Result<Self, StepError> {
-        let protocol = if http2 {
-            Protocol::Http2(connect_http2(target, context).await?)
+    pub async fn open(http2: bool, call: &Call<'_>) -> Result<Self, StepError> {
+        if http2 {
+            Self::new(Protocol::Http2(connect_http2(call).await?, None), call.target()?)
         } else {
-            let stream = TokioIo::new(connect(target, Some("http/1.1"), context).await?);
-            let (sender, driver) = http1::handshake(stream).await.map_err(broken)?;
-            Protocol::Http1(sender, Box::pin(driver.fuse()))
-        };
-        let authority = target.origin().authority().map_or("", |authority| authority.as_str());
-        let host = crate::adapter::headers::value(&HOST, authority)?;
-        Ok(Self { target: target.clone(), protocol, host, used: Instant::now() })
+            Self::over(connect(Some("http/1.1"), call).await?, call.target()?)
+        }
+    }
+
+    pub fn over(stream: Stream, server: &Address) -> Result<Self, StepError> {
+        Self::new(Protocol::Http1(Http1::new(stream)), server)
+    }
+
+    fn new(protocol: Protocol, server: &Address) -> Result<Self, StepError> {
+        let host = value(&HOST, server.origin().authority().map_or("", |it| it.as_str()))?;
+        Ok(Self { protocol, host, is_tls: server.is_tls(), used: Instant::now() })
     }
 
     pub fn is_http2(&self) -> bool {
-        matches!(self.protocol, Protocol::Http2(_))
+        matches!(self.protocol, Protocol::Http2(..))
     }
 
     pub fn is_usable(&mut self) -> bool {
         self.used.elapsed() < MAX_IDLE
             && match &mut self.protocol {
-                Protocol::Http1(sender, driver) => {
-                    !driver.is_terminated()
-                        && driver.as_mut().now_or_never().is_none()
-                        && sender.is_ready()
-                }
-                Protocol::Http2(sender) => !sender.is_closed(),
+                Protocol::Http1(connection) => connection.is_usable(),
+                Protocol::Http2(sender, _) => !sender.is_closed(),
             }
     }
 
-    pub async fn send(&mut self, request: Request) -> Result<(Parts, Bytes), StepError> {
-        let request = self.address(request)?;
-        let reply = match &mut self.protocol {
-            Protocol::Http2(sender) => read(sender.send_request(request).await).await,
-            Protocol::Http1(sender, driver) => {
-                let reply = sender.send_request(request).then(read);
-                // When the connection ends, it passes any error on to the reply.
-                tokio::select! {
-                    biased;
-                    never = driver.as_mut().then(|_| std::future::pending()) => never,
-                    reply = reply => reply,
-                }
-            }
+    /// After a 101: the connection, and what has been read of the new protocol.
+    pub fn upgraded(self) -> Option<(Stream, BytesMut)> {
+        if let Protocol::Http1(it) = self.protocol { Some(it.into_parts()) } else { None }
+    }
+
+    pub async fn send(&mut self, request: Request<'_>) -> Result<(), StepError> {
+        let path = PathAndQuery::try_from(request.path.as_str()).map_err(unsendable)?;
+        let (sender, reply) = match &mut self.protocol {
+            Protocol::Http1(connection) => return connection.send(request, &self.host).await,
+            Protocol::Http2(sender, reply) => (sender, reply),
         };
-        self.used = Instant::now();
-        reply
-    }
-
-    fn address(&self, request: Request) -> Result<http::Request<Body>, StepError> {
-        let Request { method, path, mut headers, body } = request;
-        if body.is_empty() && [Method::POST, Method::PUT, Method::PATCH].contains(&method) {
+        let Request { method, mut headers, body, .. } = request;
+        if body.is_empty() && matches!(method, Method::POST | Method::PUT | Method::PATCH) {
             headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
         }
-        let uri = if self.is_http2() {
-            let host = headers.remove(HOST).unwrap_or_else(|| self.host.clone());
-            let scheme = self.target.uri().scheme_str().unwrap_or("http");
-            Uri::builder().scheme(scheme).authority(host.as_bytes()).path_and_query(path).build()
-        } else {
-            headers.entry(HOST).or_insert_with(|| self.host.clone());
-            Uri::builder().path_and_query(path).build()
-        };
+        let host = headers.remove(HOST).unwrap_or_else(|| self.host.clone());
+        let uri = Uri::builder().scheme(if self.is_tls { "https" } else { "http" });
+        let uri = uri.authority(host.as_bytes()).path_and_query(path).build();
         let mut request = http::Request::new(Full::new(body));
-        *request.uri_mut() =
-            uri.map_err(|error| StepError::error(format!("cannot send this path: {error}")))?;
+        *request.uri_mut() = uri.map_err(unsendable)?;
         *request.method_mut() = method;
         *request.headers_mut() = headers;
-        Ok(request)
+        *reply = Some(sender.send_request(request).await.map_err(broken)?.into());
+        Ok(())
     }
-}
 
-async fn read(response: hyper::Result<Response<Incoming>>) -> Result<(Parts, Bytes), StepError> {
-    let (head, mut body) = response.map_err(broken)?.into_parts();
-    let mut bytes = Vec::new();
-    while let Some(frame) = body.frame().await {
-        let Ok(data) = frame.map_err(broken)?.into_data() else { continue };
-        if bytes.len() + data.len() > BODY_LIMIT {
-            return Err(too_large("the body"));
+    /// Reads the reply up to its body. Cancel safe.
+    pub async fn head(&mut self) -> Result<Head, StepError> {
+        match &mut self.protocol {
+            Protocol::Http1(connection) => connection.head().await,
+            Protocol::Http2(_, Some(reply)) => {
+                Ok(Head { status: reply.status(), headers: std::mem::take(reply.headers_mut()) })
+            }
+            Protocol::Http2(_, None) => Err(StepError::error("no request was sent")),
         }
-        bytes.extend_from_slice(&data);
     }
-    Ok((head, bytes.into()))
+
+    /// `None` at the body's end.
+    pub async fn next_piece(&mut self) -> Result<Option<Bytes>, StepError> {
+        let reading = match &mut self.protocol {
+            Protocol::Http1(connection) => return connection.next_piece().await,
+            Protocol::Http2(_, reading) => reading,
+        };
+        while let Some(reply) = reading
+            && let Some(frame) = reply.body_mut().frame().await
+        {
+            if let Ok(data) = frame.map_err(broken)?.into_data() {
+                return Ok(Some(data));
+            }
+        }
+        *reading = None;
+        Ok(None)
+    }
+
+    pub async fn whole_body(&mut self) -> Result<Bytes, StepError> {
+        let mut bytes = Vec::new();
+        while let Some(piece) = self.next_piece().await? {
+            if bytes.len() + piece.len() > BODY_LIMIT {
+                return Err(too_large("the body"));
+            }
+            bytes.extend_from_slice(&piece);
+        }
+        self.used = Instant::now();
+        Ok(bytes.into())
+    }
 }

@@ -30,7 +30,9 @@ pub fn decode(headers: &HeaderMap, mut body: Bytes) -> Result<Bytes, StepError> 
     for encoding in encodings.iter().rev() {
         let encoded = &body[..];
         let decoded = match encoding.as_str() {
-            "" | "identity" => continue,
+            // Servers put these here by mistake, and clients pass over them.
+            "" | "identity" | "none" | "binary" | "7bit" | "8bit" => continue,
+            charset if encoding_rs::Encoding::for_label(charset.as_bytes()).is_some() => continue,
             "gzip" | "x-gzip" => read(MultiGzDecoder::new(encoded)),
             "deflate" if has_zlib_header(encoded) => read(ZlibDecoder::new(encoded)),
             "deflate" => read(DeflateDecoder::new(encoded)),

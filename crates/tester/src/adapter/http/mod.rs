@@ -3,20 +3,31 @@
 mod connection;
 mod cookies;
 mod decode;
+mod http1;
 mod link;
+mod multipart;
 mod request;
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use http::{
-    Method, StatusCode,
+    HeaderMap, Method, StatusCode,
     header::{CONTENT_TYPE, LOCATION},
 };
 use insitu_model::{Address, step::Http};
 
-use self::{connection::Connection, cookies::CookieJar, request::Request};
-use super::{Adapter, Call, Sent, headers::from_component};
+use self::request::Uploads;
+pub use self::{
+    connection::{Connection, Head},
+    cookies::CookieJar,
+    request::{Request, path_of},
+};
+use super::{
+    Adapter, Call, Peer, Sent,
+    auth::{self, auth_for, authorize},
+    headers::from_component,
+};
 use crate::{
     error::StepError,
     lock,
@@ -28,23 +39,31 @@ const MAX_REDIRECTS: usize = 10;
 #[derive(Default)]
 pub struct HttpAdapter {
     /// A step takes one out and returns it only after a whole reply.
-    idle: Mutex<Vec<Connection>>,
-    jar: Mutex<CookieJar>,
-    /// The last `body_file` that was read, for the report of a failure.
-    upload: Mutex<Bytes>,
+    idle: Mutex<Vec<IdleConnection>>,
+    /// The files that were read last, for the report of a failure.
+    uploads: Mutex<Arc<Uploads>>,
+}
+
+struct IdleConnection {
+    peer: Peer,
+    connection: Connection,
 }
 
 impl Adapter for HttpAdapter {
     type Action = Http;
 
     async fn exchange(&self, http: &Http, call: &Call<'_>) -> Result<Reply, StepError> {
-        let mut upload = Bytes::new();
-        if let Some(file) = http.body_file.as_ref().map(|file| call.scope.context.file(file)) {
-            lock(&self.upload).clear();
-            upload = insitu_process::unblock(move || request::read_upload(&file)).await?;
-            lock(&self.upload).clone_from(&upload);
+        let mut request = if http.body_file.is_some() || http.multipart.is_some() {
+            *lock(&self.uploads) = Arc::default();
+            let uploads = Arc::new(Box::pin(Uploads::read(http, call.scope.context)).await?);
+            lock(&self.uploads).clone_from(&uploads);
+            request::build(http, &uploads, call)?
+        } else {
+            request::build(http, &Uploads::default(), call)?
+        };
+        if let Some(auth) = auth_for(http.auth.as_deref(), &request.headers, call) {
+            Box::pin(authorize(auth, &mut request.headers, call)).await?;
         }
-        let mut request = request::build(http, upload, call)?;
         if !http.follow_redirects {
             return call.in_time(self.send(request, http.http2, call)).await;
         }
@@ -59,67 +78,84 @@ impl Adapter for HttpAdapter {
     }
 
     fn describe(&self, http: &Http, call: &Call<'_>) -> Result<Sent, StepError> {
-        let target = call.target()?;
-        let upload = lock(&self.upload).clone();
-        let Request { method, path, headers, body } = request::build(http, upload, call)?;
+        let uploads = lock(&self.uploads).clone();
+        let Request { method, path, headers, body, .. } = request::build(http, &uploads, call)?;
+        let auth = auth::shown(auth_for(http.auth.as_deref(), &headers, call));
         Ok(Sent {
-            summary: format!("{method} {}", url(target, &path)),
-            detail: format!("{}{}", show_headers(&headers), String::from_utf8_lossy(&body)),
+            summary: format!("{method} {}", url(call.target()?, &path)),
+            detail: format!("{}{auth}{}", show_headers(&headers), String::from_utf8_lossy(&body)),
         })
     }
 
-    fn reset(&self) {
-        *lock(&self.jar) = CookieJar::default();
+    async fn prepare(&self, http: &Http, call: &Call<'_>) {
+        auth::prepare(http.auth.as_deref(), call).await;
     }
 }
 
 impl HttpAdapter {
     async fn send(
         &self,
-        mut request: Request,
+        mut request: Request<'_>,
         http2: bool,
         call: &Call<'_>,
     ) -> Result<Reply, StepError> {
-        let target = call.target()?;
-        let path = request.path.clone();
-        lock(&self.jar).add_to(target, &path, &mut request.headers);
-        let mut connection = match self.idle_connection(target, http2) {
-            Some(connection) => connection,
-            None => Box::pin(Connection::open(target, http2, call.scope.context)).await?,
+        let mut idle = match self.idle_connection(http2, call) {
+            Some(idle) => idle,
+            None => IdleConnection {
+                peer: call.peer()?,
+                connection: Box::pin(Connection::open(http2, call)).await?,
+            },
         };
+        let (jar, path) = (&call.scope.context.cookies, request.path.clone());
+        lock(jar).add_to(&idle.peer.1, &path, &mut request.headers);
         call.sending();
-        let (head, body) = connection.send(request).await?;
+        idle.connection.send(request).await?;
+        let Head { status, headers } = idle.connection.head().await?;
+        from_component(&headers)?;
+        lock(jar).keep(&idle.peer.1, &path, &headers);
+        let body = idle.connection.whole_body().await?;
         let elapsed = call.started.elapsed();
-        lock(&self.idle).push(connection);
-        from_component(&head.headers)?;
-        lock(&self.jar).keep(target, &path, &head.headers);
-        let body = decode::decode(&head.headers, body)?;
-        Ok(Reply {
-            status: Status::Http(head.status),
-            headers: head.headers,
-            path,
-            body,
-            elapsed,
-            ..Reply::default()
-        })
+        lock(&self.idle).push(idle);
+        let (status, body) = (Status::Http(status), decode::decode(&headers, body)?);
+        Ok(Reply { status, headers, path, body, elapsed, ..Reply::default() })
     }
 
-    fn idle_connection(&self, target: &Address, http2: bool) -> Option<Connection> {
-        let mut idle = lock(&self.idle);
-        let found = idle.iter().position(|connection| {
-            connection.target == *target && connection.is_http2() == http2
+    fn idle_connection(&self, http2: bool, call: &Call<'_>) -> Option<IdleConnection> {
+        let (mut all, target) = (lock(&self.idle), call.address()?);
+        let found = all.iter().position(|idle| {
+            let (component, address) = &idle.peer;
+            component == call.component()
+                && address == target
+                && idle.connection.is_http2() == http2
         })?;
-        let mut connection = idle.swap_remove(found);
-        connection.is_usable().then_some(connection)
+        let mut idle = all.swap_remove(found);
+        idle.connection.is_usable().then_some(idle)
     }
 }
 
-fn url(target: &Address, path: &str) -> String {
+/// Sends a GET on a connection of its own, with the headers that its kind of stream needs.
+pub async fn open_stream(
+    http: &Http,
+    needed: HeaderMap,
+    call: &Call<'_>,
+) -> Result<Connection, StepError> {
+    let mut request = request::build(http, &Uploads::default(), call)?;
+    request.headers.extend(needed);
+    if let Some(auth) = auth_for(http.auth.as_deref(), &request.headers, call) {
+        authorize(auth, &mut request.headers, call).await?;
+    }
+    lock(&call.scope.context.cookies).add_to(call.target()?, &request.path, &mut request.headers);
+    let mut connection = Connection::open(false, call).await?;
+    connection.send(request).await?;
+    Ok(connection)
+}
+
+pub fn url(target: &Address, path: &str) -> String {
     format!("{}{path}", target.origin().to_string().trim_end_matches('/'))
 }
 
 /// Turns the request into the one that the reply asks for, if it asks for one.
-fn redirect(request: &mut Request, reply: &Reply, call: &Call<'_>) -> Result<bool, StepError> {
+fn redirect(request: &mut Request<'_>, reply: &Reply, call: &Call<'_>) -> Result<bool, StepError> {
     let (Status::Http(status), Some(location)) = (&reply.status, reply.headers.get(LOCATION))
     else {
         return Ok(false);

@@ -1,14 +1,18 @@
 //! Turns an `http` step into a request.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+};
+
 use bytes::Bytes;
 use http::{
     HeaderMap, HeaderValue, Method,
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, COOKIE},
+    header::{ACCEPT, CONTENT_TYPE, COOKIE},
 };
 use insitu_model::{
-    Address, Piece, Template,
-    step::{Auth, Http, Pairs, Text, stray_path},
+    Piece,
+    step::{Http, Pairs, Protocol, Text, number::write, stray_path},
 };
 use percent_encoding::{
     AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode,
@@ -17,8 +21,9 @@ use percent_encoding::{
 use crate::{
     adapter::{
         Call,
-        headers::{tagged, value},
+        headers::{tagged, typed, value},
     },
+    context::Context,
     error::StepError,
     reply::BODY_LIMIT,
     scope::Scope,
@@ -41,18 +46,24 @@ const IN_TEXT: &AsciiSet = &CONTROLS
 const IN_COOKIE: &AsciiSet = &CONTROLS.add(b' ').add(b';').add(b',').add(b'\\');
 
 #[derive(Clone)]
-pub struct Request {
+pub struct Request<'a> {
     pub method: Method,
     /// With the address's base path before it, and the query after it.
     pub path: String,
     pub headers: HeaderMap,
+    /// The names of headers as they were typed.
+    pub spellings: Vec<&'a str>,
     pub body: Bytes,
 }
 
-/// `upload` is the content of the step's `body_file`.
-pub fn build(http: &Http, upload: Bytes, call: &Call<'_>) -> Result<Request, StepError> {
+/// All but what `auth` adds.
+pub fn build<'a>(
+    http: &'a Http,
+    uploads: &Uploads,
+    call: &Call<'a>,
+) -> Result<Request<'a>, StepError> {
     let (target, scope) = (call.target()?, call.scope);
-    let mut headers = tagged(&http.headers, scope)?;
+    let mut headers = tagged(&http.headers, call)?;
     let mut path = match &http.link {
         Some(link) => {
             let reference = scope.text(link)?;
@@ -64,30 +75,38 @@ pub fn build(http: &Http, upload: Bytes, call: &Call<'_>) -> Result<Request, Ste
             let path = super::link::resolve("the link", &reference, from, &headers, call)?;
             utf8_percent_encode(&path, IN_TEXT).to_string()
         }
-        None => path(&http.path, target, scope)?,
+        None => path_of(http, call)?,
     };
     if !http.query.is_empty() {
         path.push(if path.contains('?') { '&' } else { '?' });
         path += &encode_pairs(&http.query, scope)?.replace('+', "%20");
     }
     headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-    let (body, content_type) = body(http, upload, scope)?;
+    let (body, content_type) = body(http, uploads, scope)?.unzip();
     if let Some(content_type) = content_type {
-        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
-    }
-    if let Some(auth) = &http.auth {
-        headers.insert(AUTHORIZATION, value(&AUTHORIZATION, &credentials(auth, scope)?)?);
+        // A typed `multipart/form-data` lacks the boundary.
+        if http.multipart.is_some() || !headers.contains_key(CONTENT_TYPE) {
+            headers.insert(CONTENT_TYPE, value(&CONTENT_TYPE, &content_type)?);
+        }
     }
     for (name, text) in http.cookies.iter() {
         let cookie = format!("{name}={}", utf8_percent_encode(&scope.text(text)?, IN_COOKIE));
         headers.append(COOKIE, value(&COOKIE, &cookie)?);
     }
-    Ok(Request { method: http.method.0.clone(), path, headers, body })
+    let spellings = typed(&http.headers, call).map(|(name, _)| name.as_str()).collect();
+    Ok(Request {
+        method: http.method.0.clone(),
+        path,
+        headers,
+        spellings,
+        body: body.unwrap_or_default(),
+    })
 }
 
-fn path(template: &Template, target: &Address, scope: &Scope<'_>) -> Result<String, StepError> {
-    let mut path = String::new();
-    for piece in template.pieces() {
+/// Its `path`, after the base path of the step's target.
+pub fn path_of(http: &Http, call: &Call<'_>) -> Result<String, StepError> {
+    let (target, scope, mut path) = (call.target()?, call.scope, String::new());
+    for piece in http.path.pieces() {
         match piece {
             Piece::Text(text) => path.extend(utf8_percent_encode(text, IN_TEXT)),
             Piece::Data(data) => path.extend(utf8_percent_encode(data, IN_DATA)),
@@ -126,39 +145,51 @@ fn encode_pairs(pairs: &Pairs<String, Text>, scope: &Scope<'_>) -> Result<String
 
 fn body(
     http: &Http,
-    upload: Bytes,
+    uploads: &Uploads,
     scope: &Scope<'_>,
-) -> Result<(Bytes, Option<&'static str>), StepError> {
-    Ok(if let Some(json) = &http.json {
-        (scope.json(json)?.to_string().into(), Some("application/json"))
+) -> Result<Option<(Bytes, Cow<'static, str>)>, StepError> {
+    Ok(Some(if let Some(json) = &http.json {
+        (write(&scope.json(json)?).into(), "application/json".into())
     } else if let Some(form) = &http.form {
-        (encode_pairs(form, scope)?.into(), Some("application/x-www-form-urlencoded"))
+        (encode_pairs(form, scope)?.into(), "application/x-www-form-urlencoded".into())
+    } else if let Some(form) = &http.multipart {
+        let (body, content_type) = super::multipart::encode(form, uploads, scope)?;
+        (body.into(), content_type.into())
     } else if let Some(text) = &http.body {
-        (scope.text(text)?.into_owned().into(), Some("text/plain; charset=utf-8"))
-    } else if http.body_file.is_some() {
-        (upload, Some("application/octet-stream"))
+        (scope.text(text)?.into_owned().into(), "text/plain; charset=utf-8".into())
+    } else if let Some(file) = &http.body_file {
+        (uploads.get(file).to_vec().into(), "application/octet-stream".into())
     } else {
-        (Bytes::new(), None)
-    })
+        return Ok(None);
+    }))
 }
 
-pub fn read_upload(file: &std::path::Path) -> Result<Bytes, StepError> {
+/// The content of the files that a step sends.
+#[derive(Default)]
+pub struct Uploads(Vec<(PathBuf, Vec<u8>)>);
+
+impl Uploads {
+    pub async fn read(http: &Http, context: &Context) -> Result<Self, StepError> {
+        let mut uploads = Self::default();
+        for name in http.files() {
+            let file = context.file(name);
+            let content = insitu_process::unblock(move || read_upload(&file)).await?;
+            uploads.0.push((name.into(), content));
+        }
+        Ok(uploads)
+    }
+
+    pub fn get(&self, file: &Path) -> &[u8] {
+        self.0.iter().find(|(name, _)| name == file).map_or(&[], |(_, content)| content)
+    }
+}
+
+fn read_upload(file: &Path) -> Result<Vec<u8>, StepError> {
     let read = std::fs::metadata(file).and_then(|found| match found.len() {
         length if length > BODY_LIMIT as u64 => {
             Err(std::io::Error::other("it is larger than 8 MiB"))
         }
         _ => std::fs::read(file),
     });
-    read.map(Bytes::from)
-        .map_err(|error| StepError::error(format!("cannot send {}: {error}", file.display())))
-}
-
-fn credentials(auth: &Auth, scope: &Scope<'_>) -> Result<String, StepError> {
-    Ok(match auth {
-        Auth::Bearer(token) => format!("Bearer {}", scope.text(token)?),
-        Auth::Basic { user, password } => {
-            let user = scope.text_without(user, &[':'], "a user's name")?;
-            format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{}", scope.text(password)?)))
-        }
-    })
+    read.map_err(|error| StepError::error(format!("cannot send {}: {error}", file.display())))
 }

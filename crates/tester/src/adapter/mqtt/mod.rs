@@ -5,16 +5,19 @@ mod session;
 
 use std::{collections::HashMap, sync::Mutex};
 
-use insitu_model::{Address, Piece, Template, step::Mqtt};
+use insitu_model::{Address, Template, step::Mqtt};
 use rumqttc::v5::mqttbytes::{
     QoS,
     v5::{Login, Publish, PublishProperties},
 };
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
-use self::session::{FINGERPRINT, MAX_SILENCE, RETAINED, Session, fingerprint};
-use super::{Adapter, Call, Sent, headers::TAG};
+use self::session::{MAX_SILENCE, RETAINED, Session};
+use super::{
+    Adapter, Call, Sent,
+    listeners::Listeners,
+    message::{self, Message},
+};
 use crate::{
     error::{ErrorKind, StepError},
     inbox::Inbox,
@@ -29,12 +32,7 @@ const MAX_TEXT_BYTES: usize = u16::MAX as usize;
 pub struct MqttAdapter {
     logins: Mutex<HashMap<Address, Login>>,
     publishers: Mutex<HashMap<Address, (Session, Instant)>>,
-    subscriptions: Mutex<HashMap<(Address, String), Subscription>>,
-}
-
-struct Subscription {
-    inbox: Inbox,
-    _listener: AbortOnDropHandle<()>,
+    listeners: Listeners,
 }
 
 impl Adapter for MqttAdapter {
@@ -45,7 +43,7 @@ impl Adapter for MqttAdapter {
         let Some(filter) = mqtt.filter() else {
             return call.in_time(self.publish(message(mqtt, call)?, call)).await;
         };
-        let inbox = call.in_time(self.subscription(filter, call)).await?;
+        let inbox = self.subscription(filter, call).await?;
         if mqtt.wait_for.is_none() {
             return Ok(Reply::default());
         }
@@ -77,14 +75,14 @@ impl Adapter for MqttAdapter {
     /// any error from here.
     async fn prepare(&self, mqtt: &Mqtt, call: &Call<'_>) {
         if let (Ok(()), Some(filter)) = (self.note_login(mqtt, call), &mqtt.wait_for) {
-            let _ = Box::pin(call.in_time(self.subscription(filter, call))).await;
+            let _ = Box::pin(self.subscription(filter, call)).await;
         }
     }
 
     fn reset(&self) {
         lock(&self.logins).clear();
         lock(&self.publishers).clear();
-        lock(&self.subscriptions).clear();
+        self.listeners.clear();
     }
 }
 
@@ -104,7 +102,13 @@ impl MqttAdapter {
     async fn open(&self, call: &Call<'_>) -> Result<Session, StepError> {
         let target = call.target()?;
         let login = lock(&self.logins).get(target).cloned();
-        Session::open(target, login, call.scope.context).await
+        let login = match (login, call.login()?) {
+            (None, (Some(user), password)) => {
+                Some(Login::new(short(user)?, short(password.unwrap_or_default())?))
+            }
+            (own, _) => own,
+        };
+        Session::open(login, call).await
     }
 
     async fn publish(&self, message: Publish, call: &Call<'_>) -> Result<Reply, StepError> {
@@ -121,24 +125,14 @@ impl MqttAdapter {
     }
 
     async fn subscription(&self, filter: &Template, call: &Call<'_>) -> Result<Inbox, StepError> {
-        let key = (call.target()?.clone(), topic(filter, call)?);
-        if let Some(known) = lock(&self.subscriptions).get(&key) {
-            return Ok(known.inbox.clone());
-        }
-        let (inbox, token) = (Inbox::default(), &call.scope.context.job.token);
-        let mut session = self.open(call).await?;
-        session.subscribe(&key.1, token, &inbox).await?;
-        let listener = AbortOnDropHandle::new(tokio::spawn(session.listen(
-            key.1.clone(),
-            token.clone(),
-            inbox.clone(),
-        )));
-        let mut subscriptions = lock(&self.subscriptions);
-        Ok(subscriptions
-            .entry(key)
-            .or_insert(Subscription { inbox, _listener: listener })
-            .inbox
-            .clone())
+        let (filter, token) = (topic(filter, call)?, call.scope.context.job.token.clone());
+        let own = filter.clone();
+        let open = |inbox| async move {
+            let mut session = self.open(call).await?;
+            session.subscribe(&own, &token, &inbox).await?;
+            Ok(session.listen(own, token, inbox))
+        };
+        self.listeners.inbox(&filter, call, open).await
     }
 }
 
@@ -148,30 +142,16 @@ fn short(text: impl Into<String>) -> Result<String, StepError> {
     })
 }
 
-/// A value fills one level of a topic, unless it is the whole topic.
 fn topic(template: &Template, call: &Call<'_>) -> Result<String, StepError> {
-    let is_whole = matches!(template.pieces(), [Piece::Variable(_) | Piece::Data(_)]);
-    let signs: &[char] =
-        if is_whole { &['+', '#', '$', '\0'] } else { &['+', '#', '$', '\0', '/'] };
-    short(call.scope.text_without(template, signs, "a topic")?)
+    short(message::topic(template, &['/', '+', '#', '$', '\0'], call.scope)?)
 }
 
 fn message(mqtt: &Mqtt, call: &Call<'_>) -> Result<Publish, StepError> {
-    let scope = call.scope;
-    let payload = match (&mqtt.json, &mqtt.body) {
-        (Some(json), _) => scope.json(json)?.to_string(),
-        (None, Some(text)) => scope.text(text)?.into(),
-        (None, None) => String::new(),
-    };
-    let mut user_properties = vec![(TAG.to_owned(), scope.context.job.token.clone())];
-    for (name, values) in mqtt.headers.iter().filter(|(name, _)| !name.eq_ignore_ascii_case(TAG)) {
-        for text in values.items() {
-            user_properties.push((short(name)?, short(scope.text(text)?)?));
-        }
-    }
     let topic =
         mqtt.publish.as_ref().map(|text| topic(text, call)).transpose()?.unwrap_or_default();
-    user_properties.push((FINGERPRINT.into(), fingerprint(topic.as_bytes(), payload.as_bytes())));
+    let Message { topic, headers, payload } = Message::tagged(topic, mqtt.content(), call.scope)?;
+    let checked = headers.into_iter().map(|(name, value)| Ok((short(name)?, short(value)?)));
+    let user_properties = checked.collect::<Result<_, StepError>>()?;
     let properties = PublishProperties { user_properties, ..PublishProperties::default() };
     let qos = if mqtt.qos == Some(0) { QoS::AtMostOnce } else { QoS::AtLeastOnce };
     Ok(Publish { retain: mqtt.retain, ..Publish::new(topic, qos, payload, Some(properties)) })

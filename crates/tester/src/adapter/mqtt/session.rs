@@ -2,13 +2,12 @@
 //! and publish again by itself.
 
 use std::{
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState},
+    hash::{BuildHasher, RandomState},
     time::Duration,
 };
 
 use bytes::BytesMut;
-use http::{HeaderMap, HeaderName, HeaderValue};
-use insitu_model::Address;
+use http::{HeaderName, HeaderValue};
 use rumqttc::v5::mqttbytes::{
     Error, QoS,
     v5::{
@@ -20,28 +19,21 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
     adapter::{
+        Call,
         connect::{Stream, connect},
-        headers::TAG,
+        message::Message,
     },
-    context::Context,
     error::StepError,
     inbox::Inbox,
-    reply::{BODY_LIMIT, Reply, too_large},
+    reply::{BODY_LIMIT, too_large},
 };
 
 /// The ping interval, well within the keep-alive time.
 pub const MAX_SILENCE: Duration = Duration::from_secs(10);
 const KEEP_ALIVE_SECONDS: u16 = 60;
 /// Shown among a message's headers.
-const TOPIC: HeaderName = HeaderName::from_static("mqtt-topic");
+const TOPIC: &str = "mqtt-topic";
 pub const RETAINED: HeaderName = HeaderName::from_static("mqtt-retained");
-/// The user property by which every part of a test knows the test's own messages.
-pub const FINGERPRINT: &str = "insitu-sent";
-
-/// A component may copy all properties into its answer, but not with the same topic and payload.
-pub fn fingerprint(topic: &[u8], payload: &[u8]) -> String {
-    format!("{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one((topic, payload)))
-}
 
 pub struct Session {
     stream: Stream,
@@ -53,13 +45,8 @@ fn refused(what: &str, answer: impl std::fmt::Debug) -> StepError {
 }
 
 impl Session {
-    pub async fn open(
-        target: &Address,
-        login: Option<Login>,
-        context: &Context,
-    ) -> Result<Self, StepError> {
-        let mut session =
-            Self { stream: connect(target, None, context).await?, unread: BytesMut::new() };
+    pub async fn open(login: Option<Login>, call: &Call<'_>) -> Result<Self, StepError> {
+        let mut session = Self { stream: connect(None, call).await?, unread: BytesMut::new() };
         // The id must be unique: a broker disconnects an existing client with the same id.
         let client_id = format!("insitu{:016x}", RandomState::new().hash_one(()));
         let hello = Connect {
@@ -147,7 +134,7 @@ impl Session {
     }
 
     /// Queues messages until the connection is lost.
-    pub async fn listen(mut self, filter: String, token: String, inbox: Inbox) {
+    pub async fn listen(mut self, filter: String, token: String, inbox: Inbox) -> StepError {
         let mut pings =
             tokio::time::interval_at(tokio::time::Instant::now() + MAX_SILENCE, MAX_SILENCE);
         loop {
@@ -160,7 +147,7 @@ impl Session {
                 }),
             };
             if let Err(why) = result {
-                return inbox.close(why);
+                return why;
             }
         }
     }
@@ -174,33 +161,18 @@ impl Drop for Session {
     }
 }
 
-/// Drops other tests' messages, and this test's own unless it awaits that exact topic.
-fn deliver(message: Publish, filter: &str, token: &str, inbox: &Inbox) {
-    let properties = message.properties.map(|all| all.user_properties).unwrap_or_default();
-    if properties.iter().any(|(name, value)| name == TAG && value != token) {
-        return;
-    }
-    let is_own = |(name, value): &(String, String)| {
-        name == FINGERPRINT && *value == fingerprint(&message.topic, &message.payload)
+fn deliver(packet: Publish, filter: &str, token: &str, inbox: &Inbox) {
+    let message = Message {
+        topic: String::from_utf8_lossy(&packet.topic).into(),
+        headers: packet.properties.map(|all| all.user_properties).unwrap_or_default(),
+        // A copy, as a slice would keep the whole read buffer alive.
+        payload: packet.payload.to_vec(),
     };
-    if message.topic != filter.as_bytes() && properties.iter().any(is_own) {
-        return;
-    }
-    let mut headers = HeaderMap::new();
-    for (name, value) in properties {
-        if let (Ok(name), Ok(value)) =
-            (HeaderName::try_from(name), HeaderValue::from_bytes(value.as_bytes()))
-        {
-            let _ = headers.try_append(name, value);
+    if message.is_for(filter, token) {
+        let mut reply = message.into_reply(TOPIC);
+        if packet.retain {
+            let _ = reply.headers.try_insert(RETAINED, HeaderValue::from_static("true"));
         }
+        inbox.push(reply);
     }
-    if let Ok(topic) = HeaderValue::from_bytes(&message.topic) {
-        let _ = headers.try_insert(TOPIC, topic);
-    }
-    if message.retain {
-        let _ = headers.try_insert(RETAINED, HeaderValue::from_static("true"));
-    }
-    // A copy, as a slice would keep the whole read buffer alive.
-    let body = message.payload.to_vec().into();
-    inbox.push(Reply { headers, body, is_evidence: true, ..Reply::default() });
 }

@@ -88,18 +88,17 @@ pub async fn open(call: &Call<'_>) -> Result<Session, StepError> {
 
 /// Without `tls` settings this does as `psql` does: it takes TLS if offered, and checks nothing.
 async fn connect(call: &Call<'_>) -> Result<Stream, StepError> {
-    let (target, context) = (call.target()?, call.scope.context);
-    let mut stream = dial(target).await?;
+    let mut stream = dial(call.target()?).await?;
     if call.is_at_copy() {
         return Ok(Either::Left(stream));
     }
     let mut request = BytesMut::new();
     frontend::ssl_request(&mut request);
     stream.write_all(&request).await.map_err(lost)?;
-    let is_demanded = context.job.test.tls != Default::default();
+    let is_demanded = call.demands_tls();
     match stream.read_u8().await.map_err(lost)? {
-        b'S' if is_demanded => secure(stream, target, None, context).await,
-        b'S' => encrypt_unverified(stream, target).await,
+        b'S' if is_demanded => secure(stream, None, call).await,
+        b'S' => encrypt_unverified(stream, call).await,
         b'N' if is_demanded => Err(StepError::fail("the database offers no TLS")),
         b'N' => Ok(Either::Left(stream)),
         _ => Err(StepError::fail("the answer is not that of PostgreSQL")),

@@ -6,17 +6,17 @@ mod values;
 
 use std::{collections::HashMap, sync::Mutex};
 
-use insitu_model::{Address, step::Sql};
+use insitu_model::step::{Sql, number::write};
 use serde_json::Value;
 
 use self::session::{Mode, Session};
-use super::{Adapter, Call, Sent};
+use super::{Adapter, Call, Peer, Sent};
 use crate::{error::StepError, lock, reply::Reply};
 
 #[derive(Default)]
 pub struct SqlAdapter {
     /// A step takes one out, and returns it only after a whole answer.
-    sessions: Mutex<HashMap<(Address, Mode), Session>>,
+    sessions: Mutex<HashMap<(Peer, Mode), Session>>,
 }
 
 impl Adapter for SqlAdapter {
@@ -30,7 +30,9 @@ impl Adapter for SqlAdapter {
         let values = (1..).zip(parameters(sql, call)?);
         Ok(Sent {
             summary: format!("sql {} at {}", sql.query.text().trim(), call.target()?),
-            detail: values.map(|(number, value)| format!("${number} = {value}\n")).collect(),
+            detail: values
+                .map(|(number, value)| format!("${number} = {}\n", write(&value)))
+                .collect(),
         })
     }
 
@@ -46,7 +48,7 @@ impl SqlAdapter {
         let may_write = call.is_at_copy() && !is_declared_read && !call.is_polled;
         let mode = if may_write { Mode::ReadWrite } else { Mode::ReadOnly };
         let values = parameters(sql, call)?;
-        let key = (call.target()?.clone(), mode);
+        let key = (call.peer()?, mode);
         let kept = lock(&self.sessions).remove(&key);
         let mut session = match kept {
             Some(session) => session,

@@ -1,6 +1,6 @@
 //! Writes Titan's configuration file.
 
-use insitu_model::step::Ttcn3;
+use insitu_model::step::{Ttcn3, number::unmarked};
 use serde_json::Value;
 
 use crate::error::StepError;
@@ -35,6 +35,7 @@ impl Configuration {
         let parts: Result<Vec<_>, _> = match value {
             Value::Null => return Ok("omit".into()),
             Value::Bool(_) | Value::Number(_) => return Ok(value.to_string()),
+            Value::String(text) if let Some(number) = unmarked(text) => return Ok(number.into()),
             Value::String(text) => {
                 let name = format!("INSITU_TEXT_{}", self.env.len());
                 self.env.push((name.clone(), text.clone()));

@@ -1,5 +1,7 @@
 //! Steps and behaviour through the real binary, its coordinator and its agents.
 
+mod protocols;
+
 use std::{fs, net::TcpListener, process::Command};
 
 use serde_json::json;
