@@ -30,6 +30,7 @@ pub fn name(node: usize) -> String {
 /// Returns when the stream ends. Agents with different `host`s stand for different machines.
 pub async fn attend(link: &Link, node: usize, host: String) -> Result<(), Status> {
     let hello = Hello {
+        abilities: vec![insitu_model::SEALED_PROGRAMS.into()],
         wire_version: insitu_proto::WIRE_VERSION,
         incarnation: name(node),
         node: name(node),

@@ -1,39 +1,49 @@
 //! What isolation adds to a test: `cargo bench -p insitu-isolation`. Needs redis-server.
 
-use std::{error::Error, time::Instant};
+use std::{
+    error::Error,
+    time::{Duration, Instant},
+};
 
-use insitu_isolation::{CopyOrder, Isolator};
+use insitu_isolation::{CopyOrder, Isolator, available_seal};
+use insitu_model::SealKind;
 
 const ROUNDS: usize = 100;
-const REDIS: &str = "command: [redis-server, --bind, '{{ host }}', --port, '{{ port }}']";
+const REDIS: &str =
+    "command: [redis-server, --bind, '{{ host }}', --port, '{{ port }}']\nunconfined: true";
 
 type Outcome = Result<(), Box<dyn Error>>;
 
-async fn measure(what: &str, round: impl AsyncFn() -> Outcome) -> Outcome {
-    let mut times = Vec::new();
-    for _ in 0..ROUNDS {
-        let began = Instant::now();
-        round().await?;
-        times.push(began.elapsed());
-    }
+fn show(what: &str, mut times: Vec<Duration>) {
     times.sort();
-    println!("{what:28} median {:9.2?}   worst {:9.2?}", times[ROUNDS / 2], times[ROUNDS - 1]);
-    Ok(())
+    println!("{what:36} median {:9.2?}   worst {:9.2?}", times[ROUNDS / 2], times[ROUNDS - 1]);
 }
 
-async fn start_and_undo(isolator: &Isolator, duplicate: &str) -> Outcome {
-    let trial = isolator.isolation(&"bench".into());
-    let (duplicate, folder) = (serde_yaml::from_str(duplicate)?, trial.scratch()?);
-    trial.start_copy(CopyOrder { duplicate, folder, ..CopyOrder::default() }).await?;
-    trial.undo().await.broken.pop().map_or(Ok(()), |fault| Err(fault.into()))
+async fn measure(what: &str, isolator: &Isolator, duplicate: &str) -> Outcome {
+    let (mut starts, mut ends) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        let (trial, began) = (isolator.isolation(&"bench".into()), Instant::now());
+        let (duplicate, folder) = (serde_yaml::from_str(duplicate)?, trial.scratch()?);
+        trial.start_copy(CopyOrder { duplicate, folder, ..CopyOrder::default() }).await?;
+        starts.push(began.elapsed());
+        let began = Instant::now();
+        trial.undo().await.broken.pop().map_or(Ok(()), Err)?;
+        ends.push(began.elapsed());
+    }
+    show(&format!("{what}, start"), starts);
+    show(&format!("{what}, undo"), ends);
+    Ok(())
 }
 
 #[tokio::main]
 async fn main() -> Outcome {
     let home = tempfile::tempdir()?;
     let isolator = Isolator::open(home.path()).await?;
-    measure("stub, start and undo", async || start_and_undo(&isolator, "stub: []").await).await?;
-    measure("Redis, start and undo", async || start_and_undo(&isolator, REDIS).await).await?;
-    measure("sweep with nothing left", async || Ok(Isolator::open(home.path()).await.map(drop)?))
-        .await
+    measure("stub", &isolator, "stub: []").await?;
+    let strongest = available_seal().await;
+    let kinds = [SealKind::Namespaces, SealKind::Landlock, SealKind::Unconfined];
+    for kind in kinds.into_iter().skip_while(|&kind| kind != strongest) {
+        measure(&format!("Redis, {kind}"), &isolator.clone().with_seal(kind), REDIS).await?;
+    }
+    Ok(())
 }

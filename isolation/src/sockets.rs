@@ -1,9 +1,9 @@
-//! Tells which processes there are, and who listens where, from `/proc`.
+//! The node's processes and addresses, and who listens where.
 
 use std::{
     collections::{HashMap, HashSet},
     fs,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket},
 };
 
 use procfs::{
@@ -70,4 +70,32 @@ pub(crate) fn descendants(process: u32) -> Vec<u32> {
         next += 1;
     }
     found
+}
+
+/// The id of the Docker container that it runs in, unless the agent is in there too.
+pub(crate) fn container_of(process: u32) -> Option<String> {
+    let [theirs, own] = [process, std::process::id()].map(|process| {
+        let groups = fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
+        let words = groups.split(|c: char| !c.is_ascii_hexdigit());
+        words.rev().find(|word| word.len() == 64).map(String::from)
+    });
+    theirs.filter(|theirs| Some(theirs) != own.as_ref())
+}
+
+/// Whether it is one of this machine's addresses.
+pub(crate) fn is_local(address: IpAddr) -> bool {
+    let reaches_itself = || {
+        let any: IpAddr = if address.is_ipv4() { [0; 4].into() } else { [0u16; 8].into() };
+        let socket = UdpSocket::bind((any, 0))?;
+        // Connecting a datagram socket only picks a route, and sends nothing.
+        socket.connect((address, 1)).and_then(|()| socket.local_addr())
+    };
+    address.is_loopback()
+        || address.is_unspecified()
+        || reaches_itself().is_ok_and(|it| it.ip() == address)
+}
+
+/// Blocks.
+pub(crate) fn resolve(host: &str) -> HashSet<IpAddr> {
+    (host, 0).to_socket_addrs().into_iter().flatten().map(|it| it.ip().to_canonical()).collect()
 }

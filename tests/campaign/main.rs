@@ -34,6 +34,12 @@ fn containers_are_gone_after_faults() {
     series::run(&[shape::CONTAINER], 4);
 }
 
+#[test]
+#[ignore = "needs namespaces and PostgreSQL"]
+fn twins_and_branches_are_gone_after_faults() {
+    series::run(&[shape::TWIN], 6);
+}
+
 /// Why the trial does not count as sound, when the system file says something untrue.
 fn objections_to(lie: Lie, shape: shape::Shape, mishap: Mishap) -> String {
     let scenario = Scenario { lie: Some(lie), ..Scenario::with_mishap(shape, mishap) };

@@ -245,6 +245,7 @@ fn phases(shape: Shape) -> Vec<Phase> {
     let mut phases = vec![Dispatch, BeforeWrite, WriteInside, AfterWrite];
     for (technique, more) in [
         (Technique::Copy, &[CopyStart, Seed][..]),
+        (Technique::Twin, &[CopyStart, Seed]),
         (Technique::Container, &[Seed]),
         (Technique::Block, &[Drain, Snapshot, TestDrain, Restore, Restored, Released]),
     ] {
@@ -260,7 +261,8 @@ fn victims(shape: Shape, phase: Phase) -> Vec<Victim> {
     // In other phases the tester is a part of its agent, and the copy is not there.
     victims
         .extend(matches!(phase, Phase::BeforeWrite | Phase::AfterWrite).then_some(Victim::Tester));
-    let has_copy = shape.has(Technique::Copy) || shape.has(Technique::Container);
+    let has_copy =
+        [Technique::Copy, Technique::Container, Technique::Twin].iter().any(|&it| shape.has(it));
     victims.extend(
         (has_copy && !matches!(phase, Phase::Dispatch | Phase::Released)).then_some(Victim::Copy),
     );

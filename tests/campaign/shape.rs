@@ -5,6 +5,8 @@ pub enum Technique {
     Tag,
     Copy,
     Container,
+    /// With a branch of PostgreSQL for its store.
+    Twin,
     Block,
 }
 
@@ -44,6 +46,8 @@ pub const TAG: Shape = shape("tag", 1, &[gated("web", Technique::Tag, 1)]);
 pub const BLOCK: Shape = shape("block", 1, &[gated("web", Technique::Block, 1)]);
 pub const CONTAINER: Shape =
     shape("container", 1, &[open("web", Technique::Container, 1), open("back", Technique::Tag, 1)]);
+pub const TWIN: Shape =
+    shape("twin", 1, &[gated("web", Technique::Twin, 1), gated("back", Technique::Tag, 1)]);
 pub const OF_PROCESSES: &[Shape] = &[
     TAG,
     BLOCK,
@@ -89,7 +93,9 @@ impl Stage {
     pub fn tested_name(&self) -> String {
         match self.technique {
             Technique::Tag | Technique::Block => self.name.into(),
-            Technique::Copy | Technique::Container => format!("copy-of-{}", self.name),
+            Technique::Copy | Technique::Container | Technique::Twin => {
+                format!("copy-of-{}", self.name)
+            }
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     containers::Image,
     scenario::{Blow, Lie, Mishap, Scenario, Victim},
     shape::{Place, Technique},
-    support::{Daemon, Signal, World},
+    support::{Daemon, Signal, World, postgres::Postgres},
     system::{AGENTS, Layout, SMALL_CAPACITY},
 };
 
@@ -32,6 +32,8 @@ pub struct Site<'a> {
     ports: HashMap<Victim, TcpSocket>,
     pub carriers: Carriers,
     pub image: Option<Image>,
+    /// A twin's store, and the folder of its live state, which must lie outside what it shares.
+    of_twin: Option<(Postgres, World)>,
     /// Each byte in this pipe lets one waiter leave the checkpoint.
     go: File,
     pub world: World,
@@ -49,14 +51,23 @@ impl<'a> Site<'a> {
             ports: HashMap::new(),
             carriers: Carriers::default(),
             image: shape.has(Technique::Container).then(|| Image::build(&world)),
+            of_twin: shape.has(Technique::Twin).then(|| (Postgres::start(), World::new())),
             go: File::options().read(true).write(true).open(world.path("go")).unwrap(),
             world,
         };
         for place in shape.places().collect::<Vec<_>>().into_iter().rev() {
             site.start_service(place);
         }
-        let layout =
-            Layout { scenario, folder: &site.world.path(""), max_hold, image: site.image.as_ref() };
+        let layout = Layout {
+            scenario,
+            folder: &site.world.path(""),
+            max_hold,
+            image: site.image.as_ref(),
+            store: site
+                .of_twin
+                .as_ref()
+                .map(|(store, _)| store.url().replace("insitu@", "") + "/postgres"),
+        };
         site.world.system(format!("{:#}", layout.describe(|place| site.address(place))));
         if !scenario.embedded {
             site.start(Victim::Coordinator);
@@ -83,6 +94,11 @@ impl<'a> Site<'a> {
                 }
             }
             Technique::Block => options += " --forwards-tag",
+            Technique::Twin => {
+                let (name, (_, apart)) =
+                    (format!("{}.txt", stage.name), self.of_twin.as_ref().unwrap());
+                std::os::unix::fs::symlink(apart.path(&name), self.world.path(&name)).unwrap();
+            }
             _ => {}
         }
         if self.scenario.has(Mishap::WriteBehind) && place.0 == self.scenario.target {
@@ -216,6 +232,12 @@ impl<'a> Site<'a> {
     pub fn leftovers(&self) -> Vec<String> {
         let mut left = self.world.processes_naming(&self.folder());
         left.retain(|line| line.contains("/hook.sh") || line.contains("copy-of-"));
+        let folders = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .flat_map(|it| it.path().join("cwd").read_link());
+        let of_copies = folders.filter(|it| it.starts_with(self.world.path("home/trials")));
+        left.extend(of_copies.map(|folder| format!("a process in {}", folder.display())));
         let sockets = self.entries("gates/state").flat_map(|gate| self.entries(gate));
         let relays = sockets.filter(|path| {
             path.to_string_lossy().contains("/relay-")

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     containers,
     scenario::{Blow, Lie, Mishap, Phase, Scenario, Strike, Victim},
-    shape::{Place, Technique},
+    shape::{Place, Stage, Technique},
 };
 
 pub const AGENTS: [&str; 2] = ["main", "spare"];
@@ -19,6 +19,8 @@ pub struct Layout<'a> {
     pub folder: &'a Path,
     pub max_hold: Duration,
     pub image: Option<&'a containers::Image>,
+    /// The address of a twin's store.
+    pub store: Option<String>,
 }
 
 /// The point in `hook.sh` at which a phase is caught, if it is caught there.
@@ -42,9 +44,15 @@ fn period(duration: Duration) -> String {
 impl Layout<'_> {
     pub fn describe(&self, address: impl Fn(Place) -> String) -> Value {
         let stages = self.scenario.shape.stages;
-        let components: Map<_, _> = (0..stages.len())
+        let mut components: Map<_, _> = (0..stages.len())
             .map(|index| (stages[index].name.into(), self.component(index, &address)))
             .collect();
+        components.extend(self.store.iter().map(|address| {
+            (
+                "db".into(),
+                json!({ "address": address, "login": { "user": "insitu" }, "duplicate": "branch" }),
+            )
+        }));
         json!({ "components": components, "tests": { "write": self.test() } })
     }
 
@@ -80,10 +88,12 @@ impl Layout<'_> {
             Technique::Copy | Technique::Container => {
                 ("duplicate", self.duplicate(&stage.tested_name(), callee))
             }
+            Technique::Twin => ("duplicate", self.twin(stage, &address((index + 1, 0)))),
         };
         json!({
             "instances": (0..stage.instances).map(instance).collect::<Vec<_>>(),
             "calls": Vec::from_iter(callee),
+            "stores": Vec::from_iter((stage.technique == Technique::Twin).then_some("db")),
             "forwards_tag": stage.technique == Technique::Block,
             key: value,
         })
@@ -127,6 +137,29 @@ impl Layout<'_> {
             duplicate["command"] = json!(self.hooked("copy", &service));
         }
         duplicate
+    }
+
+    /// It has the live service's port, state file and callee, under a name by which the ledger knows it.
+    fn twin(&self, stage: &Stage, callee: &str) -> Value {
+        let (program, name) = (std::env::current_exe().unwrap(), stage.tested_name());
+        let state = format!("--state=$HERE/{}.txt", stage.name);
+        let service = [
+            program.to_str().unwrap(),
+            "notes",
+            "--name",
+            &name,
+            "--port={{ port }}",
+            &state,
+            "--calls",
+            callee,
+            "--watched-in=$HERE",
+        ];
+        json!({
+            "twin": { "command": self.hooked("copy", &service) },
+            "seed": self.hooked("seed", &[]),
+            "shared": ["$HERE"],
+            "start_within": period(self.patience() * 3),
+        })
     }
 
     /// Two writes, so that one which comes late or mingles with another run's shows.

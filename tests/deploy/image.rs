@@ -33,6 +33,29 @@ tests:
 
 #[test]
 #[ignore = "needs docker"]
+fn a_test_is_ended_before_the_kernel_has_to_kill_in_its_container() {
+    let (engine, image) = (Engine::new(), &images().insitu);
+    let system = engine.file(
+        "/insitu.yaml",
+        "components: { image: {} }
+x-test: &test { covers: image, read_only: true }
+tests:
+  hog: { <<: *test, steps: { exec: { command: [sh, -c, 'dd if=/dev/zero bs=1000M count=1 | sleep 60'] } } }
+  modest: { <<: *test, steps: { exec: { command: [sh, -c, 'dd if=/dev/zero bs=20M count=1 | sleep 2'] } } }",
+    );
+    let kills = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control >&2";
+    let limited =
+        format!("{LOCKED_DOWN} -m 512m --memory-swap 512m -v @state:/var/lib/insitu {system}");
+    let ran = engine.run(&format!(
+        "run --rm {limited} --entrypoint sh {image} -c 'insitu run --json; {kills}'"
+    ));
+    assert_mentions(&ran.test("hog")["reason"], &["memory limit"]);
+    assert_eq!(ran.test("modest")["verdict"], "pass");
+    assert_mentions(ran.stderr, &["oom_kill 0"]);
+}
+
+#[test]
+#[ignore = "needs docker"]
 fn a_gate_runs_as_any_user_and_stops_when_asked() {
     let (engine, image) = (Engine::new(), &images().insitu);
     // As in the file that `init --gates` writes.

@@ -8,6 +8,7 @@ use crate::{
 
 /// systemd gets the container's own cgroup as its root, and of the machine's nothing else.
 const BOOT: &str = "--network none --cgroupns private --cap-add SYS_ADMIN --security-opt apparmor=unconfined \
+    --cap-add NET_ADMIN --cap-add SYS_PTRACE --security-opt seccomp=unconfined \
     --tmpfs /run --tmpfs /run/lock -e container=docker";
 const INIT: &str = "sh -c 'mount -t cgroup2 none /sys/fs/cgroup && exec /usr/lib/systemd/systemd --unit=basic.target'";
 
@@ -34,6 +35,7 @@ components:
     address: http://127.0.0.1:80
     folder: /srv/archive
     block: { sole_writer: true, snapshot: [cp, archive.records, saved], restore: [cp, saved, archive.records], state: { files: [archive.records] }, max_hold: 60s }
+  twinned: { address: "http://127.0.0.1:9003", duplicate: { twin: { unit: archive } } }
   copied:
     address: http://127.0.0.1:9004
     ready: /records
@@ -43,6 +45,7 @@ x-shell: &shell { covers: machine, read_only: true }
 tests:
   held: { covers: archive, steps: *write }
   on-a-copy: { covers: copied, steps: *write }
+  on-a-twin: { covers: twinned, steps: *write }
   travels: { <<: *shell, steps: { exec: { command: [./check], files: check } } }
   waits: { <<: *shell, timeout: 90s, steps: { exec: { command: [sh, -c, 'touch /var/lib/insitu/started; sleep 90'] } } }
 "#;
@@ -175,4 +178,14 @@ fn the_package_and_the_archive_give_services_that_run_tests() {
     );
     host.must(SET_UP);
     host.assert_runs_tests();
+    assert_mentions(host.must("insitu plan --test on-a-copy").stdout, &["(Landlock)"]);
+
+    host.must(
+        "install -D -m 644 -t /etc/systemd/system/insitu-agent.service.d /usr/local/share/doc/insitu/examples/twins.conf
+          systemctl daemon-reload; systemctl restart insitu-agent
+          until insitu nodes --json | grep -q twins; do sleep 0.2; done
+          insitu run --test on-a-twin --test held --test on-a-copy
+          systemctl restart insitu-gate@archive; busybox wget -qO- 127.0.0.1/records",
+    );
+    assert_eq!(host.must("cat /srv/archive/archive.records").stdout, "");
 }

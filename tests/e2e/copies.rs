@@ -251,3 +251,20 @@ fn mistakes_in_a_duplicate_are_found_when_the_file_is_read() {
         assert_mentions(world.insitu("plan").exits(2).stderr, &["insitu.yaml:3", remedy]);
     }
 }
+
+#[test]
+#[ignore = "needs root, docker and redis-server"]
+fn a_branch_runs_on_the_programs_of_its_stores_container() {
+    let (world, image) = (World::new(), Image::build());
+    let (_, host) = image.run(&[], &["/bin/redis-server", "--protected-mode", "no", "--save", ""]);
+    let live = |words: &[&str]| {
+        Command::new("redis-cli").args(["-h", &host]).args(words).output().unwrap()
+    };
+    wait_until("Redis", || live(&["set", "beds", "7"]).stdout == b"OK\n");
+    world.system(format!(
+        "components: {{ cache: {{ address: 'redis://{host}', duplicate: branch }} }}
+tests: {{ writes: {{ covers: cache, steps: {{ exec: {{ command: [/usr/bin/redis-cli, -h, {host}, incr, beds] }}, expect: {{ stdout: \"8\\n\" }} }} }} }}"
+    ));
+    world.start_command(world.command("run").env("PATH", "/nowhere")).finish().exits(0);
+    assert_eq!(live(&["get", "beds"]).stdout, b"7\n");
+}

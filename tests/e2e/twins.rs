@@ -58,7 +58,7 @@ fn a_twin_has_the_live_settings_and_whole_data_under_business_writes() {
         let live = (ledger.live.url.clone(), ledger.live.authority());
         assert_eq!(post(&live.0, "business").0, 200);
         let expected = format!(
-            "$.whole: true, $.count: {{ gt: 1 }}, $.currency: EUR, $.user: {user}, $.host: '{}'",
+            "$.whole: true, $.count: {{ above: 1 }}, $.currency: EUR, $.user: {user}, $.host: '{}'",
             live.1
         );
         ledger.write("twin", "test", &expected);

@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     ] {
         let room = Resources::from_iter([("cpu", cpu), ("memory", 8 << 30)]);
         let node = |index| NodeStatus {
+            abilities: vec![insitu_model::SEALED_PROGRAMS.into()],
             name: format!("n{index}"),
             online: true,
             offered: room.clone(),

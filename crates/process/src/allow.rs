@@ -42,6 +42,10 @@ pub fn allow_only(listed: &[String]) -> Result<(), Error> {
     Ok(())
 }
 
+pub fn has_allow_list() -> bool {
+    ALLOWED.get().is_some()
+}
+
 /// The program to start in place of this one, whose relative path starts from `folder`.
 pub fn permit(program: &str, folder: &Path) -> Result<PathBuf, Error> {
     let Some(Allowed { programs: allowed, .. }) = ALLOWED.get() else { return Ok(program.into()) };

@@ -27,6 +27,8 @@ pub struct Child {
     id: u32,
     /// The process whose state stands for the tree's.
     watched: u32,
+    /// Set if the watched process may leave a daemon behind.
+    reaper: Option<u32>,
     tree: Tree,
     stdout: Recording,
     stderr: Recording,
@@ -68,7 +70,7 @@ impl Child {
             let _ = timeout(LAST_OUTPUT, recorders.join_all()).await;
             report.send_replace(ending);
         });
-        Ok(Self { id, watched: id, tree, stdout, stderr, stop, ending })
+        Ok(Self { id, watched: id, reaper: None, tree, stdout, stderr, stop, ending })
     }
 
     /// Waits until the first process has exited and the rest of the tree is gone. Cancel safe.
@@ -92,16 +94,19 @@ impl Child {
     }
 
     /// For when the first process only waits for this one, which [`Self::is_running`] then looks at.
-    pub fn watch(&mut self, descendant: u32) {
-        self.watched = descendant;
+    /// Once that has become a daemon, the tree runs for as long as `reaper` waits for a child.
+    pub fn watch(&mut self, descendant: u32, reaper: Option<u32>) {
+        (self.watched, self.reaper) = (descendant, reaper);
     }
 
     /// False as soon as the first process is paused or starts to exit, which [`Self::ending`]
     /// shows only later.
     pub fn is_running(&self) -> bool {
-        let stat = Process::new(self.watched.cast_signed()).and_then(|process| process.stat());
+        let stat = |id: u32| Process::new(id.cast_signed()).and_then(|process| process.stat()).ok();
         let runs = |stat: Stat| stat.state != 'T' && stat.flags & StatFlags::PF_EXITING.bits() == 0;
-        self.ending().is_none() && stat.is_ok_and(runs)
+        let still_waits =
+            || self.reaper.and_then(stat).is_some_and(|it| it.state == 'S' && runs(it));
+        self.ending().is_none() && stat(self.watched).map_or_else(still_waits, runs)
     }
 
     /// What the tree has printed so far.
@@ -161,6 +166,7 @@ async fn supervise(
     let ending = tokio::select! {
         status = process.wait() => status.ok().and_then(ending_of),
         limit = sampler::until_over_memory(tree, spec) => Some(Ending::OverMemory { limit }),
+        limit = sampler::until_container_is_full(tree, spec) => Some(Ending::OverMemory { limit }),
         () = stop.cancelled() => None,
     };
     tree.end().await;

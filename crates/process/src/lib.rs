@@ -4,6 +4,7 @@
 //! the `Child` is dropped, and when the owning process dies, even by `kill -9`.
 
 mod allow;
+mod cgroup;
 mod child;
 mod confine;
 mod label;
@@ -16,9 +17,11 @@ mod watchdog;
 
 use std::{fmt, io, path::PathBuf};
 
-pub use allow::{allow_only, check_environment, permit, permit_image, permitted_program};
+pub use allow::{
+    allow_only, check_environment, has_allow_list, permit, permit_image, permitted_program,
+};
 pub use child::Child;
-pub use confine::{Confinement, release_shared_memory};
+pub use confine::{Confinement, make_read_only, release_shared_memory};
 pub use label::{Owner, have_one_owner};
 pub use launch::{can_enter, retry_while_busy};
 pub use meter::{Gauge, Meter, Usage};

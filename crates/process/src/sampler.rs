@@ -5,7 +5,7 @@ use std::{fs, future::pending, time::Duration};
 use procfs::process::Process;
 use tokio::time::{Instant, sleep};
 
-use crate::{Spec, Usage, launch::NICE_TEXT, tree::Tree, unblock};
+use crate::{Spec, Usage, cgroup, launch::NICE_TEXT, tree::Tree, unblock};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_millis(100);
@@ -30,6 +30,14 @@ pub(crate) async fn until_over_memory(tree: Tree, spec: &Spec) -> u64 {
             return limit;
         }
     }
+}
+
+/// Completes when a tree of low priority is about to fill its container, and returns what it holds.
+pub(crate) async fn until_container_is_full(tree: Tree, spec: &Spec) -> u64 {
+    if !spec.low_priority {
+        return pending().await;
+    }
+    cgroup::until_filled_by(|| unblock(move || sample(tree, None, false).1)).await
 }
 
 /// The tree's CPU ticks and memory. Also lowers the priority of sessions that it has started.

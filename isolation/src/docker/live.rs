@@ -4,8 +4,10 @@ use std::net::IpAddr;
 
 use bollard::{models::ContainerSummary, query_parameters::ListContainersOptions};
 use insitu_model::Address;
+use insitu_process::unblock;
 
 use super::{DockerError, docker_available, engine};
+use crate::sockets::{container_of, is_local, resolve};
 
 /// How a container's first process was started.
 pub(crate) struct LiveContainer {
@@ -22,6 +24,11 @@ pub(crate) struct LiveContainer {
 }
 
 impl LiveContainer {
+    /// Docker's number means another process, or none, if the agent has a PID namespace of its own.
+    pub fn visible_process(&self) -> Option<u32> {
+        self.process.filter(|&process| container_of(process).as_ref() == Some(&self.id))
+    }
+
     pub async fn named(name: &str) -> Result<Self, DockerError> {
         let found = engine()?.inspect_container(name, None).await?;
         let config = found.config.unwrap_or_default();
@@ -61,15 +68,12 @@ impl Containers {
         Ok(Self(engine()?.list_containers(None::<ListContainersOptions>).await?))
     }
 
-    /// The id of the container that this address leads to, and the port inside it. `addresses` are
-    /// what its host resolves to.
-    pub fn at(
-        &self,
-        address: &Address,
-        addresses: &[IpAddr],
-        is_local: bool,
-    ) -> Option<(&str, u16)> {
-        let port = address.port();
+    /// The id of the container that this address leads to, and the port inside it.
+    pub async fn at(&self, address: &Address) -> Option<(String, u16)> {
+        let (host, port) = (address.host(), address.port());
+        let addresses =
+            if self.0.is_empty() { return None } else { unblock(move || resolve(&host)).await };
+        let is_local = addresses.iter().any(|&address| is_local(address));
         self.0.iter().find_map(|container| {
             let is_there = |text: &Option<String>| {
                 text.iter()
@@ -84,7 +88,7 @@ impl Containers {
             let mut networks =
                 container.network_settings.iter().flat_map(|it| &it.networks).flatten();
             let direct = networks.any(|(_, network)| is_there(&network.ip_address)).then_some(port);
-            Some((container.id.as_deref()?, published.map(|it| it.private_port).or(direct)?))
+            Some((container.id.clone()?, published.map(|it| it.private_port).or(direct)?))
         })
     }
 }

@@ -40,7 +40,6 @@ use self::{
     refusals::Refusals,
 };
 pub(crate) use self::{
-    network::{is_local, resolve},
     overlay::is_log,
     program::Original,
     protocol::Account,

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs, UdpSocket},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
 };
 
 use insitu_process::have_one_owner;
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     lock,
-    sockets::{self, Network},
+    sockets::{self, Network, is_local, resolve},
 };
 
 /// Where a program wants to connect to.
@@ -149,22 +149,4 @@ fn redirect(stopped: &Stopped, wanted: SocketAddr, port: u16) -> Option<Ruling> 
     let connected = rustix::net::connect(&socket, &SocketAddr::new(address, port));
     // A signal can make the program repeat a call that has been made for it.
     Some(Ruling::Return(if connected == Err(Errno::ISCONN) { Ok(()) } else { connected }))
-}
-
-/// Whether it is one of this machine's addresses.
-pub(crate) fn is_local(address: IpAddr) -> bool {
-    let reaches_itself = || {
-        let any: IpAddr = if address.is_ipv4() { [0; 4].into() } else { [0u16; 8].into() };
-        let socket = UdpSocket::bind((any, 0))?;
-        // Connecting a datagram socket only picks a route, and sends nothing.
-        socket.connect((address, 1)).and_then(|()| socket.local_addr())
-    };
-    address.is_loopback()
-        || address.is_unspecified()
-        || reaches_itself().is_ok_and(|it| it.ip() == address)
-}
-
-/// Blocks.
-pub(crate) fn resolve(host: &str) -> HashSet<IpAddr> {
-    (host, 0).to_socket_addrs().into_iter().flatten().map(|it| it.ip().to_canonical()).collect()
 }

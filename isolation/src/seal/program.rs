@@ -13,6 +13,7 @@ use std::{
 
 use insitu_model::SealKind;
 use insitu_process::{Child, Error, Spec, unblock};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::{
     Inner, Seal,
@@ -69,6 +70,10 @@ impl Seal {
 
     /// Does all that starting a program takes, without one.
     pub(super) async fn try_out(&self) -> io::Result<()> {
+        if let Some(keeper) = self.0.keeper.as_ref().and_then(|it| Pid::from_raw(it.process)) {
+            // No connection could leave a namespace without this.
+            pidfd_getfd(pidfd_open(keeper, PidfdFlags::empty())?, 0, PidfdGetfdFlags::empty())?;
+        }
         let (spec, original, outputs) = Default::default();
         let started = self.start(None, spec, original, outputs, false).await;
         started.map_err(io::Error::other)?.kill().await;
@@ -100,11 +105,13 @@ impl Seal {
                 Program { file, arguments, environment, folder, account, may_daemonize, walls };
             let Helper { mut child, control, answer: (), descriptors } =
                 Helper::start(spec, Request::Run(program.into())).await?;
-            let [listener, first] =
-                <[OwnedFd; 2]>::try_from(descriptors).map_err(|_| rustix::io::Errno::MFILE)?;
-            if let Some(first) = process_id(&first).filter(|_| !may_daemonize) {
-                child.watch(first);
-            }
+            let [listener, first, parent] =
+                <[OwnedFd; 3]>::try_from(descriptors).map_err(|_| rustix::io::Errno::MFILE)?;
+            // No process has the id 0, which stands for one that has ended already.
+            child.watch(
+                process_id(&first).unwrap_or(0),
+                process_id(&parent).filter(|_| may_daemonize),
+            );
             let supervisor = Supervisor { seal: self.0.clone(), shared };
             let gone = child.gone();
             thread::Builder::new()

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub(super) const STORE: &str = "/dev";
 /// What sealed programs get as `/`.
 pub(super) const VIEW: &str = "/dev/root";
-const MAX_DESCRIPTORS: usize = 2;
+const MAX_DESCRIPTORS: usize = 3;
 
 /// Where the changes to the overlay with this number go.
 pub(super) fn upper_folder(layer: usize) -> PathBuf {
@@ -61,7 +61,7 @@ pub(super) struct NewSocket {
     pub is_datagram: bool,
 }
 
-/// The answer comes with the seccomp listener and the program's pidfd.
+/// The answer comes with the seccomp listener, and pidfds of the program and of its parent.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Program {
     /// Absent in a test of whether programs can be sealed.

@@ -113,7 +113,7 @@ tests:
 }
 
 #[test]
-fn a_program_for_a_copy_is_shown_to_name_a_live_address() {
+fn a_program_without_a_seal_is_shown_to_name_a_live_address() {
     for (arguments, named) in [
         ("-h, DB.test", &["db"][..]),
         ("'redis://shared.test:2/0'", &["two"]),
@@ -126,9 +126,12 @@ fn a_program_for_a_copy_is_shown_to_name_a_live_address() {
   one: {{ address: 'shared.test:1' }}
   two: {{ address: 'shared.test:2' }}
   local: {{ address: '127.0.0.1:6543' }}
-tests: {{ t: {{ covers: db, steps: {{ exec: {{ command: [client, {arguments}] }} }} }} }}"
+tests: {{ t: {{ covers: db, steps: {{ exec: {{ command: [client, {arguments}] }} }}, read_only: false }} }}"
         );
-        let step = &details(&yaml, &[]).steps[0];
+        let sealed = details(&yaml, &[]);
+        assert_eq!(sealed.steps[0].names_live, [""; 0]);
+        assert_eq!(sealed.enforced, [claim(ClaimKind::ProgramAddress, "step 1")]);
+        let step = &details(&yaml.replace("read_only: false", "read_only: true"), &[]).steps[0];
         assert_eq!(step.names_live, named, "{arguments}");
         assert_eq!(step.may_write_live(), !named.is_empty());
     }

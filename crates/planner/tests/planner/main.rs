@@ -35,6 +35,7 @@ fn node(name: &str, room: &str, gates: &[&str]) -> NodeStatus {
         dirty: None,
     };
     NodeStatus {
+        abilities: vec![insitu_model::SEALED_PROGRAMS.into()],
         name: name.into(),
         online: true,
         offered: room.clone(),

@@ -56,7 +56,7 @@ impl Folder {
     }
 
     pub fn for_client(&self) -> Confinement {
-        Confinement { open_folder: Some(self.handle.clone()), ..Confinement::default() }
+        Confinement { open_folders: vec![self.handle.clone()], ..Confinement::default() }
     }
 
     /// What stays is removed at the end of the run.

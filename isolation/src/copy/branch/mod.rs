@@ -4,6 +4,7 @@
 
 mod error;
 mod folder;
+mod image;
 mod postgres;
 mod program;
 mod redis;
@@ -20,6 +21,7 @@ pub(crate) use self::run_data::RunData;
 use self::{
     error::{BranchError, Result},
     folder::Folder,
+    image::Image,
 };
 use super::{CopyOrder, CopyReport, Driver, Launch, process::stop_child, settings::read_secret};
 use crate::{

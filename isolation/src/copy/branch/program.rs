@@ -5,7 +5,7 @@ use std::time::Duration;
 use insitu_process::{Child, Confinement, Exit, Spec};
 use tokio::time::{Instant, timeout};
 
-use super::{BranchError, Launch, Result};
+use super::{BranchError, Folder, Launch, Result};
 use crate::copy::{
     process::{describe, spawn_tracked},
     ready::pause,
@@ -30,6 +30,12 @@ impl Program {
 
     pub fn env(mut self, variables: impl IntoIterator<Item = (String, String)>) -> Self {
         self.0.env.extend(variables);
+        self
+    }
+
+    /// Lets it use the folder's alias.
+    pub fn with(mut self, folder: &Folder) -> Self {
+        self.0.confinement.open_folders.extend(folder.for_client().open_folders);
         self
     }
 

@@ -3,10 +3,10 @@
 use insitu_model::Address;
 use insitu_process::unblock;
 
-use super::{LiveProgram, TwinError, environment, locate, process::account_of};
+use super::{LiveProgram, TwinError, environment, process::account_of};
 use crate::{
     docker::{Containers, LiveContainer},
-    seal::{Original, is_local, resolve},
+    seal::Original,
 };
 
 /// With the id of the process on the node.
@@ -15,9 +15,7 @@ pub(super) async fn read(name: &str) -> Result<(u32, LiveProgram), TwinError> {
     let name = container.hosts.last().map_or(name, String::as_str).to_owned();
     let process = container.process.ok_or_else(|| TwinError::NotRunning(name.clone()))?;
     unblock(move || {
-        // The number means another process, or none, if the agent has a PID namespace of its own.
-        let of_process = environment::of(process).ok();
-        let of_process = of_process.filter(|_| locate::container_of(process) == Some(container.id));
+        let of_process = container.visible_process().and_then(|it| environment::of(it).ok());
         let of_process = of_process.ok_or(TwinError::OutOfReach(name))?.unwrap_or_default();
         // The runtime adds HOME, from the container's list of users.
         let mut environment: Vec<_> = of_process.into_iter().filter(|it| it.0 == "HOME").collect();
@@ -34,20 +32,12 @@ pub(super) async fn read(name: &str) -> Result<(u32, LiveProgram), TwinError> {
     .await
 }
 
-/// The id of the container at this address, and the port inside it.
-pub(super) async fn at(containers: &Containers, address: &Address) -> Option<(String, u16)> {
-    let host = address.host();
-    let addresses = Vec::from_iter(unblock(move || resolve(&host)).await);
-    let is_here = addresses.iter().any(|&address| is_local(address));
-    containers.at(address, &addresses, is_here).map(|(id, port)| (id.into(), port))
-}
-
 /// The addresses by which other containers reach the one at this address.
 pub(super) async fn aliases(
     containers: &Containers,
     address: &Address,
 ) -> Result<Vec<Address>, TwinError> {
-    let Some((id, port)) = at(containers, address).await else { return Ok(Vec::new()) };
+    let Some((id, port)) = containers.at(address).await else { return Ok(Vec::new()) };
     let hosts = LiveContainer::named(&id).await?.hosts;
     Ok(hosts
         .iter()

@@ -12,10 +12,7 @@ use insitu_model::Address;
 use procfs::{Current, Uptime, process::Process};
 
 use super::TwinError;
-use crate::{
-    seal::{is_local, resolve},
-    sockets::{self, Listener, Network},
-};
+use crate::sockets::{self, Listener, Network, is_local, resolve};
 
 /// The kernel tells a process's start in hundredths of a second.
 const CLOCK_SLACK: Duration = Duration::from_millis(50);
@@ -82,16 +79,6 @@ pub(super) fn started(process: u32) -> Option<SystemTime> {
     let after_boot = stat(process)?.starttime as f64 / procfs::ticks_per_second() as f64;
     let age = Duration::try_from_secs_f64(Uptime::current().ok()?.uptime - after_boot);
     Some(SystemTime::now() - age.unwrap_or_default() + CLOCK_SLACK)
-}
-
-/// The id of the Docker container that it runs in, unless the agent is in there too.
-pub(super) fn container_of(process: u32) -> Option<String> {
-    let [theirs, own] = [process, std::process::id()].map(|process| {
-        let groups = fs::read_to_string(format!("/proc/{process}/cgroup")).ok()?;
-        let words = groups.split(|c: char| !c.is_ascii_hexdigit());
-        words.rev().find(|word| word.len() == 64).map(String::from)
-    });
-    theirs.filter(|theirs| Some(theirs) != own.as_ref())
 }
 
 /// Where a twin of these processes is going to listen on `port`.

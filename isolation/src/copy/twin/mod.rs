@@ -128,12 +128,16 @@ async fn find(twin: &Twin, launch: Launch<'_>) -> Result<Live, TwinError> {
         _ => Ok(None),
     });
     let process = process.await;
-    let of_process = process.as_ref().ok().and_then(|process| locate::container_of((*process)?));
+    let of_process =
+        process.as_ref().ok().and_then(|process| crate::sockets::container_of((*process)?));
     let (mut name, mut aliases) = (twin.container.clone().or(of_process), Vec::new());
     if name.is_some() || !matches!(process, Ok(Some(_))) {
-        let containers = Containers::list().await?;
+        let containers = match Containers::list().await {
+            Ok(containers) => containers,
+            Err(error) => return Err(process.err().unwrap_or(error.into())),
+        };
         if let Some(address) = &address
-            && let Some((id, inside)) = container::at(&containers, address).await
+            && let Some((id, inside)) = containers.at(address).await
         {
             (name, port) = (name.or(Some(id)), Some(inside));
         }

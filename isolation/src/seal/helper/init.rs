@@ -61,8 +61,9 @@ fn start_and_wait(agent: &UnixStream, program: &Program) -> io::Result<ExitStatu
     // Restrictions apply to one thread and its children. This one stays free to answer the agent.
     let started = thread::scope(|scope| scope.spawn(|| start(program)).join());
     let (listener, first) = started.map_err(|_| io::ErrorKind::Other)??;
+    let own = pidfd_open(getpid(), PidfdFlags::empty())?;
     let handle = pidfd_open(first.unwrap_or(getpid()), PidfdFlags::empty())?;
-    answer(agent, (), &[listener.as_fd(), handle.as_fd()])?;
+    answer(agent, (), &[listener.as_fd(), handle.as_fd(), own.as_fd()])?;
     drop(listener);
 
     let mut last = ExitStatus::default();

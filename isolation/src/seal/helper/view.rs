@@ -8,7 +8,7 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, OwnedFd},
         unix::{
             ffi::OsStringExt,
             fs::{MetadataExt, chown, symlink},
@@ -17,7 +17,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nix::libc;
+use insitu_process::make_read_only;
 use rustix::{
     fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
     mount::{
@@ -85,7 +85,7 @@ pub(super) fn build(mounts: File, wanted: &Namespaces) -> io::Result<Vec<PathBuf
         let _ = bind_read_only("/sys".as_ref(), "/sys".as_ref());
     } else {
         // Without privilege, an overlay can neither span other mounts nor copy other users' folders.
-        make_read_only(&whole)?;
+        make_read_only(whole.as_fd())?;
         attach(whole, "/".as_ref())?;
         view.overlay_own_folders(&wanted.places)?;
     }
@@ -230,18 +230,6 @@ fn attach(tree: OwnedFd, in_view: &Path) -> io::Result<()> {
 
 fn bind_read_only(source: &Path, in_view: &Path) -> io::Result<()> {
     let tree = clone_tree(source)?;
-    make_read_only(&tree)?;
+    make_read_only(tree.as_fd())?;
     attach(tree, in_view)
-}
-
-#[allow(unsafe_code)]
-fn make_read_only(tree: &OwnedFd) -> io::Result<()> {
-    let attr_set = libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID;
-    let change = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (tree, flags) = (tree.as_raw_fd(), libc::AT_EMPTY_PATH | libc::AT_RECURSIVE);
-    let (empty, size) = (c"".as_ptr(), size_of_val(&change));
-    // SAFETY: the kernel only reads the path and `change`, whose size is given.
-    let result =
-        unsafe { libc::syscall(libc::SYS_mount_setattr, tree, empty, flags, &change, size) };
-    Ok(nix::Error::result(result).map(drop)?)
 }

@@ -54,7 +54,7 @@ const DUMP: [&str; 8] = [
 
 pub(super) struct Export {
     /// An archive of `pg_dump`.
-    pub schema: PathBuf,
+    pub schema: String,
     pub data: Data,
 }
 
@@ -132,10 +132,9 @@ impl Exporter<'_> {
             return Err(BranchError::Busy);
         }
         let snapshot = session.texts("select pg_export_snapshot()").await?.concat();
-        let schema = self.folder.path.join("schema");
-        let dump = self.live.client(self.programs, "pg_dump", name).args(DUMP);
-        let dump =
-            dump.args([format!("--snapshot={snapshot}"), format!("--file={}", schema.display())]);
+        let schema = format!("{}/schema", self.folder.alias());
+        let dump = self.live.client(self.programs, "pg_dump", name).with(self.folder).args(DUMP);
+        let dump = dump.args([format!("--snapshot={snapshot}"), format!("--file={schema}")]);
         let (_, data) =
             tokio::try_join!(dump.run(self.launch), self.read_data(&mut session, &tables))?;
         let _ = session.run("rollback").await;

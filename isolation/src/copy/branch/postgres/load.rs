@@ -2,7 +2,9 @@
 
 use insitu_model::some_of;
 
-use super::{BranchError, Cluster, MOST_NAMES, Result, Session, export::Export, roles::Roles};
+use super::{
+    BranchError, Cluster, Folder, MOST_NAMES, Result, Session, export::Export, roles::Roles,
+};
 
 /// Rows go in before indexes, foreign keys and triggers exist, so their order does not matter and
 /// no trigger fires. Adding the keys then checks the sample. Returns what had to be left out.
@@ -11,17 +13,18 @@ pub(super) async fn load(
     database: &str,
     roles: &Roles,
     export: &Export,
+    exported: &Folder,
 ) -> Result<Vec<String>> {
     let mut session = cluster.connect(database).await?;
     session.run(roles.create.join(";")).await?;
-    restore(cluster, database, export, "pre-data").await?;
+    restore(cluster, database, (export, exported), "pre-data").await?;
     for (_, copy, file) in &export.data.tables {
         session.copy_in(copy, file).await?;
     }
     for statement in &export.data.statements {
         session.run(statement).await?;
     }
-    restore(cluster, database, export, "post-data").await?;
+    restore(cluster, database, (export, exported), "post-data").await?;
     let empty = refresh(&mut session, export.data.populated_views.clone()).await;
     // Coarse statistics are enough to keep a test's queries off the worst plans.
     session.run("set default_statistics_target = 10").await?;
@@ -41,16 +44,16 @@ pub(super) async fn load(
 async fn restore(
     cluster: Cluster<'_>,
     database: &str,
-    export: &Export,
+    (export, exported): (&Export, &Folder),
     section: &str,
 ) -> Result<()> {
     // An empty name stands for PGDATABASE, which unlike this option is never read as settings.
-    let restore = cluster.client("pg_restore", database).args([
+    let restore = cluster.client("pg_restore", database).with(exported).args([
         "--dbname=",
         "--exit-on-error",
         "--no-tablespaces",
         &format!("--section={section}"),
-        &export.schema.to_string_lossy(),
+        &export.schema,
     ]);
     restore.run(cluster.launch).await.map(drop).map_err(|error| match error {
         BranchError::Program(told) if told.contains("extension control file") => BranchError::Load(

@@ -24,8 +24,8 @@ use self::{
     session::{Session, identifier},
 };
 use super::{
-    BranchError, Content, Folder, Launch, MOST_NAMES, Result, RunData, Source, folder::copy_tree,
-    program::Program,
+    BranchError, Content, Folder, Image, Launch, MOST_NAMES, Result, RunData, Source,
+    folder::copy_tree, program::Program,
 };
 
 /// How `postgres_fdw` and `dblink` fail without a network, and without the live passwords.
@@ -51,7 +51,7 @@ pub(super) async fn fill(
     let database = Database::read(&mut session).await?;
     let roles = Roles::read(&mut session, &live).await?;
     session.close().await;
-    let programs = Programs::find(database.version, launch).await?;
+    let programs = Programs::find(source.address, database.version, launch).await?;
 
     let (exported, folder) = (data.folder().await?, data.folder().await?);
     folder.give_to_server().await?;
@@ -79,7 +79,7 @@ pub(super) async fn fill(
     // A failed read does not cut `initdb` short, which would leave a System V segment behind.
     let (empty_server, read) = tokio::join!(empty_server, read);
     let ((export, settings), (server, template0)) = (read?, empty_server?);
-    let mut omissions = load::load(cluster, &live.database, &roles, &export).await?;
+    let mut omissions = load::load(cluster, &live.database, &roles, &export, &exported).await?;
     cluster::shut_down(server).await?;
     exported.remove().await;
 

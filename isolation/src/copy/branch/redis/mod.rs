@@ -14,7 +14,9 @@ use redis::{
 };
 
 use self::{commands::Commands, export::Export};
-use super::{BranchError, Content, Folder, Launch, MOST_NAMES, Result, Source, program::Program};
+use super::{
+    BranchError, Content, Folder, Image, Launch, MOST_NAMES, Result, Source, program::Program,
+};
 
 const SERVER: &str = "redis-server";
 const SOCKET: &str = "redis.sock";
@@ -24,6 +26,8 @@ const GRANT: &str = "give it `~* +@read +@connection +@transaction`";
 
 pub(super) struct Keys {
     export: Export,
+    /// With the path of its server. Absent for the node's.
+    image: Option<(Image, String)>,
     /// Sent last, as they may take away the right to send more.
     users: Vec<Cmd>,
     /// The one login that is known to work, if the live users could not be read.
@@ -45,9 +49,13 @@ pub(super) async fn fill(source: &Source<'_>) -> Result<Keys> {
     }
     let mut live = connect(address, login.clone()).await?;
     let export = Export::read(&mut live, source).await?;
+    let image = Image::of_store(source.address).await.and_then(|image| {
+        let server = image.folder_with(&[SERVER])?.join(SERVER).to_str()?.into();
+        Some((image, server))
+    });
     Ok(match cmd("ACL").arg("LIST").query_async::<Vec<String>>(&mut live).await {
-        Ok(listed) => Keys { export, users: same_users(&listed), only_login: None },
-        Err(_) => Keys { export, users: own_user(source), only_login: Some(login) },
+        Ok(listed) => Keys { export, image, users: same_users(&listed), only_login: None },
+        Err(_) => Keys { export, image, users: own_user(source), only_login: Some(login) },
     })
 }
 
@@ -101,7 +109,8 @@ impl From<RedisError> for BranchError {
 impl Content for Keys {
     async fn serve(&self, folder: &Folder, launch: Launch<'_>) -> Result<Child> {
         let (place, databases) = (folder.alias(), self.export.databases.max(USUAL_DATABASES));
-        let server = Program::new(SERVER, folder.for_server())
+        let (image, server) = self.image.clone().unwrap_or((Image::default(), SERVER.into()));
+        let server = Program::new(server, image.around(folder.for_server()))
             .args(["--port", "0", "--save", "", "--dir", &place])
             .args(["--unixsocket", &format!("{place}/{SOCKET}")])
             .args(["--databases", &databases.to_string()]);
