@@ -1,12 +1,16 @@
 //! A copy that is a process on the node: a command or a twin.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use async_trait::async_trait;
 use insitu_process::{Child, Ending, Output};
+use tokio::time::timeout;
 
 use super::{CopyOrder, CopyReport, Driver, Launch, ports::NamedPorts, ready};
 use crate::{Error, seal::Seal, setup::Setup, upstream::Upstream};
+
+/// A seal passes on how its program ended a moment after it did.
+const EXIT_REPORT_DELAY: Duration = Duration::from_secs(2);
 
 pub(super) struct ProcessCopy {
     pub child: Child,
@@ -77,6 +81,9 @@ impl Driver for ProcessCopy {
 /// Kills a copy's program, and reports if it had ended before.
 pub(super) async fn stop_child(child: &mut Child, order: &CopyOrder) -> CopyReport {
     let was_running = child.is_running();
+    if !was_running {
+        let _ = timeout(EXIT_REPORT_DELAY, child.gone()).await;
+    }
     child.kill().await;
     let event = match child.ending() {
         Some(Ending::Signal(9)) | None if was_running => return CopyReport::default(),
