@@ -7,6 +7,7 @@
 mod support;
 
 mod api;
+mod applications;
 mod block;
 mod branches;
 mod check;
@@ -25,6 +26,7 @@ mod layout;
 mod leaks;
 mod marks;
 mod middleware;
+mod orders;
 mod outages;
 mod place;
 mod plan_details;

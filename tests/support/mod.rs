@@ -5,6 +5,7 @@
 
 mod api;
 mod browser;
+mod business;
 mod calling;
 mod cluster;
 mod daemon;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 
 pub use api::Api;
 pub use browser::{Browser, ENTER};
+pub use business::during;
 pub use cluster::{APPS, CORE, Cluster, free_port, has_own_network};
 pub use daemon::Daemon;
 pub use machine::{Machine, NOBODY, own_seal};

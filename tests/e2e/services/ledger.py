@@ -31,7 +31,11 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         note = self.rfile.read(int(self.headers.get("content-length", 0))).decode()
         reply = add(note)
-        reply.update(currency=os.environ.get("CURRENCY"), user=os.getuid(), host=self.headers["host"])
+        reply.update(
+            currency=os.environ.get("CURRENCY"),
+            user=os.getuid(),
+            host=self.headers["host"],
+        )
         if note.startswith("http"):
             reply["called"] = urllib.request.urlopen(note, b"call").status
         if note == "crash":
