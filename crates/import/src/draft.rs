@@ -22,6 +22,8 @@ pub struct DraftComponent {
     pub calls: IndexMap<usize, IndexSet<String>>,
     /// Hosts that it uses and that nothing defines, each with its setting and place.
     unknown_hosts: IndexMap<String, (String, Location)>,
+    /// Lines of YAML that let tests write to a copy of it.
+    pub isolation: Vec<String>,
     /// Comments for the reader of the system file.
     pub notes: Vec<String>,
     pub check: Option<(Check, Location)>,
@@ -73,6 +75,7 @@ impl DraftComponent {
             watch: None,
             calls: IndexMap::new(),
             unknown_hosts: IndexMap::new(),
+            isolation: Vec::new(),
             notes: Vec::new(),
             check: None,
         }

@@ -1,6 +1,7 @@
 //! Writes a draft as a system file, with comments on where each fact came from.
 
 use insitu_config::yaml::{one_line, scalar};
+use insitu_model::StoreKind;
 
 use crate::{
     draft::{Check, Draft, DraftComponent, State, Watch, Workload},
@@ -34,6 +35,14 @@ fn component(part: &DraftComponent, draft: &Draft, lines: &mut Vec<String>) {
         let seen: Vec<&str> = seen.iter().take(SOURCES_SHOWN).map(String::as_str).collect();
         let callee = scalar(&draft.parts[callee].name);
         lines.push(format!("      - {callee} # {}", one_line(&seen.join(", "))));
+    }
+    lines.extend(part.isolation.iter().map(|line| format!("    {line}")));
+    let store = part.address.as_ref().and_then(|it| StoreKind::at(&it.parse().ok()?));
+    if store.is_some() && part.isolation.is_empty() {
+        lines.push(
+            "    # duplicate: branch # for tests that write, if the agent has its server programs"
+                .into(),
+        );
     }
     lines.extend(part.watch.iter().map(|it| format!("    watch:\n      {}", watch(it))));
 }

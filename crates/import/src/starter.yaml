@@ -1,6 +1,9 @@
-    # calls: [database]       # a change to what it calls retests it too
-    # A test that writes runs only where it can be isolated, for instance on a copy:
-    # duplicate: { command: [./web, --port, "{{ port }}"] }
+    # calls: [api]            # a change to what it calls retests it too
+    # A test that writes runs only where it can be isolated, for instance on a twin: the live
+    # program, started again with a private copy of its files.
+    # duplicate: twin
+    # stores: [database]      # the twin then gets a private server, filled from the live one
+  # database: { address: "postgres://127.0.0.1:5432/NAME", duplicate: branch }
 
 tests:
   web-answers:

@@ -103,7 +103,7 @@ fn remedy(component: &Component, technique: Technique) -> Remedy {
         _ if let Some(store) = component.first_address().and_then(StoreKind::at) => {
             branch(component, store)
         }
-        _ => ("a copy can start with no access to live data", duplicate(component)),
+        _ => twin(component),
     };
     Remedy { technique, only_if, yaml }
 }
@@ -141,14 +141,14 @@ fn branch(component: &Component, store: StoreKind) -> (&'static str, String) {
     (only_if, format!("duplicate: branch\n{}", if component.login.is_none() { login } else { "" }))
 }
 
-fn duplicate(component: &Component) -> String {
-    let mut yaml = String::from(
-        "duplicate:\n  docker: { image: IMAGE } # or command: [PROGRAM, --port, \"{{ port }}\"]\n",
-    );
-    for (index, peer) in component.dependencies().enumerate() {
-        let variable = peer.to_uppercase().replace(['-', '.'], "_");
-        yaml += if index == 0 { "  env:\n" } else { "" };
-        yaml += &format!("    {variable}_ADDRESS: \"{{{{ address.{peer} }}}}\"\n");
-    }
-    yaml
+fn twin(component: &Component) -> (&'static str, String) {
+    let only_if = "it runs as a process or a Docker container beside an agent";
+    let yaml = match component.first_address() {
+        None => "duplicate: { twin: { pid_file: PATH } } # or its `container` or `unit`\n",
+        Some(address) if address.is_http() && !address.is_loopback() => {
+            "duplicate: twin # for a third party: { stub: [{ path: /PATH, json: {} }] }\n"
+        }
+        Some(_) => "duplicate: twin\n",
+    };
+    (only_if, yaml.into())
 }

@@ -1,6 +1,7 @@
 //! Turns a Compose project into a draft, for an agent on the engine's machine.
 
 mod calls;
+mod duplicate;
 mod gates;
 mod load;
 mod merge;
@@ -104,6 +105,7 @@ pub fn import(
         .filter(|(_, how)| how.text_at("condition") == Some("service_completed_successfully"))
         .map(|(name, _)| name)
         .collect();
+    let called: HashSet<usize> = parts.iter().flat_map(|it| it.calls.keys().copied()).collect();
     for (index, (service, part)) in services.iter().zip(&mut parts).enumerate() {
         let published_port = match gates.get(&index) {
             Some(gate) => gate.published_port(),
@@ -111,6 +113,9 @@ pub fn import(
         };
         let is_job = jobs.contains(service.name) || service.looks_like_a_job();
         describe(service, &project, published_port, &uses[index], is_job, part);
+        if !is_job {
+            duplicate::propose(service, &project, called.contains(&index), part);
+        }
     }
     let gate_file = (request.gates.as_ref())
         .map(|settings| gates::file(&gates, &services, settings, paths, request));

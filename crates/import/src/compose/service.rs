@@ -111,10 +111,15 @@ impl<'a> Service<'a> {
         self.networks().iter().any(|network| theirs.contains(network))
     }
 
+    /// The name of its first container.
+    pub fn container(&self, project: &str) -> String {
+        let given = self.node.text_at("container_name").map(String::from);
+        given.unwrap_or_else(|| format!("{project}-{}-1", self.name))
+    }
+
     /// All that other containers can call it, in lower case.
     pub fn host_names(&self, project: &str) -> IndexSet<String> {
-        let container = self.node.text_at("container_name").map(String::from);
-        let container = container.unwrap_or_else(|| format!("{project}-{}-1", self.name));
+        let container = self.container(project);
         let on_networks = self.node.entries_at("networks").flat_map(|(_, network)| {
             network.items_at("aliases").iter().chain(network.at("ipv4_address"))
         });

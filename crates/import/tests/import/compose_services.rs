@@ -168,3 +168,31 @@ fn a_service_without_a_health_check_still_has_a_test() {
          disabled-is-running null-1.0-is-running"
     );
 }
+
+#[test]
+fn twins_and_branches_are_proposed_so_that_a_test_can_write() {
+    let derived = compose(
+        "name: shop
+services:
+  api: { ports: ['1:80'], depends_on: [db, queue] }
+  worker: { depends_on: [db, queue, cache] }
+  db:
+    ports: ['2:5432']
+    environment: { POSTGRES_USER: app, POSTGRES_DB: orders, POSTGRES_PASSWORD: hunter }
+  queue: { ports: ['3:6379'] }
+  cache: { image: 'redis:7' }",
+    );
+    let text = &derived.imported.system;
+    assert_eq!(derived.address("db"), "postgres://127.0.0.1:2/orders");
+    assert_mentions(
+        text,
+        &[
+            r#"login: { user: app, password: "{{ secret.DB_PASSWORD }}" }"#,
+            "duplicate: { twin: { container: shop-worker-1 } }",
+            "add `address` and `duplicate: branch`",
+        ],
+    );
+    assert!(!text.contains("hunter"));
+    let advice = insitu_lint::advise(&derived.system).unwrap();
+    assert_eq!(advice[0].writing, Some(insitu_model::Technique::Duplicate), "{advice:?}");
+}
