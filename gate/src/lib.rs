@@ -22,7 +22,7 @@ pub use config::{Config, Identity, Protocol};
 pub use error::Error;
 pub use ipnet::IpNet;
 pub use server::{Certificates, Gate};
-pub use tagging_proxy::{Tagging, tagging_proxy};
+pub use tagging_proxy::{Tagging, Writes, tagging_proxy};
 pub use terms::{Report, State, Terms};
 
 /// A panic in one request must not stop all later ones.

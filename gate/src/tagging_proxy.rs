@@ -3,19 +3,19 @@
 use std::{
     net::SocketAddr,
     sync::{
-        Arc,
+        Arc, Mutex, PoisonError,
         atomic::{AtomicU64, Ordering},
     },
 };
 
 use http::Uri;
-use insitu_model::tag::RESIDUE;
+use insitu_model::tag::{RESIDUE, TRACE_PARENT, trace_id};
 use tokio::net::TcpListener;
 
 use crate::{
     Error, Protocol,
     proxy::{Dialer, Downstream, Handler, Limits, Listener, Reply, Request, Upstream, forward},
-    tag,
+    tag::{self, Tag},
 };
 
 /// What a tagging proxy puts on each request.
@@ -26,6 +26,28 @@ pub struct Tagging {
     pub seeks_residue: bool,
     /// Counts the requests.
     pub requests: Arc<AtomicU64>,
+    /// Present for a program that should tag its requests by itself.
+    pub writes: Option<Arc<Mutex<Writes>>>,
+}
+
+/// The requests that may write, as they came to a tagging proxy.
+#[derive(Debug, Default)]
+pub struct Writes {
+    pub count: u64,
+    /// Its method and path.
+    pub first_untagged: Option<String>,
+}
+
+impl Writes {
+    fn note(&mut self, Request { method, target, fields, .. }: &Request, token: &str) {
+        self.count += 1;
+        let is_tagged = tag::read(fields.iter()) == Tag::Token(token)
+            || fields.get(TRACE_PARENT).and_then(trace_id) == Some(token);
+        if !is_tagged && self.first_untagged.is_none() {
+            let path = target.split(|&byte| byte == b'?').next().unwrap_or_default();
+            self.first_untagged = Some(format!("{method} {:.200}", String::from_utf8_lossy(path)));
+        }
+    }
 }
 
 impl From<&str> for Tagging {
@@ -61,8 +83,11 @@ struct TaggingProxy {
 
 impl Handler for TaggingProxy {
     async fn handle(&self, mut request: Request, client: &mut dyn Downstream) -> Result<(), Reply> {
-        let (Tagging { token, seeks_residue, requests }, fields) =
-            (&self.tagging, &mut request.fields);
+        let Tagging { token, seeks_residue, requests, writes } = &self.tagging;
+        if let Some(writes) = writes.as_ref().filter(|_| !request.method.is_safe()) {
+            writes.lock().unwrap_or_else(PoisonError::into_inner).note(&request, token);
+        }
+        let fields = &mut request.fields;
         requests.fetch_add(1, Ordering::Relaxed);
         if *seeks_residue {
             tag::remove(fields, token);

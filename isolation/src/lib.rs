@@ -8,6 +8,7 @@ mod copy_listener;
 mod docker;
 mod error;
 mod gates;
+mod hops;
 mod peers;
 mod programs;
 mod relay;

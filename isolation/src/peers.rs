@@ -42,6 +42,15 @@ impl Reached {
         Ok(Self { peer, behind })
     }
 
+    /// For a copy that must tag its own calls.
+    pub async fn watched(caller: &str, peer: &Peer, setup: &Setup) -> Result<Self, Error> {
+        let mut reached = Self::direct(peer.clone());
+        if peer.address.is_http() && !peer.is_barred() {
+            reached.peer.address = setup.watch_hop(caller, peer).await?;
+        }
+        Ok(reached)
+    }
+
     /// Without a tagging proxy.
     pub fn direct(peer: Peer) -> Self {
         Self { behind: peer.address.clone(), peer }

@@ -23,11 +23,12 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    CopyOrder, Error, Evidence, HoldOrder, ProgramOrder,
+    CopyOrder, Error, Evidence, HoldOrder, Peer, ProgramOrder,
     copy::{self, Deliveries, RunData, Running},
     copy_listener::CopyListener,
     docker::Network,
     gates::{Directory, Gates, Holds},
+    hops::WatchedHops,
     lock,
     seal::{Layout, Seal, SealReport, available_seal},
     tagging_proxy::TaggingProxy,
@@ -76,6 +77,7 @@ pub(crate) struct Setup {
     workspace: Mutex<Option<Workspace>>,
     listeners: AsyncMutex<BTreeMap<String, Arc<CopyListener>>>,
     tagging_proxies: AsyncMutex<HashMap<(Address, Purpose), TaggingProxy>>,
+    hops: WatchedHops,
     copies: Mutex<Vec<(String, Running)>>,
     seals: Mutex<Vec<Seal>>,
     /// By worker, for each of its queues.
@@ -106,6 +108,7 @@ impl Isolation {
             workspace: Mutex::default(),
             listeners: AsyncMutex::default(),
             tagging_proxies: AsyncMutex::default(),
+            hops: WatchedHops::default(),
             copies: Mutex::default(),
             seals: Mutex::default(),
             deliveries: Mutex::default(),
@@ -175,6 +178,7 @@ impl Isolation {
         self.step(async move |setup| {
             setup.listeners.lock().await.values().for_each(|listener| listener.forget_use());
             lock(&setup.deliveries).iter().for_each(|(_, deliveries)| _ = deliveries.take_count());
+            setup.hops.reset();
             setup.gates.register_again().await
         })
         .await
@@ -241,6 +245,15 @@ impl Isolation {
         self.step(async move |setup| {
             let busy = setup.gates.until_quiet(quiet, LONGEST_LINGER.max(quiet * 5)).await;
             setup.evidence.lock().await.never_quiet = busy;
+            Ok(())
+        })
+        .await
+    }
+
+    /// As [`Self::until_quiet`], for the calls of copies that must tag them.
+    pub async fn until_copies_are_quiet(&self, quiet: Duration) -> Result<(), Error> {
+        self.step(async move |setup| {
+            setup.hops.until_quiet(quiet, LONGEST_LINGER.max(quiet * 5)).await;
             Ok(())
         })
         .await
@@ -361,6 +374,11 @@ impl Setup {
         Ok(address)
     }
 
+    /// A tagging proxy that reports the writes which `caller` has not tagged.
+    pub async fn watch_hop(&self, caller: &str, callee: &Peer) -> Result<Address, Error> {
+        self.hops.open(&self.token, caller, callee).await
+    }
+
     /// The network that this trial's containers share.
     pub async fn network(self: &Arc<Self>) -> Result<&Network, Error> {
         let create = async || {
@@ -384,6 +402,7 @@ impl Setup {
         self.clone().release_holds().await;
         let mut evidence = std::mem::take(&mut *self.evidence.lock().await);
         self.tagging_proxies.lock().await.clear();
+        evidence.broken.extend(self.hops.close());
         self.gates.unregister(&mut evidence).await;
         // A refusal comes first, as it is the likely cause of a copy's end.
         let seals = std::mem::take(&mut *lock(&self.seals));

@@ -78,4 +78,8 @@ fn add_test(table: &mut Table, test: &PlannedTest) {
             table.row([String::new(), format!("  {}", words::role(&part.role)), node, needs]);
         }
     }
+    for part in test.rehearsal.iter().flat_map(|it| &it.test.parts) {
+        let (role, node) = (words::role(&part.role), words::sealed(plain(&part.node), part));
+        table.row([String::new(), format!("  rehearsal: {role}"), node, needs(part)]);
+    }
 }

@@ -33,6 +33,7 @@ mod plan_details;
 mod probe;
 mod proxy;
 mod reach;
+mod rehearsal;
 mod review;
 mod schema;
 mod seal;

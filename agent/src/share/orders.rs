@@ -96,6 +96,9 @@ impl RunningShare {
                         .await?;
                 }
                 isolation.until_quiet(quiet).await?;
+                if share.copies.values().any(|copy| copy.must_tag) {
+                    isolation.until_copies_are_quiet(quiet).await?;
+                }
             }
             Order::Probe => return self.probe(agent).await,
             Order::AskGates(gates) => return Ok(Answer::Views(self.views(gates).await)),
@@ -182,6 +185,7 @@ impl RunningShare {
             host,
             calls,
             consumes,
+            must_tag,
             surroundings,
             memory_limit,
         } = copy.clone();
@@ -199,6 +203,7 @@ impl RunningShare {
             host,
             calls,
             consumes,
+            must_tag,
             memory_limit,
         };
         Ok(self.isolation.start_copy(order).await?)

@@ -19,6 +19,7 @@ use super::{
     context::RunContext,
     driver::Driver,
     proof::{self, Unproved},
+    rehearsal::{self, Rehearsed},
     unregistered,
     verdict::STOPPED,
 };
@@ -38,6 +39,9 @@ pub(super) struct Waiting {
     /// A node on which it had to yield, and why.
     pub avoid: Option<(String, String)>,
     has_moved: bool,
+    is_rehearsed: bool,
+    /// As in [`Trial::last_step`].
+    last_step: Option<usize>,
     first_retry: Option<Instant>,
     /// For how long its earlier trials have held business traffic.
     held_ms: IndexMap<String, f64>,
@@ -50,6 +54,8 @@ impl Waiting {
             test,
             avoid: None,
             has_moved: false,
+            is_rehearsed: false,
+            last_step: None,
             first_retry: None,
             held_ms: IndexMap::new(),
         }
@@ -72,7 +78,7 @@ pub(super) async fn skip(
 
 pub(super) async fn start(
     context: Arc<RunContext>,
-    waiting: Waiting,
+    mut waiting: Waiting,
     reservation: Reservation,
 ) -> Result<Next, Error> {
     if let Some(mark) = mark_in_the_way(&context, &waiting.test).await? {
@@ -92,11 +98,22 @@ pub(super) async fn start(
             }
         },
     }
+    // After the proof, as live proxies may carry the rehearsal's writes.
+    if let Some(planned) = waiting.test.rehearsal.as_ref().filter(|_| !waiting.is_rehearsed) {
+        drop(reservation);
+        match rehearsal::run(&context, waiting.position, &planned.test).await? {
+            Rehearsed::Wholly => {}
+            Rehearsed::UpTo(step) => waiting.last_step = Some(step),
+            Rehearsed::Stopped(findings) => return end(&context, &waiting, *findings, false).await,
+        }
+        return Ok(Next::Again(Box::new(Waiting { is_rehearsed: true, ..waiting })));
+    }
     let writes =
         context.submission.system.test(&waiting.test.name).is_none_or(|test| test.writes());
     let token = tag::new_token(&insitu_state::random_token()?, writes);
     let files = |role: &_| context.submission.wire.files_of(&waiting.test.name, role);
-    let trial = Trial::new(token, waiting.test.clone(), files);
+    let trial =
+        Trial { last_step: waiting.last_step, ..Trial::new(token, waiting.test.clone(), files) };
     let enrolment = enrol(&context, waiting.position, trial);
     run_trial(context, waiting, reservation, enrolment, false).await
 }
@@ -116,7 +133,7 @@ pub(super) fn resume(
 
 type Losses = mpsc::UnboundedReceiver<TagLoss>;
 
-fn enrol(context: &RunContext, position: usize, trial: Trial) -> (Enrolment, Losses) {
+pub(super) fn enrol(context: &RunContext, position: usize, trial: Trial) -> (Enrolment, Losses) {
     let (tell_loss, losses) = mpsc::unbounded_channel();
     let (live, system) = (context.live.clone(), context.submission.system.clone());
     let on_progress = move |Progress { doing, alert, loss_json, .. }| {
@@ -142,7 +159,7 @@ async fn run_trial(
     let (trial, position) = (&enrolment.trial, waiting.position);
     let begin = if is_resumed { Machine::resume } else { Machine::start };
     let machine = begin(trial.clone(), context.submission.system.clone());
-    let driver = Driver { context: &context, position, trial };
+    let driver = Driver { context: &context, system: &context.submission.system, position, trial };
     let mut findings = driver.drive(machine, losses, &mut reservation).await?;
     if findings.outcome.verdict == Verdict::Fail
         && let Some(reason) = unregistered::refusal(&context, trial).await?

@@ -45,7 +45,7 @@ pub(super) fn fingerprint(
         steps: step_digests(test).map(|(_, digest)| digest).collect(),
         parameters: digest(&test.parameters),
         files: files.get(&planned.name).map(files_digest),
-        commands: commands_digest(&insitu_planner::commands(system, &planned.isolation)),
+        commands: commands_digest(&insitu_planner::commands(system, planned)),
         isolation: writes(&planned.isolation).map(|(name, how)| (name.clone(), how)).collect(),
     })
 }

@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use insitu_model::RunEvent;
+use insitu_model::{RunEvent, System};
 use insitu_store::Entry;
 use insitu_trial::{Command, Event, Findings, Machine, Share, TagLoss, Trial, marks_for};
 use tokio::{sync::mpsc::UnboundedReceiver, time::Instant};
@@ -13,6 +13,8 @@ use crate::{Error, registry::Reservation};
 
 pub(super) struct Driver<'a> {
     pub context: &'a RunContext,
+    /// The run's, unless this is a rehearsal.
+    pub system: &'a System,
     /// Among the run's tests.
     pub position: usize,
     pub trial: &'a Arc<Trial>,
@@ -32,6 +34,9 @@ impl Driver<'_> {
         loop {
             for command in commands {
                 match command {
+                    Command::Store if trial.test.is_rehearsal() => {
+                        events.push(async { Ok(Event::Stored) }.boxed());
+                    }
                     Command::Store => events.push(self.store().boxed()),
                     Command::Open(node) => self.open(nodes[node])?,
                     Command::Send(call) => {
@@ -71,7 +76,7 @@ impl Driver<'_> {
 
     /// The mark is on disk before anything else happens, so that no second fault can lose it.
     async fn mark(&self, loss: &TagLoss) -> Result<Event, Error> {
-        let system = &self.context.submission.system;
+        let system = self.system;
         let entry = |mark| Entry::Mark { system: system.name.clone(), mark };
         self.context
             .record(marks_for(system, self.trial, loss).into_iter().map(entry).collect())
@@ -80,8 +85,8 @@ impl Driver<'_> {
     }
 
     fn open(&self, node: &str) -> Result<(), Error> {
-        let RunContext { services, submission, learned, .. } = self.context;
-        let (system, name) = (&submission.system, &self.trial.test.name);
+        let RunContext { services, learned, .. } = self.context;
+        let (system, name) = (self.system, &self.trial.test.name);
         let baseline = learned.get(name).map(|it| it.measures.clone()).unwrap_or_default();
         let limits = services.registry.limits(system, node);
         let mut share = Share::of(self.trial, system, node, limits, &baseline)

@@ -12,6 +12,7 @@ mod planner;
 mod proof;
 mod reachability;
 mod recovery;
+mod rehearsal;
 mod review;
 mod run;
 mod submission;

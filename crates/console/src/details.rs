@@ -38,6 +38,7 @@ pub fn notes(details: &TestDetails) -> Vec<Note> {
     for proved in &details.proved {
         add("Proved by a probe", claim(proved) + "; if not, it writes nothing", false);
     }
+    add("Rehearsed first", rehearsal(details), false);
     for enforced in &details.enforced {
         add("Enforced by a gate", claim(enforced), false);
     }
@@ -50,6 +51,16 @@ pub fn notes(details: &TestDetails) -> Vec<Note> {
     }
     add("Since its last pass", differences(&details.differences), differs(details));
     notes
+}
+
+fn rehearsal(details: &TestDetails) -> String {
+    let [twins, stubbed] =
+        [&details.rehearsed_on, &details.stubbed_in_rehearsal].map(|it| some_of(it, MAX_NAMED));
+    let stubs = if stubbed.is_empty() { stubbed } else { format!(", with a stub for {stubbed}") };
+    match twins.is_empty() {
+        true => twins,
+        false => format!("on a twin of {twins}{stubs}; if a call lacks the tag, it writes nothing"),
+    }
 }
 
 fn listed(names: &[String], more: usize) -> String {

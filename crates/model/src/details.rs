@@ -25,6 +25,10 @@ pub struct TestDetails {
     pub reach: Arc<Reach>,
     /// Claims that the tag probe must prove, in this run, before the test's first write.
     pub proved: Vec<Claim>,
+    /// The components whose twins get the test first.
+    pub rehearsed_on: Vec<String>,
+    /// Those for which a stub answers then, as they have no `duplicate`.
+    pub stubbed_in_rehearsal: Vec<String>,
     /// Claims that a gate makes true.
     pub enforced: Vec<Claim>,
     /// Claims that the test's safety rests on, and that nothing proves.

@@ -172,6 +172,12 @@ impl<'a> CopyVariable<'a> {
 }
 
 impl Duplicate {
+    /// Answers any request with 200 and `{}`.
+    pub(crate) fn accepting_stub() -> Self {
+        let reply = StubReply { json: Some(serde_json::json!({})), ..StubReply::default() };
+        Self { stub: Some(vec![reply]), ..Self::default() }
+    }
+
     /// A valid duplicate has exactly one.
     fn kinds(&self) -> impl Iterator<Item = CopyKind<'_>> {
         let kinds = [

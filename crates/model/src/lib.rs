@@ -21,6 +21,7 @@ mod plan;
 mod problem;
 mod proof;
 mod reaction;
+mod rehearsal;
 mod residue;
 mod resources;
 mod review;
@@ -65,6 +66,7 @@ pub use plan::{
 pub use problem::{Checker, Problem, some_of, suggest};
 pub use proof::{Echo, Proof, TagProbe};
 pub use reaction::{OnFail, Webhook};
+pub use rehearsal::Rehearsal;
 pub use resources::{BATTERY, CPU, DISK, KeepFree, MEMORY, Needs, Resources, show_amount};
 pub use review::{AgreedTest, Decision, Review, ReviewPolicy};
 pub use rule::Rule;

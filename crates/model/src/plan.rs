@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, AgreedTest, Coverage, CoverageGoal, NodeStatus, Resources, SealKind, Technique,
-    TestDetails, some_of,
+    Address, AgreedTest, Coverage, CoverageGoal, NodeStatus, Rehearsal, Resources, SealKind,
+    Technique, TestDetails, some_of,
 };
 
 /// What to retest. With nothing named, everything.
@@ -88,6 +88,18 @@ pub struct PlannedTest {
     pub locks: Arc<Vec<Lock>>,
     /// How long it took before.
     pub expected_ms: Option<u64>,
+    /// What must go well before it writes live.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rehearsal: Option<Box<Rehearsal>>,
+    /// In a rehearsal, the copies that stand for live components, and so must tag their own calls.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub must_tag: Vec<String>,
+}
+
+impl PlannedTest {
+    pub fn is_rehearsal(&self) -> bool {
+        !self.must_tag.is_empty()
+    }
 }
 
 /// Something of a test's that takes room on a node.

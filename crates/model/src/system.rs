@@ -182,6 +182,11 @@ impl System {
         Ok(Self { definition, built_in_tests })
     }
 
+    /// The system in which this test is rehearsed: all that has state is a copy there.
+    pub fn for_rehearsal(&self, test: &str) -> Self {
+        Self { definition: self.definition.for_rehearsal(test), built_in_tests: IndexMap::new() }
+    }
+
     /// The file's tests, then one for each `built_in_test`.
     pub fn all_tests(&self) -> impl Iterator<Item = (&String, &Arc<Test>)> {
         self.tests.iter().chain(&self.built_in_tests)

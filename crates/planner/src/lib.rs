@@ -16,6 +16,7 @@ mod options;
 mod policy;
 mod reach;
 mod refusal;
+mod rehearsal;
 mod select;
 mod waves;
 
@@ -102,5 +103,6 @@ pub fn replan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Re
     let goal = selection.coverage.or(system.coverage);
     plan.coverage = coverage::plan(&graph, &selected, &isolator, goal).map(Arc::new);
     waves::arrange(&graph, &fleet, demands, &mut plan)?;
+    rehearsal::add_to(&mut plan, system, &edits, snapshot)?;
     Ok(plan)
 }

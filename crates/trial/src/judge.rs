@@ -119,6 +119,12 @@ pub fn judge(
         };
         findings.assumed = test.covers.iter().filter(|name| !is_known(name)).cloned().collect();
     }
+    if let Some(last) = trial.last_step.filter(|_| findings.outcome.verdict <= Verdict::Pass) {
+        findings.distrust(format!(
+            "step {last} held live, but not in the rehearsal, so the later steps were not rehearsed and did \
+             not run: give each component in its reach a `duplicate` that answers as it does"
+        ));
+    }
     if let Some(doubt) = evidence.iter().flat_map(|node| &node.doubts).next()
         && let (Verdict::Fail | Verdict::Error, Some(own)) =
             (findings.outcome.verdict, &findings.outcome.reason)

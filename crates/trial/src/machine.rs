@@ -201,12 +201,17 @@ impl Machine {
         }
     }
 
-    /// A live component may call a gate after it has answered the tester, as from a queue.
+    /// A live component may call a gate after it has answered the tester, as from a queue. So may
+    /// its twin in a rehearsal.
     fn may_send_more(&self) -> bool {
         let test = &self.trial.test;
         self.outcome.wrote
             && self.cut_short.is_none()
-            && test.gates.iter().any(|gate| test.has_live_caller(&self.system, &gate.component))
+            && (test.is_rehearsal()
+                || test
+                    .gates
+                    .iter()
+                    .any(|gate| test.has_live_caller(&self.system, &gate.component)))
     }
 
     fn may_unlock(&self) -> bool {
@@ -218,7 +223,10 @@ impl Machine {
         let order =
             Order::Linger { quiet: quiet.unwrap_or_default(), all_restored: self.all_restored };
         self.lingers_since = Some(now);
-        self.enter(Phase::Lingering, self.at_gates(&order));
+        let test = &self.trial.test;
+        let watched = self.trial.copies().filter(|_| test.is_rehearsal()).map(|(.., it)| &it.node);
+        let nodes = test.gates.iter().map(|gate| &gate.node).chain(watched);
+        self.enter(Phase::Lingering, self.once_at(nodes, &order));
     }
 
     fn take_answer(&mut self, call: Call, answer: Answer, now: Duration) {

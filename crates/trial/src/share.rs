@@ -91,6 +91,8 @@ pub struct CopyShare {
     pub host: Option<HostName>,
     pub calls: Vec<String>,
     pub consumes: Vec<String>,
+    /// In a rehearsal: a call that it does not tag by itself is reported.
+    pub must_tag: bool,
     pub surroundings: Surroundings,
     pub memory_limit: Option<u64>,
 }
@@ -191,7 +193,7 @@ impl Share {
             let is_sealed = system.seals_programs_of(&planned.name);
             let tester = TesterShare {
                 surroundings: is_sealed.then(|| Surroundings::of_programs(trial, system, &targets)),
-                test: test.clone(),
+                test: trial.last_step.map_or_else(|| test.clone(), |last| shortened(test, last)),
                 part: parallel.as_ref().map(|parallel| parallel.name.into()),
                 targets,
                 live_targets: live_targets(trial, system, test),
@@ -231,6 +233,7 @@ impl Share {
                 host: component.host.clone(),
                 calls: component.calls.clone(),
                 consumes: component.consumes.clone(),
+                must_tag: planned.must_tag.iter().any(|it| it == name),
                 surroundings: Surroundings::new(system, peers.chain(itself)),
             };
             share.copies.insert(position, copy);
@@ -245,6 +248,12 @@ impl Share {
         let (system, needs_coordinator) = (system.name.clone(), trial.needs_coordinator());
         Some(Self { system, limits, needs_coordinator, ..share })
     }
+}
+
+fn shortened(test: &Test, last_step: usize) -> Arc<Test> {
+    let mut test = test.clone();
+    test.steps.truncate(last_step);
+    test.into()
 }
 
 pub(crate) fn gate_shares(

@@ -13,12 +13,16 @@ pub struct Trial {
     pub test: PlannedTest,
     /// By the position of the part. Parts without files are left out.
     pub files: BTreeMap<usize, Vec<TestFile>>,
+    /// The test ends after this many steps, as its rehearsal got no further.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_step: Option<usize>,
 }
 
 impl Trial {
     pub fn new(token: Token, test: PlannedTest, files_of: impl Fn(&Role) -> Vec<TestFile>) -> Self {
         let files = test.parts.iter().map(|part| files_of(&part.role)).enumerate();
-        Self { token, files: files.filter(|(_, files)| !files.is_empty()).collect(), test }
+        let files = files.filter(|(_, files)| !files.is_empty()).collect();
+        Self { token, files, test, last_step: None }
     }
 
     /// The nodes that run a part or drive a gate.

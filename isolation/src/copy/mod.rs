@@ -53,6 +53,8 @@ pub struct CopyOrder {
     pub host: Option<HostName>,
     pub calls: Vec<String>,
     pub consumes: Vec<String>,
+    /// In a rehearsal: a call that it does not tag by itself is reported.
+    pub must_tag: bool,
     pub peers: Vec<Peer>,
     /// Every live address, with its component. The copy's own gives its scheme and base path.
     pub live: Vec<(String, Address)>,
@@ -136,7 +138,11 @@ pub(crate) async fn start(order: &CopyOrder, setup: &Arc<Setup>) -> Result<Runni
 
     let mut reached = Vec::new();
     for peer in &order.peers {
-        reached.push(Reached::open(peer, Purpose::Copy, setup).await?);
+        reached.push(if order.must_tag && order.calls.contains(&peer.name) {
+            Reached::watched(&order.component, peer, setup).await?
+        } else {
+            Reached::open(peer, Purpose::Copy, setup).await?
+        });
     }
     let queues = order.peers.iter().filter(|peer| order.consumes.contains(&peer.name));
     let deliveries: Vec<_> = (queues.filter(|queue| !queue.is_barred()))

@@ -1,7 +1,6 @@
 //! The commands that a test's isolation runs: a block's on the live state, and a copy's.
 
-use indexmap::IndexMap;
-use insitu_model::{Block, CopyKind, Duplicate, System, Technique, Template};
+use insitu_model::{Block, CopyKind, Duplicate, PlannedTest, System, Technique, Template};
 use serde_json::{Map, Value};
 
 use super::spelling::{visible, with_rest, without_credentials, word};
@@ -9,9 +8,11 @@ use super::spelling::{visible, with_rest, without_credentials, word};
 const HIDDEN: &str = "…";
 
 /// One line for each, such as `restore of live db: cp saved db`.
-pub fn commands(system: &System, isolation: &IndexMap<String, Technique>) -> Vec<String> {
+pub fn commands(system: &System, planned: &PlannedTest) -> Vec<String> {
+    let rehearsed = planned.rehearsal.iter().flat_map(|it| it.test.isolation.iter());
+    let only_rehearsed = rehearsed.filter(|(name, how)| planned.isolation.get(*name) != Some(how));
     let mut lines = Vec::new();
-    for (name, technique) in isolation {
+    for (name, technique) in planned.isolation.iter().chain(only_rehearsed) {
         let Some(component) = system.components.get(name) else { continue };
         let (on, own) = match (technique, &component.block, &component.duplicate) {
             (Technique::Block, Some(block), _) => ("live", of_block(block)),

@@ -36,7 +36,7 @@ pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
         let (reach, claims, commands) =
             shared.entry(key).or_insert_with_key(|(entries, barred, _)| {
                 let reach = reach::follow(&graph, entries, barred, &planned.isolation);
-                let commands = commands(system, &planned.isolation).into();
+                let commands = commands(system, planned).into();
                 (reach.into(), claims::of_isolation(system, planned, barred), commands)
             });
         let (mut reach, Claims { proved, enforced, declared }) = (reach.clone(), claims.clone());
@@ -66,7 +66,10 @@ pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
                 names_live: if is_sealed { Vec::new() } else { addresses.named_by(step) },
             });
         }
+        let rehearsal = planned.rehearsal.as_ref();
         let details = TestDetails {
+            rehearsed_on: rehearsal.map(|it| it.twins.clone()).unwrap_or_default(),
+            stubbed_in_rehearsal: rehearsal.map(|it| it.stubbed.clone()).unwrap_or_default(),
             parameters: test.parameters.iter().map(spelling::row).collect(),
             commands: commands.clone(),
             reach,
