@@ -15,6 +15,7 @@ mod cluster;
 mod commands;
 mod console;
 mod console_access;
+mod container_twins;
 mod copies;
 mod coverage;
 mod gate;

@@ -160,6 +160,7 @@ impl Seal {
         };
         let trusted = authority.clone().filter(|_| ends_tls(Tls::Always));
         let opened = unblock(move || {
+            inner.overlay.iter().try_for_each(Overlay::copy_mounted_files)?;
             inner.bundle = trusted.map(|authority| inner.write_bundle(&authority)).transpose()?;
             let open = |route| inner.open(route, authority.clone());
             inner.routes = routes.into_iter().map(open).collect::<io::Result<_>>()?;
@@ -173,7 +174,7 @@ impl Seal {
     }
 
     pub(crate) fn is_in_container(&self) -> bool {
-        self.0.outside != Network::own()
+        self.0.is_in_container()
     }
 
     /// Connects to what listens at this address inside.
@@ -219,6 +220,10 @@ impl Seal {
 }
 
 impl Inner {
+    fn is_in_container(&self) -> bool {
+        self.outside != Network::own()
+    }
+
     fn write_bundle(&self, authority: &Authority) -> io::Result<PathBuf> {
         let Some(overlay) = &self.overlay else {
             let path = self.scratch.join(BUNDLE);

@@ -137,6 +137,14 @@ impl Overlay {
         if is_covered || self.is_private(&path) { Ok(()) } else { self.copy_file(&path) }
     }
 
+    pub fn copy_mounted_files(&self) -> io::Result<()> {
+        self.keeper.kept.mounted_files.iter().try_for_each(|path| {
+            let cannot =
+                |error| io::Error::other(format!("cannot copy {}: {error}", path.display()));
+            self.copy_file(path).map_err(cannot)
+        })
+    }
+
     /// Copies again the databases that the live program has written since, so that a step which
     /// looks for a test's effect can find it.
     pub fn refresh(&self) -> io::Result<()> {

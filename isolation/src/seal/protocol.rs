@@ -50,6 +50,8 @@ pub(super) struct Namespaces {
 pub(super) struct Kept {
     /// The folders that have an overlay, by its number.
     pub layers: Vec<PathBuf>,
+    /// A container's writable mounts of single files, which the view lacks until they are copied.
+    pub mounted_files: Vec<PathBuf>,
     /// The `setns` flags with which a program joins.
     pub namespaces: u32,
 }

@@ -75,6 +75,10 @@ impl Supervisor {
             Ok(Call::ChangeFile { path, change, is_appending }) => {
                 self.change_file(stopped, &path, change, is_appending).unwrap_or(Ruling::Proceed)
             }
+            // Only `kill(1, 0)` stops here. A container's pid file names process 1, which in the seal is
+            // the helper, and the twin would take that for itself running already.
+            Ok(Call::Signal { .. }) if seal.is_in_container() => Ruling::Return(Err(Errno::SRCH)),
+            Ok(Call::Signal { .. }) if seal.keeper.is_some() => Ruling::Proceed,
             Ok(Call::Signal { target }) => self.signal(stopped, target),
             Ok(Call::MakeRing) => Ruling::Return(Err(Errno::NOSYS)),
             Err(_) if stopped.is_about_a_file() => Ruling::Proceed,

@@ -72,6 +72,11 @@ fn filter(traps_signals: bool) -> Result<BpfProgram, BackendError> {
     ];
     let always = always.into_iter().chain(traps_signals.then_some(libc::SYS_kill));
     let mut rules: BTreeMap<_, _> = always.map(|number| (number, Vec::new())).collect();
+    let is = |position, value| {
+        SeccompCondition::new(position, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, value)
+    };
+    let asks_for_the_first_process = SeccompRule::new(vec![is(0, 1)?, is(1, 0)?])?;
+    rules.entry(libc::SYS_kill).or_insert(vec![asks_for_the_first_process]);
     rules.insert(libc::SYS_sendto, vec![when(4, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0)?]);
     for call in FILE_CALLS {
         let has_flag = |flag: i32| {

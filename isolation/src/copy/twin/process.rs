@@ -74,7 +74,10 @@ pub(super) fn read(family: &[u32], process: u32, given: Given) -> Result<LivePro
     if let Some(first) = first_folder.filter(|it| found_in(it) > found_in(&folder)) {
         folder = first.into();
     }
-    refuse_newer_code(&arguments, &folder, family)?;
+    let words = arguments.iter().skip(1).filter_map(|word| word.to_str());
+    if let Some(newer) = newer_code(words, &folder, family, |file| Some(file.into())) {
+        return Err(TwinError::Changed(newer));
+    }
 
     let account = account_of(process)?.filter(|it| it.user != rustix::process::geteuid().as_raw());
     Ok(LiveProgram { file, folder, original: Original { arguments, environment, account } })
@@ -116,26 +119,24 @@ fn nginx_arguments(line: &str) -> Vec<OsString> {
     arguments
 }
 
-/// An interpreter has read its script long ago, and a twin would read it now.
-fn refuse_newer_code(
-    arguments: &[OsString],
+/// A script that a command's `words` name, and that is newer than the processes. An interpreter has read
+/// it long ago, and a twin would read it now. `reach` says where the agent finds a file that matters.
+pub(super) fn newer_code<'a>(
+    words: impl Iterator<Item = &'a str>,
     folder: &Path,
     family: &[u32],
-) -> Result<(), TwinError> {
+    reach: impl Fn(&Path) -> Option<PathBuf>,
+) -> Option<PathBuf> {
     // A reload starts new workers, which have the new code.
-    let Some(loaded) = family.iter().filter_map(|&process| locate::started(process)).max() else {
-        return Ok(());
-    };
-    let words = arguments.iter().skip(1).filter_map(|word| word.to_str());
-    let mut code = words.flat_map(|word| {
+    let loaded = family.iter().filter_map(|&process| locate::started(process)).max()?;
+    let code = words.flat_map(|word| {
         let module = word.split(':').next().unwrap_or_default().replace('.', "/") + ".py";
         [is_script(word).then(|| folder.join(word)), Some(folder.join(module))]
     });
-    let is_newer = |file: &PathBuf| {
-        let times = fs::metadata(file).into_iter().flat_map(|it| [it.modified(), it.created()]);
-        times.flatten().any(|time| time > loaded)
-    };
-    code.find_map(|file| file.filter(is_newer)).map_or(Ok(()), |file| Err(TwinError::Changed(file)))
+    code.flatten().find(|file| {
+        let found = reach(file).into_iter().flat_map(fs::metadata);
+        found.flat_map(|it| [it.modified(), it.created()]).flatten().any(|time| time > loaded)
+    })
 }
 
 pub(super) fn account_of(process: u32) -> Result<Option<Account>, TwinError> {

@@ -40,8 +40,9 @@ pub(super) fn keep(agent: &UnixStream, wanted: &Namespaces) -> io::Result<()> {
     }
     unshare(UnshareFlags::NEWNS).map_err(cannot("make a mount namespace"))?;
     let mounts = File::from(openat(own_entry, "mountinfo", OFlags::RDONLY, Mode::empty())?);
-    let layers = view::build(mounts, wanted).map_err(cannot("make the files private"))?;
-    answer(agent, Kept { layers, namespaces: namespaces.bits() }, &[])?;
+    let view::View { layers, mounted_files } =
+        view::build(mounts, wanted).map_err(cannot("make the files private"))?;
+    answer(agent, Kept { layers, mounted_files, namespaces: namespaces.bits() }, &[])?;
 
     loop {
         let (NewSocket { is_v6, is_datagram }, _) = receive(agent)?;

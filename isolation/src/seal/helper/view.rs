@@ -19,7 +19,7 @@ use std::{
 
 use insitu_process::make_read_only;
 use rustix::{
-    fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
+    fs::{CWD, Mode, OFlags, ResolveFlags, StatVfsMountFlags, openat2, statvfs},
     mount::{
         MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount,
         mount_change, mount_remount, move_mount, open_tree, unmount,
@@ -60,8 +60,7 @@ const KERNEL_SETTINGS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/i
 const OVERLAY_FLAGS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
 const STICKY_AND_OPEN: u32 = 0o1002;
 
-/// Returns the folders that have an overlay.
-pub(super) fn build(mounts: File, wanted: &Namespaces) -> io::Result<Vec<PathBuf>> {
+pub(super) fn build(mounts: File, wanted: &Namespaces) -> io::Result<View> {
     let own = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount_change("/", own)?;
     let mounts = mount_points(mounts)?;
@@ -77,7 +76,9 @@ pub(super) fn build(mounts: File, wanted: &Namespaces) -> io::Result<Vec<PathBuf
     let mut view = View::default();
     if view.overlay("/".as_ref(), "redirect_dir=on").is_ok() {
         for (path, is_writable) in mounts {
-            if !is_writable || view.overlay(&path, "redirect_dir=on").is_err() {
+            if is_writable && wanted.container.is_some() && can_copy(&path) {
+                view.mounted_files.push(path);
+            } else if !is_writable || view.overlay(&path, "redirect_dir=on").is_err() {
                 // One that another mount covers cannot be reached outside either.
                 let _ = bind_read_only(&path, &path);
             }
@@ -106,7 +107,7 @@ pub(super) fn build(mounts: File, wanted: &Namespaces) -> io::Result<Vec<PathBuf
     mount("devpts", terminals, "devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=0666")?;
     attach(clone_tree(&own_devices)?, "/dev".as_ref())?;
     env::set_current_dir("/")?;
-    Ok(view.layers)
+    Ok(view)
 }
 
 /// Makes the view this process's root. It must be the first process of its PID namespace.
@@ -121,6 +122,8 @@ pub(super) fn enter(layers: &[PathBuf], binds: &[(PathBuf, PathBuf)]) -> io::Res
     }
     let plain = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     mount("proc", format!("{VIEW}/proc"), "proc", plain, None).map_err(cannot("mount /proc"))?;
+    // The numbers in a container's pid files are low, and must not be those of the twin's processes.
+    let _ = fs::write(format!("{VIEW}/proc/sys/kernel/ns_last_pid"), "20000");
     for setting in KERNEL_SETTINGS {
         let inside = in_view(setting.as_ref());
         if inside.exists() {
@@ -134,8 +137,11 @@ pub(super) fn enter(layers: &[PathBuf], binds: &[(PathBuf, PathBuf)]) -> io::Res
 }
 
 #[derive(Default)]
-struct View {
-    layers: Vec<PathBuf>,
+pub(super) struct View {
+    /// The folders that have an overlay.
+    pub layers: Vec<PathBuf>,
+    /// Left for the agent to copy, since only a folder can have an overlay.
+    pub mounted_files: Vec<PathBuf>,
 }
 
 impl View {
@@ -188,6 +194,12 @@ impl View {
 
 fn in_view(path: &Path) -> PathBuf {
     Path::new(VIEW).join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// Whether it is a file whose folder can be written in the view.
+fn can_copy(path: &Path) -> bool {
+    let folder = path.parent().and_then(|folder| statvfs(in_view(folder)).ok());
+    path.is_file() && folder.is_some_and(|it| !it.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 fn is_left_out(path: &Path) -> bool {
