@@ -15,7 +15,7 @@ pub enum Auth {
         password: Template,
     },
     Bearer(Template),
-    OAuth2(OAuth2),
+    OAuth2(Box<OAuth2>),
     /// Leaves out the component's `auth`.
     None,
 }

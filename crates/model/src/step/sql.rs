@@ -16,28 +16,12 @@ const QUERIES: [&str; 6] = ["select", "with", "values", "table", "show", "explai
 /// These make a query a write.
 const WRITING_WORDS: [&str; 9] =
     ["insert", "update", "delete", "merge", "into", "create", "refresh", "nextval", "setval"];
-/// The starts of functions that a read-only transaction does not stop.
-const UNGUARDED_FUNCTIONS: [&str; 19] = [
-    "dblink",
-    "lo_export",
-    "pg_advisory_",
-    "pg_backup_",
-    "pg_cancel_backend",
-    "pg_copy_",
-    "pg_create_",
-    "pg_drop_",
-    "pg_file_",
-    "pg_logical_emit_",
-    "pg_logical_slot_get_",
-    "pg_promote",
-    "pg_reload_conf",
-    "pg_replication_slot_advance",
-    "pg_stat_reset",
-    "pg_switch_wal",
-    "pg_terminate_backend",
-    "pg_try_advisory_",
-    "pg_wal_replay_",
-];
+/// A call of a function that a read-only transaction does not stop.
+const UNGUARDED_CALL: &str = r#"(?ix-u) \b (
+    dblink | lo_export | pg_(try_)?advisory_ | pg_(cancel|terminate)_backend | pg_(backup|copy|create|drop|file)_
+  | pg_logical_(emit|slot_get)_ | pg_promote | pg_reload_conf | pg_replication_slot_advance | pg_stat_reset
+  | pg_switch_wal | pg_wal_replay_
+) \w* "? \s* \("#;
 /// A comment, a text, a quoted name, or a word (the first group).
 const TOKEN: &str =
     r#"(?s)--[^\n]*|/\*.*?\*/|[eE]'(?:[^'\\]|\\.)*'|'[^']*'|"[^"]*"|([\pL_][\pL0-9_$]*)"#;
@@ -92,13 +76,12 @@ impl From<Statement> for Template {
 /// This chooses the isolation. What keeps a live store unchanged is the read-only transaction.
 fn is_query(text: &str) -> bool {
     static TOKENS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(TOKEN).ok());
+    static CALLS: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(UNGUARDED_CALL).ok());
     let tokens = TOKENS.iter().flat_map(|pattern| pattern.captures_iter(text));
     let mut words = tokens.filter_map(|token| Some(token.get(1)?.as_str().to_lowercase()));
-    let writes = |word: String| {
-        WRITING_WORDS.contains(&word.as_str())
-            || UNGUARDED_FUNCTIONS.iter().any(|start| word.starts_with(start))
-    };
-    words.next().is_some_and(|first| QUERIES.contains(&first.as_str())) && !words.any(writes)
+    words.next().is_some_and(|first| QUERIES.contains(&first.as_str()))
+        && !words.any(|word| WRITING_WORDS.contains(&word.as_str()))
+        && CALLS.as_ref().is_some_and(|calls| !calls.is_match(text))
 }
 
 impl Shorthand for Sql {
@@ -153,6 +136,7 @@ mod tests {
             "-- delete nothing\n/* update */ with a as (select 1) table a",
             r#"select updated_at, "delete" from t where a = 'insert' or a = E'it\'s an update'"#,
             "explain analyze select 1",
+            "select 1 from pg_extension where extname = 'dblink'",
         ] {
             assert!(is_query(read), "{read}");
         }
@@ -165,6 +149,7 @@ mod tests {
             "select * from t for update",
             "select 1 into u",
             "select pg_catalog.pg_terminate_backend(1)",
+            r#"select "dblink_exec" ('a', 'b')"#,
             "lock table t",
             "copy t to '/tmp/t'",
             "call tidy()",

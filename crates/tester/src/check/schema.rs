@@ -48,9 +48,9 @@ fn compile(source: &SchemaSource, context: &Context) -> Result<Schema, String> {
     let (mut compiler, mut schemas) = (Compiler::new(), boon::Schemas::new());
     compiler.use_loader(Box::new(SchemeUrlLoader::new()));
     compiler.enable_format_assertions();
-    let compiled = (compiler.add_resource(LOCATION, document))
-        .and_then(|()| compiler.compile(&format!("{LOCATION}#{pointer}"), &mut schemas));
-    let index = compiled.map_err(|error| format!("{error:#}").replace(LOCATION, ""))?;
+    let words = |error| format!("{error:#}").replace(LOCATION, "");
+    compiler.add_resource(LOCATION, document).map_err(words)?;
+    let index = compiler.compile(&format!("{LOCATION}#{pointer}"), &mut schemas).map_err(words)?;
     Ok(Schema(schemas, index))
 }
 

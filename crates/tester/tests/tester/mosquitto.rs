@@ -102,3 +102,20 @@ async fn a_late_or_unreadable_message_is_not_silence() {
     );
     rig.fails("", &late).await;
 }
+
+#[tokio::test]
+#[ignore = "needs mosquitto"]
+async fn the_login_of_the_component_serves_unless_a_step_has_its_own() {
+    let port = Port::reserve();
+    let rig = Rig::at(format!("mqtt://127.0.0.1:{}", port.number));
+    let mut passwords = tokio::process::Command::new("mosquitto_passwd");
+    passwords.args(["-c", "-b", "users", "tester", "right"]).current_dir(rig.path());
+    assert!(passwords.status().await.unwrap().success());
+    // As root it would else become a user who cannot read this folder.
+    let settings = format!("user root\nlistener {} 127.0.0.1\npassword_file users\n", port.number);
+    rig.write("broker.conf", settings);
+    let _broker = port.serve(&rig, "mosquitto -c broker.conf").await;
+    let rig = rig.set("login: { user: tester, password: right }");
+    rig.passes("- mqtt: { publish: a }\n- mqtt: { await: a }").await;
+    rig.fails("NotAuthorized", "- mqtt: { publish: a, user: tester, password: wrong }").await;
+}

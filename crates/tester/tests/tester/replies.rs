@@ -140,3 +140,47 @@ async fn a_redirect_is_judged_by_the_host_that_was_sent() {
     assert_eq!(web.requests(), ["GET /a", "GET /b"]);
     rig.ends(Inconc, "leaves the component", &test("other.test")).await;
 }
+
+#[tokio::test]
+async fn an_event_stream_whose_head_is_held_back_is_heard_but_shows_no_silence() {
+    let cause = Arc::new(tokio::sync::Notify::new());
+    let socket = listen("127.0.0.1:0", move |mut stream| {
+        let cause = cause.clone();
+        async move {
+            let mut request = Vec::new();
+            stream.read_buf(&mut request).await.unwrap();
+            let reply = if request.starts_with(b"GET /events") {
+                cause.notified().await;
+                "HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: late\n\n"
+            } else {
+                cause.notify_one();
+                "HTTP/1.0 204 Done\r\n\r\n"
+            };
+            let _ = stream.write_all(reply.as_bytes()).await;
+        }
+    });
+    let rig = Rig::at(socket.await);
+    rig.passes("- http: /cause\n- { sse: { await: /events }, expect: { body: late } }").await;
+    let silent =
+        "- alt: [{ sse: { await: /events }, verdict: fail }, { after: 50ms, verdict: pass }]";
+    rig.fails("no reply within", silent).await;
+
+    let head = "HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: ";
+    let endless = canned("http", head.to_owned() + &"x".repeat(9 << 20)).await;
+    endless.ends(Inconc, "an event is larger than the limit", "- sse: { await: / }").await;
+}
+
+#[tokio::test]
+async fn a_token_is_asked_for_without_the_tag_and_again_when_it_has_expired() {
+    for (lifetime, least, most) in [(600, 1, 1), (0, 2, usize::MAX)] {
+        let ((issuer, _), (web, rig)) = (Web::start().await, Web::start().await);
+        let token = format!(r#"{{"access_token":"t0ken","expires_in":{lifetime}}}"#);
+        let url = format!("http://{}/?body={token}", issuer.socket);
+        let grant = format!("token_url: '{url}', client_id: a, client_secret: b");
+        let rig = rig.set(&format!("auth: {{ oauth2: {{ {grant} }} }}"));
+        rig.passes("- { http: /, repeat: 2 }").await;
+        assert_eq!(web.seen()[1]["headers"]["authorization"], "Bearer t0ken");
+        assert!((least..=most).contains(&issuer.seen().len()));
+        assert!(!issuer.seen()[0].to_string().contains(TOKEN));
+    }
+}

@@ -87,7 +87,8 @@ async def announce(text: str) -> None:
 
 @app.get("/events")
 async def events() -> StreamingResponse:
-    listeners.append(news := asyncio.Queue())
+    news: asyncio.Queue[str] = asyncio.Queue()
+    listeners.append(news)
 
     async def stream() -> AsyncIterator[str]:
         yield ": hello\n\nid: 1\ndata: two\ndata: lines\n\n"
