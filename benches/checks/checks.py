@@ -4,9 +4,10 @@
 import argparse
 import tempfile
 from pathlib import Path
+from statistics import median
 
 from kinds import time_kinds
-from measuring import count_instructions, free_port, measure, serving
+from measuring import free_port, measure, serving
 
 TESTS = 100
 
@@ -100,16 +101,17 @@ def compare(
         )
 
 
-def count(insitu: str, folder: Path, address: str) -> None:
-    """The difference between a run of 2,100 checks and one of 100, in as many tests."""
-    totals: dict[str, list[int]] = {"steps.yaml": [], "tables.yaml": []}
-    for checks in (100, 2100):
-        write_checks(folder, address, checks)
-        for file, counts in totals.items():
-            counts.append(count_instructions([insitu, "run", "-f", file], folder))
-    print("\n| file | instructions for 100 checks | for each further |\n|---|---|---|")
-    for file, (few, many) in totals.items():
-        print(f"| {file} | {few:,} | {(many - few) // 2000:,} |")
+def against(builds: list[str], folder: Path, address: str, rounds: int) -> None:
+    """The builds take turns, so that a changing load hits them alike."""
+    write_checks(folder, address, 10_000)
+    print("\n| 10,000 checks | build | least CPU s | median |\n|---|---|---|---|")
+    for file in ("steps.yaml", "tables.yaml"):
+        turns = [
+            [measure([build, "run", "-f", file], folder, 1).cpu for build in builds]
+            for _ in range(rounds)
+        ]
+        for build, times in zip(builds, zip(*turns)):
+            print(f"| {file} | {build} | {min(times):.3f} | {median(times):.3f} |")
 
 
 def main() -> None:
@@ -119,7 +121,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--kinds", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--instructions", action="store_true", help="needs Valgrind")
+    parser.add_argument("--against", type=Path, help="an earlier binary")
     options = parser.parse_args()
     insitu = str(options.insitu.resolve())
     with tempfile.TemporaryDirectory() as scratch:
@@ -135,8 +137,9 @@ def main() -> None:
                     options.rounds,
                     options.peers,
                 )
-            if options.instructions:
-                count(insitu, folder, f"http://127.0.0.1:{http1}")
+            if options.against:
+                builds = [str(options.against.resolve()), insitu]
+                against(builds, folder, f"http://127.0.0.1:{http1}", options.rounds)
             if options.kinds:
                 time_kinds(insitu, folder, http1, http2, options.rounds)
 

@@ -55,14 +55,6 @@ def measure(command: list[str], folder: Path, rounds: int) -> Cost:
     )
 
 
-def count_instructions(command: list[str], folder: Path) -> int:
-    """In user space, by Valgrind. Unlike a time, this hardly changes with the machine's load."""
-    counts = folder / "cachegrind.out"
-    valgrind = ["valgrind", "--tool=cachegrind", "--cache-sim=no"]
-    measure([*valgrind, f"--cachegrind-out-file={counts}", *command], folder, 1)
-    return int(counts.read_text().rsplit("summary:", 1)[1])
-
-
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
