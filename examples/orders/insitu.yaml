@@ -24,7 +24,7 @@ components:
 
 tests:
   an-order-is-paid:
-    covers: [front, api, worker, db]
+    covers: [front, api, queue, worker, db]
     steps:
       - http: { method: POST, path: /login, json: { email: buyer@example.com, password: demo-login } }
       - http: { method: POST, path: /orders, json: { product: tea, quantity: 2, note: "{{ test.token }}" } }

@@ -44,6 +44,7 @@ mod store;
 mod techniques;
 mod triggers;
 mod ttcn3;
+mod twin_owners;
 mod twins;
 mod upgrade;
 mod verdicts;

@@ -105,3 +105,41 @@ fn the_plan_shows_the_rehearsal_or_what_it_lacks() {
     assert_mentions(refused, &["cannot be rehearsed on the twin of front", "`duplicate: branch`"]);
     services.assert_written_live(&[]);
 }
+
+#[test]
+#[ignore = "needs namespaces, python3 and nginx"]
+fn a_live_proxy_carries_the_rehearsal_to_the_twin_and_cleanup_runs_once() {
+    let mut services = Services::start();
+    let _coordinator = services.world.coordinator();
+    let Services { front, back, world, .. } = &services;
+    let (gate, port) = (world.gate("front", &front.url), free_port());
+    let _agent = world.agent("here", "");
+    let settings = format!(
+        "daemon off; master_process off; pid nginx.pid; events {{}}
+         http {{ access_log off; server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {}; }} }} }}",
+        gate.url
+    );
+    let mut nginx = Command::new("nginx");
+    nginx.args(["-e", "stderr", "-p"]).arg(world.path(""));
+    let _edge = world.daemon("edge", nginx.arg("-c").arg(world.write("nginx.conf", settings)));
+    wait_until("nginx", || http().get(format!("http://127.0.0.1:{port}")).call().is_ok());
+    let run = |note: &str, code| {
+        world.system(format!(
+            "components:
+  edge: {{ address: 'http://127.0.0.1:{port}', forwards_tag: true, calls: front }}
+  front: {{ address: '{}', test_aware: true, calls: back, duplicate: twin }}
+  back: {{ address: '{}', test_aware: true }}
+tests:
+  writes:
+    covers: [edge, front, back]
+    steps: {{ http: {{ method: POST, path: /, body: {note} }} }}
+    cleanup: {{ at: back, http: {{ method: POST, path: /tidy, body: '{{{{ test.token }}}}' }} }}",
+            gate.url, back.url
+        ));
+        world.insitu("run --json").exits(code).test("writes")
+    };
+    assert_mentions(&run("untagged", 3)["reason"], &["front → back"]);
+    run("sound", 0);
+    services.assert_written_live(&["sound"]);
+    assert_eq!(back.heard("/tidy").len(), 1);
+}

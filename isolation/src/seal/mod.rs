@@ -131,8 +131,11 @@ impl Seal {
         match kind {
             SealKind::Namespaces => {
                 let container = container.map(u32::cast_signed);
+                let real = places.iter().flat_map(|place| place.canonicalize());
+                let above = real.flat_map(|it| Vec::from_iter(it.ancestors().map(PathBuf::from)));
+                let foreign = above.filter(|folder| overlay::is_foreign(folder)).collect();
                 let started =
-                    Arc::new(Keeper::start(Namespaces { container, places, room }).await?);
+                    Arc::new(Keeper::start(Namespaces { container, places, foreign, room }).await?);
                 names = Names::serve(started.clone()).await?;
                 keeper = Some(started);
             }

@@ -7,13 +7,20 @@ use std::{
     collections::HashMap,
     fs::{self, File},
     io,
-    os::fd::{AsRawFd, OwnedFd},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::SystemTime,
 };
 
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2, statvfs};
+use rustix::{
+    fs::{Mode, OFlags, ResolveFlags, openat2, statvfs},
+    process::{getegid, geteuid},
+    thread::ThreadNameSpaceType,
+};
 use walkdir::WalkDir;
 
 use super::{
@@ -94,6 +101,15 @@ impl Overlay {
         path.starts_with(STORE)
             || lock(&self.folders).iter().any(|(_, folder)| path.starts_with(folder))
             || self.upper(path).is_some_and(|upper| upper.symlink_metadata().is_ok())
+    }
+
+    /// The entry at or above this path that keeps an overlay without privilege from copying it.
+    pub fn foreign_entry<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let namespaces = ThreadNameSpaceType::from_bits_retain(self.keeper.kept.namespaces);
+        let lacks_privilege = namespaces.contains(ThreadNameSpaceType::USER);
+        let mut uncopied =
+            path.ancestors().take_while(|it| lacks_privilege && !self.is_private(it));
+        uncopied.find(|entry| is_foreign(&self.keeper.reach(entry)))
     }
 
     /// The bytes that private files take, and whether that is all that they may.
@@ -190,6 +206,11 @@ impl Overlay {
         path: &Path,
         make: impl FnOnce(&Path, &Path) -> io::Result<()>,
     ) -> io::Result<()> {
+        if let Some(foreign) = self.foreign_entry(path) {
+            let foreign = foreign.display();
+            let cause = format!("{foreign} has another owner or group; run the agent as root");
+            return Err(io::Error::other(cause));
+        }
         let (folder, name) =
             path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         let folder = self.in_view(folder)?;
@@ -213,6 +234,12 @@ impl Overlay {
         }
         Ok(())
     }
+}
+
+/// Whether its owner or group is not this process's.
+pub(super) fn is_foreign(path: &Path) -> bool {
+    let own = (geteuid().as_raw(), getegid().as_raw());
+    path.symlink_metadata().is_ok_and(|it| (it.uid(), it.gid()) != own)
 }
 
 pub(crate) fn is_log(path: &Path) -> bool {

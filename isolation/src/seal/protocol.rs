@@ -1,6 +1,7 @@
 //! What the agent and its helper processes say to each other, over the helper's standard input.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     io::{self, IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
@@ -42,6 +43,9 @@ pub(super) struct Namespaces {
     pub container: Option<i32>,
     /// Paths at which programs are likely to write.
     pub places: Vec<PathBuf>,
+    /// The folders above those that have another owner or group. A user namespace shows them all as
+    /// nobody's, who may be the user.
+    pub foreign: BTreeSet<PathBuf>,
     /// The bytes that private files may take.
     pub room: Option<u64>,
 }

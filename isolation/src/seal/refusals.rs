@@ -39,6 +39,8 @@ pub(super) enum Refused {
     },
     Room,
     Write(PathBuf),
+    /// A write at or below this entry, whose owner or group is not the agent's.
+    Foreign(PathBuf),
 }
 
 /// Whose programs run in a seal.
@@ -74,7 +76,7 @@ impl Refusals {
 
     pub fn note(&self, refused: Refused) {
         let mut noted = lock(&self.noted);
-        let is_write = |it: &Refused| matches!(it, Refused::Write(_));
+        let is_write = |it: &Refused| matches!(it, Refused::Write(_) | Refused::Foreign(_));
         if noted.iter().filter(|it| is_write(it) == is_write(&refused)).count() < MOST_KEPT {
             noted.insert(refused);
         }
@@ -89,7 +91,7 @@ impl Refusals {
             Subject::Test => ("the test's program".into(), "the test"),
         };
         let (mut addresses, mut components, mut unknown) = (Vec::new(), IndexSet::new(), false);
-        let (mut others, mut writes) = (Vec::new(), Vec::new());
+        let (mut others, mut writes, mut foreign) = (Vec::new(), Vec::new(), Vec::new());
         for refused in noted.iter() {
             match refused {
                 Refused::Connection { address, component: Some(name) } => {
@@ -101,6 +103,7 @@ impl Refusals {
                     unknown = true;
                 }
                 Refused::Write(path) => writes.push(path.display().to_string()),
+                Refused::Foreign(path) => foreign.push(path.display().to_string()),
                 Refused::Unredirected { address } => others.push(format!(
                     "tried to connect to the live address {address}, which this node cannot lead elsewhere: \
                      use `{{{{ address }}}}`, or `{{{{ address.NAME }}}}` for a copy's peer"
@@ -141,6 +144,14 @@ impl Refusals {
                 some_of(&writes, MOST_NAMED)
             )
         });
+        let of_others = (!foreign.is_empty()).then(|| {
+            format!(
+                "{who} got no private copy of {}, which takes root if the owner or group is not the agent's: \
+                 change those, or run the agent as root",
+                some_of(&foreign, MOST_NAMED)
+            )
+        });
+        let doubt = of_others.or(doubt);
         let first = connections.or(others.into_iter().next());
         SealReport { refusal: first.map(|event| format!("{who} {event}")), doubt }
     }

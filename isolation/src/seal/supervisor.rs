@@ -145,7 +145,9 @@ impl Supervisor {
         }
         let is_read_only =
             statvfs(nearest.handle()).ok()?.f_flag.contains(StatVfsMountFlags::RDONLY);
-        if let Some(overlay) = self.seal.overlay.as_ref().filter(|_| !is_read_only) {
+        let overlay = self.seal.overlay.as_ref().filter(|_| !is_read_only);
+        let foreign = overlay.and_then(|it| it.foreign_entry(&real)).map(PathBuf::from);
+        if let Some(overlay) = overlay.filter(|_| foreign.is_none()) {
             let error = overlay.prepare(&real, is_appending).err()?;
             let is_live_too = error.kind() == std::io::ErrorKind::PermissionDenied;
             let refused = Refused::Copy { file: real, cause: error.to_string() };
@@ -155,7 +157,9 @@ impl Supervisor {
         let live = nearest.path().ok()?;
         let live = self.seal.keeper.as_ref().map_or(live.clone(), |keeper| keeper.reach(live));
         let is_pipe = fs::metadata(&live).is_ok_and(|it| it.file_type().is_fifo());
-        let refuse = || self.seal.refuse(Refused::Write(real), Errno::ROFS);
+        let refuse = || {
+            self.seal.refuse(foreign.map_or(Refused::Write(real), Refused::Foreign), Errno::ROFS)
+        };
         (is_pipe || access(live, Access::WRITE_OK).is_ok()).then(refuse)
     }
 

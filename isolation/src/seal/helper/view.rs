@@ -2,7 +2,7 @@
 //! or else read-only, so nothing in the view can change a live file.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     env,
     ffi::{CString, OsString},
     fs::{self, File},
@@ -88,7 +88,7 @@ pub(super) fn build(mounts: File, wanted: &Namespaces) -> io::Result<View> {
         // Without privilege, an overlay can neither span other mounts nor copy other users' folders.
         make_read_only(whole.as_fd())?;
         attach(whole, "/".as_ref())?;
-        view.overlay_own_folders(&wanted.places)?;
+        view.overlay_own_folders(wanted)?;
     }
 
     let own_devices = Path::new(STORE).join("devices");
@@ -162,8 +162,10 @@ impl View {
         Ok(())
     }
 
-    /// For each place, the topmost folder above it that the user may write in.
-    fn overlay_own_folders(&mut self, places: &[PathBuf]) -> io::Result<()> {
+    /// For each place, the topmost folder above it that the user may write in. An overlay cannot copy
+    /// a folder of another owner or group, so below such a one the next begins.
+    fn overlay_own_folders(&mut self, wanted: &Namespaces) -> io::Result<()> {
+        let Namespaces { places, foreign, .. } = wanted;
         let is_own = |folder: &&Path| {
             fs::symlink_metadata(folder).is_ok_and(|it| {
                 let is_open = it.mode() & STICKY_AND_OPEN == STICKY_AND_OPEN;
@@ -172,20 +174,16 @@ impl View {
         };
         let usual = PARENTS.iter().flat_map(fs::read_dir).flatten().flatten().map(|it| it.path());
         let usual = usual.chain(["/var/tmp".into()]).filter(|it| is_own(&it.as_path()));
-        let mut places: Vec<_> =
+        let places: Vec<_> =
             usual.chain(places.iter().flat_map(|place| place.canonicalize())).collect();
-        places.sort();
+        let above = places.iter().filter(|place| !is_left_out(place)).flat_map(|it| it.ancestors());
         let mut failure = io::Error::other("the user has no folder to write in");
-        for place in places.iter().filter(|place| !is_left_out(place)) {
-            let above: Vec<_> = place.ancestors().filter(is_own).collect();
-            for folder in above.into_iter().rev() {
-                if self.layers.iter().any(|layer| folder.starts_with(layer)) {
-                    break;
-                }
-                match self.overlay(folder, "userxattr") {
-                    Ok(()) => break,
-                    Err(error) => failure = error,
-                }
+        // Parents come first, and so cover no overlay.
+        for folder in above.filter(is_own).collect::<BTreeSet<_>>() {
+            let is_layer = |folder: &Path| self.layers.iter().any(|layer| layer == folder);
+            let end = folder.ancestors().find(|it| is_layer(it) || foreign.contains(*it));
+            if !end.is_some_and(is_layer) {
+                failure = self.overlay(folder, "userxattr").err().unwrap_or(failure);
             }
         }
         if self.layers.is_empty() { Err(cannot("mount an overlay")(failure)) } else { Ok(()) }
