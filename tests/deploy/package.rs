@@ -37,7 +37,7 @@ components:
     block: { sole_writer: true, snapshot: [cp, archive.records, saved], restore: [cp, saved, archive.records], state: { files: [archive.records] }, max_hold: 60s }
   twinned: { address: "http://127.0.0.1:9003", duplicate: { twin: { unit: archive } } }
   copied:
-    address: http://127.0.0.1:9004
+    address: http://localhost:9003
     ready: /records
     duplicate: { command: [/programs/telemedicine, serve, nurse, --port, "{{ port }}"] }
 x-write: &write { http: { method: POST, path: /records, json: { id: test } } }

@@ -188,7 +188,7 @@ fn a_program_that_knows_no_tags_goes_through_a_tagging_proxy() {
     let gate = world.gate("web", &web.url);
     world.system(format!(
         r#"components: {{ web: {{ address: '{}', test_aware: true }} }}
-tests: {{ suite: {{ covers: web, steps: {{ exec: {{ command: [sh, suite.sh], files: suite.sh }} }} }} }}"#,
+tests: {{ suite: {{ covers: web, shared: ., steps: {{ exec: {{ command: [sh, suite.sh], files: suite.sh }} }} }} }}"#,
         gate.url
     ));
     world.write(

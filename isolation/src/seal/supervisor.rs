@@ -166,7 +166,7 @@ impl Supervisor {
     /// Only without a PID namespace. Landlock guards signals itself from Linux 6.12.
     fn signal(&self, stopped: &Stopped, target: i32) -> Ruling {
         let process = target.unsigned_abs();
-        // A group outlives its leader, but no live group has a number that no process had.
+        // A program may signal a child that has ended, or the group that it led.
         let is_absent = !Path::new(&format!("/proc/{process}")).exists();
         if target != -1 && (is_absent || have_one_owner(process, stopped.thread())) {
             return Ruling::Proceed;

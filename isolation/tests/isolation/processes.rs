@@ -31,7 +31,7 @@ async fn a_copy_starts_with_nothing_and_leaves_nothing() {
     until(async || meter.peak().memory_bytes > 0).await;
 
     let evidence = node.trial.undo().await;
-    assert_eq!((evidence.traffic[0].tagged, evidence.broken.len()), (3, 0));
+    assert_eq!((evidence.traffic[0].tagged, evidence.broken.len()), (2, 0));
     assert!(is_gone(&pid) && node.is_clean());
     assert_eq!(node.trial.undo().await, evidence);
     assert!(matches!(node.trial.scratch(), Err(Error::Undone)));

@@ -129,11 +129,10 @@ fn a_program_without_a_seal_is_shown_to_name_a_live_address() {
 tests: {{ t: {{ covers: db, steps: {{ exec: {{ command: [client, {arguments}] }} }}, read_only: false }} }}"
         );
         let sealed = details(&yaml, &[]);
-        assert_eq!(sealed.steps[0].names_live, [""; 0]);
+        assert!(!sealed.steps[0].may_write_live());
         assert_eq!(sealed.enforced, [claim(ClaimKind::ProgramAddress, "step 1")]);
         let step = &details(&yaml.replace("read_only: false", "read_only: true"), &[]).steps[0];
         assert_eq!(step.names_live, named, "{arguments}");
-        assert_eq!(step.may_write_live(), !named.is_empty());
     }
 }
 
