@@ -47,7 +47,7 @@ tests:
     let limited =
         format!("{LOCKED_DOWN} -m 512m --memory-swap 512m -v @state:/var/lib/insitu {system}");
     let ran = engine.run(&format!(
-        "run --rm {limited} --entrypoint sh {image} -c 'insitu run --json; {kills}'"
+        "docker run --rm {limited} --entrypoint sh {image} -c 'insitu run --json; {kills}'"
     ));
     assert_mentions(&ran.test("hog")["reason"], &["memory limit"]);
     assert_eq!(ran.test("modest")["verdict"], "pass");

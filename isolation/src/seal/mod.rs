@@ -11,6 +11,7 @@ mod keeper;
 mod names;
 mod network;
 mod overlay;
+mod postgres_socket;
 mod program;
 mod protocol;
 mod refusals;
@@ -115,6 +116,7 @@ struct Inner {
     abstract_sockets: Mutex<HashSet<Vec<u8>>>,
     refusals: Arc<Refusals>,
     gauge: Mutex<Gauge>,
+    runtime: tokio::runtime::Handle,
 }
 
 struct OpenRoute {
@@ -160,6 +162,7 @@ impl Seal {
             abstract_sockets: Mutex::default(),
             refusals: Arc::new(Refusals::of(subject)),
             gauge: meter.gauge().into(),
+            runtime: tokio::runtime::Handle::current(),
         };
         let trusted = authority.clone().filter(|_| ends_tls(Tls::Always));
         let opened = unblock(move || {

@@ -22,6 +22,8 @@ pub(super) enum Refused {
         address: String,
     },
     UnixSocket(PathBuf),
+    /// It has no password for the copy of the server whose socket this is.
+    PeerLogin(PathBuf),
     Certificate {
         host: String,
     },
@@ -110,6 +112,10 @@ impl Refusals {
                 )),
                 Refused::UnixSocket(path) => others.push(format!(
                     "tried to connect to the live socket {}: have it use the component's `address`",
+                    path.display()
+                )),
+                Refused::PeerLogin(path) => others.push(format!(
+                    "gave no password at {}, and a branch asks for one if the role has one: set PGPASSWORD in its `env`",
                     path.display()
                 )),
                 Refused::Certificate { host } => others.push(format!(

@@ -106,7 +106,9 @@ impl Supervisor {
                 match Found::under(&stopped.entry("root"), path).and_then(|found| found.path()) {
                     Ok(real) if self.is_own(&real) => Ruling::Proceed,
                     Ok(real) if !is_under(&real, &SYSTEM_SOCKETS) => {
-                        seal.refuse(Refused::UnixSocket(path.clone()), Errno::CONNREFUSED)
+                        seal.connect_to_postgres(stopped, &real).unwrap_or_else(|| {
+                            seal.refuse(Refused::UnixSocket(path.clone()), Errno::CONNREFUSED)
+                        })
                     }
                     Ok(_) => Ruling::Return(Err(Errno::CONNREFUSED)),
                     Err(error) => {

@@ -297,3 +297,20 @@ tests:
     shop.start().finish().exits(0);
     assert_eq!(shop.sql("select name from \"user\""), "team");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL, and namespaces or Landlock"]
+fn the_live_port_and_unix_socket_lead_to_the_branch() {
+    let shop = Shop::new("create table notes (body text)");
+    let [port, folder] = ["port", "data_directory"].map(|name| shop.sql(&format!("show {name}")));
+    let socket = format!("PGPORT={port} PGHOST={folder}");
+    let script = format!(
+        "PGPORT={port} PGHOST=localhost PGSSLMODE=require q \"insert into notes values ('a')\"
+         {socket} q \"insert into notes values ('b')\"; q 'select count(*) from notes'"
+    );
+    assert_eq!(shop.ask("branch", &script), "2");
+    assert_eq!(shop.sql("select count(*) from notes"), "0");
+
+    shop.system("branch", &[&format!("{socket} PGPASSWORD= q 'select 1'")]);
+    assert_mentions(&shop.start().finish().exits(3).test("t0")["reason"], &["gave no password"]);
+}
