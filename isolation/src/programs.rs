@@ -38,6 +38,6 @@ pub(crate) async fn seal(order: ProgramOrder, setup: std::sync::Arc<Setup>) -> R
     let scratch = unblock(move || own.scratch()).await?;
     let (subject, room) = (Subject::Test, memory_limit);
     let layout =
-        Layout { subject, container: None, scratch, places, shared, routes, live, room, meter };
+        Layout { subject, scratch, places, shared, routes, live, room, meter, ..Layout::default() };
     setup.seal(layout, may_run_unconfined).await
 }

@@ -30,7 +30,7 @@ use crate::{
     gates::{Directory, Gates, Holds},
     hops::WatchedHops,
     lock,
-    seal::{Layout, Seal, SealReport, available_seal},
+    seal::{Layout, Overlay, Seal, SealReport, available_seal},
     tagging_proxy::TaggingProxy,
     workspace::Workspace,
 };
@@ -80,6 +80,9 @@ pub(crate) struct Setup {
     hops: WatchedHops,
     copies: Mutex<Vec<(String, Running)>>,
     seals: Mutex<Vec<Seal>>,
+    private_files: AsyncMutex<Option<Arc<Overlay>>>,
+    /// What twins have of the live programs' secrets.
+    pub twin_secrets: Mutex<Vec<String>>,
     /// By worker, for each of its queues.
     deliveries: Mutex<Vec<(String, Arc<Deliveries>)>>,
     network: OnceCell<Network>,
@@ -111,6 +114,8 @@ impl Isolation {
             hops: WatchedHops::default(),
             copies: Mutex::default(),
             seals: Mutex::default(),
+            private_files: AsyncMutex::default(),
+            twin_secrets: Mutex::default(),
             deliveries: Mutex::default(),
             network: OnceCell::new(),
             run_data: Mutex::new(Some(run_data)),
@@ -137,6 +142,11 @@ impl Isolation {
             Ok(())
         })
         .await
+    }
+
+    /// The passwords and keys that the twins on this node were started with.
+    pub fn twin_secrets(&self) -> Vec<String> {
+        lock(&self.0.setup.twin_secrets).clone()
     }
 
     /// The seal for one tester's programs. It lasts until the trial is undone.
@@ -322,7 +332,8 @@ impl Setup {
         if kind == SealKind::Unconfined && !may_be_unconfined {
             return Err(Error::NoSeal(SEALED_PROGRAMS));
         }
-        let seal = Seal::new(kind, layout).await.map_err(Error::cannot("make a seal"))?;
+        let seal = Seal::new(kind, layout, &mut *self.private_files.lock().await).await;
+        let seal = seal.map_err(Error::cannot("make a seal"))?;
         lock(&self.seals).push(seal.clone());
         Ok(seal)
     }

@@ -44,6 +44,8 @@ fn a_program_reaches_no_live_port_socket_file_or_process() {
         let socket = UnixListener::bind(world.path("live.sock")).unwrap();
         socket.set_nonblocking(true).unwrap();
         let file = world.write("live.txt", "business");
+        let locked = fs::File::open(&file).unwrap();
+        locked.lock().unwrap();
         let sleep = &mut world.command_on(machine, user, Command::new("sleep").arg("600"));
         let mut process = world.daemon("sleep", sleep);
         let post = |url: &str| format!("web.urlopen('{url}/write', b'test')");
@@ -52,6 +54,7 @@ fn a_program_reaches_no_live_port_socket_file_or_process() {
             ("unknown", format!("try: {}\nexcept OSError: pass", post(&stranger.url))),
             ("socket", "socket.socket(socket.AF_UNIX).connect('live.sock')".into()),
             ("file", "open('live.txt', 'w').write('test'); os.remove('live.txt')".into()),
+            ("lock", "import fcntl; fcntl.flock(open('live.txt'), fcntl.LOCK_EX | fcntl.LOCK_NB)".into()),
             ("mode", "os.chmod('live.txt', 0)".into()),
             ("process", format!("os.kill({}, 9)", process.id())),
             ("own", "for server in socket.create_server(('127.0.0.1', 0)),: socket.create_connection(server.getsockname())
@@ -79,6 +82,7 @@ socket.socket(socket.AF_UNIX).connect(path); import subprocess; subprocess.Popen
         ends("declared", "inconc", &[&other.url[7..], "`calls: [other]`"]);
         ends("unknown", "inconc", &[&stranger.url[7..], "add a component NAME"]);
         ends("socket", "inconc", &["live.sock"]);
+        ends("lock", "pass", &[]);
         ends("own", "pass", &[]);
         ends("given", "pass", &[]);
         if machine == Machine::Namespaces {

@@ -181,3 +181,91 @@ tests:
     );
     assert!(!worker.log().contains("MSG"));
 }
+
+#[test]
+#[ignore = "needs root, namespaces and nginx"]
+fn settings_that_the_live_process_has_not_loaded_never_pass() {
+    let (world, port) = (World::new(), free_port());
+    let write = |status: u16| {
+        let server = format!("server {{ listen 127.0.0.1:{port}; return {status}; }}");
+        world.write("site.conf", server);
+    };
+    write(500);
+    world.write("nginx.conf", "daemon off; pid pid; error_log stderr notice; events {} http { access_log off; include site.conf; }");
+    let mut nginx = world.daemon(
+        "nginx",
+        Command::new("nginx").arg("-p").arg(world.path("")).args(["-c", "nginx.conf"]),
+    );
+    nginx.wait_for_line("start worker process ");
+    let run = |twin: &str, status: u16| {
+        world.system(format!(
+            "components: {{ web: {{ address: 'http://127.0.0.1:{port}', duplicate: {{ twin: {{ {twin} }} }} }} }}
+tests: {{ t: {{ covers: web, steps: {{ http: {{ method: POST, path: / }}, expect: {{ status: {status} }} }} }} }}"
+        ));
+        world.insitu("run --json").test("t")
+    };
+    assert_eq!(run("", 500)["verdict"], "pass");
+    write(200);
+    let edited = fs::File::open(world.path("site.conf")).unwrap();
+    edited.set_modified(std::time::SystemTime::now() + std::time::Duration::from_secs(1)).unwrap();
+    assert_mentions(&run("", 200)["reason"], &["site.conf has changed", "`reloads: true`"]);
+    assert_eq!(run("reloads: true", 200)["verdict"], "pass");
+    nginx.signal(Signal::TERM);
+    nginx.wait();
+}
+
+#[test]
+#[ignore = "needs root, namespaces, python3 and sqlite3"]
+fn a_program_finds_what_the_twin_wrote_and_no_reply_shows_its_password() {
+    for user in [0, NOBODY] {
+        let ledger = Ledger::start(user, "delete");
+        ledger.world.system(format!(
+            "components: {{ ledger: {{ address: '{}', duplicate: twin }} }}
+tests:
+  finds:
+    covers: ledger
+    steps:
+      - http: {{ method: POST, path: /, body: test }}
+      - {{ exec: {{ command: [sqlite3, ledger.db, select note from notes] }}, expect: {{ stdout: {{ contains: test }} }} }}
+  shows:
+    covers: ledger
+    steps: {{ http: {{ method: POST, path: /, body: settings }}, expect: {{ json: {{ $.store: other }} }} }}",
+            ledger.live.url
+        ));
+        let ran = ledger.world.insitu_on(Machine::Namespaces, user, "run --json").exits(1);
+        assert_eq!(ran.test("finds")["verdict"], "pass", "{}", ran.stdout);
+        assert!(
+            ran.stdout.contains("db://me:***@db") && !ran.stdout.contains("hunter2"),
+            "{}",
+            ran.stdout
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root, namespaces and python3"]
+fn a_busy_database_without_a_log_is_locked_only_if_the_file_allows_it() {
+    const WRITER: &str = "import sqlite3
+database = sqlite3.connect('ledger.db', timeout=float(input()), isolation_level=None)
+database.executescript('pragma synchronous = off; create table filler as select zeroblob(40000000) as zeros')
+print('ready', flush=True)
+while True: database.execute('update total set count = count + 1')";
+    for (timeout, twin) in [(0, "twin"), (60, "{ twin: { waits_for_locks: true } }")] {
+        let ledger = Ledger::start(0, "delete");
+        let mut writer = Command::new("python3");
+        writer
+            .args(["-c", &WRITER.replace("input()", &timeout.to_string())])
+            .current_dir(ledger.world.path(""));
+        let mut writer = ledger.world.daemon("writer", &mut writer);
+        writer.wait_for_line("ready");
+        ledger.write(twin, "test", "$.currency: EUR");
+        let test = ledger.world.insitu("run --json").test("writes");
+        // A writer that the machine starves leaves time for a copy without a lock.
+        if timeout > 0 || test["verdict"] != "inconc" {
+            assert_eq!(test["verdict"], "pass", "{test}");
+        } else {
+            assert_mentions(&test["reason"], &["journal_mode=WAL", "`waits_for_locks: true`"]);
+        }
+        assert!(!writer.has_ended(), "{}", writer.log());
+    }
+}

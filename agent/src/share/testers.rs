@@ -258,6 +258,10 @@ impl insitu_tester::Host for Host {
         .boxed()
     }
 
+    fn hidden_values(&self) -> Vec<String> {
+        self.share.isolation.twin_secrets()
+    }
+
     fn watch_write(&self) -> BoxFuture<'_, Option<BoxFuture<'_, ()>>> {
         async {
             let before = self.leak_watch.before_write(&self.share).await?;

@@ -22,6 +22,10 @@ pub struct Twin {
     pub command: Vec<Template>,
     /// Files and folders to copy before it starts, besides the files that the live process has open.
     pub data: Vec<PathBuf>,
+    /// The live program reads its code and settings again when they change, so newer files are no other version.
+    pub reloads: bool,
+    /// The live program waits for a locked SQLite database, so a busy one may be locked while it is copied.
+    pub waits_for_locks: bool,
 }
 
 impl Twin {

@@ -57,10 +57,12 @@ pub struct Context {
 
 impl Context {
     pub fn new(job: Job, host: Arc<dyn Host>) -> Self {
+        let secrets = Secrets::default();
+        host.hidden_values().iter().for_each(|value| secrets.hide(value));
         Self {
             job,
             host,
-            secrets: Secrets::default(),
+            secrets,
             wrote: AtomicBool::default(),
             is_unsealed: AtomicBool::default(),
             seeks_residue: AtomicBool::default(),

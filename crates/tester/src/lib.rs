@@ -85,6 +85,11 @@ pub trait Host: Send + Sync {
         Box::pin(std::future::ready(Ok(())))
     }
 
+    /// Values to mask, besides the test's own secrets.
+    fn hidden_values(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// `step` counts from 0. The description holds no secret.
     fn step_started(&self, step: usize, describe: &dyn Fn() -> String);
 

@@ -131,7 +131,7 @@ async fn entries(folder: &Path) -> HashSet<PathBuf> {
     .await
 }
 
-pub(super) fn is_script(word: &str) -> bool {
+fn is_script(word: &str) -> bool {
     const ENDINGS: [&str; 11] =
         ["py", "js", "mjs", "cjs", "ts", "rb", "pl", "php", "lua", "sh", "jar"];
     Path::new(word).extension().is_some_and(|ending| ENDINGS.iter().any(|known| ending == *known))

@@ -11,7 +11,7 @@ use super::{CopyOrder, Deadline, Deliveries};
 use crate::{
     Error, Peer, lock,
     peers::Reached,
-    seal::{Layout, Route, Seal, Subject},
+    seal::{Copying, Layout, Route, Seal, Subject},
     setup::Setup,
 };
 
@@ -59,6 +59,8 @@ impl Launch<'_> {
             live,
             room: order.memory_limit,
             meter: order.meter.clone(),
+            copying: Copying { is_for_a_copy: true, may_lock: false },
+            freshness: None,
         }
     }
 

@@ -71,13 +71,8 @@ impl Keeper {
             .join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    pub fn walls(&self, binds: Vec<(PathBuf, PathBuf)>) -> Walls {
-        Walls::Namespaces {
-            keeper: self.process,
-            namespaces: self.kept.namespaces,
-            layers: self.kept.layers.clone(),
-            binds,
-        }
+    pub fn walls(&self, layers: Vec<PathBuf>, binds: Vec<(PathBuf, PathBuf)>) -> Walls {
+        Walls::Namespaces { keeper: self.process, namespaces: self.kept.namespaces, layers, binds }
     }
 
     pub async fn stop(&self) {

@@ -6,6 +6,8 @@
 //! stand-in, and refuses and notes any other.
 
 mod authority;
+mod files;
+mod freshness;
 mod helper;
 mod keeper;
 mod names;
@@ -37,11 +39,11 @@ use tokio::{
 
 pub use self::program::Outputs;
 use self::{
-    authority::Authority, keeper::Keeper, names::Names, overlay::Overlay, protocol::Namespaces,
-    refusals::Refusals,
+    authority::Authority, keeper::Keeper, names::Names, protocol::Namespaces, refusals::Refusals,
 };
 pub(crate) use self::{
-    overlay::is_log,
+    freshness::Freshness,
+    overlay::{Copying, Overlay, is_log},
     program::Original,
     protocol::Account,
     refusals::{SealReport, Subject},
@@ -63,7 +65,10 @@ pub async fn available_seal() -> SealKind {
         for kind in [SealKind::Namespaces, SealKind::Landlock] {
             let places = vec![std::env::temp_dir()];
             let tried = async {
-                Seal::new(kind, Layout { places, ..Layout::default() }).await?.try_out().await
+                Seal::new(kind, Layout { places, ..Layout::default() }, &mut None)
+                    .await?
+                    .try_out()
+                    .await
             };
             match tried.await {
                 Ok(()) => return kind,
@@ -92,6 +97,9 @@ pub(crate) struct Layout {
     /// The bytes that private files may take.
     pub room: Option<u64>,
     pub meter: Meter,
+    pub copying: Copying,
+    /// For a twin whose live process does not reload its files.
+    pub freshness: Option<Arc<Freshness>>,
 }
 
 /// One network and one view of the files, which several programs can share. Clones are the same seal.
@@ -101,7 +109,9 @@ pub struct Seal(Arc<Inner>);
 struct Inner {
     kind: SealKind,
     keeper: Option<Arc<Keeper>>,
-    overlay: Option<Overlay>,
+    overlay: Option<Arc<Overlay>>,
+    copying: Copying,
+    freshness: Option<Arc<Freshness>>,
     names: Names,
     routes: Vec<OpenRoute>,
     live: Vec<(String, Address)>,
@@ -115,7 +125,8 @@ struct Inner {
     own_sockets: Mutex<HashSet<SocketAddr>>,
     abstract_sockets: Mutex<HashSet<Vec<u8>>>,
     refusals: Arc<Refusals>,
-    gauge: Mutex<Gauge>,
+    /// Of the seals that share files, the first counts them.
+    gauge: Option<Mutex<Gauge>>,
     runtime: tokio::runtime::Handle,
 }
 
@@ -126,18 +137,44 @@ struct OpenRoute {
 }
 
 impl Seal {
-    pub(crate) async fn new(kind: SealKind, layout: Layout) -> io::Result<Self> {
-        let Layout { subject, container, scratch, places, shared, mut routes, live, room, meter } =
-            layout;
-        let (mut keeper, mut names) = (None, Names::default());
+    /// `of_node` has the view of the node's files that the test's seals share, once there is one.
+    pub(crate) async fn new(
+        kind: SealKind,
+        layout: Layout,
+        of_node: &mut Option<Arc<Overlay>>,
+    ) -> io::Result<Self> {
+        let Layout {
+            subject,
+            container,
+            scratch,
+            places,
+            shared,
+            mut routes,
+            live,
+            room,
+            meter,
+            copying,
+            freshness,
+        } = layout;
+        let (mut keeper, mut overlay, mut names) = (None, None, Names::default());
+        let joined = of_node.clone().filter(|_| container.is_none());
+        let gauge = joined.is_none().then(|| meter.gauge().into());
         match kind {
             SealKind::Namespaces => {
                 let container = container.map(u32::cast_signed);
                 let real = places.iter().flat_map(|place| place.canonicalize());
                 let above = real.flat_map(|it| Vec::from_iter(it.ancestors().map(PathBuf::from)));
                 let foreign = above.filter(|folder| overlay::is_foreign(folder)).collect();
-                let started =
-                    Arc::new(Keeper::start(Namespaces { container, places, foreign, room }).await?);
+                let joins = joined.as_deref().map(Overlay::invitation);
+                let started = Arc::new(
+                    Keeper::start(Namespaces { container, places, foreign, room, joins }).await?,
+                );
+                let files = joined.unwrap_or_else(|| Overlay::new(started.clone()).into());
+                lock(&files.layers).clone_from(&started.kept.layers);
+                if container.is_none() {
+                    *of_node = Some(files.clone());
+                }
+                overlay = Some(files);
                 names = Names::serve(started.clone()).await?;
                 keeper = Some(started);
             }
@@ -149,7 +186,9 @@ impl Seal {
         let authority = authority.transpose()?.map(Arc::new);
         let mut inner = Inner {
             kind,
-            overlay: keeper.clone().map(Overlay::new),
+            overlay,
+            copying,
+            freshness,
             keeper,
             names,
             routes: Vec::new(),
@@ -161,12 +200,12 @@ impl Seal {
             own_sockets: Mutex::default(),
             abstract_sockets: Mutex::default(),
             refusals: Arc::new(Refusals::of(subject)),
-            gauge: meter.gauge().into(),
+            gauge,
             runtime: tokio::runtime::Handle::current(),
         };
         let trusted = authority.clone().filter(|_| ends_tls(Tls::Always));
         let opened = unblock(move || {
-            inner.overlay.iter().try_for_each(Overlay::copy_mounted_files)?;
+            inner.overlay.iter().try_for_each(|it| it.copy_mounted_files(copying))?;
             inner.bundle = trusted.map(|authority| inner.write_bundle(&authority)).transpose()?;
             let open = |route| inner.open(route, authority.clone());
             inner.routes = routes.into_iter().map(open).collect::<io::Result<_>>()?;
@@ -199,7 +238,8 @@ impl Seal {
     pub(crate) async fn copy_in(&self, path: PathBuf) -> io::Result<()> {
         let seal = self.0.clone();
         unblock(move || {
-            let copied = seal.overlay.as_ref().ok_or(io::ErrorKind::Unsupported)?.copy(&path);
+            let copied =
+                seal.overlay.as_ref().ok_or(io::ErrorKind::Unsupported)?.copy(&path, seal.copying);
             seal.measure_files();
             copied
         })
@@ -231,14 +271,14 @@ impl Inner {
     }
 
     fn write_bundle(&self, authority: &Authority) -> io::Result<PathBuf> {
-        let Some(overlay) = &self.overlay else {
+        let (Some(keeper), Some(overlay)) = (&self.keeper, &self.overlay) else {
             let path = self.scratch.join(BUNDLE);
             return fs::write(&path, authority.bundle()).map(|()| path);
         };
         // A twin may be a user who cannot enter the agent's folders.
-        let folder = Path::new("/dev");
-        fs::write(overlay.in_view(folder)?.handle().join(BUNDLE), authority.bundle())?;
-        Ok(folder.join(BUNDLE))
+        let (folder, name) = (Path::new("/dev"), format!("{}-{BUNDLE}", keeper.process));
+        fs::write(overlay.in_view(folder)?.handle().join(&name), authority.bundle())?;
+        Ok(folder.join(name))
     }
 
     /// Blocks.

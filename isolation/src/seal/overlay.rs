@@ -1,4 +1,4 @@
-//! The agent's access to a seal's private files.
+//! The agent's access to private files. A test's seals on one node share them, as live programs do.
 //!
 //! An overlay copies a file when it is first written, whatever the live program is doing to it just
 //! then. So the agent puts a consistent copy there first.
@@ -25,7 +25,7 @@ use walkdir::WalkDir;
 
 use super::{
     keeper::Keeper,
-    protocol::{STORE, VIEW, upper_folder},
+    protocol::{Kept, STORE, VIEW, upper_folder},
     snapshot::{self, SQLITE_ENDINGS, database_of, is_database, with_ending},
 };
 use crate::lock;
@@ -68,17 +68,57 @@ impl Found {
     }
 }
 
-pub(super) struct Overlay {
+/// For whom files are copied.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Copying {
+    /// Its copy of a database is never replaced by a newer one.
+    pub is_for_a_copy: bool,
+    /// Live writers may be made to wait.
+    pub may_lock: bool,
+}
+
+pub(crate) struct Overlay {
     keeper: Arc<Keeper>,
-    /// The SQLite databases that have been copied, each with the live one's version then.
-    databases: Mutex<HashMap<PathBuf, Version>>,
+    /// The folders that have an overlay, by its number.
+    pub layers: Mutex<Vec<PathBuf>>,
+    /// The SQLite databases that have been copied. One that only the test's own programs use has the
+    /// live one's version then.
+    databases: Mutex<HashMap<PathBuf, Option<Version>>>,
     /// Folders that were copied whole: where the keeper has each, and where programs get it.
     folders: Mutex<Vec<(PathBuf, PathBuf)>>,
 }
 
 impl Overlay {
-    pub fn new(keeper: Arc<Keeper>) -> Self {
-        Self { keeper, databases: Mutex::default(), folders: Mutex::default() }
+    pub(super) fn new(keeper: Arc<Keeper>) -> Self {
+        Self {
+            layers: keeper.kept.layers.clone().into(),
+            keeper,
+            databases: Mutex::default(),
+            folders: Mutex::default(),
+        }
+    }
+
+    /// What another keeper needs to share it.
+    pub(super) fn invitation(&self) -> (i32, Kept) {
+        (
+            self.keeper.process,
+            Kept { layers: lock(&self.layers).clone(), ..self.keeper.kept.clone() },
+        )
+    }
+
+    /// Whether it lies in a mount of its own, as a container's volume does.
+    pub fn is_mounted(&self, path: &Path) -> bool {
+        self.is_mounted_file(path)
+            || lock(&self.layers).iter().skip(1).any(|it| path.starts_with(it))
+    }
+
+    pub fn is_mounted_file(&self, path: &Path) -> bool {
+        self.keeper.kept.mounted_files.iter().any(|file| file == path)
+    }
+
+    pub fn lacks_privilege(&self) -> bool {
+        ThreadNameSpaceType::from_bits_retain(self.keeper.kept.namespaces)
+            .contains(ThreadNameSpaceType::USER)
     }
 
     pub fn folders(&self) -> Vec<(PathBuf, PathBuf)> {
@@ -87,7 +127,8 @@ impl Overlay {
 
     /// Where the seal's own version of the entry would be.
     fn upper(&self, path: &Path) -> Option<PathBuf> {
-        let layers = self.keeper.kept.layers.iter().enumerate();
+        let layers = lock(&self.layers);
+        let layers = layers.iter().enumerate();
         let within =
             layers.filter_map(|(number, layer)| Some((number, path.strip_prefix(layer).ok()?)));
         let (number, rest) = within.min_by_key(|(_, rest)| rest.as_os_str().len())?;
@@ -105,10 +146,8 @@ impl Overlay {
 
     /// The entry at or above this path that keeps an overlay without privilege from copying it.
     pub fn foreign_entry<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        let namespaces = ThreadNameSpaceType::from_bits_retain(self.keeper.kept.namespaces);
-        let lacks_privilege = namespaces.contains(ThreadNameSpaceType::USER);
         let mut uncopied =
-            path.ancestors().take_while(|it| lacks_privilege && !self.is_private(it));
+            path.ancestors().take_while(|it| self.lacks_privilege() && !self.is_private(it));
         uncopied.find(|entry| is_foreign(&self.keeper.reach(entry)))
     }
 
@@ -119,7 +158,11 @@ impl Overlay {
     }
 
     /// To be called before a program opens the file at this path, which has no link in it, to write.
-    pub fn prepare(&self, path: &Path, is_appending: bool) -> io::Result<()> {
+    pub fn prepare(&self, path: &Path, is_appending: bool, copying: Copying) -> io::Result<()> {
+        // This also waits for a copy that another seal is making.
+        if let Some(version) = lock(&self.databases).get_mut(path) {
+            version.take_if(|_| copying.is_for_a_copy);
+        }
         if self.is_private(path) {
             return Ok(());
         }
@@ -131,7 +174,7 @@ impl Overlay {
             return self.start_empty(path, &database);
         }
         match live.symlink_metadata().ok().filter(fs::Metadata::is_file) {
-            Some(_) if is_database(&live) => self.copy_file(path),
+            Some(_) if is_database(&live) => self.copy_file(path, copying),
             Some(file) if is_appending && is_log(path) && file.len() > LONGEST_LOG => {
                 self.start_empty(path, path)
             }
@@ -140,50 +183,59 @@ impl Overlay {
     }
 
     /// Gives programs a copy of this file or folder as it is now.
-    pub fn copy(&self, path: &Path) -> io::Result<()> {
+    pub fn copy(&self, path: &Path, copying: Copying) -> io::Result<()> {
         let live = Found::under(&self.keeper.reach("/"), path)?;
         let path = live.path()?;
         if live.handle().is_dir() {
-            let copy = Path::new(STORE).join(format!("data{}", lock(&self.folders).len()));
-            snapshot::copy_folder(&self.keeper.reach(&path), &self.keeper.reach(&copy))?;
-            lock(&self.folders).push((copy, path));
+            let _one_at_a_time = lock(&self.databases);
+            let folders = self.folders();
+            if !folders.iter().any(|(_, folder)| path.starts_with(folder)) {
+                let copy = Path::new(STORE).join(format!("data{}", folders.len()));
+                snapshot::copy_folder(
+                    &self.keeper.reach(&path),
+                    &self.keeper.reach(&copy),
+                    copying.may_lock,
+                )?;
+                lock(&self.folders).push((copy, path));
+            }
             return Ok(());
         }
         let is_covered = database_of(&path).is_some_and(|it| is_database(&self.keeper.reach(it)));
-        if is_covered || self.is_private(&path) { Ok(()) } else { self.copy_file(&path) }
+        if is_covered || self.is_private(&path) { Ok(()) } else { self.copy_file(&path, copying) }
     }
 
-    pub fn copy_mounted_files(&self) -> io::Result<()> {
+    pub fn copy_mounted_files(&self, copying: Copying) -> io::Result<()> {
         self.keeper.kept.mounted_files.iter().try_for_each(|path| {
             let cannot =
                 |error| io::Error::other(format!("cannot copy {}: {error}", path.display()));
-            self.copy_file(path).map_err(cannot)
+            self.copy_file(path, copying).map_err(cannot)
         })
     }
 
     /// Copies again the databases that the live program has written since, so that a step which
     /// looks for a test's effect can find it.
     pub fn refresh(&self) -> io::Result<()> {
-        let is_old =
-            |path: &PathBuf, copied: &mut Version| version(&self.keeper.reach(path)) != *copied;
+        let is_old = |path: &PathBuf, copied: &mut Option<Version>| {
+            copied.is_some_and(|copied| version(&self.keeper.reach(path)) != copied)
+        };
         let old: Vec<_> = lock(&self.databases).extract_if(is_old).collect();
         old.iter().try_for_each(|(path, _)| {
             SQLITE_ENDINGS
                 .iter()
                 .try_for_each(|it| self.start_empty(&with_ending(path, it), path))?;
-            self.copy_file(path)
+            self.copy_file(path, Copying::default())
         })
     }
 
-    fn copy_file(&self, path: &Path) -> io::Result<()> {
+    fn copy_file(&self, path: &Path, copying: Copying) -> io::Result<()> {
         let live = self.keeper.reach(path);
         let mut databases = lock(&self.databases);
         if databases.contains_key(path) {
             return Ok(());
         }
-        let copied = version(&live);
+        let copied = (!copying.is_for_a_copy).then(|| version(&live));
         self.replace(path, |copy, target| {
-            snapshot::copy_file(&live, copy)?;
+            snapshot::copy_file(&live, copy, copying.may_lock)?;
             let [log, target_log] = [copy, target].map(|it| with_ending(it, SQLITE_ENDINGS[0]));
             if log.exists() { fs::rename(log, target_log) } else { Ok(()) }
         })?;
@@ -197,7 +249,7 @@ impl Overlay {
     }
 
     /// The keeper's view has no shared folder, so nothing that is written through it gets out.
-    pub fn in_view(&self, path: &Path) -> io::Result<Found> {
+    pub(super) fn in_view(&self, path: &Path) -> io::Result<Found> {
         Found::under(&self.keeper.reach(VIEW), path)
     }
 

@@ -101,8 +101,16 @@ impl Seal {
             let (file, folder) = (file.map(OsString::from), spec.folder.clone());
             let folder = folder
                 .or_else(|| env::current_dir().ok().filter(|it| insitu_process::can_enter(it)));
-            let program =
-                Program { file, arguments, environment, folder, account, may_daemonize, walls };
+            let program = Program {
+                file,
+                arguments,
+                environment,
+                folder,
+                account,
+                may_daemonize,
+                traps_reads: may_daemonize && self.0.freshness.is_some(),
+                walls,
+            };
             let Helper { mut child, control, answer: (), descriptors } =
                 Helper::start(spec, Request::Run(program.into())).await?;
             let [listener, first, parent] =
@@ -150,7 +158,7 @@ impl Inner {
             let writable = shared.iter().cloned().chain(DEVICES.map(PathBuf::from)).collect();
             return Ok((Walls::Landlock { writable }, shared));
         };
-        if matches!(self.refusals.subject, super::Subject::Test) {
+        if !self.copying.is_for_a_copy {
             overlay.refresh()?;
         }
         let mut binds = overlay.folders();
@@ -161,7 +169,7 @@ impl Inner {
                 SYSTEM_BUNDLES.iter().map(Path::new).filter(|it| overlay.in_view(it).is_ok());
             binds.extend(usual.map(|target| (source.clone(), target.into())));
         }
-        Ok((keeper.walls(binds), shared))
+        Ok((keeper.walls(crate::lock(&overlay.layers).clone(), binds), shared))
     }
 
     /// Later entries replace earlier ones.

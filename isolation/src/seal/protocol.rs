@@ -48,9 +48,11 @@ pub(super) struct Namespaces {
     pub foreign: BTreeSet<PathBuf>,
     /// The bytes that private files may take.
     pub room: Option<u64>,
+    /// Another keeper, whose view of the files to share, and what that has by now.
+    pub joins: Option<(i32, Kept)>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Kept {
     /// The folders that have an overlay, by its number.
     pub layers: Vec<PathBuf>,
@@ -79,6 +81,8 @@ pub(super) struct Program {
     pub account: Option<Account>,
     /// It has not ended while any of its descendants runs.
     pub may_daemonize: bool,
+    /// It also stops when it opens a file only to read.
+    pub traps_reads: bool,
     pub walls: Walls,
 }
 

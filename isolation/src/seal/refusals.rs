@@ -43,6 +43,10 @@ pub(super) enum Refused {
     Write(PathBuf),
     /// A write at or below this entry, whose owner or group is not the agent's.
     Foreign(PathBuf),
+    /// Of a live folder, which an overlay without privilege cannot do.
+    Rename(PathBuf),
+    /// A twin has loaded this file.
+    Newer(PathBuf),
 }
 
 /// Whose programs run in a seal.
@@ -78,7 +82,9 @@ impl Refusals {
 
     pub fn note(&self, refused: Refused) {
         let mut noted = lock(&self.noted);
-        let is_write = |it: &Refused| matches!(it, Refused::Write(_) | Refused::Foreign(_));
+        let is_write = |it: &Refused| {
+            matches!(it, Refused::Write(_) | Refused::Foreign(_) | Refused::Rename(_))
+        };
         if noted.iter().filter(|it| is_write(it) == is_write(&refused)).count() < MOST_KEPT {
             noted.insert(refused);
         }
@@ -94,6 +100,7 @@ impl Refusals {
         };
         let (mut addresses, mut components, mut unknown) = (Vec::new(), IndexSet::new(), false);
         let (mut others, mut writes, mut foreign) = (Vec::new(), Vec::new(), Vec::new());
+        let mut renamed = None;
         for refused in noted.iter() {
             match refused {
                 Refused::Connection { address, component: Some(name) } => {
@@ -106,6 +113,12 @@ impl Refusals {
                 }
                 Refused::Write(path) => writes.push(path.display().to_string()),
                 Refused::Foreign(path) => foreign.push(path.display().to_string()),
+                Refused::Rename(folder) => renamed = Some(folder.display()),
+                Refused::Newer(file) => others.push(format!(
+                    "is another version: {} has changed since the live process started. Restart the component, or \
+                     say `reloads: true` under `twin` if it reads the file again by itself",
+                    file.display()
+                )),
                 Refused::Unredirected { address } => others.push(format!(
                     "tried to connect to the live address {address}, which this node cannot lead elsewhere: \
                      use `{{{{ address }}}}`, or `{{{{ address.NAME }}}}` for a copy's peer"
@@ -119,7 +132,7 @@ impl Refusals {
                     path.display()
                 )),
                 Refused::Certificate { host } => others.push(format!(
-                    "did not trust the seal's certificate for {host}: have it trust the file that SSL_CERT_FILE names"
+                    "did not trust the seal's certificate for {host}: have it trust the file that SSL_CERT_FILE names, or turn its check off in `env`"
                 )),
                 Refused::Listening { port } => others
                     .push(format!("tried to listen on the live port {port}: give it a free one")),
@@ -158,6 +171,9 @@ impl Refusals {
             )
         });
         let doubt = of_others.or(doubt);
+        let doubt = doubt.or(renamed.map(|folder| {
+            format!("{who} could not rename the folder {}: list the folder above it under a twin's `data`, or run the agent as root", folder)
+        }));
         let first = connections.or(others.into_iter().next());
         SealReport { refusal: first.map(|event| format!("{who} {event}")), doubt }
     }

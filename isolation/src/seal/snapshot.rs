@@ -22,8 +22,10 @@ const SQLITE_MAGIC: &[u8; 16] = b"SQLite format 3\0";
 pub(super) const SQLITE_ENDINGS: [&str; 3] = ["-wal", "-shm", "-journal"];
 /// The bytes of a database that a reader locks, and those of its `-shm` file that hold off a checkpoint.
 const READER_LOCKS: [(&str, i64, i64); 2] = [("", 0x4000_0002, 510), ("-shm", 123, 1)];
+/// A database's header has 2 in the last of these bytes if it uses a write-ahead log.
+const WAL_VERSION_END: usize = 19;
 const WAL_HEADER_BYTES: usize = 32;
-/// Until then a database is copied without a lock, so that no live write waits.
+/// Until then a database is copied without a lock, so that no checkpoint waits.
 const LOCK_AFTER: Duration = Duration::from_millis(500);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
 const MIN_ATTEMPTS: u32 = 3;
@@ -47,17 +49,25 @@ pub(super) fn database_of(path: &Path) -> Option<PathBuf> {
 }
 
 /// A SQLite database also gets its write-ahead log, beside `to`.
-pub(super) fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
+pub(super) fn copy_file(from: &Path, to: &Path, may_lock: bool) -> io::Result<()> {
     let (began, is_database, mut locks) = (Instant::now(), is_database(from), Vec::new());
+    // With a rollback journal a reader's lock fails each writer that has no busy timeout.
+    let has_log = start_of::<WAL_VERSION_END>(from).is_some_and(|start| start.ends_with(&[2]));
     for attempt in 1.. {
-        if is_database && began.elapsed() > LOCK_AFTER {
+        if is_database && (has_log || may_lock) && began.elapsed() > LOCK_AFTER {
             locks = READER_LOCKS.iter().flat_map(|&it| lock_to_read(from, it)).collect();
         }
         if if is_database { try_database(from, to)? } else { try_plain(from, to)? } {
             break;
         }
         if attempt >= MIN_ATTEMPTS && began.elapsed() > GIVE_UP_AFTER {
-            return Err(io::Error::new(io::ErrorKind::ResourceBusy, "it never stops changing"));
+            let cause = if is_database && !has_log && !may_lock {
+                "it never stops changing, and a lock could fail the live program's writes. Give the database \
+                 `PRAGMA journal_mode=WAL`, or say `waits_for_locks: true` under `twin` if the program has a busy timeout"
+            } else {
+                "it never stops changing"
+            };
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, cause));
         }
         locks.clear();
         sleep(Duration::from_millis(1));
@@ -135,7 +145,7 @@ pub(super) fn own_like(path: &Path, live: &Metadata) -> io::Result<()> {
 }
 
 /// Leaves out sockets, pipes and devices.
-pub(super) fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+pub(super) fn copy_folder(from: &Path, to: &Path, may_lock: bool) -> io::Result<()> {
     let mut copied = HashMap::new();
     for _ in 0..FOLDER_PASSES {
         let mut has_changed = false;
@@ -146,7 +156,7 @@ pub(super) fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
                 let live = entry.metadata()?;
                 let version = live.is_file().then(|| (live.len(), live.mtime(), live.mtime_nsec()));
                 if gone.remove(&target) != Some(version)
-                    && copy_entry(entry.path(), &target, &live)?
+                    && copy_entry(entry.path(), &target, &live, may_lock)?
                 {
                     has_changed = true;
                 }
@@ -168,13 +178,13 @@ pub(super) fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// Returns whether it was copied.
-fn copy_entry(from: &Path, to: &Path, live: &Metadata) -> io::Result<bool> {
+fn copy_entry(from: &Path, to: &Path, live: &Metadata, may_lock: bool) -> io::Result<bool> {
     if live.is_dir() {
         fs::create_dir_all(to).and_then(|()| own_like(to, live))?;
     } else if live.is_symlink() {
         symlink(from.read_link()?, to).and_then(|()| own_like(to, live))?;
     } else if live.is_file() && !database_of(from).is_some_and(|it| is_database(&it)) {
-        crate::workspace::remove_entry(to).and_then(|()| copy_file(from, to))?;
+        crate::workspace::remove_entry(to).and_then(|()| copy_file(from, to, may_lock))?;
     } else {
         return Ok(false);
     }

@@ -1,24 +1,19 @@
 //! Rules on the system calls at which a sealed program stops.
 
 use std::{
-    fs,
-    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
 use insitu_process::{Usage, have_one_owner};
-use rustix::{
-    fs::{Access, StatVfsMountFlags, access, statvfs},
-    io::Errno,
-};
+use rustix::io::Errno;
 
 use super::{
     Inner,
     overlay::Found,
     refusals::Refused,
-    trap::{Call, Change, Endpoint, Listener, Ruling, Stopped, Waited},
+    trap::{Call, Endpoint, Listener, Ruling, Stopped, Waited},
 };
 use crate::lock;
 
@@ -33,7 +28,6 @@ const SYSTEM_SOCKETS: [&str; 7] = [
     "/var/lib/sss",
     "/var/run/nscd",
 ];
-const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 /// Serves one program and its descendants.
 pub(super) struct Supervisor {
@@ -75,6 +69,13 @@ impl Supervisor {
             Ok(Call::ChangeFile { path, change, is_appending }) => {
                 self.change_file(stopped, &path, change, is_appending).unwrap_or(Ruling::Proceed)
             }
+            Ok(Call::ReadFile(path)) => {
+                self.note_newer(stopped, &path);
+                Ruling::Proceed
+            }
+            // A lock on a live file would hold up the live program, and the sealed one cannot write there anyway.
+            Ok(Call::Lock(file)) if self.is_live_file(&file) => Ruling::Return(Ok(())),
+            Ok(Call::Lock(_)) => Ruling::Proceed,
             // Only `kill(1, 0)` stops here. A container's pid file names process 1, which in the seal is
             // the helper, and the twin would take that for itself running already.
             Ok(Call::Signal { .. }) if seal.is_in_container() => Ruling::Return(Err(Errno::SRCH)),
@@ -124,47 +125,6 @@ impl Supervisor {
             || self.seal.overlay.as_ref().is_some_and(|it| it.is_private(path))
     }
 
-    /// Absent where the kernel's own answer will do.
-    fn change_file(
-        &self,
-        stopped: &Stopped,
-        path: &Path,
-        change: Change,
-        is_appending: bool,
-    ) -> Option<Ruling> {
-        let root = stopped.entry("root");
-        let (nearest, real) = match Found::under(&root, path) {
-            Ok(_) if change == Change::MakeFolder => return None,
-            Ok(found) => found.path().ok().map(|real| (found, real))?,
-            Err(_) => {
-                let folder = Found::under(&root, path.parent()?).ok()?;
-                let real = folder.path().ok()?.join(path.file_name()?);
-                (folder, real)
-            }
-        };
-        if is_under(&real, &KERNEL_FOLDERS) || is_under(&real, &self.shared) {
-            return None;
-        }
-        let is_read_only =
-            statvfs(nearest.handle()).ok()?.f_flag.contains(StatVfsMountFlags::RDONLY);
-        let overlay = self.seal.overlay.as_ref().filter(|_| !is_read_only);
-        let foreign = overlay.and_then(|it| it.foreign_entry(&real)).map(PathBuf::from);
-        if let Some(overlay) = overlay.filter(|_| foreign.is_none()) {
-            let error = overlay.prepare(&real, is_appending).err()?;
-            let is_live_too = error.kind() == std::io::ErrorKind::PermissionDenied;
-            let refused = Refused::Copy { file: real, cause: error.to_string() };
-            return (!is_live_too).then(|| self.seal.refuse(refused, Errno::IO));
-        }
-        // What could not be written outside either is no doing of the seal's.
-        let live = nearest.path().ok()?;
-        let live = self.seal.keeper.as_ref().map_or(live.clone(), |keeper| keeper.reach(live));
-        let is_pipe = fs::metadata(&live).is_ok_and(|it| it.file_type().is_fifo());
-        let refuse = || {
-            self.seal.refuse(foreign.map_or(Refused::Write(real), Refused::Foreign), Errno::ROFS)
-        };
-        (is_pipe || access(live, Access::WRITE_OK).is_ok()).then(refuse)
-    }
-
     /// Only without a PID namespace. Landlock guards signals itself from Linux 6.12.
     fn signal(&self, stopped: &Stopped, target: i32) -> Ruling {
         let process = target.unsigned_abs();
@@ -188,13 +148,13 @@ impl Inner {
         let Some((memory_bytes, is_full)) = self.overlay.as_ref().map(|it| it.room_used()) else {
             return;
         };
-        lock(&self.gauge).set(Usage { memory_bytes, cpu_millicores: 0 });
+        self.gauge.iter().for_each(|it| lock(it).set(Usage { memory_bytes, cpu_millicores: 0 }));
         if is_full {
             self.refusals.note(Refused::Room);
         }
     }
 }
 
-fn is_under(path: &Path, folders: &[impl AsRef<Path>]) -> bool {
+pub(super) fn is_under(path: &Path, folders: &[impl AsRef<Path>]) -> bool {
     folders.iter().any(|folder| path.starts_with(folder))
 }

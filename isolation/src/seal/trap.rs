@@ -42,6 +42,7 @@ pub(super) enum Change {
     /// Its flags follow the path.
     Open,
     MakeFolder,
+    Rename,
     Other,
 }
 
@@ -49,6 +50,11 @@ const FILE_CALLS: &[FileCall] = &[
     FileCall { number: libc::SYS_openat, is_relative: true, change: Change::Open },
     FileCall { number: libc::SYS_mkdirat, is_relative: true, change: Change::MakeFolder },
     FileCall { number: libc::SYS_fchmodat, is_relative: true, change: Change::Other },
+    FileCall { number: libc::SYS_renameat2, is_relative: true, change: Change::Rename },
+    #[cfg(target_arch = "x86_64")]
+    FileCall { number: libc::SYS_renameat, is_relative: true, change: Change::Rename },
+    #[cfg(target_arch = "x86_64")]
+    FileCall { number: libc::SYS_rename, is_relative: false, change: Change::Rename },
     #[cfg(target_arch = "x86_64")]
     FileCall { number: libc::SYS_truncate, is_relative: false, change: Change::Other },
     #[cfg(target_arch = "x86_64")]
@@ -59,13 +65,14 @@ const FILE_CALLS: &[FileCall] = &[
     FileCall { number: libc::SYS_chmod, is_relative: false, change: Change::Other },
 ];
 
-fn filter(traps_signals: bool) -> Result<BpfProgram, BackendError> {
+fn filter(traps_signals: bool, traps_reads: bool) -> Result<BpfProgram, BackendError> {
     let when = |position, size, comparison, value| {
         SeccompRule::new(vec![SeccompCondition::new(position, size, comparison, value)?])
     };
     let always = [
         libc::SYS_bind,
         libc::SYS_connect,
+        libc::SYS_flock,
         libc::SYS_sendmsg,
         libc::SYS_sendmmsg,
         libc::SYS_io_uring_setup,
@@ -78,6 +85,10 @@ fn filter(traps_signals: bool) -> Result<BpfProgram, BackendError> {
     let asks_for_the_first_process = SeccompRule::new(vec![is(0, 1)?, is(1, 0)?])?;
     rules.entry(libc::SYS_kill).or_insert(vec![asks_for_the_first_process]);
     rules.insert(libc::SYS_sendto, vec![when(4, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0)?]);
+    let locking = [libc::F_SETLK, libc::F_SETLKW, libc::F_OFD_SETLK, libc::F_OFD_SETLKW];
+    let locks =
+        locking.map(|command| SeccompRule::new(vec![is(1, command.cast_unsigned().into())?]));
+    rules.insert(libc::SYS_fcntl, locks.into_iter().collect::<Result<_, _>>()?);
     for call in FILE_CALLS {
         let has_flag = |flag: i32| {
             let (position, flag) =
@@ -85,8 +96,10 @@ fn filter(traps_signals: bool) -> Result<BpfProgram, BackendError> {
             when(position, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(flag), flag)
         };
         let opens_to_write = vec![has_flag(libc::O_WRONLY)?, has_flag(libc::O_RDWR)?];
-        rules
-            .insert(call.number, if call.change == Change::Open { opens_to_write } else { vec![] });
+        rules.insert(
+            call.number,
+            if call.change == Change::Open && !traps_reads { opens_to_write } else { vec![] },
+        );
     }
     // The library has no action for notifying, so another is put in and then replaced.
     let (stand_in, machine) = (SeccompAction::Trace(0), std::env::consts::ARCH.try_into()?);
@@ -102,8 +115,8 @@ fn filter(traps_signals: bool) -> Result<BpfProgram, BackendError> {
 
 /// Applies to this thread and the programs that it starts. Returns the listener.
 #[allow(unsafe_code)]
-pub(super) fn install(traps_signals: bool) -> io::Result<OwnedFd> {
-    let mut steps = filter(traps_signals).map_err(io::Error::other)?;
+pub(super) fn install(traps_signals: bool, traps_reads: bool) -> io::Result<OwnedFd> {
+    let mut steps = filter(traps_signals, traps_reads).map_err(io::Error::other)?;
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr().cast() };
     let install = |more: u64| {
         let (mode, flags) =
@@ -131,6 +144,9 @@ pub(super) enum Call {
     Signal {
         target: i32,
     },
+    ReadFile(PathBuf),
+    /// Its file is at this path under `/proc`.
+    Lock(PathBuf),
     /// An io_uring could make the other calls unseen.
     MakeRing,
 }
@@ -215,9 +231,12 @@ impl Stopped {
             let mut name = vec![0; libc::PATH_MAX as usize];
             memory()?.read_at(&mut name, arguments[position])?;
             let folder = if is_relative { arguments[0] as i32 } else { libc::AT_FDCWD };
-            let is_appending =
-                change == Change::Open && arguments[position + 1] as i32 & libc::O_APPEND != 0;
-            return Ok(Call::ChangeFile { path: self.path(folder, &name)?, change, is_appending });
+            let (path, flags) = (self.path(folder, &name)?, arguments[position + 1] as i32);
+            if change == Change::Open && flags & libc::O_ACCMODE == libc::O_RDONLY {
+                return Ok(Call::ReadFile(path));
+            }
+            let is_appending = change == Change::Open && flags & libc::O_APPEND != 0;
+            return Ok(Call::ChangeFile { path, change, is_appending });
         }
         let [first, second, third, _, fifth, sixth] = arguments;
         let of_messages = |count: u64| {
@@ -237,6 +256,9 @@ impl Stopped {
             libc::SYS_sendto => Ok(Call::Send(vec![self.endpoint(&memory()?, fifth, sixth)?])),
             libc::SYS_sendmsg => of_messages(1),
             libc::SYS_sendmmsg => of_messages(u64::from(third as u32).min(MAX_MESSAGES)),
+            libc::SYS_flock | libc::SYS_fcntl => {
+                Ok(Call::Lock(self.entry(&format!("fd/{}", first as i32))))
+            }
             libc::SYS_kill => Ok(Call::Signal { target: first as i32 }),
             _ => Ok(Call::MakeRing),
         }

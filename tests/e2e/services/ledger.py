@@ -38,6 +38,8 @@ class Handler(BaseHTTPRequestHandler):
         )
         if note.startswith("http"):
             reply["called"] = urllib.request.urlopen(note, b"call").status
+        if note == "settings":
+            reply["store"] = os.environ["STORE_URL"]
         if note == "crash":
             print(os.environ["STORE_URL"], flush=True)
             os._exit(3)

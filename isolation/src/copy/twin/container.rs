@@ -1,15 +1,9 @@
 //! The twin of a container is its first process, started again over a private view of its files.
 
-use std::path::{Path, PathBuf};
-
 use insitu_model::Address;
 use insitu_process::unblock;
-use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
-use super::{
-    LiveProgram, TwinError, environment,
-    process::{account_of, newer_code},
-};
+use super::{LiveProgram, TwinError, environment, process::account_of};
 use crate::{
     docker::{Containers, LiveContainer},
     seal::Original,
@@ -30,29 +24,12 @@ pub(super) async fn read(name: &str) -> Result<(u32, LiveProgram), TwinError> {
         );
         // An entry point that starts as root changes its user by itself.
         let account = if container.starts_as_root { None } else { account_of(process)? };
-        let words = container.command.iter().flat_map(|word| word.split_whitespace());
-        let (folder, family) = (container.folder.as_ref(), crate::sockets::descendants(process));
-        if let Some(newer) = newer_code(words, folder, &family, |file| mounted(process, file)) {
-            return Err(TwinError::Changed(newer));
-        }
         let file = container.command.first().cloned().unwrap_or_default().into();
         let arguments = container.command.into_iter().map(Into::into).collect();
         let original = Original { arguments, environment, account };
         Ok((process, LiveProgram { file, folder: container.folder.into(), original }))
     })
     .await
-}
-
-/// Where the node finds a container's file, if that is in a mount. What is newer among its own files
-/// may be its entry point's work.
-fn mounted(process: u32, file: &Path) -> Option<PathBuf> {
-    let root = PathBuf::from(format!("/proc/{process}/root/"));
-    let on_node = root.join(file.strip_prefix("/").ok()?);
-    (mount_of(&on_node)? != mount_of(&root)?).then_some(on_node)
-}
-
-fn mount_of(path: &Path) -> Option<u64> {
-    Some(statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok()?.stx_mnt_id)
 }
 
 /// The addresses by which other containers reach the one at this address.

@@ -5,6 +5,7 @@ use std::{ffi::OsString, fs, io};
 use insitu_model::Secrets;
 
 use super::{memory::Memory, process::os};
+use crate::seal::Original;
 
 pub(super) type Environment = Vec<(OsString, OsString)>;
 
@@ -22,6 +23,7 @@ const LEFT_OUT: [&str; 9] = [
 ];
 /// A shorter value is masked only if its name says that it is secret.
 const MIN_MASKED_CHARS: usize = 8;
+const MIN_SECRET_CHARS: usize = 6;
 const SECRET_WORDS: [&str; 5] = ["PASS", "SECRET", "TOKEN", "KEY", "CREDENTIAL"];
 
 /// Absent if the process has written over it, and it cannot be found elsewhere. Blocks.
@@ -39,19 +41,37 @@ pub(super) fn split(entry: &[u8]) -> Option<(OsString, OsString)> {
     Some((os(&entry[..equals]), os(&entry[equals + 1..])))
 }
 
-/// Drops what a twin must not have, and has the rest masked.
-pub(super) fn take_over(environment: &mut Environment, secrets: &Secrets) {
+/// Drops what a twin must not have, and has the rest masked in what it prints. Returns the passwords
+/// and keys among its variables and options, which are also masked in its replies.
+pub(super) fn take_over(original: &mut Original, printed: &Secrets) -> Vec<String> {
+    let Original { arguments, environment, .. } = original;
     environment.retain(|(name, _)| !LEFT_OUT.iter().any(|left| name.eq_ignore_ascii_case(left)));
-    for (name, value) in environment.iter() {
-        let (name, value) = (name.to_string_lossy().to_uppercase(), value.to_string_lossy());
-        let is_secret = SECRET_WORDS.iter().any(|word| name.contains(word)) && value.len() > 2;
-        let is_path = || value.split(':').all(|part| part.starts_with('/')) && !is_secret;
-        if (is_secret || value.len() >= MIN_MASKED_CHARS) && !is_path() {
-            secrets.hide(&value);
+    let text = |word: &OsString| word.to_string_lossy().into_owned();
+    let variables: Vec<_> =
+        environment.iter().map(|(name, value)| (text(name), text(value))).collect();
+    let is_path = |value: &str| value.split(':').all(|part| part.starts_with('/'));
+    let long =
+        variables.iter().filter(|(_, value)| value.len() >= MIN_MASKED_CHARS && !is_path(value));
+    long.for_each(|(_, value)| printed.hide(value));
+
+    let options = arguments.windows(2).map(|pair| {
+        let (before, word) = (text(&pair[0]), text(&pair[1]));
+        match word.split_once('=').filter(|_| word.starts_with('-')) {
+            Some((name, value)) => (name.into(), value.into()),
+            None if before.starts_with('-') && !before.contains('=') && !word.starts_with('-') => {
+                (before, word)
+            }
+            None => (String::new(), word),
         }
+    });
+    let secrets = variables.iter().cloned().chain(options).filter_map(|(name, value)| {
         let login = value.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
-        if let Some((_, password)) = login.and_then(|(login, _)| login.split_once(':')) {
-            secrets.hide(password);
-        }
-    }
+        let password = login.and_then(|(login, _)| login.split_once(':')).map(|it| it.1.to_owned());
+        let is_secret = SECRET_WORDS.iter().any(|word| name.to_uppercase().contains(word));
+        // A number or a switch, as in TOKEN_LIFETIME=60, would be masked wherever it occurs.
+        let is_setting =
+            is_path(&value) || value.parse::<u32>().is_ok() || value.len() < MIN_SECRET_CHARS;
+        password.or((is_secret && !is_setting).then_some(value)).filter(|it| !it.is_empty())
+    });
+    secrets.inspect(|secret| printed.hide(secret)).collect()
 }

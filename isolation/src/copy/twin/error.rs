@@ -45,7 +45,7 @@ pub enum TwinError {
     )]
     OtherRoot,
     #[error(
-        "the live process has overwritten its command line; give it as `twin: {{ command: [...] }}`"
+        "the live process has overwritten its command line; give it as `twin: {{ command: [...] }}`, or for Redis and PostgreSQL use `duplicate: branch`"
     )]
     NoCommand,
     #[error(

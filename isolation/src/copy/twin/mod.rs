@@ -7,7 +7,7 @@ mod locate;
 mod memory;
 mod process;
 
-use std::{io::ErrorKind, net::SocketAddr, path::PathBuf};
+use std::{io::ErrorKind, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use insitu_model::{Address, SealKind, Twin};
 use insitu_process::{Spec, unblock};
@@ -24,7 +24,7 @@ use crate::{
     Error,
     docker::Containers,
     relay::LOOPBACK,
-    seal::{Layout, Original},
+    seal::{Freshness, Layout, Original},
     upstream::Upstream,
 };
 
@@ -42,6 +42,7 @@ struct Live {
     /// Absent for a worker.
     socket: Option<SocketAddr>,
     speaks_tls: bool,
+    freshness: Option<Freshness>,
     data: Vec<PathBuf>,
     logs: Vec<PathBuf>,
     /// The names that peers have among containers.
@@ -54,11 +55,14 @@ pub(super) async fn start(twin: &Twin, launch: Launch<'_>) -> Result<ProcessCopy
     let found = deadline.meet("found", find(twin, launch)).await;
     let mut live =
         found.map_err(|late| order.cannot_start(format!("it {late}")))?.map_err(refuse)?;
-    environment::take_over(&mut live.program.original.environment, &order.secrets);
+    let secrets = environment::take_over(&mut live.program.original, &order.secrets);
+    crate::lock(&setup.twin_secrets).extend(secrets);
+    let freshness = live.freshness.take().filter(|_| !twin.reloads).map(Arc::new);
 
     let declared: Vec<_> = twin.data.iter().map(|path| live.program.folder.join(path)).collect();
     let mut layout = launch.layout(&live.aliases);
     layout.places.extend(live.places().chain(declared.iter().cloned()));
+    (layout.copying.may_lock, layout.freshness) = (twin.waits_for_locks, freshness.clone());
     if live.container.is_some() {
         layout = Layout { container: live.container, shared: Vec::new(), ..layout };
     }
@@ -108,7 +112,9 @@ pub(super) async fn start(twin: &Twin, launch: Launch<'_>) -> Result<ProcessCopy
         None => Ok(Upstream::plain(&seal, socket)),
     });
     let upstream = upstream.transpose().map_err(|error| order.cannot_start(error))?;
-    ProcessCopy::twin(child, seal, own, upstream, launch).await
+    let started = ProcessCopy::twin(child, seal, own, upstream, launch).await;
+    freshness.inspect(|it| it.has_started());
+    started
 }
 
 static NO_PORTS: NamedPorts = NamedPorts::new();
@@ -168,7 +174,7 @@ async fn find(twin: &Twin, launch: Launch<'_>) -> Result<Live, TwinError> {
             (crate::sockets::descendants(process), program.is_some().then_some(process));
         let program = match program {
             Some(program) => program,
-            None => process::read(&family, process, given).and_then(|program| {
+            None => process::read(process, given).and_then(|program| {
                 insitu_process::permit(&program.file.to_string_lossy(), &program.folder)?;
                 Ok(program)
             })?,
@@ -178,7 +184,9 @@ async fn find(twin: &Twin, launch: Launch<'_>) -> Result<Live, TwinError> {
         };
         let (socket, (data, logs)) =
             (port.map(socket_at).transpose()?, process::written_files(&family));
-        Ok(Live { program, container, socket, speaks_tls, data, logs, aliases })
+        let loaded = family.iter().filter_map(|&process| locate::started(process)).max();
+        let freshness = loaded.map(|loaded| Freshness::new(loaded, family.len() > 1));
+        Ok(Live { program, container, socket, speaks_tls, freshness, data, logs, aliases })
     })
     .await
 }

@@ -10,11 +10,8 @@ use std::{
 
 use procfs::process::{FDPermissions, FDTarget, Process};
 
-use super::{LiveProgram, TwinError, environment, locate, memory::Memory};
-use crate::{
-    copy::command::is_script,
-    seal::{Account, Original, is_log},
-};
+use super::{LiveProgram, TwinError, environment, memory::Memory};
+use crate::seal::{Account, Original, is_log};
 
 /// nginx puts its whole command line after this.
 const NGINX_TITLE: &str = "nginx: master process ";
@@ -26,7 +23,7 @@ pub(super) struct Given {
     pub environment: bool,
 }
 
-pub(super) fn read(family: &[u32], process: u32, given: Given) -> Result<LiveProgram, TwinError> {
+pub(super) fn read(process: u32, given: Given) -> Result<LiveProgram, TwinError> {
     let entry = |name| PathBuf::from(format!("/proc/{process}/{name}"));
     let unreadable = |source| TwinError::Unreadable { process, source };
     let file = entry("exe").read_link().map_err(unreadable)?;
@@ -74,10 +71,6 @@ pub(super) fn read(family: &[u32], process: u32, given: Given) -> Result<LivePro
     if let Some(first) = first_folder.filter(|it| found_in(it) > found_in(&folder)) {
         folder = first.into();
     }
-    let words = arguments.iter().skip(1).filter_map(|word| word.to_str());
-    if let Some(newer) = newer_code(words, &folder, family, |file| Some(file.into())) {
-        return Err(TwinError::Changed(newer));
-    }
 
     let account = account_of(process)?.filter(|it| it.user != rustix::process::geteuid().as_raw());
     Ok(LiveProgram { file, folder, original: Original { arguments, environment, account } })
@@ -117,26 +110,6 @@ fn nginx_arguments(line: &str) -> Vec<OsString> {
         arguments.extend([format!("-{name}").into()].into_iter().chain(value.map(Into::into)));
     }
     arguments
-}
-
-/// A script that a command's `words` name, and that is newer than the processes. An interpreter has read
-/// it long ago, and a twin would read it now. `reach` says where the agent finds a file that matters.
-pub(super) fn newer_code<'a>(
-    words: impl Iterator<Item = &'a str>,
-    folder: &Path,
-    family: &[u32],
-    reach: impl Fn(&Path) -> Option<PathBuf>,
-) -> Option<PathBuf> {
-    // A reload starts new workers, which have the new code.
-    let loaded = family.iter().filter_map(|&process| locate::started(process)).max()?;
-    let code = words.flat_map(|word| {
-        let module = word.split(':').next().unwrap_or_default().replace('.', "/") + ".py";
-        [is_script(word).then(|| folder.join(word)), Some(folder.join(module))]
-    });
-    code.flatten().find(|file| {
-        let found = reach(file).into_iter().flat_map(fs::metadata);
-        found.flat_map(|it| [it.modified(), it.created()]).flatten().any(|time| time > loaded)
-    })
 }
 
 pub(super) fn account_of(process: u32) -> Result<Option<Account>, TwinError> {

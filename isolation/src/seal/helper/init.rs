@@ -78,7 +78,7 @@ fn start_and_wait(agent: &UnixStream, program: &Program) -> io::Result<ExitStatu
 }
 
 fn start(program: &Program) -> io::Result<(OwnedFd, Option<Pid>)> {
-    let Program { file, arguments, environment, folder, account, walls, .. } = program;
+    let Program { file, arguments, environment, folder, account, traps_reads, walls, .. } = program;
     if let Some(folder) = folder {
         // Before the user changes, who may have no right to the folders above.
         std::env::set_current_dir(folder)
@@ -90,7 +90,7 @@ fn start(program: &Program) -> io::Result<(OwnedFd, Option<Pid>)> {
         fchown(io::stderr(), Some(account.user), None)?;
     }
     let nothing = Stdio::from(std::fs::File::open("/dev/null")?);
-    let listener = restrict::this_thread(walls, account.as_ref())?;
+    let listener = restrict::this_thread(walls, account.as_ref(), *traps_reads)?;
     let Some(file) = file else { return Ok((listener, None)) };
     let mut command = Command::new(file);
     if let Some((name, rest)) = arguments.split_first() {

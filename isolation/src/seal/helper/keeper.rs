@@ -16,13 +16,41 @@ use rustix::{
 use super::{cannot, join, network, unshare, view};
 use crate::seal::protocol::{Kept, Namespaces, NewSocket, answer, receive, send};
 
+const OWN: UnshareFlags = UnshareFlags::NEWNET.union(UnshareFlags::NEWIPC);
+
 pub(super) fn keep(agent: &UnixStream, wanted: &Namespaces) -> io::Result<()> {
+    let kept = match &wanted.joins {
+        Some((keeper, kept)) => share_files(*keeper, kept, wanted)?,
+        None => make_all(wanted)?,
+    };
+    answer(agent, kept, &[])?;
+    loop {
+        let (NewSocket { is_v6, is_datagram }, _) = receive(agent)?;
+        let family = if is_v6 { AddressFamily::INET6 } else { AddressFamily::INET };
+        match socket(family, if is_datagram { SocketType::DGRAM } else { SocketType::STREAM }, None)
+        {
+            Ok(socket) => answer(agent, (), &[socket.as_fd()])?,
+            Err(error) => send(agent, &Err::<(), _>(error.to_string()), &[])?,
+        }
+    }
+}
+
+fn share_files(keeper: i32, kept: &Kept, wanted: &Namespaces) -> io::Result<Kept> {
+    let shared = Joined::from_bits_retain(kept.namespaces) & (Joined::USER | Joined::MOUNT);
+    join(keeper, shared).map_err(cannot("share the test's files"))?;
+    unshare(OWN).map_err(cannot("make namespaces"))?;
+    network::set_up().map_err(cannot("set up the seal's network"))?;
+    let layers =
+        view::extend(kept.layers.clone(), wanted).map_err(cannot("make the files private"))?;
+    Ok(Kept { layers, ..kept.clone() })
+}
+
+fn make_all(wanted: &Namespaces) -> io::Result<Kept> {
     let mut namespaces = Joined::NETWORK | Joined::INTER_PROCESS_COMMUNICATION | Joined::MOUNT;
-    let first = UnshareFlags::NEWNET | UnshareFlags::NEWIPC;
     // A privileged agent needs no user namespace, and its twins can then be any user.
-    if unshare(first).is_err() {
+    if unshare(OWN).is_err() {
         let (user, group) = (geteuid().as_raw(), getegid().as_raw());
-        unshare(first | UnshareFlags::NEWUSER).map_err(cannot("make namespaces"))?;
+        unshare(OWN | UnshareFlags::NEWUSER).map_err(cannot("make namespaces"))?;
         fs::write("/proc/self/setgroups", "deny")
             .and_then(|()| fs::write("/proc/self/uid_map", format!("{user} {user} 1")))
             .and_then(|()| fs::write("/proc/self/gid_map", format!("{group} {group} 1")))
@@ -42,15 +70,5 @@ pub(super) fn keep(agent: &UnixStream, wanted: &Namespaces) -> io::Result<()> {
     let mounts = File::from(openat(own_entry, "mountinfo", OFlags::RDONLY, Mode::empty())?);
     let view::View { layers, mounted_files } =
         view::build(mounts, wanted).map_err(cannot("make the files private"))?;
-    answer(agent, Kept { layers, mounted_files, namespaces: namespaces.bits() }, &[])?;
-
-    loop {
-        let (NewSocket { is_v6, is_datagram }, _) = receive(agent)?;
-        let family = if is_v6 { AddressFamily::INET6 } else { AddressFamily::INET };
-        match socket(family, if is_datagram { SocketType::DGRAM } else { SocketType::STREAM }, None)
-        {
-            Ok(socket) => answer(agent, (), &[socket.as_fd()])?,
-            Err(error) => send(agent, &Err::<(), _>(error.to_string()), &[])?,
-        }
-    }
+    Ok(Kept { layers, mounted_files, namespaces: namespaces.bits() })
 }

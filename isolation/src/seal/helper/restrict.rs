@@ -31,7 +31,11 @@ const KEPT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::NET_BIND_SERVICE);
 
 /// Returns the listener at which the agent is asked about the program's system calls.
-pub(super) fn this_thread(walls: &Walls, account: Option<&Account>) -> io::Result<OwnedFd> {
+pub(super) fn this_thread(
+    walls: &Walls,
+    account: Option<&Account>,
+    traps_reads: bool,
+) -> io::Result<OwnedFd> {
     // From here on, starting a program cannot bring back what is dropped below.
     set_no_new_privs(true)?;
     if let Walls::Landlock { writable } = walls {
@@ -46,7 +50,8 @@ pub(super) fn this_thread(walls: &Walls, account: Option<&Account>) -> io::Resul
     if let Some(account) = account {
         change_user(account).map_err(cannot(format_args!("become the user {}", account.user)))?;
     }
-    trap::install(matches!(walls, Walls::Landlock { .. })).map_err(cannot("filter system calls"))
+    trap::install(matches!(walls, Walls::Landlock { .. }), traps_reads)
+        .map_err(cannot("filter system calls"))
 }
 
 fn write_only_in(writable: &[PathBuf]) -> Result<RulesetStatus, RulesetError> {

@@ -110,6 +110,20 @@ pub(super) fn build(mounts: File, wanted: &Namespaces) -> io::Result<View> {
     Ok(view)
 }
 
+/// Makes a view that has these overlays fit for one more seal. Returns the overlays.
+pub(super) fn extend(layers: Vec<PathBuf>, wanted: &Namespaces) -> io::Result<Vec<PathBuf>> {
+    if let Some(more) = wanted.room {
+        let store = statvfs(STORE)?;
+        let size = more.saturating_add(store.f_blocks * store.f_frsize);
+        mount_remount(STORE, MountFlags::NOSUID, format!("size={size}"))?;
+    }
+    let mut view = View { layers, ..View::default() };
+    if view.layers.iter().all(|layer| layer.parent().is_some()) {
+        view.overlay_own_folders(wanted)?;
+    }
+    env::set_current_dir("/").map(|()| view.layers)
+}
+
 /// Makes the view this process's root. It must be the first process of its PID namespace.
 pub(super) fn enter(layers: &[PathBuf], binds: &[(PathBuf, PathBuf)]) -> io::Result<()> {
     // An overlay remembers which files were missing. This has it look again.

@@ -168,12 +168,11 @@ impl Exporter<'_> {
         let mut statements = catalog::sequence_values(session).await?;
         statements.extend(sample.cuts.keys().cloned());
         let populated_views = catalog::populated_views(session).await?;
-        Ok(Data {
-            tables: copied,
-            statements,
-            populated_views,
-            omissions: sample.omissions(tables),
-        })
+        let mut omissions = sample.omissions(tables);
+        if session.holds("exists (select from pg_largeobject_metadata)").await? {
+            omissions.push("lacks the live database's large objects".into());
+        }
+        Ok(Data { tables: copied, statements, populated_views, omissions })
     }
 }
 

@@ -31,6 +31,10 @@ impl Export {
         let named = source.address.base_path().strip_prefix('/').map(str::parse::<u16>);
         let named = named.transpose().map_err(|_| BranchError::Invalid)?.map(u32::from);
         let mut export = Self::default();
+        // Functions came with Redis 7, and the login may not be allowed to read them.
+        if let Ok(functions) = cmd("FUNCTION").arg("DUMP").query_async::<Vec<u8>>(live).await {
+            export.commands.push(cmd("FUNCTION").arg("RESTORE").arg(functions));
+        }
         for database in named.map_or(0..MOST_DATABASES, |number| number..number + 1) {
             let select = cmd("SELECT").arg(database).clone();
             // A connection starts in 0, and some servers know no SELECT.

@@ -1,0 +1,103 @@
+//! Rules on what a sealed program does to files.
+
+use std::{
+    fs,
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
+
+use rustix::{
+    fs::{Access, StatVfsMountFlags, access, statvfs},
+    io::Errno,
+};
+
+use super::{
+    overlay::Found,
+    refusals::Refused,
+    supervisor::{Supervisor, is_under},
+    trap::{Change, Ruling, Stopped},
+};
+
+const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
+
+impl Supervisor {
+    /// Absent where the kernel's own answer will do.
+    pub(super) fn change_file(
+        &self,
+        stopped: &Stopped,
+        path: &Path,
+        change: Change,
+        is_appending: bool,
+    ) -> Option<Ruling> {
+        let root = stopped.entry("root");
+        let (nearest, real) = match Found::under(&root, path) {
+            Ok(_) if change == Change::MakeFolder => return None,
+            Ok(found) => found.path().ok().map(|real| (found, real))?,
+            Err(_) => {
+                let folder = Found::under(&root, path.parent()?).ok()?;
+                let real = folder.path().ok()?.join(path.file_name()?);
+                (folder, real)
+            }
+        };
+        if is_under(&real, &KERNEL_FOLDERS) || is_under(&real, &self.shared) {
+            return None;
+        }
+        let live = |path: &Path| self.seal.keeper.as_ref().map_or(path.into(), |it| it.reach(path));
+        let overlay = self.seal.overlay.as_ref().filter(|_| !is_read_only(&nearest.handle()));
+        if change == Change::Rename {
+            let overlay = overlay.filter(|it| it.lacks_privilege())?;
+            let is_copied = overlay.folders().iter().any(|(_, folder)| real.starts_with(folder));
+            let is_stuck = !is_copied && live(&real).symlink_metadata().is_ok_and(|it| it.is_dir());
+            return is_stuck.then(|| self.seal.refuse(Refused::Rename(real), Errno::XDEV));
+        }
+        // Nobody would read a live pipe in an overlay, and outside one the live program would.
+        let is_pipe = fs::metadata(live(&real)).is_ok_and(|it| it.file_type().is_fifo());
+        let overlay = overlay.filter(|it| !is_pipe || it.is_private(&real));
+        let foreign = overlay.and_then(|it| it.foreign_entry(&real)).map(PathBuf::from);
+        if let Some(overlay) = overlay.filter(|_| foreign.is_none()) {
+            let error = overlay.prepare(&real, is_appending, self.seal.copying).err()?;
+            let is_live_too = error.kind() == std::io::ErrorKind::PermissionDenied;
+            let refused = Refused::Copy { file: real, cause: error.to_string() };
+            return (!is_live_too).then(|| self.seal.refuse(refused, Errno::IO));
+        }
+        // What could not be written outside either is no doing of the seal's.
+        let live = live(&nearest.path().ok()?);
+        let refuse = || {
+            self.seal.refuse(foreign.map_or(Refused::Write(real), Refused::Foreign), Errno::ROFS)
+        };
+        (is_pipe || access(live, Access::WRITE_OK).is_ok()).then(refuse)
+    }
+
+    /// Whether this descriptor leads to the very file that live programs have.
+    pub(super) fn is_live_file(&self, descriptor: &Path) -> bool {
+        let is_outside = |path: PathBuf| {
+            path.is_absolute()
+                && !is_under(&path, &KERNEL_FOLDERS)
+                && !is_under(&path, &self.shared)
+        };
+        if self.seal.keeper.is_some() {
+            is_read_only(descriptor)
+        } else {
+            descriptor.read_link().is_ok_and(is_outside)
+        }
+    }
+
+    pub(super) fn note_newer(&self, stopped: &Stopped, path: &Path) -> Option<()> {
+        let seal = &self.seal;
+        let (source, limit) = seal.freshness.as_ref()?.limit_for(path)?;
+        let file = Found::under(&stopped.entry("root"), &source).and_then(|it| it.path()).ok()?;
+        let (overlay, live) = (seal.overlay.as_ref()?, seal.keeper.as_ref()?.reach(&file));
+        let is_data = is_under(&file, &self.shared)
+            || (overlay.is_private(&file) && !overlay.is_mounted_file(&file));
+        // What is newer among a container's own files is its entry point's work.
+        let is_generated = seal.is_in_container() && !overlay.is_mounted(&file);
+        let live = fs::metadata(live).ok().filter(|_| !is_data && !is_generated)?;
+        let is_newer =
+            [live.modified(), live.created()].into_iter().flatten().any(|time| time > limit);
+        is_newer.then(|| seal.refusals.note(Refused::Newer(file)))
+    }
+}
+
+fn is_read_only(path: &Path) -> bool {
+    statvfs(path).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
+}
