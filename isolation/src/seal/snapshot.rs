@@ -57,7 +57,11 @@ pub(super) fn copy_file(from: &Path, to: &Path, may_lock: bool) -> io::Result<()
         if is_database && (has_log || may_lock) && began.elapsed() > LOCK_AFTER {
             locks = READER_LOCKS.iter().flat_map(|&it| lock_to_read(from, it)).collect();
         }
-        if if is_database { try_database(from, to)? } else { try_plain(from, to)? } {
+        if if is_database {
+            try_database(from, to, !locks.is_empty())?
+        } else {
+            try_plain(from, to)?
+        } {
             break;
         }
         if attempt >= MIN_ATTEMPTS && began.elapsed() > GIVE_UP_AFTER {
@@ -86,7 +90,7 @@ fn try_plain(from: &Path, to: &Path) -> io::Result<bool> {
     starts_with(from, to)
 }
 
-fn try_database(from: &Path, to: &Path) -> io::Result<bool> {
+fn try_database(from: &Path, to: &Path, is_locked: bool) -> io::Result<bool> {
     let [log, own_log] = [from, to].map(|database| with_ending(database, "-wal"));
     let before = start_of::<WAL_HEADER_BYTES>(&log);
     copy_bytes(from, to)?;
@@ -95,8 +99,9 @@ fn try_database(from: &Path, to: &Path) -> io::Result<bool> {
         return Ok(copy_bytes(&log, &own_log).is_ok() && start_of(&log) == before);
     }
     crate::workspace::remove_entry(&own_log)?;
-    // A journal gets its header just before a commit changes the database, and loses it after.
-    let is_committing = start_of(&with_ending(from, "-journal")).is_some_and(|[first]| first != 0);
+    // A journal has its header while a commit changes the database, or waits for a lock to go.
+    let is_committing =
+        !is_locked && start_of(&with_ending(from, "-journal")).is_some_and(|[first]| first != 0);
     let has_log = start_of::<WAL_HEADER_BYTES>(&log).is_some();
     Ok(!is_committing && !has_log && starts_with(from, to)?)
 }
