@@ -66,6 +66,19 @@ fn a_query_gives_rows_by_column_name_and_its_values_stay_data() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_function_keeps_no_lock_on_a_live_store_and_waits_little_for_one() {
+    let shop = Shop::new(
+        "create function claim() returns void language sql as 'select pg_advisory_lock(7)'",
+    );
+    let steps = r#"steps:
+      - { sql: select claim(), expect: { json: { $: { count: 1 } } } }
+      - { sql: "select objid from pg_locks where locktype = 'advisory'", expect: { json: { $: [] } } }
+      - { sql: show lock_timeout, expect: { json: { $: [lock_timeout: 1s] } } }"#;
+    shop.steps(OWNER, steps).exits(0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_live_store_is_never_written_and_a_branch_may_be() {
     let shop = Shop::new(NOTES);
     let one = |step: &str| shop.steps(OWNER, &format!("steps: [{step}]"));

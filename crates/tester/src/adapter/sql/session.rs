@@ -100,9 +100,13 @@ impl Session {
                 // The server skips all up to the one Sync if this fails.
                 execute("begin read only", &[], out)?;
                 execute(&format!("set local statement_timeout = {limit}"), &[], out)?;
+                // Business queues behind a function that waits for a table's lock.
+                execute("set local lock_timeout = 1000", &[], out)?;
             }
             execute(statement, &texts, out)?;
             if mode == Mode::ReadOnly {
+                // A rollback keeps a session's advisory locks. This gives no row.
+                execute("select where pg_advisory_unlock_all() is null", &[], out)?;
                 execute("rollback", &[], out)?;
             }
             frontend::sync(out);
