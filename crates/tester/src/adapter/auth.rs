@@ -99,8 +99,9 @@ async fn access_token(grant: &OAuth2, call: &Call<'_>) -> Result<String, StepErr
             token.inspect(|token| context.secrets.hide(token));
             let said = ["error", "error_description"].map(|key| json[key].as_str().unwrap_or(""));
             let verdict = if status.is_server_error() { Verdict::Inconc } else { Verdict::Error };
+            let lack = if status.is_success() { ", with no `access_token` in JSON" } else { "" };
             let refusal =
-                || lacking(verdict, format!("it said {status} {}", said.join(" ")).trim());
+                || lacking(verdict, format!("it said {status}{lack} {}", said.join(" ")).trim());
             (token.map(String::from).ok_or_else(refusal), number(&json["expires_in"]))
         }
     };

@@ -98,6 +98,9 @@ async fn a_component_gets_one_masked_token_for_all_steps() {
     rig.fails(r#"got "***""#, "- { http: /private, expect: { json: { $.token: shown } } }").await;
     let rig = rig.with("CLIENT", "wrong");
     rig.ends(Error, "401 Unauthorized invalid_client", "- http: /private").await;
+    let (web, _) = Web::start().await;
+    let rig = rig.set(&settings(&format!("http://{}/token", web.socket), ""));
+    rig.ends(Error, "200 OK, with no `access_token`", "- http: /private").await;
     let closed = Port::reserve();
     let rig = rig.set(&settings(&format!("http://127.0.0.1:{}/token", closed.number), ""));
     rig.ends(Inconc, "got no OAuth2 token", "- http: /private").await;

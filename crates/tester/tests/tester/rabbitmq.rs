@@ -4,8 +4,9 @@ use serde_json::json;
 
 use crate::{rig::*, servers::*};
 
-async fn broker() -> (Rig, Child) {
-    let [port, names, nodes] = [(); 3].map(|()| Port::reserve());
+/// With the port that has TLS.
+async fn broker() -> (Rig, Port, Child) {
+    let [port, secure, names, nodes] = [(); 4].map(|()| Port::reserve());
     let rig = Rig::at(format!("amqp://127.0.0.1:{}/shop", port.number));
     let exchange = |name, kind, durable, arguments| json!({ "vhost": "shop", "name": name, "type": kind, "durable": durable, "auto_delete": false, "internal": false, "arguments": arguments });
     let definitions = json!({
@@ -24,20 +25,26 @@ async fn broker() -> (Rig, Child) {
     rig.write("definitions.json", definitions.to_string());
     rig.write("plugins", "[rabbitmq_consistent_hash_exchange].");
     let (number, folder) = (port.number, rig.path().display());
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    rig.write("own.pem", own.cert.pem());
+    rig.write("own.key", own.signing_key.serialize_pem());
     let settings = format!(
-        "listeners.tcp.1 = 127.0.0.1:{number}\nload_definitions = {folder}/definitions.json\n"
+        "listeners.tcp.1 = 127.0.0.1:{number}\nload_definitions = {folder}/definitions.json\n\
+         listeners.ssl.1 = 127.0.0.1:{}\nssl_options.verify = verify_none\n\
+         ssl_options.certfile = {folder}/own.pem\nssl_options.keyfile = {folder}/own.key\n",
+        secure.number
     );
     rig.write("rabbitmq.conf", settings);
     rig.write("start", include_str!("services/rabbitmq.sh"));
     let broker = port.serve(&rig, &format!("sh start {} {}", names.number, nodes.number)).await;
-    (rig.set("login: { user: tester, password: right }"), broker)
+    (rig.set("login: { user: tester, password: right }"), secure, broker)
 }
 
 /// One test, as the broker takes seconds to start.
 #[tokio::test]
 #[ignore = "needs rabbitmq-server"]
 async fn a_test_listens_beside_business_and_takes_only_from_a_copy() {
-    let (mut rig, _broker) = broker().await;
+    let (mut rig, secure, _broker) = broker().await;
     let test = "
         - amqp: { publish: paid.7, exchange: orders, json: { sum: 2 }, headers: { unit: [a, b] }, properties: { correlation_id: c7 } }
         - amqp: { await: paid.7, exchange: orders }
@@ -68,4 +75,14 @@ async fn a_test_listens_beside_business_and_takes_only_from_a_copy() {
     rig.passes(take).await;
     let rig = rig.set("login: { user: tester, password: wrong }");
     assert!(!rig.ends(Error, "ACCESS_REFUSED", "- amqp: { publish: billing }").await.wrote);
+
+    let login = "login: { user: tester, password: right }";
+    let over_tls = Rig::at(format!("amqps://127.0.0.1:{}/shop", secure.number)).set(login);
+    over_tls.fails("under `tls.ca`", "- amqp: { publish: billing }").await;
+    let trusting = format!("{login}, tls: {{ ca: '{}/own.pem' }}", rig.path().display());
+    let test = "
+        - amqp: { publish: sent, exchange: news, body: hello }
+        - amqp: { await: sent, exchange: news }
+          expect: { body: hello, certificate_days: { min: 1 } }";
+    over_tls.set(&trusting).passes(test).await;
 }
