@@ -139,6 +139,7 @@ pub struct StubReply {
     pub headers: IndexMap<String, String>,
     pub body: Option<String>,
     /// In place of `body`.
+    #[serde(deserialize_with = "crate::step::Verbatim::optional")]
     pub json: Option<serde_json::Value>,
     /// How long to wait before replying.
     pub delay: Option<Period>,

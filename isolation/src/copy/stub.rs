@@ -18,8 +18,8 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
 };
-use insitu_model::StubReply;
-use serde_json::{Map, Value, json};
+use insitu_model::{StubReply, step::number};
+use serde_json::{Map, json};
 
 use super::{CopyOrder, CopyReport, Driver};
 use crate::{
@@ -163,16 +163,16 @@ fn entry(head: &Parts, path: &str, body: &[u8], matched: bool) -> String {
         "query": head.uri.query().unwrap_or_default(),
         "headers": headers,
         "body": String::from_utf8_lossy(body),
-        "json": serde_json::from_slice::<Value>(body).ok(),
+        "json": number::read(body, true).ok(),
         "matched": matched,
     });
-    entry.to_string()
+    number::write(&entry)
 }
 
 fn build(reply: &StubReply) -> Result<Reply, http::Error> {
     let status = StatusCode::from_u16(reply.status.unwrap_or(200))?;
     let mut response = match &reply.json {
-        Some(json) => as_json(text(status, json.to_string())),
+        Some(json) => as_json(text(status, number::write(json))),
         None => text(status, reply.body.clone().unwrap_or_default()),
     };
     for (name, value) in &reply.headers {

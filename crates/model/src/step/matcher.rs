@@ -86,12 +86,14 @@ pub struct Rules<V> {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct SchemaSource(pub serde_json::Value);
+pub struct SchemaSource(
+    #[serde(deserialize_with = "super::Verbatim::value")] pub serde_json::Value,
+);
 
 impl SchemaSource {
     /// The file, and the JSON pointer into it.
     pub fn file(&self) -> Option<(&Path, &str)> {
-        let text = self.0.as_str()?;
+        let text = string(&self.0)?;
         let (file, pointer) = text.split_once('#').unwrap_or((text, ""));
         Some((Path::new(file), pointer))
     }

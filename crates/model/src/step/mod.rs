@@ -25,6 +25,7 @@ mod streams;
 mod tls;
 mod ttcn3;
 mod validate;
+mod verbatim;
 mod xpath;
 
 use std::path::Path;
@@ -59,6 +60,7 @@ pub use streams::{Opening, Sse, WebSocket};
 pub use tls::Tls;
 pub use ttcn3::Ttcn3;
 pub(crate) use validate::{StepValidator, check_variable_name};
+pub use verbatim::Verbatim;
 pub use xpath::XPath;
 
 type TemplateVisitor<'v, 'a> = &'v mut dyn FnMut(&'a Template);

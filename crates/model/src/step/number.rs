@@ -58,6 +58,18 @@ impl Decimal {
         self.exponent >= self.digits.len() as i64
     }
 
+    /// `None` if the divisor is zero or has more than 37 digits.
+    pub fn is_multiple_of(&self, divisor: &Self) -> Option<bool> {
+        let modulus = divisor.digits.parse::<u128>().ok().filter(|it| *it < 10u128.pow(37))?;
+        let last_place = |it: &Self| i128::from(it.exponent) - it.digits.len() as i128;
+        let Ok(zeros) = usize::try_from(last_place(self) - last_place(divisor)) else {
+            return Some(self.sign.is_eq());
+        };
+        // The modulus has fewer than 128 twos and fives, so more zeros change nothing.
+        let digits = self.digits.bytes().chain(std::iter::repeat_n(b'0', zeros.min(128)));
+        Some(digits.fold(0, |rest, digit| (rest * 10 + u128::from(digit - b'0')) % modulus) == 0)
+    }
+
     /// The nearest float, with room left above it.
     pub fn to_f64(&self) -> f64 {
         self.to_string().parse().unwrap_or(0f64).clamp(-1e308, 1e308)
@@ -174,12 +186,12 @@ fn may_have_long_number(json: &[u8]) -> bool {
 }
 
 /// Whether a float could mistake it for another number.
-pub(super) fn is_long(value: &Value) -> bool {
+pub fn is_long(value: &Value) -> bool {
     let is_large = |whole: i128| whole.unsigned_abs() >= 10u128.pow(SAFE_DIGITS as u32);
     digits(value).is_some() || value.as_number().and_then(Number::as_i128).is_some_and(is_large)
 }
 
-pub(super) fn any_leaf(value: &Value, is_it: &dyn Fn(&Value) -> bool) -> bool {
+pub fn any_leaf(value: &Value, is_it: &dyn Fn(&Value) -> bool) -> bool {
     match value {
         Value::Array(items) => items.iter().any(|item| any_leaf(item, is_it)),
         Value::Object(members) => members.values().any(|member| any_leaf(member, is_it)),
@@ -187,7 +199,7 @@ pub(super) fn any_leaf(value: &Value, is_it: &dyn Fn(&Value) -> bool) -> bool {
     }
 }
 
-pub(super) fn map_leaves(value: &Value, change: &dyn Fn(&Value) -> Option<Value>) -> Value {
+pub fn map_leaves(value: &Value, change: &dyn Fn(&Value) -> Option<Value>) -> Value {
     match value {
         Value::Array(items) => items.iter().map(|item| map_leaves(item, change)).collect(),
         Value::Object(members) => {

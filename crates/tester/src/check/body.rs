@@ -3,7 +3,10 @@
 use insitu_model::step::{Step, number};
 use serde_json::Value;
 
-use super::{text::decode, xml::Xml};
+use super::{
+    text::{decode, readable},
+    xml::Xml,
+};
 use crate::{
     error::StepError,
     reply::{Reply, Status},
@@ -36,7 +39,7 @@ impl<'r> Body<'r> {
             let bytes =
                 body.within_limit(b"<", "the XML has more than the limit of 250,000 tags")?;
             let parsed = Xml::parse(&decode(bytes, reply)?).map(Box::new);
-            body.xml = Some(parsed.map_err(|error| instead(bytes, error)));
+            body.xml = Some(parsed.map_err(|error| instead(bytes, reply, error)));
         }
         Ok(body)
     }
@@ -71,7 +74,7 @@ impl<'r> Body<'r> {
             let text = decode(bytes, self.reply).map_err(|_| error)?;
             number::read(text.as_bytes(), keeps_spelling)
         });
-        Ok(parsed.map_err(|error| instead(bytes, error)))
+        Ok(parsed.map_err(|error| instead(bytes, self.reply, error)))
     }
 
     fn within_limit(&self, signs: &[u8], too_many: &str) -> Result<&'r [u8], StepError> {
@@ -93,9 +96,9 @@ fn whole(bytes: &[u8], is_cut: bool) -> Result<&[u8], StepError> {
     Ok(bytes)
 }
 
-fn instead(bytes: &[u8], error: impl std::fmt::Display) -> String {
+fn instead(bytes: &[u8], reply: &Reply, error: impl std::fmt::Display) -> String {
     match bytes {
         [] => "an empty body".into(),
-        _ => format!("{} ({error})", Value::from(String::from_utf8_lossy(bytes))),
+        _ => format!("{} ({error})", Value::from(readable(bytes, reply))),
     }
 }

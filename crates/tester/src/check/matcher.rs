@@ -255,7 +255,8 @@ pub fn evaluate<V: Operand>(
     }
     if let Some(source) = &rules.schema {
         let schema = scope.context.schemas.get(source, scope.context)?;
-        truths.push(subject.each(|value| schema.violation(value).is_none()));
+        let violations = schema.violations(subject.values)?;
+        truths.push(agreed(violations.iter().map(|violation| violation.is_none().into())));
     }
     truths.extend(rules.exists.map(|exists| Truth::from(subject.values.is_empty() != exists)));
     truths.extend(rules.kind.map(|kind| subject.each(|value| kind.is_of(value))));
@@ -330,7 +331,7 @@ pub fn describe<V: Operand>(
     }
     if let Some(source) = &rules.schema {
         let schema = scope.context.schemas.get(source, scope.context)?;
-        let violation = subject.values.iter().find_map(|value| schema.violation(value));
+        let violation = schema.violations(subject.values)?.into_iter().flatten().next();
         words.push(format!(
             "valid by its schema{}",
             violation.map_or(String::new(), |it| format!(" ({it})"))

@@ -4,6 +4,7 @@ mod body;
 mod capture;
 mod matcher;
 mod schema;
+mod stand_ins;
 mod text;
 mod xml;
 
@@ -13,11 +14,11 @@ use insitu_model::{
 };
 use serde_json::Value;
 
-pub use self::schema::Schemas;
 use self::{
     body::Body,
     matcher::{Source, Subject, Truth, describe, evaluate},
 };
+pub use self::{schema::Schemas, text::readable};
 use crate::{
     error::StepError,
     reply::{Reply, Status, show_time},

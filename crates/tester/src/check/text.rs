@@ -35,6 +35,15 @@ pub fn decode<'b>(bytes: &'b [u8], reply: &Reply) -> Result<Cow<'b, str>, StepEr
     }
 }
 
+/// For a report. Secrets are masked as text, so one in another charset must be decoded to be found.
+pub fn readable<'b>(bytes: &'b [u8], reply: &Reply) -> Cow<'b, str> {
+    match str::from_utf8(bytes) {
+        // UTF-16 of ASCII is valid UTF-8 too.
+        Ok(text) if !text.contains('\0') => text.into(),
+        _ => decode(bytes, reply).unwrap_or_else(|_| String::from_utf8_lossy(bytes)),
+    }
+}
+
 fn declared_within(bytes: &[u8]) -> Option<&[u8]> {
     static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(DECLARATION).ok());
     Some(PATTERN.as_ref()?.captures(bytes.get(..PROLOG_BYTES).unwrap_or(bytes))?.get(1)?.as_bytes())

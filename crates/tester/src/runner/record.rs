@@ -6,6 +6,7 @@ use insitu_model::{Case, Failure, Mismatch, Outcome, Secrets, Verdict, step::Ste
 
 use crate::{
     adapter::Sent,
+    check::readable,
     reply::{Reply, Status, show_headers, show_time},
 };
 
@@ -154,7 +155,7 @@ impl<'a> Record<'a> {
         let parts = [head.as_bytes(), &reply.body, &reply.stderr]
             .into_iter()
             .filter(|part| !part.is_empty());
-        let parts = parts.map(|part| self.clean(String::from_utf8_lossy(part).trim_end(), EXCERPT));
+        let parts = parts.map(|part| self.clean(readable(part, reply).trim_end(), EXCERPT));
         parts.collect::<Vec<_>>().join("\n")
     }
 

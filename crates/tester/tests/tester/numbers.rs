@@ -53,3 +53,35 @@ async fn numbers_are_sent_as_they_were_typed_or_captured() {
         r#"[123456789012345678901,10.50,{"id":123456789012345678902},99999999999999999999,1.10,1e3,0.12345678901234567890123,7]"#
     );
 }
+
+#[tokio::test]
+async fn a_schema_compares_and_divides_exactly() {
+    let document = DOCUMENT.replace("10.50", "19.99");
+    let rig = canned("http", format!("HTTP/1.0 200 OK\r\n\r\n{document}")).await;
+    let test = |path: &str, schema: &str| {
+        format!("- {{ http: /, expect: {{ json: {{ '{path}': {{ schema: {schema} }} }} }} }}")
+    };
+    rig.write("id.json", r#"{"const":123456789012345678902}"#);
+    rig.write("id.yaml", "enum: [7, 123456789012345678901]");
+    for (path, holds) in [
+        ("$.id", "id.yaml"),
+        ("$.id", "{ type: integer, exclusiveMinimum: 123456789012345678900, multipleOf: 11 }"),
+        ("$.sum", "{ exclusiveMinimum: 1000, not: { type: integer } }"),
+        ("$.price", "{ multipleOf: 0.01, minimum: 19.990, not: { multipleOf: 0.02 } }"),
+        ("$.rows", "{ uniqueItems: true, minItems: 4 }"),
+        ("$.rows[*].id", "{ minimum: 9007199254740992 }"),
+        ("$", "{ properties: { enum: { maxLength: 1 }, price: { const: 19.99 } } }"),
+    ] {
+        rig.passes(&test(path, holds)).await;
+    }
+    for (path, breaks, words) in [
+        ("$.id", "id.json", "must be 123456789012345678902"),
+        ("$.id", "{ multipleOf: 2 }", "a multiple of 2, but got 123456789012345678901"),
+        ("$.sum", "{ type: integer }", "want integer"),
+        ("$.sum", "{ maximum: 1000 }", "at most 1000, but got 1000.000000000000000009"),
+        ("$.price", "{ multipleOf: 0.1 }", "a multiple of 0.1, but got 19.99"),
+        ("$.rows[1].id", "{ maximum: 9007199254740992 }", "but got 9007199254740993"),
+    ] {
+        rig.fails(words, &test(path, breaks)).await;
+    }
+}

@@ -30,6 +30,20 @@ async fn a_secret_is_sent_and_never_shown() {
 }
 
 #[tokio::test]
+async fn a_secret_is_masked_in_a_page_of_another_charset() {
+    let page = "s3cr3t-ü is ungültig";
+    let latin: Vec<u8> = page.chars().map(|letter| letter as u8).collect();
+    let wide: Vec<u8> = page.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (charset, body) in [("ISO-8859-1", latin), ("UTF-16LE", wide)] {
+        let head = format!("HTTP/1.0 500 No\r\ncontent-type: text/html; charset={charset}\r\n\r\n");
+        let rig = canned("http", [head.into_bytes(), body].concat()).await.with("KEY", "s3cr3t-ü");
+        let test = "- { http: '/?key={{ secret.KEY }}', expect: { json: { $.a: 1 } } }";
+        let shown = format!("{:?}", rig.fails("got 500", test).await);
+        assert!(shown.contains("*** is ungültig") && !shown.contains("s3cr3t"), "{shown}");
+    }
+}
+
+#[tokio::test]
 async fn a_secret_across_the_cut_of_a_long_body_is_masked() {
     let secret = "Q".repeat(40);
     let body = format!("{}{secret}{}", "x".repeat(1980), "x".repeat(9000));

@@ -56,6 +56,10 @@ async fn a_schema_says_what_is_wrong_and_reads_no_other_file() {
         .await;
     rig.ends(Error, "cannot use the schema", &expect("$: { schema: 'api.yaml#/gone' }")).await;
     rig.ends(Error, "cannot use the schema", &expect("$: { schema: { type: text } }")).await;
+    for idle in ["api.yaml", "{ requried: [id] }"] {
+        rig.ends(Error, "no keyword that checks", &expect(&format!("$: {{ schema: {idle} }}")))
+            .await;
+    }
     rig.write("any.json", "{}");
     let other = format!("$: {{ schema: {{ $ref: 'file://{}/any.json' }} }}", rig.path().display());
     rig.ends(Error, "cannot use the schema", &expect(&other)).await;
