@@ -3,7 +3,7 @@
 use std::{
     net::SocketAddr,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex, OnceLock, PoisonError,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -28,6 +28,8 @@ pub struct Tagging {
     pub requests: Arc<AtomicU64>,
     /// Present for a program that should tag its requests by itself.
     pub writes: Option<Arc<Mutex<Writes>>>,
+    /// For an `https` upstream. A seal opens its proxies before a tester has read these settings.
+    pub tls: Arc<OnceLock<insitu_tls::Client>>,
 }
 
 /// The requests that may write, as they came to a tagging proxy.
@@ -68,7 +70,11 @@ pub async fn tagging_proxy(
     tag::validate(&tagging.token)?;
     let tagging_proxy = TaggingProxy {
         address: listener.local_addr().map_err(Error::cannot("find the tagging proxy's port"))?,
-        upstream: Upstream::new(Dialer::new(&upstream, None)?, &origin, Protocol::Auto)?,
+        upstream: Upstream::new(
+            Dialer::with_tls(&upstream, tagging.tls.clone())?,
+            &origin,
+            Protocol::Auto,
+        )?,
         tagging,
     };
     Listener::new(Arc::new(tagging_proxy), None, Limits::none()).accept(&listener, shutdown).await;
@@ -83,7 +89,7 @@ struct TaggingProxy {
 
 impl Handler for TaggingProxy {
     async fn handle(&self, mut request: Request, client: &mut dyn Downstream) -> Result<(), Reply> {
-        let Tagging { token, seeks_residue, requests, writes } = &self.tagging;
+        let Tagging { token, seeks_residue, requests, writes, .. } = &self.tagging;
         if let Some(writes) = writes.as_ref().filter(|_| !request.method.is_safe()) {
             writes.lock().unwrap_or_else(PoisonError::into_inner).note(&request, token);
         }

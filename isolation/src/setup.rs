@@ -154,14 +154,23 @@ impl Isolation {
         self.step(move |setup| crate::programs::seal(order, setup)).await
     }
 
-    /// A loopback address that tags requests and passes them to `target`.
+    /// A loopback address that tags requests and passes them to `target`. The first `tls` for it stays.
     pub async fn tagging_proxy(
         &self,
         target: &Address,
         purpose: Purpose,
+        tls: Option<insitu_tls::Client>,
     ) -> Result<Address, Error> {
         let target = target.clone();
-        self.step(async move |setup| setup.tagging_proxy(&target, purpose).await).await
+        self.step(async move |setup| {
+            let address = setup.tagging_proxy(&target, purpose).await?;
+            let proxies = setup.tagging_proxies.lock().await;
+            if let Some((proxy, tls)) = proxies.get(&(target, purpose)).zip(tls) {
+                proxy.tls.get_or_init(|| tls);
+            }
+            Ok(address)
+        })
+        .await
     }
 
     /// How many requests programs have sent to `target`. Absent if they had no proxy to it.

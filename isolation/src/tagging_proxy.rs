@@ -3,7 +3,7 @@
 use std::{
     future::pending,
     io,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{Arc, OnceLock, atomic::AtomicU64},
     task::Poll,
 };
 
@@ -17,6 +17,7 @@ use crate::relay::LOOPBACK;
 pub(crate) struct TaggingProxy {
     pub address: Address,
     pub requests: Arc<AtomicU64>,
+    pub tls: Arc<OnceLock<insitu_tls::Client>>,
     _task: AbortOnDropHandle<Result<(), insitu_gate::Error>>,
 }
 
@@ -24,7 +25,7 @@ impl TaggingProxy {
     pub async fn open(target: &Address, tagging: Tagging) -> io::Result<Self> {
         let listener = TcpListener::bind((LOOPBACK, 0)).await?;
         let address = target.moved_to(listener.local_addr()?);
-        let requests = tagging.requests.clone();
+        let (requests, tls) = (tagging.requests.clone(), tagging.tls.clone());
         let serving = insitu_gate::tagging_proxy(
             listener,
             target.uri().clone(),
@@ -37,6 +38,6 @@ impl TaggingProxy {
         if let Poll::Ready(outcome) = futures_util::poll!(&mut serving) {
             return Err(outcome.err().map_or(io::ErrorKind::Other.into(), io::Error::other));
         }
-        Ok(Self { address, requests, _task: AbortOnDropHandle::new(tokio::spawn(serving)) })
+        Ok(Self { address, requests, tls, _task: AbortOnDropHandle::new(tokio::spawn(serving)) })
     }
 }

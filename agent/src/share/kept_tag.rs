@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use insitu_fetch::Request;
-use insitu_model::tag::{RELAYED_ECHO, TEST};
+use insitu_model::{
+    step::Tls,
+    tag::{RELAYED_ECHO, TEST},
+};
 use insitu_trial::ProbeShare;
 
 use super::RunningShare;
@@ -13,11 +16,11 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const CONFIRMATIONS: u32 = 2;
 
 impl RunningShare {
-    pub(super) async fn keeps_tag(&self, probe: &ProbeShare) -> bool {
+    pub(super) async fn keeps_tag(&self, probe: &ProbeShare, tls: &Tls) -> bool {
         // The tagged probe accounts for one sighting at least.
         let mut before = vec![1; probe.callee_gates.len()];
         for _ in 0..=CONFIRMATIONS {
-            if self.echoes_untagged(probe).await {
+            if self.echoes_untagged(probe, tls).await {
                 return true;
             }
             let views = self.views(probe.callee_gates.clone()).await.into_iter();
@@ -31,11 +34,20 @@ impl RunningShare {
         true
     }
 
-    async fn echoes_untagged(&self, ProbeShare { address, paths, .. }: &ProbeShare) -> bool {
+    async fn echoes_untagged(
+        &self,
+        ProbeShare { address, paths, .. }: &ProbeShare,
+        tls: &Tls,
+    ) -> bool {
         let Some((path, host)) = paths.first().zip(address.host_name()) else { return false };
         let origin = address.uri().to_string();
         let url = format!("{}{}{path}", origin.trim_end_matches('/'), address.base_path());
-        let request = Request::get(url).header("host", host.to_string());
+        let mut request = Request::get(url).header("host", host.to_string());
+        if address.is_tls() {
+            // The tagged probe has just used these settings.
+            let Ok(client) = insitu_tester::node_client(tls).await else { return false };
+            request = request.extension(client);
+        }
         let Ok(request) = request.header("user-agent", "insitu").body(Vec::new()) else {
             return false;
         };

@@ -132,13 +132,14 @@ impl RunningShare {
             cache: agent.home.path().join(CACHE),
             baseline: Default::default(),
         };
+        let tls = job.tls_at(&probe.component);
         let mut echoes =
             insitu_tester::probe(job, self.host(agent, 0, &probe.test, None), &paths, carrier)
                 .await;
         if let Ok([first, ..]) = echoes.as_deref_mut()
             && carrier.is_none()
         {
-            first.is_kept = self.keeps_tag(probe).await;
+            first.is_kept = self.keeps_tag(probe, &tls).await;
         }
         Ok(Answer::Probed(echoes.map_err(|it| Outcome::new(it.verdict, it.reason).into())))
     }
@@ -230,10 +231,11 @@ impl insitu_tester::Host for Host {
         &self,
         target: &Address,
         seeks_residue: bool,
+        tls: Option<insitu_proto::tls::Client>,
     ) -> BoxFuture<'_, Result<Address, insitu_tester::HostError>> {
         let target = target.clone();
         let purpose = if seeks_residue { Purpose::Residue } else { Purpose::Program };
-        async move { Ok(self.share.isolation.tagging_proxy(&target, purpose).await?) }.boxed()
+        async move { Ok(self.share.isolation.tagging_proxy(&target, purpose, tls).await?) }.boxed()
     }
 
     fn start_program(

@@ -18,6 +18,12 @@ pub(crate) async fn probe(probe: &Probe) -> Outcome {
     if let Some(host) = &probe.host {
         request = request.header("host", host);
     }
+    if let Some(tls) = &probe.tls {
+        match tls_client(tls).await {
+            Ok(client) => request = request.extension(client),
+            Err(why) => return Outcome::Unknown(why),
+        }
+    }
     let reply = match request.body(Vec::new()) {
         Ok(request) if probe.wants_version => insitu_fetch::send(request, PATIENCE).await,
         Ok(request) => insitu_fetch::send_ignoring_body(request, PATIENCE).await,
@@ -29,6 +35,11 @@ pub(crate) async fn probe(probe: &Probe) -> Outcome {
         Err(insitu_fetch::Error::Unreadable(why)) => Outcome::Unreadable(why),
         Err(error) => Outcome::Unknown(error.to_string()),
     }
+}
+
+async fn tls_client(json: &str) -> Result<insitu_proto::tls::Client, String> {
+    let tls = serde_json::from_str(json).map_err(|error| format!("cannot read `tls`: {error}"))?;
+    insitu_tester::node_client(&tls).await.map_err(|error| error.reason)
 }
 
 fn read(probe: &Probe, reply: &Reply) -> Outcome {

@@ -50,7 +50,9 @@ struct Askers {
 
 fn get(component: &Component, address: &Address, path: &str) -> Probe {
     let host = component.host.as_ref().map(ToString::to_string);
-    Probe { url: format!("{address}{path}"), host, ..Probe::default() }
+    let tls = Some(&component.tls).filter(|tls| address.is_tls() && **tls != Default::default());
+    let tls = tls.map(|tls| serde_json::json!(tls.in_folder(&component.folder)).to_string());
+    Probe { url: format!("{address}{path}"), host, tls, ..Probe::default() }
 }
 
 pub(crate) fn version_probe(component: &Component, address: &Address) -> Option<Probe> {

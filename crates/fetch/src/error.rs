@@ -23,7 +23,10 @@ pub enum Error {
 impl Error {
     pub(crate) fn caused_by(outermost: &Cause) -> Self {
         let causes = || std::iter::successors(Some(outermost), |&cause| inner(cause));
-        let text = causes().last().unwrap_or(outermost).to_string();
+        let text = match causes().find_map(insitu_tls::explain) {
+            Some(explanation) => explanation.words,
+            None => causes().last().unwrap_or(outermost).to_string(),
+        };
         if causes().any(is_unreadable) {
             Self::Unreadable(text)
         } else if causes().any(is_refusal) {

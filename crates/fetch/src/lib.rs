@@ -1,4 +1,6 @@
 //! One plain HTTP request, for probes and webhooks. It carries no tag and follows no redirect.
+//!
+//! An [`insitu_tls::Client`] among a request's extensions takes the place of the machine's authorities.
 
 mod error;
 
@@ -9,12 +11,12 @@ use http::{HeaderMap, Response};
 pub use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
-use rustls::RootCertStore;
+use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
 use tokio::{sync::OnceCell, time::timeout};
 
 pub use crate::error::Error;
@@ -62,6 +64,10 @@ async fn within<T>(
 async fn exchange(request: Request<Vec<u8>>) -> Result<Response<Incoming>, Cause> {
     static PLAIN: OnceCell<Sender> = OnceCell::const_new();
     static SECURE: OnceCell<Sender> = OnceCell::const_new();
+    if let Some(own) = request.extensions().get::<insitu_tls::Client>() {
+        let sender = sender_with((*own.settings).clone(), own.server_name.clone());
+        return Ok(sender.request(request.map(Full::from)).await?);
+    }
     // Reading the system's certificates takes a while, so plain requests do without.
     let sender = if request.uri().scheme_str() == Some("https") {
         SECURE.get_or_try_init(async || sender(insitu_tls::system_roots().await)).await?
@@ -73,8 +79,15 @@ async fn exchange(request: Request<Vec<u8>>) -> Result<Response<Incoming>, Cause
 
 fn sender(roots: Arc<RootCertStore>) -> Result<Sender, Cause> {
     let tls = insitu_tls::client()?.with_root_certificates(roots).with_no_client_auth();
-    let connector =
-        HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build();
+    Ok(sender_with(tls, None))
+}
+
+fn sender_with(tls: ClientConfig, server_name: Option<ServerName<'static>>) -> Sender {
+    let mut connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+    if let Some(name) = server_name {
+        connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
+    }
+    let connector = connector.enable_http1().build();
     // A kept connection would go on reaching the process that a deployment has replaced.
-    Ok(Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector))
+    Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector)
 }

@@ -21,9 +21,10 @@ use std::{
     time::Duration,
 };
 
+pub use adapter::node_client;
 pub use error::StepError;
 pub use futures_util::future::BoxFuture;
-use insitu_model::{Address, Outcome, Test};
+use insitu_model::{Address, Outcome, Test, step::Tls};
 use insitu_process::{Child, Meter, Spec};
 pub use probe::probe;
 use tokio_util::sync::CancellationToken;
@@ -52,16 +53,26 @@ pub struct Job {
     pub baseline: BTreeMap<String, f64>,
 }
 
+impl Job {
+    /// The settings for a component, as [`node_client`] takes them.
+    pub fn tls_at(&self, component: &str) -> Tls {
+        let (tls, own) = (self.test.tls_at(component), &self.test.folder);
+        // A key never travels.
+        Tls { key: tls.in_folder(own).key, ..tls.in_folder(self.folder.as_ref().unwrap_or(own)) }
+    }
+}
+
 pub type HostError = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a tester needs of the agent that runs it.
 pub trait Host: Send + Sync {
     /// Opens a local proxy that tags whatever passes, and that lasts until the test ends. One that
-    /// `seeks_residue` leaves the tag out.
+    /// `seeks_residue` leaves the tag out. Without `tls` it trusts the node's authorities.
     fn tagging_proxy(
         &self,
         target: &Address,
         seeks_residue: bool,
+        tls: Option<insitu_tls::Client>,
     ) -> BoxFuture<'_, Result<Address, HostError>>;
 
     /// Called before a write that does not name the token. What it returns is awaited after that

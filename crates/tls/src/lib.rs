@@ -15,7 +15,7 @@ pub use named::{expiry, trusting};
 use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore, ServerConfig, WantsVerifier,
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
 };
 use tokio::{sync::OnceCell, task::spawn_blocking};
 pub use verifier::verifier;
@@ -37,6 +37,14 @@ pub enum Error {
 pub struct FileError {
     pub file: PathBuf,
     pub cause: Error,
+}
+
+/// How to reach one server: whom to trust, and who calls.
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub settings: Arc<ClientConfig>,
+    /// The name that its certificate must bear, if not the address's host.
+    pub server_name: Option<ServerName<'static>>,
 }
 
 // ring has no post-quantum key exchange, but unlike the alternative it builds with a C compiler alone.

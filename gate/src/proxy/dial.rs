@@ -5,6 +5,7 @@ use std::{
     net::IpAddr,
     os::fd::{AsFd, BorrowedFd},
     path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
@@ -55,6 +56,11 @@ impl Dialer {
     /// Trusts the certificates in `authorities`, or else the system's.
     pub fn new(address: &Uri, authorities: Option<&Path>) -> Result<Self, Error> {
         Self::trusting(address, authorities.map_or(Trust::System, |file| Trust::File(file.into())))
+    }
+
+    /// Trusts the system's authorities for as long as `tls` is empty.
+    pub fn with_tls(address: &Uri, tls: Arc<OnceLock<insitu_tls::Client>>) -> Result<Self, Error> {
+        Self::trusting(address, Trust::Given(tls))
     }
 
     /// The proof sends no secret and authenticates the gate by itself, so any certificate will do.

@@ -3,11 +3,11 @@
 use std::{
     io,
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use insitu_tls::{self as tls, FileError};
-use rustls::pki_types::ServerName;
+use rustls::{RootCertStore, pki_types::ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client::TlsStream};
 
@@ -49,6 +49,8 @@ pub enum Trust {
     System,
     File(PathBuf),
     Anyone,
+    /// The system's authorities, until these settings are given.
+    Given(Arc<OnceLock<tls::Client>>),
 }
 
 pub struct Connector {
@@ -74,8 +76,11 @@ impl Connector {
         http2: bool,
     ) -> io::Result<TlsStream<TcpStream>> {
         let protocol = if http2 { HTTP2 } else { HTTP1 };
-        let connector = lock(&self.current).clone();
-        connector.with_alpn(vec![protocol.into()]).connect(self.name.clone(), stream).await
+        let given = if let Trust::Given(given) = &self.trust { given.get() } else { None };
+        let connector =
+            given.map_or_else(|| lock(&self.current).clone(), |it| it.settings.clone().into());
+        let name = given.and_then(|it| it.server_name.as_ref()).unwrap_or(&self.name);
+        connector.with_alpn(vec![protocol.into()]).connect(name.clone(), stream).await
     }
 }
 
@@ -85,7 +90,11 @@ fn connector(trust: &Trust) -> Result<TlsConnector, Error> {
         Trust::Anyone => {
             builder.dangerous().with_custom_certificate_verifier(tls::verifier(|_, _, _, _| Ok(())))
         }
-        Trust::File(file) => builder.with_root_certificates(tls::read(file, tls::roots)?),
+        Trust::File(file) => {
+            let named = tls::read(file, |pem| tls::trusting(pem, &RootCertStore::empty()))?;
+            builder.dangerous().with_custom_certificate_verifier(named)
+        }
+        Trust::Given(_) => builder.with_root_certificates(tls::read_system_roots()),
         Trust::System => {
             let roots = tls::read_system_roots();
             if roots.is_empty() {

@@ -7,7 +7,9 @@ use insitu_trial::{Refusal, RefusalKind};
 use crate::node::*;
 
 async fn tagging_proxy(trial: &Isolation, address: &Address) -> SocketAddr {
-    socket_of(&trial.tagging_proxy(address, insitu_isolation::Purpose::Program).await.unwrap())
+    socket_of(
+        &trial.tagging_proxy(address, insitu_isolation::Purpose::Program, None).await.unwrap(),
+    )
 }
 
 /// Holds a `shelf` service whose state is the file `a` in `folder`.

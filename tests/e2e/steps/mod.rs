@@ -1,6 +1,7 @@
 //! Steps and behaviour through the real binary, its coordinator and its agents.
 
 mod protocols;
+mod tls;
 
 use std::{fs, net::TcpListener, process::Command};
 
@@ -241,6 +242,24 @@ tests:
       - http: { method: POST, path: /notes, body: help }
       - { at: pager, http: /_insitu/requests, expect: { json: { '$[*].body': [help] } } }
 "#.replace("$URL", &web.url),
+    );
+    world.insitu("run").exits(0);
+}
+
+#[test]
+fn a_stub_keeps_the_digits_of_what_it_sends_and_receives() {
+    let world = World::new();
+    world.system(
+        r#"
+components:
+  bank: { address: "https://bank.invalid", duplicate: { stub: [json: [123456789012345678901, 10.50]] } }
+tests:
+  pays:
+    covers: bank
+    steps:
+      - http: { method: POST, path: /pay, json: { id: 123456789012345678902 } }
+        expect: { body: "[123456789012345678901,10.50]" }
+      - { http: /_insitu/requests, expect: { json: { "$[0].json.id": 123456789012345678902 } } }"#,
     );
     world.insitu("run").exits(0);
 }

@@ -91,7 +91,7 @@ pub(crate) fn attach_clients(test: &mut Arc<Test>, components: &IndexMap<String,
     test.walk(|step| {
         let (Some(action), Some(name)) = (step.action(), test.target_of(step)) else { return };
         match action {
-            Action::Exec(_) | Action::Ttcn3(_) => {}
+            Action::Exec(_) | Action::Ttcn3(_) => _ = all.entry(name).or_default(),
             Action::Http(http) => {
                 let uses = all.entry(name).or_default();
                 uses.headers = true;

@@ -43,7 +43,7 @@ impl Tls {
     }
 
     /// With each relative path made one from `folder`.
-    pub(super) fn in_folder(&self, folder: &Path) -> Self {
+    pub fn in_folder(&self, folder: &Path) -> Self {
         let anchor = |source: &Template| match source.literal() {
             Some(path) if !path.contains("-----BEGIN") => {
                 Template::data(folder.join(path).to_string_lossy())

@@ -31,7 +31,7 @@ use tokio::time::{Instant, timeout_at};
 pub use self::{
     exec::ttcn3,
     http::CookieJar,
-    tls::{Roots, settings as tls_settings},
+    tls::{Roots, node_client, settings as tls_settings},
 };
 use crate::{
     error::{ErrorKind, StepError},

@@ -174,6 +174,7 @@ impl Host for Agent {
         &self,
         target: &Address,
         _seeks_residue: bool,
+        _tls: Option<insitu_tls::Client>,
     ) -> BoxFuture<'_, Result<Address, insitu_tester::HostError>> {
         let target = target.clone();
         Box::pin(async move {

@@ -115,7 +115,11 @@ impl ExecAdapter {
         }
         let mut address = target.clone();
         if target.is_http() {
-            let opened = call.scope.context.host.tagging_proxy(target, key.1).await;
+            let (context, mut tls) = (call.scope.context, None);
+            if target.is_tls() && call.demands_tls() {
+                tls = Some(super::tls::client(&call.tls(), context).await?);
+            }
+            let opened = context.host.tagging_proxy(target, key.1, tls).await;
             address = opened.map_err(|cause| {
                 StepError::error(format!("cannot open a tagging proxy: {cause}"))
             })?;
