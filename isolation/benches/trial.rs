@@ -2,6 +2,8 @@
 
 use std::{
     error::Error,
+    net::{TcpListener, TcpStream},
+    process::{Command, Stdio},
     time::{Duration, Instant},
 };
 
@@ -35,11 +37,30 @@ async fn measure(what: &str, isolator: &Isolator, duplicate: &str) -> Outcome {
     Ok(())
 }
 
+/// What Redis takes by itself.
+fn measure_without_insitu() -> Outcome {
+    let mut starts = Vec::new();
+    for _ in 0..ROUNDS {
+        let (socket, began) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?, Instant::now());
+        let mut redis = Command::new("redis-server");
+        redis.args(["--bind", "127.0.0.1", "--port", &socket.port().to_string()]);
+        let mut redis = redis.stdout(Stdio::null()).spawn()?;
+        while TcpStream::connect(socket).is_err() && redis.try_wait()?.is_none() {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        starts.push(began.elapsed());
+        redis.kill().and_then(|()| redis.wait())?;
+    }
+    show("Redis without insitu, start", starts);
+    Ok(())
+}
+
 #[tokio::main]
 async fn main() -> Outcome {
     let home = tempfile::tempdir()?;
     let isolator = Isolator::open(home.path()).await?;
     measure("stub", &isolator, "stub: []").await?;
+    measure_without_insitu()?;
     let strongest = available_seal().await;
     let kinds = [SealKind::Namespaces, SealKind::Landlock, SealKind::Unconfined];
     for kind in kinds.into_iter().skip_while(|&kind| kind != strongest) {

@@ -464,6 +464,10 @@ impl Setup {
             }
             let broken = account.fault.map(|fault| format!("the copy of `{component}` {fault}"));
             evidence.broken.extend(broken);
+            let printed = account
+                .complaints
+                .map(|lines| format!("the copy of `{component}` printed:{lines}"));
+            evidence.omissions.extend(printed);
             let omissions = account.omissions.iter();
             evidence
                 .omissions

@@ -116,6 +116,9 @@ fn a_twins_environment_stays_out_of_messages_and_its_undeclared_call_in() {
     let reason = ledger.reason(3);
     assert!(reason.contains("exited with code 3") && !reason.contains("hunter2"), "{reason}");
 
+    ledger.write("twin", "httpx://unknown", "$.whole: true");
+    assert_mentions(ledger.reason(1), &["the copy of `ledger` printed", "unknown url type"]);
+
     ledger.write("twin", &format!("{}/write", stranger.url), "$.called: 200");
     assert_mentions(ledger.reason(3), &[&stranger.url[7..], "`calls: [NAME]`"]);
     assert_eq!(stranger.heard("/write"), [""; 0]);
@@ -259,6 +262,7 @@ while True: database.execute('update total set count = count + 1')";
         let mut writer = ledger.world.daemon("writer", &mut writer);
         writer.wait_for_line("ready");
         ledger.write(twin, "test", "$.currency: EUR");
+        ledger.world.system(ledger.world.read("insitu.yaml").replace("repeat: 3", "repeat: 20"));
         let test = ledger.world.insitu("run --json").test("writes");
         // A writer that the machine starves leaves time for a copy without a lock.
         if timeout > 0 || test["verdict"] != "inconc" {

@@ -30,7 +30,7 @@ pub struct Evidence {
     pub broken: Vec<String>,
     /// What a seal refused that programs can often do without. It may be why they failed.
     pub doubts: Vec<String>,
-    /// How branches differ from their live stores, which may explain a failure.
+    /// How branches differ from their live stores, and the errors that copies printed, which may explain a failure.
     pub omissions: Vec<String>,
     /// The trial gave way because the node ran short.
     pub yielded: bool,

@@ -41,6 +41,8 @@ pub(crate) struct CopyReport {
     pub requests: Option<u64>,
     /// How it differs from the live store. Each follows "the branch of NAME" in a message.
     pub omissions: Vec<String>,
+    /// The last lines that it printed, if they tell of trouble.
+    pub complaints: Option<String>,
 }
 
 impl CopyReport {

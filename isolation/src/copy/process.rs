@@ -12,6 +12,9 @@ use crate::{Error, seal::Seal, setup::Setup, upstream::Upstream};
 /// A seal passes on how its program ended a moment after it did.
 const EXIT_REPORT_DELAY: Duration = Duration::from_secs(2);
 
+/// By these a copy's last lines are taken to explain a failure.
+const TROUBLE: [&str; 4] = ["error", "exception", "fatal", "panic"];
+
 pub(super) struct ProcessCopy {
     pub child: Child,
     pub seal: Seal,
@@ -74,7 +77,13 @@ impl Driver for ProcessCopy {
     }
 
     async fn stop(mut self: Box<Self>, order: &CopyOrder) -> CopyReport {
-        stop_child(&mut self.child, order).await
+        let report = stop_child(&mut self.child, order).await;
+        let Output { stdout, stderr, .. } = self.child.output();
+        let tails = [stdout, stderr].map(|stream| order.with_output("", &[&stream]));
+        let tells_of_trouble =
+            |tail: &String| TROUBLE.iter().any(|word| tail.to_lowercase().contains(word));
+        let complaints: String = tails.into_iter().filter(tells_of_trouble).collect();
+        CopyReport { complaints: (!complaints.is_empty()).then_some(complaints), ..report }
     }
 }
 

@@ -14,6 +14,7 @@ use rustix::{
 use super::{
     overlay::Found,
     refusals::Refused,
+    snapshot::database_of,
     supervisor::{Supervisor, is_under},
     trap::{Change, Ruling, Stopped},
 };
@@ -30,6 +31,14 @@ impl Supervisor {
         is_appending: bool,
     ) -> Option<Ruling> {
         let root = stopped.entry("root");
+        if change == Change::Remove {
+            let database =
+                Found::under(&root, &database_of(path)?).and_then(|it| it.path()).ok()?;
+            let journal = database.with_file_name(path.file_name()?);
+            let overlay =
+                self.seal.overlay.as_ref().filter(|_| !is_under(&journal, &self.shared))?;
+            return overlay.empty_journal(&journal).ok()?.then_some(Ruling::Return(Ok(())));
+        }
         let (nearest, real) = match Found::under(&root, path) {
             Ok(_) if change == Change::MakeFolder => return None,
             Ok(found) => found.path().ok().map(|real| (found, real))?,

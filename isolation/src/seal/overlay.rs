@@ -167,12 +167,6 @@ impl Overlay {
             return Ok(());
         }
         let live = self.keeper.reach(path);
-        // The live program's journal comes and goes beneath the overlay, and does not fit the copy.
-        if let Some(database) =
-            database_of(path).filter(|it| lock(&self.databases).contains_key(it))
-        {
-            return self.start_empty(path, &database);
-        }
         match live.symlink_metadata().ok().filter(fs::Metadata::is_file) {
             Some(_) if is_database(&live) => self.copy_file(path, copying),
             Some(file) if is_appending && is_log(path) && file.len() > LONGEST_LOG => {
@@ -180,6 +174,14 @@ impl Overlay {
             }
             _ => Ok(()),
         }
+    }
+
+    /// In place of removing a copied database's journal or log, which would uncover the live one's.
+    /// To SQLite an empty one is none. Returns whether this is such a file.
+    pub fn empty_journal(&self, path: &Path) -> io::Result<bool> {
+        let is_copied = |database: &PathBuf| lock(&self.databases).contains_key(database);
+        let Some(database) = database_of(path).filter(is_copied) else { return Ok(false) };
+        self.start_empty(path, &database).map(|()| true)
     }
 
     /// Gives programs a copy of this file or folder as it is now.
@@ -219,12 +221,7 @@ impl Overlay {
             copied.is_some_and(|copied| version(&self.keeper.reach(path)) != copied)
         };
         let old: Vec<_> = lock(&self.databases).extract_if(is_old).collect();
-        old.iter().try_for_each(|(path, _)| {
-            SQLITE_ENDINGS
-                .iter()
-                .try_for_each(|it| self.start_empty(&with_ending(path, it), path))?;
-            self.copy_file(path, Copying::default())
-        })
+        old.iter().try_for_each(|(path, _)| self.copy_file(path, Copying::default()))
     }
 
     fn copy_file(&self, path: &Path, copying: Copying) -> io::Result<()> {
@@ -236,8 +233,12 @@ impl Overlay {
         let copied = (!copying.is_for_a_copy).then(|| version(&live));
         self.replace(path, |copy, target| {
             snapshot::copy_file(&live, copy, copying.may_lock)?;
-            let [log, target_log] = [copy, target].map(|it| with_ending(it, SQLITE_ENDINGS[0]));
-            if log.exists() { fs::rename(log, target_log) } else { Ok(()) }
+            let like = copy.metadata()?;
+            SQLITE_ENDINGS.iter().filter(|_| is_database(copy)).try_for_each(|ending| {
+                let [own, target] = [copy, target].map(|it| with_ending(it, ending));
+                File::options().append(true).create(true).open(&own)?;
+                snapshot::own_like(&own, &like).and_then(|()| fs::rename(own, target))
+            })
         })?;
         databases.extend(is_database(&live).then(|| (path.into(), copied)));
         Ok(())

@@ -42,6 +42,7 @@ pub(super) enum Change {
     /// Its flags follow the path.
     Open,
     MakeFolder,
+    Remove,
     Rename,
     Other,
 }
@@ -50,6 +51,9 @@ const FILE_CALLS: &[FileCall] = &[
     FileCall { number: libc::SYS_openat, is_relative: true, change: Change::Open },
     FileCall { number: libc::SYS_mkdirat, is_relative: true, change: Change::MakeFolder },
     FileCall { number: libc::SYS_fchmodat, is_relative: true, change: Change::Other },
+    FileCall { number: libc::SYS_unlinkat, is_relative: true, change: Change::Remove },
+    #[cfg(target_arch = "x86_64")]
+    FileCall { number: libc::SYS_unlink, is_relative: false, change: Change::Remove },
     FileCall { number: libc::SYS_renameat2, is_relative: true, change: Change::Rename },
     #[cfg(target_arch = "x86_64")]
     FileCall { number: libc::SYS_renameat, is_relative: true, change: Change::Rename },
