@@ -94,6 +94,7 @@ def postgres() -> Iterator[str]:
 
 class Insitu:
     def __init__(self, binary: Path, folder: Path, stack: ExitStack) -> None:
+        self.cores = os.sched_getaffinity(0)
         self.binary, self.folder, self.log = binary, folder, folder / "agent.log"
         self.env = {"PATH": os.environ["PATH"], "INSITU_HOME": str(folder / "home")}
         listen = f"127.0.0.1:{free_port()}"
@@ -121,7 +122,8 @@ class Insitu:
             system + "".join(f"  t{n}: {test}\n" for n in range(tests))
         )
         before = len(self.log.read_text())
-        run(self.binary, "run", cwd=self.folder, env=self.env)
+        cores = ",".join(map(str, self.cores))
+        run("taskset", "-c", cores, self.binary, "run", cwd=self.folder, env=self.env)
         log = self.log.read_text()[before:]
         [fill], starts = (
             [int(ms) for ms in re.findall(rf"{event}.*ms=(\d+)", log)]
@@ -191,14 +193,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("insitu", type=lambda path: Path(path).resolve())
     parser.add_argument("--scales", type=int, nargs="+", default=[10, 137])
+    parser.add_argument(
+        "--apart", action="store_true", help="keep insitu off the live server's core"
+    )
     arguments = parser.parse_args()
+    cores = sorted(os.sched_getaffinity(0))
     os.environ["PGUSER"] = "postgres"
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        insitu, live = (
-            Insitu(arguments.insitu, folder, stack),
-            stack.enter_context(postgres()),
-        )
+        own, others = (cores[1:], cores[:1]) if arguments.apart else (cores, cores)
+        os.sched_setaffinity(0, own)
+        insitu = Insitu(arguments.insitu, folder, stack)
+        os.sched_setaffinity(0, others)
+        live = stack.enter_context(postgres())
         for scale in arguments.scales:
             run(PROGRAMS / "pgbench", "-i", "-I", "dtGvpf", "-s", scale, live)
             run(PROGRAMS / "psql", live, "-c", "checkpoint")

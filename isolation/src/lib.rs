@@ -9,6 +9,7 @@ mod docker;
 mod error;
 mod gates;
 mod hops;
+mod netlink;
 mod peers;
 mod programs;
 mod relay;
@@ -95,7 +96,13 @@ impl Isolator {
         let new = || Arc::new(RunData::new(self.work.clone()));
         let data =
             run.map_or_else(new, |run| lock(&self.runs).entry(run).or_insert_with(new).clone());
-        Isolation::new(token.as_str(), self.work.clone(), self.seal, self.directory.clone(), data)
+        Isolation::new(setup::Setup::new(
+            token.as_str(),
+            self.work.clone(),
+            self.seal,
+            self.directory.clone(),
+            data,
+        ))
     }
 
     /// Erases what the run copied from live stores.

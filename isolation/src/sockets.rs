@@ -2,14 +2,18 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fs,
+    fs, io,
     net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket},
 };
 
+use nix::libc;
 use procfs::{
     net::TcpState,
     process::{FDTarget, Process},
 };
+use rustix::net::netlink::SOCK_DIAG;
+
+use crate::netlink;
 
 /// A network namespace, by a process in it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +36,11 @@ impl Network {
 
     /// Blocks.
     pub fn listeners_on(self, port: u16) -> Vec<Listener> {
+        // The tables in /proc have every connection too, and take long on a busy machine.
+        if let Some(mut own) = (self == Self::own()).then(own_listeners).and_then(Result::ok) {
+            own.retain(|listener| listener.address.port() == port);
+            return own;
+        }
         let tables =
             Process::new(self.0.cast_signed()).into_iter().flat_map(|it| [it.tcp(), it.tcp6()]);
         (tables.flatten().flatten())
@@ -41,6 +50,28 @@ impl Network {
             .map(|socket| Listener { address: socket.local_address, inode: socket.inode })
             .collect()
     }
+}
+
+/// See sock_diag(7).
+fn own_listeners() -> io::Result<Vec<Listener>> {
+    const BY_FAMILY: u16 = 20;
+    const LISTENING: u32 = 1 << 10;
+    let mut listeners = Vec::new();
+    for family in [libc::AF_INET, libc::AF_INET6] {
+        let query: [&[u8]; 3] =
+            [&[family as u8, libc::IPPROTO_TCP as u8, 0, 0], &LISTENING.to_ne_bytes(), &[0; 48]];
+        let answers = netlink::request(Some(SOCK_DIAG), BY_FAMILY, libc::NLM_F_DUMP, &query)?;
+        listeners.extend(answers.iter().filter_map(|socket| {
+            let (port, host) = (socket.get(4..)?.first_chunk()?, socket.get(8..)?);
+            let host = match family {
+                libc::AF_INET => IpAddr::from(*host.first_chunk::<4>()?),
+                _ => IpAddr::from(*host.first_chunk::<16>()?),
+            };
+            let inode = u32::from_ne_bytes(*socket.get(68..)?.first_chunk()?).into();
+            Some(Listener { address: SocketAddr::new(host, u16::from_be_bytes(*port)), inode })
+        }));
+    }
+    Ok(listeners)
 }
 
 pub(crate) fn processes() -> impl Iterator<Item = u32> {

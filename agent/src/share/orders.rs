@@ -6,7 +6,7 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, OptionFuture, try_join_all},
 };
-use insitu_isolation::{CopyOrder, HoldOrder, NOWHERE, Peer, Routing};
+use insitu_isolation::{CopyOrder, HoldOrder, NOWHERE, Peer, Purpose, Routing};
 use insitu_model::{Address, Route};
 use insitu_proto::v1::{Progress, from_agent::Message};
 use insitu_trial::{Accepted, Answer, CopyPlace, CopyShare, GateShare, Order, Refusal, Target};
@@ -185,12 +185,27 @@ impl RunningShare {
             host,
             calls,
             consumes,
+            peer_tls,
             must_tag,
             surroundings,
             memory_limit,
         } = copy.clone();
+        let peers = self.resolve_peers(agent, &surroundings.peers).await?;
+        for Peer { name, address } in
+            peers.iter().filter(|it| it.address.is_http() && it.address.is_tls())
+        {
+            let Some(tls) = peer_tls.get(name) else { continue };
+            let unusable = |error: insitu_tester::StepError| {
+                Refusal::inconc(format!(
+                    "the copy of `{component}` cannot call `{name}`: {}",
+                    error.reason
+                ))
+            };
+            let client = insitu_tester::node_client(tls).await.map_err(unusable)?;
+            self.isolation.tagging_proxy(address, Purpose::Copy, Some(client)).await?;
+        }
         let order = CopyOrder {
-            peers: self.resolve_peers(agent, &surroundings.peers).await?,
+            peers,
             live: surroundings.live,
             secrets: Arc::default(),
             folder: self.lay_out(agent, files).await?,

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use insitu_model::{
     Address, Block, Component, Duplicate, HostName, LockMode, Login, Loss, MEMORY, Mark, Needs,
-    Resources, Role, Route, RunId, System, Test, TestFile, WriteValues, tag::Carrier,
+    Resources, Role, Route, RunId, System, Test, TestFile, WriteValues, step::Tls, tag::Carrier,
 };
 use serde::{Deserialize, Serialize};
 
@@ -91,6 +91,8 @@ pub struct CopyShare {
     pub host: Option<HostName>,
     pub calls: Vec<String>,
     pub consumes: Vec<String>,
+    /// By peer, for those that have such settings. The paths are absolute.
+    pub peer_tls: BTreeMap<String, Tls>,
     /// In a rehearsal: a call that it does not tag by itself is reported.
     pub must_tag: bool,
     pub surroundings: Surroundings,
@@ -233,6 +235,11 @@ impl Share {
                 host: component.host.clone(),
                 calls: component.calls.clone(),
                 consumes: component.consumes.clone(),
+                peer_tls: (component.dependencies())
+                    .filter_map(|peer| system.components.get_key_value(peer))
+                    .filter(|(_, peer)| peer.tls != Tls::default())
+                    .map(|(name, peer)| (name.clone(), peer.tls.in_folder(&peer.folder)))
+                    .collect(),
                 must_tag: planned.must_tag.iter().any(|it| it == name),
                 surroundings: Surroundings::new(system, peers.chain(itself)),
             };

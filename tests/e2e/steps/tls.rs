@@ -90,6 +90,20 @@ tests: {{ t: {{ covers: web, steps: {{ {CURL} }} }} }}"
     world.write("keep", "");
     assert_mentions(world.insitu("run").exits(3).stdout, &["keeps the tag"]);
 
+    let app = world.notes("app", "");
+    world.system(format!(
+        "
+components:
+  web: {{ address: '{url}', tls: {{ ca: own.pem }} }}
+  app:
+    address: {}
+    reads: web
+    duplicate: {{ command: [$NOTES, --port, '{{{{ port }}}}'], seed: [curl, -fsS, '{url}/version'] }}
+tests: {{ t: {{ covers: app, steps: {{ http: {{ method: POST, path: /notes }} }} }} }}",
+        app.url
+    ));
+    world.insitu("run").exits(0);
+
     let gate = format!("gate web --listen 127.0.0.1:0 --upstream {url} --upstream-ca own.pem");
     let gate = world.daemon("gate", &mut world.command(&gate)).listening();
     assert_eq!(get(&gate.url), (200, "v1".into()));

@@ -4,14 +4,14 @@
 use std::{fs, io};
 
 use nix::libc;
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, recv, send, socket};
+
+use crate::netlink::request;
 
 const LOOPBACK_INDEX: u32 = 1;
-const HEADER_BYTES: usize = 16;
 
 pub(super) fn set_up() -> io::Result<()> {
     let up = libc::IFF_UP.cast_unsigned().to_ne_bytes();
-    request(libc::RTM_NEWLINK, 0, &[&[0; 4], &LOOPBACK_INDEX.to_ne_bytes(), &up, &up])?;
+    request(None, libc::RTM_NEWLINK, 0, &[&[0; 4], &LOOPBACK_INDEX.to_ne_bytes(), &up, &up])?;
     make_all_local(libc::AF_INET)?;
     // These fail on a machine without IPv6, or with a read-only /proc/sys, and most programs do without.
     let _ = make_all_local(libc::AF_INET6);
@@ -27,26 +27,10 @@ fn make_all_local(family: i32) -> io::Result<()> {
         [family as u8, 0, 0, 0, table, libc::RTPROT_BOOT, scope, libc::RTN_LOCAL, 0, 0, 0, 0];
     let device = [8u16.to_ne_bytes(), libc::RTA_OIF.to_ne_bytes()].concat();
     request(
+        None,
         libc::RTM_NEWROUTE,
         libc::NLM_F_CREATE,
         &[&route, &device, &LOOPBACK_INDEX.to_ne_bytes()],
     )
-}
-
-/// One exchange of rtnetlink(7).
-fn request(kind: u16, flags: i32, body: &[&[u8]]) -> io::Result<()> {
-    let body = body.concat();
-    let length = (HEADER_BYTES + body.len()) as u32;
-    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | flags) as u16;
-    let message =
-        [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], &body];
-    let kernel = socket(AddressFamily::NETLINK, SocketType::RAW, None)?;
-    send(&kernel, &message.concat(), SendFlags::empty())?;
-    let mut reply = [0; HEADER_BYTES + 4];
-    recv(&kernel, &mut reply, RecvFlags::empty())?;
-    let [.., a, b, c, d] = reply;
-    match i32::from_ne_bytes([a, b, c, d]) {
-        0 => Ok(()),
-        error => Err(io::Error::from_raw_os_error(-error)),
-    }
+    .map(drop)
 }
