@@ -196,7 +196,7 @@ fn cleanup_removes_marked_data_from_a_live_store_and_may_do_nothing_else() {
             "components:
   web: {{ address: '{}', test_aware: true, stores: db }}
   db: {{ address: '{}' }}
-  other: {{ address: '{}', {COPY} }}
+  other: {{ address: '{}', duplicate: {{ stub: [{{}}] }} }}
 tests:
   write:
     covers: web

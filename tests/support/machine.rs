@@ -102,8 +102,8 @@ impl World {
 }
 
 /// Lets every copy and test of a system run without a seal.
-pub fn unconfined(yaml: &str) -> Option<String> {
-    let mut system: serde_yaml::Value = serde_yaml::from_str(yaml).ok()?;
+pub fn unconfined(yaml: &str) -> String {
+    let mut system: serde_yaml::Value = serde_yaml::from_str(yaml).unwrap();
     for (section, key) in [("components", Some("duplicate")), ("tests", None)] {
         let entries = system.get_mut(section).and_then(|it| it.as_mapping_mut());
         for entry in entries.into_iter().flat_map(|all| all.values_mut()) {
@@ -112,5 +112,5 @@ pub fn unconfined(yaml: &str) -> Option<String> {
                 .map(|it| it.insert("unconfined".into(), true.into()));
         }
     }
-    serde_yaml::to_string(&system).ok()
+    serde_yaml::to_string(&system).unwrap()
 }

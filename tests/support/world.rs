@@ -7,6 +7,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
+use insitu_model::SealKind;
 use insitu_proto::{to_json, v1::Submission};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -68,10 +69,12 @@ impl World {
     pub fn system(&self, yaml: impl AsRef<str>) {
         let here = self.folder.path().to_str().unwrap();
         let yaml = yaml.as_ref().replace("$NOTES", &notes_program()).replace("$HERE", here);
-        let has_programs = yaml.contains("command");
-        let is_bare = has_programs && super::own_seal() == insitu_model::SealKind::Unconfined;
-        let allowed = is_bare.then(|| super::machine::unconfined(&yaml)).flatten();
-        self.write("insitu.yaml", allowed.unwrap_or(yaml));
+        let file = self.write("insitu.yaml", &yaml);
+        let needs_a_seal =
+            || insitu_config::load(&file).is_ok_and(|it| it.system.may_need_a_seal());
+        if yaml.contains("command") && super::own_seal() == SealKind::Unconfined && needs_a_seal() {
+            self.write("insitu.yaml", super::machine::unconfined(&yaml));
+        }
     }
 
     /// All of `insitu.yaml`, as gRPC takes it.

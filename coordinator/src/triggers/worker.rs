@@ -43,7 +43,7 @@ pub(super) async fn resume(
 }
 
 pub(super) async fn work(context: Arc<Context>, queue: Arc<Queue>) {
-    let worker = Worker { context, queue };
+    let mut worker = Worker { context, queue, last_down: Vec::new() };
     loop {
         worker.queue.any().await;
         if let Err(error) = worker.take_turn().await {
@@ -58,11 +58,13 @@ pub(super) async fn work(context: Arc<Context>, queue: Arc<Queue>) {
 struct Worker {
     context: Arc<Context>,
     queue: Arc<Queue>,
+    /// The components that were down when the last run started.
+    last_down: Vec<String>,
 }
 
 impl Worker {
-    async fn take_turn(&self) -> Result<(), Error> {
-        let Self { context, queue } = self;
+    async fn take_turn(&mut self) -> Result<(), Error> {
+        let (context, queue) = (&self.context, &self.queue);
         let system = queue.applied.borrow().system.name.clone();
         let mut baseline: Baseline = context.store.baseline(&system).await?;
         let first = queue.batch().first().map_or(0, |request| request.record.id);
@@ -91,6 +93,13 @@ impl Worker {
             let note = "nothing that a test can see differs from the last state that passed";
             return self.dismiss(system, settlement.last, Fate::NoDifference, note.into()).await;
         }
+        // A watch may report an outage just as a run gives up on the same component.
+        if retest.trigger.sources == [Source::Outage]
+            && retest.selection.changed.iter().all(|name| self.last_down.contains(name))
+        {
+            let note = "the last run has failed for this outage already";
+            return self.dismiss(system, settlement.last, Fate::NoDifference, note.into()).await;
+        }
         self.note_lateness(&retest, overdue.as_ref());
         let (unready, down) = overdue.map(|it| (it.reason, it.down)).unzip();
         retest.trigger.down = down.unwrap_or_default();
@@ -111,6 +120,7 @@ impl Worker {
             }
             Err(error) => return Err(error),
         };
+        self.last_down = retest.trigger.down.iter().map(|down| down.name.clone()).collect();
         self.announce(settlement.last, Some(format!("run {id} goes on")));
         let settled = settlement.settle(context, id).await;
         *queue.note.lock() = None;

@@ -23,7 +23,10 @@ async fn a_copy_starts_with_nothing_and_leaves_nothing() {
     let listener = node.start(CopyOrder { ready: Some("/health".into()), ..order }).await;
 
     let environment = get(listener, "/env").await.1;
-    let names: Vec<_> = environment.lines().map(|line| line.split('=').next().unwrap()).collect();
+    let mut names: Vec<_> =
+        environment.lines().map(|line| line.split('=').next().unwrap()).collect();
+    // Only under Landlock.
+    names.retain(|name| *name != "PYTHONDONTWRITEBYTECODE");
     assert_eq!(names, ["HOME", "OTHER", "PATH", "TMPDIR"]);
     assert_eq!(send(listener, "PUT /shelf/a", "text").await.0, 200);
     assert_eq!(fs::read_to_string(folder.join("a")).unwrap(), "text");
