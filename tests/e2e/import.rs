@@ -143,6 +143,7 @@ fn a_compose_project_gets_tests_and_a_gate_between_its_containers() {
     covers: [front, api]
     steps: [{ http: { method: POST, path: / }, expect: { body: copy } }]\n";
     let system = (world.read("insitu.yaml").replace("tests:\n", writing))
+        .replace("    duplicate: twin\n", "")
         .replace("    calls:\n      - api", "    forwards_tag: true\n    calls:\n      - api")
         .replace(
             "    calls:\n      - cache",

@@ -5,7 +5,6 @@ use std::process::Command;
 use crate::{
     probe::{MARKED, Pair},
     support::{Signal, Traffic, World, assert_mentions, notes_at, post, wait_until},
-    techniques::COPY,
 };
 
 const UNMARKED: &str = "{ http: { method: POST, path: /notes, body: test } }";
