@@ -44,6 +44,12 @@ pub fn execute(args: Args, global: &Global) -> Finished {
 }
 
 fn start(address: &Address, global: &Global) -> Finished {
+    if !address.is_http() {
+        return Err(Failure::input(format!(
+            "the starter test needs a web server, and {address} is none; give the address of a service, and add \
+             its store under `stores` afterwards"
+        )));
+    }
     let path = global.file.display();
     let absolute = std::path::absolute(&global.file).unwrap_or_default();
     let folder = absolute.parent().and_then(|folder| folder.file_name()?.to_str());

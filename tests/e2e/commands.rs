@@ -15,6 +15,8 @@ fn one_test(world: &World, address: &str, step: &str) {
 fn the_starter_file_passes_against_a_server_and_fails_without_one() {
     let world = World::new();
     let mut web = world.notes("web", "");
+    let refused = world.insitu("init --address redis://127.0.0.1").exits(2);
+    assert_mentions(refused.stderr, &["needs a web server"]);
     world.insitu(&format!("init --address {}", web.url)).exits(0);
     assert_mentions(world.insitu("check").exits(0).stdout, &["1 component, 1 test"]);
     assert_mentions(world.insitu("run").exits(0).stdout, &["pass", "web-answers", "read-only"]);
@@ -60,7 +62,11 @@ fn bad_input_exits_2_and_names_the_line() {
     assert_mentions(world.insitu("plan --changed wbe").exits(2).stderr, &["did you mean `web`?"]);
     assert_mentions(world.insitu("run --test nope").exits(2).stderr, &["no test is named `nope`"]);
     assert_mentions(world.insitu("stop 7").exits(2).stderr, &["no run 7"]);
-    one_test(&world, "http://127.0.0.1:1", "exec: { command: [sh, check.sh], files: [check.sh] }");
+    one_test(
+        &world,
+        "http://127.0.0.1:1",
+        "{ exec: { command: [sh, check.sh], files: [check.sh] }, read_only: true }",
+    );
     assert_mentions(world.insitu("run").exits(2).stderr, &["insitu.yaml:4", "check.sh"]);
     assert_eq!(world.insitu("runs --json").exits(0).json(), json!([]));
 }
