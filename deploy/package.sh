@@ -24,8 +24,8 @@ stage() {
   install -D "$binary" "$1/bin/insitu"
   install -D -m 644 -t "$1/lib/systemd/system" "$deploy"/systemd/*.service
   install -D -m 644 "$deploy/systemd/sysusers.conf" "$1/lib/sysusers.d/insitu.conf"
-  install -D -m 644 -t "$1/share/doc/insitu" "$deploy"/../docs/*.{md,png}
   install -D -m 644 -t "$1/share/doc/insitu/examples" "$deploy"/systemd/{*.env,twins.conf}
+  cp -r --no-preserve=mode "$deploy"/../docs/* "$1/share/doc/insitu"
   install -m 644 "$deploy/../LICENSE" "$1/share/doc/insitu/copyright"
   mkdir -p "$1"/share/{bash-completion/completions,fish/vendor_completions.d,zsh/"$2"}
   "$binary" completions bash >"$1/share/bash-completion/completions/insitu"

@@ -1,4 +1,4 @@
-# Gitea with SQLite, behind `insitu gate gitea`. See docs/block.md.
+# Gitea with SQLite, behind `insitu gate gitea`. See docs/reference/block.md.
 components:
   gitea:
     address: "{{ env.GITEA }}"

@@ -1,5 +1,5 @@
 //! The fault campaign: real processes under business traffic, one or two faults a trial, and a ledger that
-//! does not take insitu's word for the outcome. See docs/safety.md.
+//! does not take insitu's word for the outcome. See docs/figures.md.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

@@ -235,7 +235,7 @@ fn a_models_start_is_that_of_a_copy_even_for_a_test_that_only_reads() {
 fn the_models_of_the_manual_and_the_examples_give_no_finding() {
     let world = World::new();
     let shop = include_str!("../../examples/shop/insitu.yaml");
-    let manual = include_str!("../../docs/generate.md").split("```").nth(1).unwrap();
+    let manual = include_str!("../../docs/reference/models.md").split("```").nth(1).unwrap();
     for yaml in [manual.trim_start_matches("yaml"), shop, ETCD] {
         world.system(yaml.replace("{{ env.SHOP }}", "shop:1").replace("{{ env.ETCD }}", "etcd:1"));
         let checked = world.insitu("check --json").exits(0);

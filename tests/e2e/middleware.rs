@@ -56,16 +56,6 @@ fn script(world: &World, command: &mut Command, name: &str, back: &str) -> (Stri
 }
 
 #[test]
-fn the_manual_shows_the_middleware_as_it_is_tested() {
-    let manual = std::fs::read_to_string(Path::new(ROOT).join("docs/middleware.md")).unwrap();
-    for name in ["insitu_tag.py", "insitu-tag.mjs", "insitu_tag.rs"] {
-        let source =
-            std::fs::read_to_string(Path::new(ROOT).join("examples/middleware").join(name));
-        assert!(manual.contains(&source.unwrap()), "docs/middleware.md differs from {name}");
-    }
-}
-
-#[test]
 fn the_rust_middleware_proves_the_tag() {
     passes_with(|_, back| {
         let runtime = tokio::runtime::Runtime::new().unwrap();

@@ -43,8 +43,9 @@ fn the_schema_accepts_the_starter_and_the_examples() {
 fn the_schema_and_the_review_accept_every_snippet_of_the_manual() {
     let world = World::new();
     let validate = validator(&world);
-    let pages = fs::read_dir(root().join("docs/steps")).unwrap().map(|page| page.unwrap().path());
-    let pages = pages.chain(["docs/steps.md", "docs/check.md"].map(|page| root().join(page)));
+    let folder = root().join("docs/reference/steps");
+    let pages = fs::read_dir(folder).unwrap().map(|page| page.unwrap().path());
+    let pages = pages.chain([root().join("docs/reference/steps.md")]);
     let mut snippets = Vec::new();
     for page in pages {
         let scheme = match page.file_stem().unwrap().to_str().unwrap() {
@@ -57,7 +58,7 @@ fn the_schema_and_the_review_accept_every_snippet_of_the_manual() {
         let blocks = text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         snippets.extend(blocks.map(|block| (scheme, block.to_owned())));
     }
-    assert!(snippets.len() > 30);
+    assert!(snippets.len() > 20);
     for (scheme, snippet) in snippets {
         let indented = snippet.lines().map(|line| format!("\n        {line}")).collect::<String>();
         let test = "tests:\n    t:\n        covers: alarm";

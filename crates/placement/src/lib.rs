@@ -1,7 +1,17 @@
 //! Places testers on nodes: as many as fit, then for the most profit.
 //!
 //! The model is a generalized assignment problem with several resources. [`solve`] works on numbers
-//! alone; [`file`] puts names on them. `docs/placement.md` explains the model and the algorithm.
+//! alone; [`file`] puts names on them. `docs/reference/placement.md` explains the model.
+//!
+//! 1. Split the problem into independent parts (`model`). Up to 40,000 pairs, each tester lists every
+//!    node. Past that it keeps its nearest and a few random ones, and looks further when all are full.
+//! 2. Place testers greedily, largest first (`greedy`). If each got its best node, that is the proof.
+//! 3. Force in a tester that was left out, and push the overload away (`search`).
+//! 4. Find a Lagrangian price for each resource of each node, which gives the bound (`bounds`).
+//! 5. Anneal with ejection chains (`search`), and keep the best of each region (`merge`).
+//! 6. Give parts of up to 250 testers two complete searches (`exact`).
+//!
+//! Steps 3 to 6 repeat in rounds that triple in length (`improve`).
 
 mod amounts;
 mod bounds;
