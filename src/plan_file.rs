@@ -42,7 +42,11 @@ pub struct PlanFile {
 /// plan made in one checkout runs in another.
 fn fingerprint(system: &System, files: &Submission, asked: &Selection) -> Result<String, Failure> {
     let mut definition = Definition::clone(system);
-    definition.components.values_mut().for_each(|component| component.folder.clear());
+    for component in definition.components.values_mut() {
+        component.folder.clear();
+        // As in the plan files of 0.1.0.
+        component.block.iter_mut().for_each(|block| block.max_hold = Some(block.planned_hold()));
+    }
     definition.tests.values_mut().for_each(|test| Arc::make_mut(test).folder.clear());
     definition.on_fail.iter_mut().for_each(|on_fail| on_fail.folder.clear());
     let whole = Submission {

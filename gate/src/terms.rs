@@ -24,6 +24,8 @@ pub struct Terms {
     /// What the gate learned about one version does not count for the next.
     pub version: Option<String>,
     pub max_hold: Duration,
+    /// How much longer the gate may hold while a write of the test is still running.
+    pub overtime: Duration,
     /// Other instances, behind other gates, may share the state.
     pub siblings: bool,
     /// Some of those gates have another gates folder.
@@ -75,6 +77,7 @@ impl Terms {
             release: self.release.unwrap_or_default(),
             folder: bytes(self.folder),
             max_hold_micros: micros(self.max_hold),
+            overtime_micros: micros(self.overtime),
             siblings: self.siblings,
             remote_siblings: self.remote_siblings,
             state_files: self.state.files.into_iter().map(bytes).collect(),
@@ -98,6 +101,7 @@ impl From<wire::Terms> for Terms {
             release: optional(terms.release),
             folder: path(terms.folder),
             max_hold: Duration::from_micros(terms.max_hold_micros),
+            overtime: Duration::from_micros(terms.overtime_micros),
             siblings: terms.siblings,
             remote_siblings: terms.remote_siblings,
             state: State {

@@ -108,6 +108,24 @@ fn a_restore_past_max_hold_alerts_the_webhooks_while_it_runs() {
 }
 
 #[test]
+fn by_default_a_write_that_outlasts_the_hold_is_waited_for_and_undone() {
+    let world = World::new();
+    let web = world.notes("web", "");
+    let gate = world.gate("web", &web.url);
+    world.system(format!(
+        "components: {{ web: {{ address: '{}', {} }} }}
+tests: {{ write: {{ covers: web, steps: {{ http: {{ method: POST, path: '/notes?delay_ms=2500', body: late }} }} }} }}",
+        gate.url,
+        block("web").replace("max_hold: 60s,", "")
+    ));
+    post(&format!("{}/notes", gate.url), "business");
+    assert_mentions(world.insitu("plan").exits(0).stdout, &["2s (10s if a write is slow)"]);
+    assert_mentions(world.insitu("run").exits(3).stdout, &["max_hold"]);
+    assert_mentions(world.insitu("clear web").exits(0).stdout, &["no mark"]);
+    assert_eq!(std::fs::read_to_string(world.path("web.txt")).unwrap(), "business\n");
+}
+
+#[test]
 fn clear_says_that_the_mark_stays_over_unrepaired_damage() {
     let world = World::new();
     let web = world.notes("web", "");

@@ -79,12 +79,7 @@ pub fn effect(test: &PlannedTest, system: &System) -> String {
     let under = |wanted: Technique| {
         test.isolation.iter().filter(move |(_, used)| **used == wanted).map(|(name, _)| name)
     };
-    let hold = |name: &String| {
-        Some(format!(
-            "{name} for at most {}",
-            system.components.get(name)?.block.as_ref()?.max_hold
-        ))
-    };
+    let hold = |name: &String| Some(format!("{name} for at most {}", longest_hold(name, system)?));
     let effects = [
         ("holds ", some_of(under(Technique::Block).filter_map(hold), 4), ""),
         ("writes tagged data to ", some_of(under(Technique::Tag), 4), ""),
@@ -107,6 +102,17 @@ pub fn effect(test: &PlannedTest, system: &System) -> String {
     }
 }
 
+fn longest_hold(name: &str, system: &System) -> Option<String> {
+    let component = system.components.get(name)?;
+    let block = component.block.as_ref()?;
+    let (planned, overtime) = (block.planned_hold(), block.overtime(component.instances().count()));
+    Some(if overtime.is_zero() {
+        planned.to_string()
+    } else {
+        format!("{planned} ({:?} if a write is slow)", *planned + overtime)
+    })
+}
+
 /// One sentence for each component whose business traffic the plan would hold.
 pub fn holds(plan: &Plan, system: &System) -> Vec<String> {
     let mut times = IndexMap::<&String, usize>::new();
@@ -116,7 +122,7 @@ pub fn holds(plan: &Plan, system: &System) -> Vec<String> {
         }
     }
     let sentence = |(name, times): (&String, usize)| {
-        let longest = system.components.get(name)?.block.as_ref()?.max_hold;
+        let longest = longest_hold(name, system)?;
         let times = counted(times, "time");
         Some(format!("Holds business traffic to {name} for at most {longest}, {times}."))
     };

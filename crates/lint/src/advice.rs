@@ -2,9 +2,7 @@
 //!
 //! The rules are the planner's. YAML is offered for `block` only if the planner accepts the result.
 
-use insitu_model::{
-    Block, BlockState, Component, Definition, Period, StoreKind, System, Technique,
-};
+use insitu_model::{Block, BlockState, Component, Definition, StoreKind, System, Technique};
 use insitu_planner::{Error, IsolationOptions, isolation_options};
 use serde::Serialize;
 
@@ -83,7 +81,7 @@ fn with_block_everywhere(system: &Definition) -> Definition {
             settle: None,
             hold: None,
             release: None,
-            max_hold: Period::from_millis(2000),
+            max_hold: None,
         });
     }
     trial

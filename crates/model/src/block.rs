@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Address, Checker, Component, Definition, Period};
 
 const MAX_HOLD: Duration = Duration::from_secs(10 * 60);
+const DEFAULT_HOLD: Period = Period::from_millis(2000);
+const OVERTIME: Duration = Duration::from_secs(8);
 
 /// Holds business traffic at the gate while a test runs, and puts the state back afterwards.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -35,9 +37,10 @@ pub struct Block {
     /// Makes your own proxy let business traffic through again.
     #[serde(default)]
     pub release: Option<Vec<String>>,
-    /// The longest that a business request waits, drain and restore included.
-    #[serde(default = "default_max_hold")]
-    pub max_hold: Period,
+    /// The longest that a business request waits, drain and restore included. Without it a hold is
+    /// planned for 2s, and takes up to 8s more if a write of the test is still running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_hold: Option<Period>,
 }
 
 /// Everything that the restore puts back. Give one of the two keys.
@@ -51,11 +54,18 @@ pub struct BlockState {
     pub command: Vec<String>,
 }
 
-fn default_max_hold() -> Period {
-    Period::from_millis(2000)
-}
-
 impl Block {
+    /// The time that the phases of a hold share.
+    pub fn planned_hold(&self) -> Period {
+        self.max_hold.unwrap_or(DEFAULT_HOLD)
+    }
+
+    /// How much longer business may wait for a test's write, which would else land after the restore.
+    /// Gates of several instances have no way to agree on it.
+    pub fn overtime(&self, instances: usize) -> Duration {
+        if self.max_hold.is_none() && instances <= 1 { OVERTIME } else { Duration::ZERO }
+    }
+
     /// Every command that the gate may run.
     pub fn commands_mut(&mut self) -> impl Iterator<Item = &mut Vec<String>> {
         let state = self.state.as_mut().map(|state| &mut state.command);
@@ -91,9 +101,9 @@ impl Block {
         if self.hold.is_some() != self.release.is_some() {
             checker.report("`hold` and `release` go together", "give both or neither");
         }
-        if self.max_hold.is_zero() {
+        if self.planned_hold().is_zero() {
             checker.report_at("max_hold", "no test fits in a hold of no time", "write one like 2s");
-        } else if self.settle.is_some_and(|settle| *settle * 2 >= *self.max_hold) {
+        } else if self.settle.is_some_and(|settle| *settle * 2 >= *self.planned_hold()) {
             let cause = "the gate waits this long twice in each hold, which leaves no time to test";
             checker.report_at("settle", cause, "raise `max_hold` to four times `settle`");
         }
@@ -117,7 +127,7 @@ impl Block {
     }
 
     pub fn holds_too_long(&self) -> bool {
-        *self.max_hold > MAX_HOLD
+        *self.planned_hold() > MAX_HOLD
     }
 }
 

@@ -50,7 +50,7 @@ impl Lease {
             requests,
             replies: within(PATIENCE, call).await?.into_inner(),
             number: 0,
-            patience: terms.max_hold.saturating_add(PATIENCE),
+            patience: terms.max_hold.saturating_add(terms.overtime).saturating_add(PATIENCE),
             terms: Some(terms.into_wire(token)),
             began: Instant::now(),
             on_alert: Box::new(drop),

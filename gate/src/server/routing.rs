@@ -111,7 +111,7 @@ impl Router {
         client: &mut dyn Downstream,
     ) -> Result<(), Reply> {
         while let Some(token) = self.token_of(&request)? {
-            let decision = self.gate.tokens.decide(&token);
+            let decision = self.gate.tokens.decide(&token, !request.method.is_safe());
             if matches!(decision, Decision::Pass(_) | Decision::Divert(..) | Decision::Admit(_)) {
                 tag::set(&mut request.fields, &token);
             }

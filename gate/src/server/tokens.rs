@@ -203,7 +203,7 @@ impl Tokens {
         self.knows_any.store(true, Ordering::Release);
     }
 
-    pub fn decide(&self, token: &str) -> Decision {
+    pub fn decide(&self, token: &str, may_write: bool) -> Decision {
         let mut known = lock(&self.known);
         let Some(entry) = known.registered.get_mut(token) else {
             if is_read_only(token) {
@@ -226,7 +226,7 @@ impl Tokens {
             Rule::Pass => Decision::Pass(open()),
             Rule::Divert(copy) => Decision::Divert(copy.clone(), open()),
             Rule::Admit(admission) => {
-                admission.enter().map_or_else(Decision::Refuse, Decision::Admit)
+                admission.enter(may_write).map_or_else(Decision::Refuse, Decision::Admit)
             }
             Rule::Refuse if is_read_only(token) => Decision::Untag,
             Rule::Refuse => Decision::Refuse("the test may not reach this component"),

@@ -162,9 +162,28 @@ async fn the_restore_waits_for_a_test_request_whose_client_left() {
 }
 
 #[tokio::test]
+async fn in_overtime_business_waits_for_a_slow_write_which_is_then_undone() {
+    let rig = Rig::start().await;
+    let terms = Terms { max_hold: SHORT_HOLD, overtime: Duration::from_secs(60), ..rig.terms() };
+    let mut lease = rig.test_written(terms).await;
+    let slow = rig.begin_post("/slow/late", Some(TOKEN)).await;
+    rig.component.slow_request_arrived().await;
+    let business = rig.begin_post("/write/business", None).await;
+    assert!(tokio::time::timeout(SHORT_HOLD, lease.revoke()).await.is_err());
+    rig.component.allow_slow_request();
+
+    let report = lease.release().await.unwrap();
+    assert!(report.held > SHORT_HOLD && report.dirty.is_none(), "{report:?}");
+    assert!(read_all(slow).await.starts_with("HTTP/1.1 200"));
+    assert!(read_all(business).await.starts_with("HTTP/1.1 200"));
+    assert_eq!(rig.component.lines(), ["business"]);
+}
+
+#[tokio::test]
 async fn a_test_request_that_stays_inside_marks_the_component_until_cleared() {
     let rig = Rig::start().await;
-    let mut lease = rig.test_written(Terms { max_hold: SHORT_HOLD, ..rig.terms() }).await;
+    let terms = Terms { max_hold: SHORT_HOLD, overtime: SHORT_HOLD / 4, ..rig.terms() };
+    let mut lease = rig.test_written(terms).await;
     let stuck = rig.begin_post("/slow/late", Some(TOKEN)).await;
     rig.component.slow_request_arrived().await;
     assert!(matches!(lease.revoke().await, Err(Error::NotDrained(_))));

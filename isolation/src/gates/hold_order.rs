@@ -31,6 +31,7 @@ impl HoldOrder {
     pub(super) async fn resolve(&self, gates: &Gates) -> Result<(Control, Terms), Error> {
         let gate = gates.at(&self.component, &self.address).await?;
         let block = self.block.clone();
+        let (max_hold, overtime) = (*block.planned_hold(), block.overtime(self.instances));
         let state = block.state.unwrap_or_default();
         let terms = Terms {
             system: self.system.clone(),
@@ -43,7 +44,8 @@ impl HoldOrder {
             folder: self.folder.clone(),
             version: self.version.clone(),
             unmarked: self.unmarked.clone(),
-            max_hold: *block.max_hold,
+            max_hold,
+            overtime,
             siblings: self.instances > 1,
             remote_siblings: gates.of(&self.component).await.len() < self.instances,
         };

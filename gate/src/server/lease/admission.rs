@@ -19,7 +19,7 @@ use crate::lock;
 pub struct Admission {
     state: Mutex<State>,
     journal: Arc<Journal>,
-    emptied: Notify,
+    left: Notify,
     cut: CancellationToken,
 }
 
@@ -33,14 +33,15 @@ struct State {
     /// When `unanswered` last fell to zero, or else when the test's turn began.
     last_answer: Option<Instant>,
     inside: usize,
+    writes_inside: usize,
     /// Entered and not answered, whether or not the gate is still waiting for them.
     unanswered: usize,
 }
 
 impl Admission {
     pub(super) fn new(journal: Arc<Journal>) -> Arc<Self> {
-        let (state, emptied, cut) = Default::default();
-        Arc::new(Self { state, journal, emptied, cut })
+        let (state, left, cut) = Default::default();
+        Arc::new(Self { state, journal, left, cut })
     }
 
     pub(super) fn open(&self, until: Instant) {
@@ -48,7 +49,7 @@ impl Admission {
         (state.open_until, state.last_answer) = (Some(until), Some(Instant::now()));
     }
 
-    pub fn enter(self: &Arc<Self>) -> Result<TestRequest, &'static str> {
+    pub fn enter(self: &Arc<Self>, may_write: bool) -> Result<TestRequest, &'static str> {
         let mut state = lock(&self.state);
         if state.open_until.is_none_or(|until| Instant::now() >= until) {
             return Err("the test's turn at this gate has not begun or is over");
@@ -58,9 +59,11 @@ impl Admission {
         }
         state.was_used = true;
         state.inside += 1;
+        state.writes_inside += usize::from(may_write);
         state.unanswered += 1;
         Ok(TestRequest {
             admission: self.clone(),
+            may_write,
             cut: Box::pin(self.cut.clone().cancelled_owned()),
         })
     }
@@ -88,16 +91,29 @@ impl Admission {
         state.last_answer.filter(|_| state.unanswered == 0)
     }
 
-    /// Refuses new requests, waits for the open ones and cuts what is left at the deadline.
-    /// Returns how many the upstream may still be working on.
-    pub(super) async fn close(&self, deadline: Instant) -> usize {
+    /// Refuses new requests, and waits for the open ones until the deadline.
+    pub(super) async fn close(&self, deadline: Instant) {
         lock(&self.state).open_until = None;
-        let emptied = async {
-            while lock(&self.state).inside > 0 {
-                self.emptied.notified().await;
-            }
-        };
-        before(deadline, emptied).await;
+        before(deadline, self.until(|state| state.inside == 0)).await;
+    }
+
+    /// Whether a request is open whose method is meant to write.
+    pub(super) fn is_writing(&self) -> bool {
+        lock(&self.state).writes_inside > 0
+    }
+
+    pub(super) async fn writes_ended(&self) {
+        self.until(|state| state.writes_inside == 0).await;
+    }
+
+    async fn until(&self, holds: impl Fn(&State) -> bool) {
+        while !holds(&lock(&self.state)) {
+            self.left.notified().await;
+        }
+    }
+
+    /// Cuts the requests that are still open. Returns how many the upstream may still be working on.
+    pub(super) fn cut(&self) -> usize {
         self.cut.cancel();
         lock(&self.state).unanswered
     }
@@ -106,6 +122,7 @@ impl Admission {
 /// One test request inside the upstream.
 pub struct TestRequest {
     admission: Arc<Admission>,
+    may_write: bool,
     cut: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
@@ -135,8 +152,7 @@ impl Drop for TestRequest {
     fn drop(&mut self) {
         let mut state = lock(&self.admission.state);
         state.inside -= 1;
-        if state.inside == 0 {
-            self.admission.emptied.notify_one();
-        }
+        state.writes_inside -= usize::from(self.may_write);
+        self.admission.left.notify_one();
     }
 }

@@ -100,7 +100,9 @@ async fn serve_lease(
     replies: &Replies,
 ) {
     let mut sequence =
-        match Sequence::begin(gate, first.terms.unwrap_or_default(), client_gone).await {
+        match Sequence::begin(gate, first.terms.unwrap_or_default(), client_gone, replies.clone())
+            .await
+        {
             Ok(sequence) => sequence,
             Err(error) => {
                 answer(replies, first.number, Err(error));
@@ -111,7 +113,7 @@ async fn serve_lease(
                 return;
             }
         };
-    let held = sequence.hold(replies.clone()).await;
+    let held = sequence.hold().await;
     answer(replies, first.number, held.map(|()| wire::Reply::default()));
     loop {
         let is_released = sequence.phase == Phase::Released;

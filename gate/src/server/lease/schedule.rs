@@ -106,6 +106,24 @@ impl Schedule {
         Ok(())
     }
 
+    /// Waits for `work` for up to `overtime`, and moves the later phases by the time that took. Time
+    /// in which the gate was paused does not count, so a pause never makes a late restore allowed.
+    pub async fn wait_in_overtime(&mut self, overtime: Duration, work: impl Future<Output = ()>) {
+        let (mut work, ends) = (pin!(work), self.test_drained_by + overtime.min(LONGEST_HOLD));
+        loop {
+            let began = Instant::now();
+            let is_done = timeout_at(ends.min(began + PAUSE), &mut work).await.is_ok();
+            let waited = began.elapsed().min(PAUSE * 2);
+            let Self { restore_starts_by, restore_ends_by, release_at, ends_at, .. } = self;
+            for deadline in [restore_starts_by, restore_ends_by, release_at, ends_at] {
+                *deadline += waited;
+            }
+            if is_done || Instant::now() >= ends {
+                return;
+            }
+        }
+    }
+
     pub fn test_time_left(&self) -> Duration {
         self.test_ends.duration_since(Instant::now())
     }

@@ -77,6 +77,7 @@ pub(super) struct Sequence<'a> {
 pub(super) struct Guards {
     release_watchdog: Option<ReleaseWatchdog>,
     pub overdue_alert: Option<AbortOnDropHandle<()>>,
+    replies: Replies,
     _exclusive: OwnedMutexGuard<()>,
 }
 
@@ -86,6 +87,7 @@ impl<'a> Sequence<'a> {
         gate: &'a Shared,
         mut terms: wire::Terms,
         client_gone: &'a CancellationToken,
+        replies: Replies,
     ) -> Result<Self, Error> {
         let token = std::mem::take(&mut terms.token);
         let commands = Commands::new(&gate.config, terms.into())?;
@@ -127,24 +129,28 @@ impl<'a> Sequence<'a> {
             drain: Ok(()),
             damage: None,
             awaits_operator: false,
-            guards: Some(Guards { release_watchdog: None, overdue_alert: None, _exclusive }),
+            guards: Some(Guards {
+                release_watchdog: None,
+                overdue_alert: None,
+                replies,
+                _exclusive,
+            }),
         })
     }
 
     /// Holds and drains. After an error nothing is held.
-    pub async fn hold(&mut self, replies: Replies) -> Result<(), Error> {
-        let held = self.hold_and_drain(replies).await;
+    pub async fn hold(&mut self) -> Result<(), Error> {
+        let held = self.hold_and_drain().await;
         self.release_on_error(held).await
     }
 
-    async fn hold_and_drain(&mut self, replies: Replies) -> Result<(), Error> {
+    async fn hold_and_drain(&mut self) -> Result<(), Error> {
         self.journal.append(&Record::holding_now())?;
         if let Some(guards) = &mut self.guards {
             guards.release_watchdog =
                 ReleaseWatchdog::arm(&self.gate.home, &self.commands, &self.schedule).await?;
-            let alert = alert_when_overdue(self.commands.clone(), self.schedule.ends_at, replies);
-            guards.overdue_alert = Some(AbortOnDropHandle::new(tokio::spawn(alert)));
         }
+        self.alert_at(self.schedule.ends_at);
         let (deadline, stop) = (self.schedule.drained_by, self.client_gone);
         // Their proxy first: what it has already let through may have to pass this gate to drain.
         self.commands.hold(deadline, stop).await?;
@@ -160,6 +166,14 @@ impl<'a> Sequence<'a> {
             traffic.in_flight(),
             self.schedule.began.elapsed()
         )))
+    }
+
+    /// Raises an alert if business still waits then, in place of any that was planned before.
+    pub fn alert_at(&mut self, time: Instant) {
+        if let Some(guards) = &mut self.guards {
+            let alert = alert_when_overdue(self.commands.clone(), time, guards.replies.clone());
+            guards.overdue_alert = Some(AbortOnDropHandle::new(tokio::spawn(alert)));
+        }
     }
 
     pub async fn settle(&mut self) -> Result<(), Error> {

@@ -84,7 +84,18 @@ impl Sequence<'_> {
         }
         self.phase = Phase::Revoked;
         self.report.expired |= self.snapshotted && self.schedule.test_time_left().is_zero();
-        let unanswered = self.admission.close(self.schedule.test_drain_deadline()).await;
+        self.admission.close(self.schedule.test_drain_deadline()).await;
+        let overtime = self.commands.terms.overtime;
+        if self.admission.is_writing() && !overtime.is_zero() {
+            let component = &self.commands.component;
+            tracing::warn!(
+                "requests to {component} wait for a write of the test that is still running"
+            );
+            self.alert_at(self.schedule.ends_at + overtime);
+            self.schedule.wait_in_overtime(overtime, self.admission.writes_ended()).await;
+            self.alert_at(self.schedule.ends_at);
+        }
+        let unanswered = self.admission.cut();
         if unanswered > 0 {
             let reason = format!(
                 "{unanswered} of the test's requests had no complete answer before the restore, \
