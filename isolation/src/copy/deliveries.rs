@@ -1,9 +1,12 @@
 //! Watches a worker's connections to its queue's copy, to see when it is waiting for messages and
 //! when it takes one.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use insitu_model::Address;
@@ -11,9 +14,12 @@ use memchr::memmem;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::watch,
+    time::timeout,
 };
 use tokio_util::io::{InspectReader, InspectWriter};
 
+/// A queue that delivers nothing for this long has nothing to deliver.
+const EMPTY_AFTER: Duration = Duration::from_millis(100);
 /// The Redis commands that take from a list, a sorted set or a stream.
 const TAKING: [&str; 17] = [
     "BLMOVE",
@@ -50,6 +56,7 @@ enum Protocol {
 pub(crate) struct Deliveries {
     protocol: Protocol,
     token: String,
+    /// Whether the worker wants a message. Each delivery counts as a change.
     is_waiting: watch::Sender<bool>,
     /// A worker that takes from lists also subscribes, as to its own heartbeats.
     takes_from_lists: AtomicBool,
@@ -68,9 +75,15 @@ impl Deliveries {
         Self { protocol, token: token.into(), is_waiting, takes_from_lists, count }
     }
 
-    /// Completes once the worker has asked for messages.
+    /// Completes once the worker has asked for messages and the queue has none left. A message from
+    /// the live backlog would else count as one of the test's.
     pub async fn awaited(&self) {
-        let _ = self.is_waiting.subscribe().wait_for(|is_waiting| *is_waiting).await;
+        let mut is_waiting = self.is_waiting.subscribe();
+        while is_waiting.wait_for(|it| *it).await.is_ok() {
+            if timeout(EMPTY_AFTER, is_waiting.changed()).await.is_err() {
+                return;
+            }
+        }
     }
 
     /// The count since the last call.
@@ -90,6 +103,9 @@ impl Deliveries {
         InspectWriter::new(worker, move |received: &[u8]| {
             if this.is_delivery(received, was_taking.load(Relaxed)) {
                 this.count.fetch_add(1, Relaxed);
+                // A subscription stands, but a list is asked again for each message.
+                let must_ask = this.takes_from_lists.load(Relaxed);
+                this.is_waiting.send_replace(!must_ask);
             }
         })
     }
