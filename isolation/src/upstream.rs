@@ -30,9 +30,7 @@ impl Upstream {
     /// For a twin that has the live program's TLS settings. Nothing else can listen in its seal, so
     /// its certificate is not checked.
     pub fn with_tls(seal: &Seal, socket: SocketAddr, live: &Address) -> io::Result<Self> {
-        let any = insitu_tls::verifier(|_, _, _, _| Ok(()));
-        let settings = insitu_tls::client().map_err(io::Error::other)?.dangerous();
-        let mut settings = settings.with_custom_certificate_verifier(any).with_no_client_auth();
+        let mut settings = insitu_tls::unverified_client().map_err(io::Error::other)?;
         settings.alpn_protocols.extend(live.scheme().starts_with("grpc").then(|| b"h2".into()));
         let name = live.host().try_into().map_err(io::Error::other)?;
         Ok(Self::Sealed {

@@ -57,6 +57,12 @@ pub fn client() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Er
     ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
 }
 
+/// Takes any certificate.
+pub fn unverified_client() -> Result<ClientConfig, rustls::Error> {
+    let anyone = verifier(|_, _, _, _| Ok(()));
+    Ok(client()?.dangerous().with_custom_certificate_verifier(anyone).with_no_client_auth())
+}
+
 pub fn server() -> Result<ConfigBuilder<ServerConfig, WantsVerifier>, rustls::Error> {
     ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()
 }

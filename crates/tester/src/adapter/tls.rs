@@ -52,9 +52,7 @@ fn with_name(tls: &Tls, settings: Arc<ClientConfig>) -> Result<Client, StepError
 }
 
 pub fn unverified() -> Result<Arc<ClientConfig>, StepError> {
-    let builder = insitu_tls::client().map_err(|error| StepError::error(error.to_string()))?;
-    let anyone = insitu_tls::verifier(|_, _, _, _| Ok(()));
-    Ok(builder.dangerous().with_custom_certificate_verifier(anyone).with_no_client_auth().into())
+    insitu_tls::unverified_client().map(Arc::new).map_err(|it| StepError::error(it.to_string()))
 }
 
 async fn load_settings(
