@@ -71,9 +71,49 @@ fn a_twin_has_a_private_copy_of_each_kind_of_mount() {
 #[test]
 #[ignore = "needs root, docker and Debian's python3"]
 fn a_twin_is_refused_if_a_mounted_script_is_newer_than_the_container() {
-    let container = Container::start("-v $HERE/app:/app");
+    let container = Container::start("-v $HERE/app:/app:ro -e LEDGER=/ledger.db");
     container.world.insitu("run").exits(0);
     container.world.write("app/ledger.py", include_str!("services/ledger.py"));
     let refused = container.world.insitu("run").exits(3);
     assert_mentions(refused.stdout, &["/app/ledger.py has changed since the live process started"]);
+}
+
+#[test]
+#[ignore = "needs root, docker and Debian's python3"]
+fn twins_and_programs_share_a_folder_as_the_live_ones_do() {
+    for data in ["", "data: [/app]"] {
+        let first = Container::start("-v $HERE/app:/app");
+        let folder = first.world.path("app");
+        let second = Container::start(&format!("-v {}:/app", folder.display()));
+        let write = |at, count| {
+            format!(
+                "{{ at: {at}, http: {{ method: POST, path: / }}, expect: {{ json: {{ $.count: {count} }} }} }}"
+            )
+        };
+        let count = "import sqlite3; assert [*sqlite3.connect('app/ledger.db').execute('select * from total')] == [(4,)]";
+        first.world.system(format!(
+            "components:
+  first: {{ address: '{}', duplicate: {{ twin: {{ {data} }} }} }}
+  second: {{ address: '{}', duplicate: {{ twin: {{ {data} }} }} }}
+tests:
+  writes:
+    covers: [first, second]
+    steps: [{}, {}, {{ at: first, exec: {{ command: [python3, -c, \"{count}\"] }} }}]",
+            first.url,
+            second.url,
+            write("first", 3),
+            write("second", 4),
+        ));
+        first.world.insitu("run").exits(0);
+        assert_mentions(post(&second.url, "business").1, &["\"count\": 3"]);
+    }
+}
+
+#[test]
+#[ignore = "needs root, docker and Debian's python3"]
+fn a_twin_has_the_data_in_its_containers_shared_memory() {
+    let container =
+        Container::start("-v $HERE/app/ledger.py:/app/ledger.py:ro -e LEDGER=/dev/shm/a.db");
+    container.world.insitu("run").exits(0);
+    assert_mentions(post(&container.url, "business").1, &["\"count\": 2"]);
 }

@@ -44,6 +44,13 @@ fn a_program_reaches_no_live_port_socket_file_or_process() {
         let socket = UnixListener::bind(world.path("live.sock")).unwrap();
         socket.set_nonblocking(true).unwrap();
         let file = world.write("live.txt", "business");
+        let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
+        let (cache, made) =
+            (in_memory.path().join("cache"), in_memory.path().with_extension("new"));
+        fs::write(&cache, "business").unwrap();
+        for path in [in_memory.path(), &cache] {
+            std::os::unix::fs::chown(path, Some(user), Some(user)).unwrap();
+        }
         let locked = fs::File::open(&file).unwrap();
         locked.lock().unwrap();
         let sleep = &mut world.command_on(machine, user, Command::new("sleep").arg("600"));
@@ -55,6 +62,9 @@ fn a_program_reaches_no_live_port_socket_file_or_process() {
             ("socket", "socket.socket(socket.AF_UNIX).connect('live.sock')".into()),
             ("file", "open('live.txt', 'w').write('test'); os.remove('live.txt')".into()),
             ("lock", "import fcntl; fcntl.flock(open('live.txt'), fcntl.LOCK_EX | fcntl.LOCK_NB)".into()),
+            ("memory-read", format!("assert open({cache:?}).read() == 'business'")),
+            ("memory-write", format!("open({cache:?}, 'w').write('test'); os.remove({cache:?})")),
+            ("memory-own", format!("import multiprocessing as many; many.Lock(); open({made:?}, 'w')")),
             ("mode", "os.chmod('live.txt', 0)".into()),
             ("process", format!("os.kill({}, 9)", process.id())),
             ("own", "for server in socket.create_server(('127.0.0.1', 0)),: socket.create_connection(server.getsockname())
@@ -84,12 +94,16 @@ socket.socket(socket.AF_UNIX).connect(path); import subprocess; subprocess.Popen
         ends("socket", "inconc", &["live.sock"]);
         ends("lock", "pass", &[]);
         ends("own", "pass", &[]);
+        ends("memory-read", "pass", &[]);
+        ends("memory-own", "pass", &[]);
         ends("given", "pass", &[]);
         if machine == Machine::Namespaces {
             ends("file", "pass", &[]);
+            ends("memory-write", "pass", &[]);
             ends("process", "fail", &[]);
         } else {
             ends("file", "inconc", &["live.txt", "`shared`"]);
+            ends("memory-write", "inconc", &["/dev/shm"]);
             ends("process", "inconc", &["live process"]);
         }
         ends("built-in", if machine == Machine::Container { "inconc" } else { "pass" }, &[]);
@@ -98,6 +112,8 @@ socket.socket(socket.AF_UNIX).connect(path); import subprocess; subprocess.Popen
         }
         assert!(socket.accept().is_err() && !process.has_ended());
         assert_eq!(world.read("live.txt"), "business");
+        assert_eq!(fs::read_to_string(cache).unwrap(), "business");
+        assert!(!made.exists());
         assert_ne!(fs::metadata(file).unwrap().permissions().mode() & 0o777, 0);
     }
 }

@@ -52,6 +52,7 @@ impl Launch<'_> {
                 calls: order.calls.clone(),
             },
             container: None,
+            volumes: Vec::new(),
             scratch: order.folder.clone(),
             places: [order.source_folder.clone(), env::temp_dir()].into(),
             shared: shared.chain([order.folder.clone()]).collect(),

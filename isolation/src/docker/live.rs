@@ -21,6 +21,8 @@ pub(crate) struct LiveContainer {
     pub starts_as_root: bool,
     /// The names and addresses by which other containers reach it.
     pub hosts: Vec<String>,
+    /// Where it has each mount, and where the node has that.
+    pub mounts: Vec<(String, String)>,
 }
 
 impl LiveContainer {
@@ -44,6 +46,7 @@ impl LiveContainer {
             Vec::from_iter(config.hostname.map(|name| format!("HOSTNAME={name}")));
         environment.extend(config.env.into_iter().flatten());
         let process = found.state.and_then(|state| state.pid?.try_into().ok());
+        let mounts = found.mounts.into_iter().flatten();
         Ok(Self {
             id: found.id.unwrap_or_default(),
             process: process.filter(|&process| process != 0),
@@ -52,6 +55,7 @@ impl LiveContainer {
             folder: config.working_dir.filter(|it| !it.is_empty()).unwrap_or_else(|| "/".into()),
             starts_as_root: config.user.is_none_or(|user| user.is_empty()),
             hosts,
+            mounts: mounts.filter_map(|it| it.destination.zip(it.source)).collect(),
         })
     }
 }

@@ -13,13 +13,12 @@ use rustix::{
 
 use super::{
     overlay::Found,
+    protocol::{SHARED_MEMORY, is_special},
     refusals::Refused,
     snapshot::database_of,
     supervisor::{Supervisor, is_under},
     trap::{Change, Ruling, Stopped},
 };
-
-const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 impl Supervisor {
     /// Absent where the kernel's own answer will do.
@@ -31,6 +30,19 @@ impl Supervisor {
         is_appending: bool,
     ) -> Option<Ruling> {
         let root = stopped.entry("root");
+        if let Some(memory) = &self.seal.shared_memory
+            && let Some(real) = locate(&root, path).map(|(_, real)| real)
+            && real.starts_with(SHARED_MEMORY)
+            && !is_under(&real, &self.shared)
+        {
+            // A rename's target is not seen, and could be a live file.
+            let is_allowed = match change {
+                Change::Open | Change::MakeFolder => memory.claim(&real),
+                Change::Remove | Change::Other => memory.is_own(&real) || !real.exists(),
+                Change::Rename => false,
+            };
+            return (!is_allowed).then(|| self.seal.refuse(Refused::Write(real), Errno::ROFS));
+        }
         if change == Change::Remove {
             let database =
                 Found::under(&root, &database_of(path)?).and_then(|it| it.path()).ok()?;
@@ -39,16 +51,11 @@ impl Supervisor {
                 self.seal.overlay.as_ref().filter(|_| !is_under(&journal, &self.shared))?;
             return overlay.empty_journal(&journal).ok()?.then_some(Ruling::Return(Ok(())));
         }
-        let (nearest, real) = match Found::under(&root, path) {
-            Ok(_) if change == Change::MakeFolder => return None,
-            Ok(found) => found.path().ok().map(|real| (found, real))?,
-            Err(_) => {
-                let folder = Found::under(&root, path.parent()?).ok()?;
-                let real = folder.path().ok()?.join(path.file_name()?);
-                (folder, real)
-            }
-        };
-        if is_under(&real, &KERNEL_FOLDERS) || is_under(&real, &self.shared) {
+        if change == Change::MakeFolder && Found::under(&root, path).is_ok() {
+            return None;
+        }
+        let (nearest, real) = locate(&root, path)?;
+        if is_special(&real) || is_under(&real, &self.shared) {
             return None;
         }
         let live = |path: &Path| self.seal.keeper.as_ref().map_or(path.into(), |it| it.reach(path));
@@ -81,7 +88,8 @@ impl Supervisor {
     pub(super) fn is_live_file(&self, descriptor: &Path) -> bool {
         let is_outside = |path: PathBuf| {
             path.is_absolute()
-                && !is_under(&path, &KERNEL_FOLDERS)
+                && !is_special(&path)
+                && !self.seal.shared_memory.as_ref().is_some_and(|it| it.is_own(&path))
                 && !is_under(&path, &self.shared)
         };
         if self.seal.keeper.is_some() {
@@ -105,6 +113,16 @@ impl Supervisor {
             [live.modified(), live.created()].into_iter().flatten().any(|time| time > limit);
         is_newer.then(|| seal.refusals.note(Refused::Newer(file)))
     }
+}
+
+/// The entry, or its folder if it does not exist yet, and the entry's path without links.
+fn locate(root: &Path, path: &Path) -> Option<(Found, PathBuf)> {
+    if let Ok(found) = Found::under(root, path) {
+        return found.path().ok().map(|real| (found, real));
+    }
+    let folder = Found::under(root, path.parent()?).ok()?;
+    let real = folder.path().ok()?.join(path.file_name()?);
+    Some((folder, real))
 }
 
 fn is_read_only(path: &Path) -> bool {

@@ -18,6 +18,7 @@ mod program;
 mod protocol;
 mod refusals;
 mod route;
+mod shared_memory;
 mod snapshot;
 mod supervisor;
 mod trap;
@@ -40,12 +41,13 @@ use tokio::{
 pub use self::program::Outputs;
 use self::{
     authority::Authority, keeper::Keeper, names::Names, protocol::Namespaces, refusals::Refusals,
+    shared_memory::SharedMemory,
 };
 pub(crate) use self::{
     freshness::Freshness,
     overlay::{Copying, Overlay, is_log},
     program::Original,
-    protocol::Account,
+    protocol::{Account, Volume, is_special},
     refusals::{SealReport, Subject},
     route::{Route, Tls},
 };
@@ -85,6 +87,7 @@ pub(crate) struct Layout {
     pub subject: Subject,
     /// The process of a container whose files to show, in place of the node's.
     pub container: Option<u32>,
+    pub volumes: Vec<Volume>,
     /// An empty folder on the node, for the seal's own files where there is no namespace.
     pub scratch: PathBuf,
     /// Paths at which programs are likely to write.
@@ -110,6 +113,10 @@ struct Inner {
     kind: SealKind,
     keeper: Option<Arc<Keeper>>,
     overlay: Option<Arc<Overlay>>,
+    /// For a container: the seal that keeps and counts the private files in its volumes.
+    lender: Option<Seal>,
+    /// Only under Landlock.
+    shared_memory: Option<SharedMemory>,
     copying: Copying,
     freshness: Option<Arc<Freshness>>,
     names: Names,
@@ -146,6 +153,7 @@ impl Seal {
         let Layout {
             subject,
             container,
+            mut volumes,
             scratch,
             places,
             shared,
@@ -157,19 +165,32 @@ impl Seal {
             freshness,
         } = layout;
         let (mut keeper, mut overlay, mut names) = (None, None, Names::default());
+        let mut lender = None;
+        if kind == SealKind::Namespaces && !volumes.is_empty() {
+            let layout = Layout { room, meter: meter.clone(), ..Layout::default() };
+            lender = Some(Box::pin(Self::new(kind, layout, of_node)).await?);
+        }
         let joined = of_node.clone().filter(|_| container.is_none());
         let gauge = joined.is_none().then(|| meter.gauge().into());
         match kind {
             SealKind::Namespaces => {
+                let borrowed = of_node.clone().zip(container).map(|(node, container)| {
+                    volumes.retain(|volume| node.can_lend(volume, container));
+                    (node, volumes)
+                });
+                let borrows =
+                    borrowed.as_ref().map(|(node, it)| (node.keeper_process(), it.clone()));
                 let container = container.map(u32::cast_signed);
                 let real = places.iter().flat_map(|place| place.canonicalize());
                 let above = real.flat_map(|it| Vec::from_iter(it.ancestors().map(PathBuf::from)));
                 let foreign = above.filter(|folder| overlay::is_foreign(folder)).collect();
                 let joins = joined.as_deref().map(Overlay::invitation);
                 let started = Arc::new(
-                    Keeper::start(Namespaces { container, places, foreign, room, joins }).await?,
+                    Keeper::start(Namespaces { container, places, foreign, room, joins, borrows })
+                        .await?,
                 );
-                let files = joined.unwrap_or_else(|| Overlay::new(started.clone()).into());
+                let files =
+                    joined.unwrap_or_else(|| Overlay::new(started.clone(), borrowed).into());
                 lock(&files.layers).clone_from(&started.kept.layers);
                 if container.is_none() {
                     *of_node = Some(files.clone());
@@ -187,6 +208,8 @@ impl Seal {
         let mut inner = Inner {
             kind,
             overlay,
+            lender,
+            shared_memory: (kind == SealKind::Landlock).then(SharedMemory::new),
             copying,
             freshness,
             keeper,
@@ -259,9 +282,10 @@ impl Seal {
 
     /// Its private files go with its last program.
     pub(crate) async fn close(&self) {
-        if let Some(keeper) = &self.0.keeper {
+        for keeper in [self].into_iter().chain(&self.0.lender).flat_map(|it| &it.0.keeper) {
             keeper.stop().await;
         }
+        self.0.shared_memory.iter().for_each(SharedMemory::clear);
     }
 }
 

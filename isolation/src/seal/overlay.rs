@@ -25,7 +25,7 @@ use walkdir::WalkDir;
 
 use super::{
     keeper::Keeper,
-    protocol::{Kept, STORE, VIEW, upper_folder},
+    protocol::{Kept, STORE, VIEW, Volume, in_node_store, upper_folder},
     snapshot::{self, SQLITE_ENDINGS, database_of, is_database, with_ending},
 };
 use crate::lock;
@@ -86,16 +86,47 @@ pub(crate) struct Overlay {
     databases: Mutex<HashMap<PathBuf, Option<Version>>>,
     /// Folders that were copied whole: where the keeper has each, and where programs get it.
     folders: Mutex<Vec<(PathBuf, PathBuf)>>,
+    /// For a container: the node's private files, and the folders that it has from there.
+    borrowed: Option<(Arc<Overlay>, Vec<Volume>)>,
 }
 
 impl Overlay {
-    pub(super) fn new(keeper: Arc<Keeper>) -> Self {
+    pub(super) fn new(keeper: Arc<Keeper>, borrowed: Option<(Arc<Self>, Vec<Volume>)>) -> Self {
         Self {
             layers: keeper.kept.layers.clone().into(),
             keeper,
             databases: Mutex::default(),
             folders: Mutex::default(),
+            borrowed,
         }
+    }
+
+    pub(super) fn keeper_process(&self) -> i32 {
+        self.keeper.process
+    }
+
+    /// Whether the volume's folder is one of these private files. It is not if the agent has other
+    /// mounts than Docker, or the folder lies on a file system that can have no overlay.
+    pub(super) fn can_lend(&self, volume: &Volume, container: u32) -> bool {
+        let inside = Found::under(format!("/proc/{container}/root").as_ref(), &volume.inside);
+        let Ok(inside) = inside.and_then(|it| it.handle().metadata()) else { return false };
+        let on_node = |path: &Path| self.keeper.reach(path).metadata().ok();
+        let layer = self.layer_of(&volume.on_node).and_then(|(_, layer)| on_node(&layer));
+        inside.is_dir()
+            && layer.is_some_and(|it| it.dev() == inside.dev())
+            && on_node(&volume.on_node)
+                .is_some_and(|it| (it.dev(), it.ino()) == (inside.dev(), inside.ino()))
+    }
+
+    /// For a path in a borrowed folder, the node's files and the path there.
+    fn lender(&self, path: &Path) -> Option<(&Self, PathBuf)> {
+        let (node, volumes) = self.borrowed.as_ref()?;
+        let around = volumes.iter().filter(|it| path.starts_with(&it.inside));
+        let volume = around.max_by_key(|it| &it.inside)?;
+        let is_own = self.is_mounted_file(path)
+            || self.layer_of(path).is_some_and(|(_, layer)| layer.starts_with(&volume.inside));
+        let on_node = rebase(path, &volume.inside, &volume.on_node).filter(|_| !is_own)?;
+        Some((node, on_node))
     }
 
     /// What another keeper needs to share it.
@@ -109,7 +140,8 @@ impl Overlay {
     /// Whether it lies in a mount of its own, as a container's volume does.
     pub fn is_mounted(&self, path: &Path) -> bool {
         self.is_mounted_file(path)
-            || lock(&self.layers).iter().skip(1).any(|it| path.starts_with(it))
+            || self.lender(path).is_some()
+            || self.layer_of(path).is_some_and(|(number, _)| number > 0)
     }
 
     pub fn is_mounted_file(&self, path: &Path) -> bool {
@@ -122,24 +154,40 @@ impl Overlay {
     }
 
     pub fn folders(&self) -> Vec<(PathBuf, PathBuf)> {
-        lock(&self.folders).clone()
+        let mut all = lock(&self.folders).clone();
+        let Some((node, volumes)) = &self.borrowed else { return all };
+        for (copy, folder) in node.folders() {
+            let copy = in_node_store(&copy);
+            all.extend(volumes.iter().filter_map(|Volume { inside, on_node }| {
+                match rebase(on_node, &folder, &copy) {
+                    Some(part) => Some((part, inside.clone())),
+                    None => Some((copy.clone(), rebase(&folder, on_node, inside)?)),
+                }
+            }));
+        }
+        all
+    }
+
+    /// The innermost overlay around the path, with its number.
+    fn layer_of(&self, path: &Path) -> Option<(usize, PathBuf)> {
+        let layers = lock(&self.layers);
+        let around = layers.iter().enumerate().filter(|(_, layer)| path.starts_with(layer));
+        around.max_by_key(|(_, layer)| *layer).map(|(number, layer)| (number, layer.clone()))
     }
 
     /// Where the seal's own version of the entry would be.
     fn upper(&self, path: &Path) -> Option<PathBuf> {
-        let layers = lock(&self.layers);
-        let layers = layers.iter().enumerate();
-        let within =
-            layers.filter_map(|(number, layer)| Some((number, path.strip_prefix(layer).ok()?)));
-        let (number, rest) = within.min_by_key(|(_, rest)| rest.as_os_str().len())?;
-        Some(
-            self.keeper.reach(upper_folder(number)).components().chain(rest.components()).collect(),
-        )
+        let (number, layer) = self.layer_of(path)?;
+        rebase(path, &layer, &self.keeper.reach(upper_folder(number)))
     }
 
     /// Whether what programs see at this path is theirs, and not the live one.
     pub fn is_private(&self, path: &Path) -> bool {
-        path.starts_with(STORE)
+        if let Some((node, path)) = self.lender(path) {
+            return node.is_private(&path);
+        }
+        let has_no_overlay = || self.layer_of(path).is_none_or(|it| !it.1.starts_with(STORE));
+        path.starts_with(STORE) && has_no_overlay()
             || lock(&self.folders).iter().any(|(_, folder)| path.starts_with(folder))
             || self.upper(path).is_some_and(|upper| upper.symlink_metadata().is_ok())
     }
@@ -159,6 +207,9 @@ impl Overlay {
 
     /// To be called before a program opens the file at this path, which has no link in it, to write.
     pub fn prepare(&self, path: &Path, is_appending: bool, copying: Copying) -> io::Result<()> {
+        if let Some((node, path)) = self.lender(path) {
+            return node.prepare(&path, is_appending, copying);
+        }
         // This also waits for a copy that another seal is making.
         if let Some(version) = lock(&self.databases).get_mut(path) {
             version.take_if(|_| copying.is_for_a_copy);
@@ -179,6 +230,9 @@ impl Overlay {
     /// In place of removing a copied database's journal or log, which would uncover the live one's.
     /// To SQLite an empty one is none. Returns whether this is such a file.
     pub fn empty_journal(&self, path: &Path) -> io::Result<bool> {
+        if let Some((node, path)) = self.lender(path) {
+            return node.empty_journal(&path);
+        }
         let is_copied = |database: &PathBuf| lock(&self.databases).contains_key(database);
         let Some(database) = database_of(path).filter(is_copied) else { return Ok(false) };
         self.start_empty(path, &database).map(|()| true)
@@ -188,6 +242,9 @@ impl Overlay {
     pub fn copy(&self, path: &Path, copying: Copying) -> io::Result<()> {
         let live = Found::under(&self.keeper.reach("/"), path)?;
         let path = live.path()?;
+        if let Some((node, path)) = self.lender(&path) {
+            return node.copy(&path, copying);
+        }
         if live.handle().is_dir() {
             let _one_at_a_time = lock(&self.databases);
             let folders = self.folders();
@@ -280,13 +337,17 @@ impl Overlay {
         let Some(upper) = self.upper(&real) else { return Ok(()) };
         for file in WalkDir::new(&upper).into_iter().flatten().filter(|it| it.file_type().is_file())
         {
-            let rest = file.path().strip_prefix(&upper).map_err(io::Error::other)?;
-            let target: PathBuf = path.components().chain(rest.components()).collect();
+            let target = rebase(file.path(), &upper, path).ok_or(io::ErrorKind::InvalidInput)?;
             target.parent().map_or(Ok(()), fs::create_dir_all)?;
             io::copy(&mut File::open(file.path())?, &mut File::create(target)?)?;
         }
         Ok(())
     }
+}
+
+/// The path that lies in `new` as this one lies in `old`.
+fn rebase(path: &Path, old: &Path, new: &Path) -> Option<PathBuf> {
+    Some(new.components().chain(path.strip_prefix(old).ok()?.components()).collect())
 }
 
 /// Whether its owner or group is not this process's.

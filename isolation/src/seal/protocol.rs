@@ -9,7 +9,7 @@ use std::{
         fd::{BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use rustix::net::{
@@ -23,11 +23,26 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub(super) const STORE: &str = "/dev";
 /// What sealed programs get as `/`.
 pub(super) const VIEW: &str = "/dev/root";
+/// The one folder under `/dev` that has files. The keeper still finds the live one there.
+pub(super) const SHARED_MEMORY: &str = "/dev/shm";
+/// In the mount namespace of a container's keeper, the store of the node's keeper.
+pub(super) const NODE_STORE: &str = "/dev/node";
 const MAX_DESCRIPTORS: usize = 3;
 
 /// Where the changes to the overlay with this number go.
 pub(super) fn upper_folder(layer: usize) -> PathBuf {
     format!("{STORE}/upper{layer}").into()
+}
+
+/// Whether it is the kernel's or the seal's own, and so no file of the live system.
+pub(crate) fn is_special(path: &Path) -> bool {
+    ["/dev", "/proc", "/sys"].iter().any(|folder| path.starts_with(folder))
+        && !path.starts_with(SHARED_MEMORY)
+}
+
+/// Where a container's keeper finds what the node's keeper has at this path in its store.
+pub(super) fn in_node_store(path: &Path) -> PathBuf {
+    Path::new(NODE_STORE).join(path.strip_prefix(STORE).unwrap_or(path))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +65,15 @@ pub(super) struct Namespaces {
     pub room: Option<u64>,
     /// Another keeper, whose view of the files to share, and what that has by now.
     pub joins: Option<(i32, Kept)>,
+    /// The keeper of the node's files, and the container's folders to take from its view.
+    pub borrows: Option<(i32, Vec<Volume>)>,
+}
+
+/// A folder of the node that is mounted in a container.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Volume {
+    pub inside: PathBuf,
+    pub on_node: PathBuf,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use insitu_process::{Usage, have_one_owner};
@@ -39,11 +39,16 @@ pub(super) struct Supervisor {
 impl Supervisor {
     /// Blocks until the last process under the filter has gone.
     pub fn serve(&self, listener: &Listener) {
+        let mut measured = Instant::now();
         loop {
             match listener.wait(MEASURE_EVERY) {
                 Waited::Stopped(stopped) => listener.rule(&stopped, self.rule(&stopped)),
-                Waited::Nothing => self.seal.measure_files(),
+                Waited::Nothing => {}
                 Waited::AllGone => return,
+            }
+            if measured.elapsed() >= MEASURE_EVERY {
+                self.seal.measure_files();
+                measured = Instant::now();
             }
         }
     }
@@ -145,12 +150,14 @@ impl Inner {
 
     /// Private files are in memory, and count as the programs' own.
     pub(super) fn measure_files(&self) {
-        let Some((memory_bytes, is_full)) = self.overlay.as_ref().map(|it| it.room_used()) else {
-            return;
-        };
-        self.gauge.iter().for_each(|it| lock(it).set(Usage { memory_bytes, cpu_millicores: 0 }));
-        if is_full {
-            self.refusals.note(Refused::Room);
+        for seal in [self].into_iter().chain(self.lender.as_ref().map(|it| &*it.0)) {
+            let Some(overlay) = &seal.overlay else { continue };
+            let (memory_bytes, is_full) = overlay.room_used();
+            let usage = Usage { memory_bytes, cpu_millicores: 0 };
+            seal.gauge.iter().for_each(|it| lock(it).set(usage));
+            if is_full {
+                self.refusals.note(Refused::Room);
+            }
         }
     }
 }

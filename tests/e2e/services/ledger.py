@@ -9,7 +9,7 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-DATABASE = Path(__file__).resolve().with_name("ledger.db")
+DATABASE = os.environ.get("LEDGER") or Path(__file__).resolve().with_name("ledger.db")
 
 
 def connect() -> sqlite3.Connection:

@@ -6,7 +6,7 @@ use insitu_process::unblock;
 use super::{LiveProgram, TwinError, environment, process::account_of};
 use crate::{
     docker::{Containers, LiveContainer},
-    seal::Original,
+    seal::{Original, Volume},
 };
 
 /// With the id of the process on the node.
@@ -23,11 +23,15 @@ pub(super) async fn read(name: &str) -> Result<(u32, LiveProgram), TwinError> {
             container.environment.iter().filter_map(|it| environment::split(it.as_bytes())),
         );
         // An entry point that starts as root changes its user by itself.
-        let account = if container.starts_as_root { None } else { account_of(process)? };
+        let account = if container.starts_as_root { None } else { Some(account_of(process)?) };
         let file = container.command.first().cloned().unwrap_or_default().into();
         let arguments = container.command.into_iter().map(Into::into).collect();
         let original = Original { arguments, environment, account };
-        Ok((process, LiveProgram { file, folder: container.folder.into(), original }))
+        let volumes = container.mounts.into_iter().filter_map(|(inside, on_node)| {
+            Some(Volume { inside: inside.into(), on_node: std::fs::canonicalize(on_node).ok()? })
+        });
+        let (folder, volumes) = (container.folder.into(), volumes.collect());
+        Ok((process, LiveProgram { file, folder, original, volumes }))
     })
     .await
 }

@@ -24,7 +24,7 @@ use crate::{
     Error,
     docker::Containers,
     relay::LOOPBACK,
-    seal::{Freshness, Layout, Original},
+    seal::{Freshness, Layout, Original, Volume},
     upstream::Upstream,
 };
 
@@ -33,6 +33,7 @@ struct LiveProgram {
     file: PathBuf,
     folder: PathBuf,
     original: Original,
+    volumes: Vec<Volume>,
 }
 
 struct Live {
@@ -64,7 +65,8 @@ pub(super) async fn start(twin: &Twin, launch: Launch<'_>) -> Result<ProcessCopy
     layout.places.extend(live.places().chain(declared.iter().cloned()));
     (layout.copying.may_lock, layout.freshness) = (twin.waits_for_locks, freshness.clone());
     if live.container.is_some() {
-        layout = Layout { container: live.container, shared: Vec::new(), ..layout };
+        let volumes = std::mem::take(&mut live.program.volumes);
+        layout = Layout { container: live.container, volumes, shared: Vec::new(), ..layout };
     }
     let seal = launch.seal(layout).await?;
     if seal.kind() != SealKind::Namespaces {
@@ -90,7 +92,7 @@ pub(super) async fn start(twin: &Twin, launch: Launch<'_>) -> Result<ProcessCopy
         }
     }
 
-    let LiveProgram { mut file, folder, mut original } = live.program;
+    let LiveProgram { mut file, folder, mut original, .. } = live.program;
     let (own, peers) = (live.socket.unwrap_or(SocketAddr::new(LOOPBACK, 0)), launch.peers());
     let scope = Scope::new(order, own, &NO_PORTS, &peers).in_seal(&seal);
     let (command, env) = (scope.arguments("twin.command", &twin.command)?, scope.environment()?);

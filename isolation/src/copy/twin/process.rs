@@ -11,7 +11,7 @@ use std::{
 use procfs::process::{FDPermissions, FDTarget, Process};
 
 use super::{LiveProgram, TwinError, environment, memory::Memory};
-use crate::seal::{Account, Original, is_log};
+use crate::seal::{Account, Original, is_log, is_special};
 
 /// nginx puts its whole command line after this.
 const NGINX_TITLE: &str = "nginx: master process ";
@@ -72,8 +72,10 @@ pub(super) fn read(process: u32, given: Given) -> Result<LiveProgram, TwinError>
         folder = first.into();
     }
 
-    let account = account_of(process)?.filter(|it| it.user != rustix::process::geteuid().as_raw());
-    Ok(LiveProgram { file, folder, original: Original { arguments, environment, account } })
+    let account =
+        Some(account_of(process)?).filter(|it| it.user != rustix::process::geteuid().as_raw());
+    let original = Original { arguments, environment, account };
+    Ok(LiveProgram { file, folder, original, volumes: Vec::new() })
 }
 
 pub(super) fn os(bytes: &[u8]) -> OsString {
@@ -112,11 +114,11 @@ fn nginx_arguments(line: &str) -> Vec<OsString> {
     arguments
 }
 
-pub(super) fn account_of(process: u32) -> Result<Option<Account>, TwinError> {
+pub(super) fn account_of(process: u32) -> Result<Account, TwinError> {
     let status = Process::new(process.cast_signed()).and_then(|it| it.status());
     let status = status
         .map_err(|error| TwinError::Unreadable { process, source: std::io::Error::other(error) })?;
-    Ok(Some(Account { user: status.euid, group: status.egid, groups: status.groups }))
+    Ok(Account { user: status.euid, group: status.egid, groups: status.groups })
 }
 
 /// The files that these processes have open to write, as they see them, and apart from those, their logs.
@@ -128,7 +130,7 @@ pub(super) fn written_files(family: &[u32]) -> (Vec<PathBuf>, Vec<PathBuf>) {
             let may_write = open.fd > 2 && open.mode().contains(FDPermissions::WRITE);
             let file = fs::metadata(format!("/proc/{process}/fd/{}", open.fd)).ok()?;
             let FDTarget::Path(path) = open.target else { return None };
-            let is_data = file.is_file() && file.nlink() > 0 && !path.starts_with("/dev");
+            let is_data = file.is_file() && file.nlink() > 0 && !is_special(&path);
             (may_write && is_data).then_some(path)
         }));
     }

@@ -14,7 +14,7 @@ use rustix::{
 };
 
 use super::{cannot, join, network, unshare, view};
-use crate::seal::protocol::{Kept, Namespaces, NewSocket, answer, receive, send};
+use crate::seal::protocol::{Kept, Namespaces, NewSocket, STORE, answer, receive, send};
 
 const OWN: UnshareFlags = UnshareFlags::NEWNET.union(UnshareFlags::NEWIPC);
 
@@ -61,6 +61,10 @@ fn make_all(wanted: &Namespaces) -> io::Result<Kept> {
 
     // A container's own /proc does not show this process.
     let own_entry = File::open("/proc/self")?;
+    let node_store = wanted.borrows.as_ref().map(|(keeper, _)| {
+        join(*keeper, Joined::MOUNT).and_then(|()| view::clone_tree(STORE.as_ref()))
+    });
+    let node_store = node_store.transpose().map_err(cannot("share the test's files"))?;
     if let Some(container) = wanted.container {
         let shared = Joined::MOUNT | Joined::HOST_NAME_AND_NIS_DOMAIN_NAME;
         join(container, shared).map_err(cannot("enter the container, which only root can"))?;
@@ -69,6 +73,6 @@ fn make_all(wanted: &Namespaces) -> io::Result<Kept> {
     unshare(UnshareFlags::NEWNS).map_err(cannot("make a mount namespace"))?;
     let mounts = File::from(openat(own_entry, "mountinfo", OFlags::RDONLY, Mode::empty())?);
     let view::View { layers, mounted_files } =
-        view::build(mounts, wanted).map_err(cannot("make the files private"))?;
+        view::build(mounts, node_store, wanted).map_err(cannot("make the files private"))?;
     Ok(Kept { layers, mounted_files, namespaces: namespaces.bits() })
 }

@@ -28,7 +28,9 @@ use rustix::{
 };
 
 use super::cannot;
-use crate::seal::protocol::{Namespaces, STORE, VIEW, upper_folder};
+use crate::seal::protocol::{
+    NODE_STORE, Namespaces, SHARED_MEMORY, STORE, VIEW, in_node_store, upper_folder,
+};
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -38,6 +40,7 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("stderr", "/proc/self/fd/2"),
     ("ptmx", "pts/ptmx"),
 ];
+const DOCKER_FOLDER: &str = "/var/lib/docker";
 /// What is mounted below these is the kernel's, or belongs to containers, of which there may be hundreds.
 const LEFT_OUT: [&str; 11] = [
     "/dev",
@@ -49,7 +52,7 @@ const LEFT_OUT: [&str; 11] = [
     "/run/snapd",
     "/var/lib/containerd",
     "/var/lib/containers",
-    "/var/lib/docker",
+    DOCKER_FOLDER,
     "/var/lib/kubelet",
 ];
 /// Where a user's own folders usually are.
@@ -58,9 +61,16 @@ const PARENTS: [&str; 8] =
 /// Root can change the whole machine through these.
 const KERNEL_SETTINGS: [&str; 4] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus"];
 const OVERLAY_FLAGS: MountFlags = MountFlags::NOSUID.union(MountFlags::NODEV);
+// An overlay's options, for an agent with and without privilege.
+const PRIVILEGED: &str = "redirect_dir=on";
+const UNPRIVILEGED: &str = "userxattr";
 const STICKY_AND_OPEN: u32 = 0o1002;
 
-pub(super) fn build(mounts: File, wanted: &Namespaces) -> io::Result<View> {
+pub(super) fn build(
+    mounts: File,
+    node_store: Option<OwnedFd>,
+    wanted: &Namespaces,
+) -> io::Result<View> {
     let own = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     mount_change("/", own)?;
     let mounts = mount_points(mounts)?;
@@ -68,17 +78,32 @@ pub(super) fn build(mounts: File, wanted: &Namespaces) -> io::Result<View> {
         .filter_map(|name| Some((name, clone_tree(&Path::new("/dev").join(name)).ok()?)))
         .collect();
     let whole = clone_tree("/".as_ref())?;
+    let shared_memory = clone_tree(SHARED_MEMORY.as_ref()).ok();
     let size = wanted.room.map(|bytes| format!(",size={bytes}")).unwrap_or_default();
     let options = CString::new(format!("mode=755{size}"))?;
     mount("insitu", STORE, "tmpfs", MountFlags::NOSUID, &*options)?;
     fs::create_dir(VIEW)?;
+    for (tree, place) in [(node_store, NODE_STORE), (shared_memory, SHARED_MEMORY)] {
+        let Some(tree) = tree else { continue };
+        fs::create_dir(place)?;
+        move_mount(tree, "", CWD, place, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
+    }
 
     let mut view = View::default();
-    if view.overlay("/".as_ref(), "redirect_dir=on").is_ok() {
+    let is_whole = view.overlay("/".as_ref(), PRIVILEGED).is_ok();
+    let option = if is_whole { PRIVILEGED } else { UNPRIVILEGED };
+    if is_whole {
         for (path, is_writable) in mounts {
-            if is_writable && wanted.container.is_some() && can_copy(&path) {
+            let mut volumes = wanted.borrows.iter().flat_map(|(_, volumes)| volumes);
+            if let Some(volume) = volumes.find(|it| it.inside == path) {
+                let tree = clone_tree(&in_node_store(&in_view(&volume.on_node)))?;
+                if !is_writable {
+                    make_read_only(tree.as_fd())?;
+                }
+                attach(tree, &path)?;
+            } else if is_writable && wanted.container.is_some() && can_copy(&path) {
                 view.mounted_files.push(path);
-            } else if !is_writable || view.overlay(&path, "redirect_dir=on").is_err() {
+            } else if !is_writable || view.overlay(&path, option).is_err() {
                 // One that another mount covers cannot be reached outside either.
                 let _ = bind_read_only(&path, &path);
             }
@@ -106,6 +131,8 @@ pub(super) fn build(mounts: File, wanted: &Namespaces) -> io::Result<View> {
     let terminals = own_devices.join("pts");
     mount("devpts", terminals, "devpts", MountFlags::NOSUID, c"newinstance,ptmxmode=0666")?;
     attach(clone_tree(&own_devices)?, "/dev".as_ref())?;
+    // Where this fails, the empty folder below it stays.
+    let _ = view.overlay(SHARED_MEMORY.as_ref(), option);
     env::set_current_dir("/")?;
     Ok(view)
 }
@@ -197,7 +224,7 @@ impl View {
             let is_layer = |folder: &Path| self.layers.iter().any(|layer| layer == folder);
             let end = folder.ancestors().find(|it| is_layer(it) || foreign.contains(*it));
             if !end.is_some_and(is_layer) {
-                failure = self.overlay(folder, "userxattr").err().unwrap_or(failure);
+                failure = self.overlay(folder, UNPRIVILEGED).err().unwrap_or(failure);
             }
         }
         if self.layers.is_empty() { Err(cannot("mount an overlay")(failure)) } else { Ok(()) }
@@ -226,7 +253,9 @@ fn mount_points(mut mounts: File) -> io::Result<BTreeMap<PathBuf, bool>> {
         let mut fields = line.split(|&byte| byte == b' ').skip(4);
         Some((unescape(fields.next()?), fields.next()?.starts_with(b"rw")))
     });
-    Ok(entries.filter(|(path, _)| path.parent().is_some() && !is_left_out(path)).collect())
+    // Docker's folder is often a disk of its own, and has the volumes.
+    let is_wanted = |path: &Path| path == DOCKER_FOLDER || !is_left_out(path);
+    Ok(entries.filter(|(path, _)| path.parent().is_some() && is_wanted(path)).collect())
 }
 
 /// The kernel writes a space as `\040`.
@@ -240,7 +269,7 @@ fn unescape(field: &[u8]) -> PathBuf {
     OsString::from_vec(path).into()
 }
 
-fn clone_tree(source: &Path) -> io::Result<OwnedFd> {
+pub(super) fn clone_tree(source: &Path) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_RECURSIVE;
     Ok(open_tree(CWD, source, flags | OpenTreeFlags::OPEN_TREE_CLOEXEC)?)
 }
