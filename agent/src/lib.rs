@@ -7,6 +7,7 @@ mod orders;
 mod session;
 mod share;
 mod spool;
+mod tap;
 mod watch;
 
 use std::{collections::HashMap, io, path::PathBuf, sync::Arc, time::Duration};

@@ -13,7 +13,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
-use crate::{Agent, Connection, Error, gates, measure, orders, watch};
+use crate::{Agent, Connection, Error, gates, measure, orders, tap, watch};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Well below the time after which a coordinator counts a node as lost.
@@ -120,6 +120,7 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
             }
             Some(Message::Watches(watches)) => _watches = Some(watch::start(agent, watches)),
             Some(Message::Order(order)) => orders::obey(agent, order),
+            Some(Message::Tap(order)) => tap::start(agent, link.clone(), order),
             Some(Message::Forget(token)) => {
                 let token = token.into();
                 agent.shares.lock().remove(&token).into_iter().for_each(|share| share.discard());

@@ -17,7 +17,7 @@ mod terms;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use client::{Control, Info, Lease, Registration, Routing, discover, view};
+pub use client::{Control, Info, Lease, Registration, Routing, Tap, discover, view};
 pub use config::{Config, Identity, Protocol};
 pub use error::Error;
 pub use ipnet::IpNet;

@@ -2,7 +2,12 @@
 
 /// What an agent asks of a gate, over the gate's private Unix socket.
 pub mod gate {
-    tonic::include_proto!("insitu.gate.v1");
+    pub use v1::*;
+
+    // The generated code finds other packages by their relative paths.
+    mod v1 {
+        tonic::include_proto!("insitu.gate.v1");
+    }
 }
 
 /// What agents and clients exchange with the coordinator.
@@ -36,6 +41,7 @@ pub mod access;
 mod convert;
 mod coordinators;
 mod link;
+mod tap;
 mod trust;
 
 pub use convert::{from_json, to_json};

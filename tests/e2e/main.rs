@@ -41,6 +41,7 @@ mod seal;
 mod security;
 mod steps;
 mod store;
+mod tap;
 mod techniques;
 mod triggers;
 mod ttcn3;

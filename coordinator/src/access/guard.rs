@@ -107,7 +107,11 @@ async fn admit(
     let entry = Pending::new(&access.store, &caller, action, path);
     let response = next.run(request).await;
     entry.close(&audit::outcome(&response)).await;
-    Ok(response)
+    // A stream ends with its credential. A plain answer may be to the very request that revoked it.
+    Ok(match rule.largest_body {
+        None => response.map(|body| Revocable::wrap(body, ended, is_grpc)),
+        Some(_) => response,
+    })
 }
 
 /// By a token if one is sent, and else by a session or the connection's certificate.

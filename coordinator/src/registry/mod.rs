@@ -8,6 +8,7 @@ mod orders;
 mod probe;
 mod reservations;
 mod status;
+mod taps;
 mod trials;
 
 use std::{
@@ -32,6 +33,7 @@ use self::{history::History, locks::Locks, node::Node, trials::RunningTrial};
 pub(crate) use self::{
     probe::{ProbeError, version_probe},
     reservations::{NotNow, Reservation},
+    taps::{TapError, Taps},
     trials::Enrolment,
 };
 
@@ -56,6 +58,7 @@ struct State {
     locks: Locks,
     orphans: Vec<reservations::Orphan>,
     trials: HashMap<Token, RunningTrial>,
+    awaited_taps: taps::Awaited,
     /// Numbers sessions and calls.
     serial: u64,
 }

@@ -57,6 +57,10 @@ impl Secrets {
         ALLOWED.get_or_init(|| names);
     }
 
+    pub fn has_allow_list() -> bool {
+        ALLOWED.get().is_some()
+    }
+
     /// Takes a secret's name, or the path of a key that is on this node.
     pub fn permit(name: &str) -> Result<(), SecretError> {
         match ALLOWED.get() {

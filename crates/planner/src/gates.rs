@@ -15,6 +15,8 @@ pub(crate) struct Gates<'a> {
     /// Some gate seems to belong to a replica that the file does not list.
     pub has_unlisted: bool,
     pub dirty: Option<&'a str>,
+    /// The gates that may be this system's, each with an agent that reports it.
+    pub candidates: Vec<(&'a str, &'a GateStatus)>,
 }
 
 /// By component.
@@ -64,6 +66,7 @@ pub(crate) fn find<'a>(graph: &Graph<'a>, fleet: &Fleet<'a>) -> Vec<Gates<'a>> {
             at_every_instance: !drivers.is_empty() && drivers.len().min(distinct.len()) == listed,
             dirty: reported.iter().find_map(|(_, gate)| gate.dirty.as_deref()),
             drivers,
+            candidates: reported.clone(),
         }
     };
     reported.into_iter().enumerate().map(match_up).collect()

@@ -18,6 +18,7 @@ mod reach;
 mod refusal;
 mod rehearsal;
 mod select;
+mod taps;
 mod waves;
 
 use std::{
@@ -35,6 +36,7 @@ pub use explain::{Fit, alternatives};
 pub use options::{IsolationOptions, isolation_options, techniques};
 pub use policy::Obstacles;
 pub use refusal::IsolationError;
+pub use taps::{TapPoint, TapPoints, tap_points};
 
 /// All that the planner knows of the system and its nodes.
 #[derive(Clone, Debug, Default)]

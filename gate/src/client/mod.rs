@@ -2,6 +2,7 @@
 
 mod lease;
 mod registration;
+mod tap;
 
 use std::{
     net::SocketAddr,
@@ -24,6 +25,7 @@ use tonic::{
 pub use self::{
     lease::Lease,
     registration::{Registration, Routing},
+    tap::Tap,
 };
 use crate::{
     Error, Protocol, Terms, folder, proof,

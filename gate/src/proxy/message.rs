@@ -121,6 +121,10 @@ impl Reply {
         Self::new(status, crate::tag::FAILED, why)
     }
 
+    pub fn status(&self) -> StatusCode {
+        self.status
+    }
+
     pub(super) fn send(self, client: &mut dyn Downstream, with_body: bool) -> io::Result<()> {
         let body = if with_body { format!("{}\n", self.text) } else { String::new() };
         let is_one_line = HeaderValue::from_str(&self.text).is_ok();

@@ -8,7 +8,10 @@ use insitu_proto::gate::{
     self as wire,
     gate_server::{Gate, GateServer},
 };
-use insitu_proto::{WIRE_VERSION, WIRE_VERSION_HEADER, from_json};
+use insitu_proto::{
+    WIRE_VERSION, WIRE_VERSION_HEADER, from_json,
+    v1::{Exchanges, TapTerms},
+};
 use tokio::{net::UnixListener, sync::mpsc, time::Instant};
 use tokio_stream::wrappers::{UnboundedReceiverStream, UnixListenerStream};
 use tonic::{Request, Response, Status, Streaming};
@@ -71,6 +74,7 @@ impl Service {
 impl Gate for Service {
     type RegisterStream = Replies;
     type HoldStream = Replies;
+    type TapStream = BoxStream<'static, Result<Exchanges, Status>>;
 
     async fn describe(&self, _: Request<wire::Empty>) -> Answer<wire::Description> {
         Ok(Response::new(wire::Description {
@@ -113,6 +117,14 @@ impl Gate for Service {
     async fn hold(&self, requests: Request<Streaming<wire::LeaseRequest>>) -> Answer<Replies> {
         let requests = of_same_version(requests)?;
         self.stream_replies(|gate, replies| lease::serve(gate, requests, replies))
+    }
+
+    async fn tap(&self, requests: Request<Streaming<TapTerms>>) -> Answer<Self::TapStream> {
+        let mut requests = of_same_version(requests)?;
+        let terms = requests.message().await?.unwrap_or_default();
+        let closing = async move { drop(requests.message().await) };
+        let batches = self.0.taps.open(terms)?.batches(closing, self.0.stopped.clone());
+        Ok(Response::new(batches.boxed()))
     }
 
     async fn clear(&self, _: Request<wire::Empty>) -> Answer<wire::Reply> {

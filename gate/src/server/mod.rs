@@ -12,6 +12,7 @@ mod routing;
 mod saved;
 mod search;
 mod supervisor;
+mod tap;
 mod tokens;
 mod traffic;
 
@@ -31,6 +32,7 @@ use self::{
     port::{Handover, Port, Successor},
     routing::Router,
     saved::Saved,
+    tap::Taps,
     tokens::Tokens,
     traffic::Traffic,
 };
@@ -70,6 +72,7 @@ struct Shared {
     tokens: Arc<Tokens>,
     late: Arc<LateTraffic>,
     saved: Saved,
+    taps: Arc<Taps>,
     signer: Signer,
     /// Locked by the one lease.
     lease: Arc<Mutex<()>>,
@@ -119,6 +122,7 @@ impl Gate {
         let shared = Arc::new(Shared {
             late: LateTraffic::open(config.component.clone(), home.late_traffic(), &tokens),
             saved: Saved::new(&home.state),
+            taps: Arc::default(),
             tokens,
             config,
             address,

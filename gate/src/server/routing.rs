@@ -18,6 +18,7 @@ use super::{
     late::Handling,
     lease::{LONGEST_HOLD, TestRequest},
     search::Searched,
+    tap::{Copies, Tapped},
     tokens::{Decision, Open},
     traffic::{InFlight, Turn},
 };
@@ -60,6 +61,12 @@ impl Handler for Router {
             self.answer_agent(&request)?;
         }
         self.forwarded.describe(client.peer(), &mut request.fields);
+        if self.gate.taps.is_on()
+            && matches!(self.token_of(&request), Ok(None))
+            && let Some(copies) = self.gate.taps.begin(&request, client.peer())
+        {
+            return Box::pin(self.tapped(copies, request, client)).await;
+        }
         let tag = tag::read(request.fields.iter());
         if tag == Tag::Absent
             && !trace_of(&request).is_some_and(is_writing)
@@ -103,6 +110,18 @@ impl Router {
         view.is_idle &= self.gate.tokens.knows(token);
         let json = serde_json::to_string(&view).unwrap_or_default();
         Err(Reply::new(StatusCode::OK, proof::VIEW, json))
+    }
+
+    async fn tapped(
+        &self,
+        copies: Copies,
+        request: Request,
+        client: &mut dyn Downstream,
+    ) -> Result<(), Reply> {
+        let mut client = Tapped::new(copies, client, !self.gate.traffic.is_open());
+        let outcome = self.search_untagged(request, &mut client).await;
+        client.end(outcome.as_ref().err(), !self.gate.traffic.is_open());
+        outcome
     }
 
     async fn beside_tests(

@@ -118,6 +118,12 @@ impl Traffic {
         lock(&self.state).closed = closed;
     }
 
+    /// Whether a request that comes now goes straight to the upstream.
+    pub fn is_open(&self) -> bool {
+        let state = lock(&self.state);
+        state.held.is_none() && !state.closed
+    }
+
     pub fn is_closed(&self) -> bool {
         lock(&self.state).closed
     }

@@ -18,5 +18,6 @@ mod siblings;
 mod stillness;
 mod tag;
 mod tagging_proxy;
+mod tap;
 mod tls;
 mod transparency;

@@ -92,6 +92,8 @@ const RULES: &[Rule] = &[
     rpc("/insitu.v1.Control/Upload", OPERATOR).stream(),
     rpc("/insitu.v1.Control/Stop", OPERATOR).audited("stop"),
     rpc("/insitu.v1.Control/Clear", OPERATOR).audited("clear"),
+    // It hands out production data, with the credentials of business callers.
+    rpc("/insitu.v1.Control/Tap", ADMIN).stream().audited("record"),
     rpc("/insitu.v1.Operations/GetPlan", VIEWER),
     rpc("/insitu.v1.Operations/MakeSignInLink", VIEWER).audited("sign-in"),
     rpc("/insitu.v1.Operations/Decide", OPERATOR).audited("decide"),
@@ -99,6 +101,7 @@ const RULES: &[Rule] = &[
     rpc("/insitu.v1.Agents/Attend", AGENT).stream(),
     rpc("/insitu.v1.Agents/Tunnel", AGENT).stream(),
     rpc("/insitu.v1.Agents/Download", AGENT).stream(),
+    rpc("/insitu.v1.Agents/Tap", AGENT).stream(),
     rpc("/insitu.v1.Access/WhoAmI", ANY_CALLER),
     rpc("/insitu.v1.Access/Join", &[Join]).audited("join"),
     rpc("/insitu.v1.Access/Renew", &[Node]),

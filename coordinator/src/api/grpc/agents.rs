@@ -4,7 +4,8 @@ use std::{future::ready, sync::Arc};
 
 use futures_util::{StreamExt, TryStreamExt};
 use insitu_proto::v1::{
-    FileChunk, FileHash, FromAgent, ToAgent, TunnelData, agents_server::Agents, from_agent::Message,
+    Empty, FileChunk, FileHash, FromAgent, TapReport, ToAgent, TunnelData, agents_server::Agents,
+    from_agent::Message,
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -31,6 +32,7 @@ impl Agents for Service {
     type AttendStream = Answers<ToAgent>;
     type TunnelStream = Answers<TunnelData>;
     type DownloadStream = Answers<FileChunk>;
+    type TapStream = Answers<Empty>;
 
     async fn attend(&self, request: Request<Streaming<FromAgent>>) -> Answer<Self::AttendStream> {
         let caller = Caller::of(&request)?;
@@ -75,6 +77,12 @@ impl Agents for Service {
             .join(&self.api.registry, caller.node(), request.into_inner())
             .await
             .map(Response::new)
+    }
+
+    async fn tap(&self, request: Request<Streaming<TapReport>>) -> Answer<Self::TapStream> {
+        let caller = Caller::of(&request)?;
+        let finish = self.api.registry.answer_tap(caller.node(), request.into_inner()).await?;
+        Ok(Response::new(UnboundedReceiverStream::new(finish).map(Ok).boxed()))
     }
 
     async fn download(&self, request: Request<FileHash>) -> Answer<Self::DownloadStream> {

@@ -23,6 +23,7 @@ pub(super) struct Service(pub Arc<Api>);
 #[tonic::async_trait]
 impl Control for Service {
     type FollowStream = Answers<Json>;
+    type TapStream = Answers<v1::Exchanges>;
 
     async fn plan(&self, request: Request<v1::Submission>) -> Answer<Json> {
         let submission = Submission::read(request.into_inner())?;
@@ -105,6 +106,11 @@ impl Control for Service {
         let ClearRequest { component, system, as_business } = request.get_ref();
         Caller::of(&request)?.concerns(component);
         json(&self.0.clear(system.as_deref(), component, *as_business).await?)
+    }
+
+    async fn tap(&self, request: Request<v1::TapRequest>) -> Answer<Self::TapStream> {
+        Caller::of(&request)?.concerns(&request.get_ref().component);
+        super::recording::start(&self.0, request.into_inner()).await.map(Response::new)
     }
 
     async fn missing_files(&self, request: Request<FileHashes>) -> Answer<FileHashes> {

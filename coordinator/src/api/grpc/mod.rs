@@ -4,6 +4,7 @@ mod access;
 mod agents;
 mod control;
 mod operations;
+mod recording;
 pub(super) mod standard;
 mod tunnel;
 
