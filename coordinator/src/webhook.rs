@@ -117,7 +117,7 @@ fn alert_body(run: Option<RunId>, alert: &str) -> Value {
 }
 
 pub(crate) fn body(run: &Run) -> Value {
-    let unpassed = || run.tests.iter().filter(|test| test.outcome.verdict != Verdict::Pass);
+    let unpassed = || run.results().filter(|test| test.outcome.verdict != Verdict::Pass);
     let tests = unpassed().map(|test| {
         json!({ "name": test.label(), "verdict": test.outcome.verdict, "reason": test.outcome.reason, "evidence": test.evidence })
     });

@@ -2,7 +2,7 @@ use std::collections::HashSet;
 
 use insitu_config::{LoadError, Sources};
 use insitu_lint::{Reviewed, Severity, advise, review, review_with_gaps, test_data};
-use insitu_model::{Definition, System};
+use insitu_model::{Definition, Monitor, System};
 use serde_json::json;
 
 use super::Global;
@@ -85,6 +85,12 @@ fn refuse<T>(global: &Global, error: LoadError) -> Result<T, Failure> {
 }
 
 fn untested(system: &System) -> Vec<String> {
-    let covered: HashSet<_> = system.all_tests().flat_map(|(_, test)| &test.covers).collect();
-    system.components.keys().filter(|name| !covered.contains(name)).cloned().collect()
+    let monitored = Vec::from_iter(system.monitors.values().flat_map(Monitor::covers));
+    let tested = system.all_tests().flat_map(|(_, test)| &test.covers);
+    let covered: HashSet<_> = tested.chain(&monitored).collect();
+    let bare = system
+        .components
+        .iter()
+        .filter(|(name, it)| it.observe.is_none() && !covered.contains(name));
+    bare.map(|(name, _)| name.clone()).collect()
 }

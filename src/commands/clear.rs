@@ -1,8 +1,13 @@
-use insitu_model::{Loss, Mark, MarkKind};
-use insitu_proto::v1::ClearRequest;
+use insitu_model::{Loss, Mark, MarkKind, RunId};
+use insitu_proto::v1::{BaselineName, ClearRequest};
 
 use super::{DEFAULT_FILE, Global};
-use crate::{connect::Connection, exit::Exit, process::Finished, report};
+use crate::{
+    connect::Connection,
+    exit::{Exit, Failure},
+    process::Finished,
+    report,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,15 +20,22 @@ pub struct Args {
     /// Let requests with the tag of a test that has ended pass as business, instead of dropping them
     #[arg(long)]
     as_business: bool,
+    /// Lift no mark, but forget the traffic that `observe` compares with, to accept an intended change
+    #[arg(long, conflicts_with = "as_business")]
+    baseline: bool,
 }
 
-pub async fn execute(Args { component, system, as_business }: Args, global: &Global) -> Finished {
+pub async fn execute(args: Args, global: &Global) -> Finished {
+    let Args { component, system, as_business, baseline } = args;
     // A file that cannot be read must not pass the choice on: another system's mark would go.
     let has_file = global.file.exists() || global.file.as_os_str() != DEFAULT_FILE;
     let file = (has_file && system.is_none()).then(|| insitu_config::load(&global.file));
     let of_file = file.transpose()?.map(|file| file.system);
     let is_declared = of_file.as_ref().is_some_and(|it| it.components.contains_key(&component));
     let system = system.or(of_file.map(|system| system.name.clone()));
+    if baseline {
+        return forget_baseline(system, component, is_declared, global).await;
+    }
     let request = ClearRequest { component: component.clone(), system, as_business };
     let lifted: Vec<Mark> = match Connection::open(global).await?.control.clear(request).await {
         // The coordinator does not know a system that has neither run nor been applied.
@@ -57,5 +69,31 @@ pub async fn execute(Args { component, system, as_business }: Args, global: &Glo
         }
     };
     report::print(global, &serde_json::json!({ "lifted": lifted }), summary)?;
+    Ok(Exit::Pass)
+}
+
+async fn forget_baseline(
+    system: Option<String>,
+    component: String,
+    is_declared: bool,
+    global: &Global,
+) -> Finished {
+    let system =
+        system.ok_or_else(|| Failure::input("there is no system file here; give --system NAME"))?;
+    let name = BaselineName { system: system.clone(), component: component.clone() };
+    let answer = Connection::open(global).await?.control.forget_baseline(name).await?;
+    let run: Option<RunId> = answer.get_ref().read()?;
+    let summary = match run {
+        Some(run) => format!(
+            "Forgot the traffic of {component} in run {run}. The next run records a new baseline.\n"
+        ),
+        None if is_declared => format!("{component} has no baseline.\n"),
+        None => {
+            return Err(Failure::input(format!(
+                "the system {system} has no baseline of `{component}`"
+            )));
+        }
+    };
+    report::print(global, &serde_json::json!({ "forgotten": run }), || summary)?;
     Ok(Exit::Pass)
 }

@@ -38,13 +38,19 @@ pub async fn reporting(
 
 fn render(run: &Run) -> Result<String, SerializeError> {
     let mut suite = TestSuite::new(&run.system);
-    for test in &run.tests {
+    let observations = run.observations.iter().map(|it| (it, it.outcome.verdict == Verdict::None));
+    for (test, is_skipped) in run.tests.iter().map(|it| (it, false)).chain(observations) {
         let mut whole = case(
             &test.label(),
             test.outcome.verdict,
             test.outcome.reason.as_deref(),
             test.duration_ms,
         );
+        // An observation that showed nothing leaves the run's verdict to the rest.
+        if is_skipped {
+            whole.status = TestCaseStatus::skipped();
+            whole.status.set_message(plain(test.outcome.reason.as_deref().unwrap_or_default()));
+        }
         whole.set_classname(format!("{}.{}", run.system, test.covers.join(".")));
         whole.status.set_description(details(test));
         for (component, subject) in test.subjects() {
@@ -72,7 +78,7 @@ fn render(run: &Run) -> Result<String, SerializeError> {
     }
     // A run can fall short while each of its tests passes, and the report must not look clean then.
     if run.verdict != Some(Verdict::Pass)
-        && run.tests.iter().all(|test| test.outcome.verdict == Verdict::Pass)
+        && run.results().all(|test| test.outcome.verdict == Verdict::Pass)
     {
         suite.add_test_case(case(
             "the run",

@@ -71,8 +71,8 @@ pub fn describe_run(run: &Run) -> String {
     for (heading, names) in changed.into_iter().chain(super::run::findings(run)) {
         let _ = write!(page, "\n- **{heading}:** {}", text(&names));
     }
-    if !run.tests.is_empty() {
-        let mut tests: Vec<_> = run.tests.iter().collect();
+    let mut tests: Vec<_> = run.tests.iter().chain(&run.observations).collect();
+    if !tests.is_empty() {
         tests.sort_by_key(|test| std::cmp::Reverse(test.outcome.verdict));
         page +=
             "\n\n| Verdict | Test | Node | On | Isolation | Reason |\n|---|---|---|---|---|---|\n";
@@ -132,6 +132,7 @@ pub fn describe(plan: &Plan, system: &System) -> String {
             let _ = writeln!(page, "- **{heading}:** {}", text(&some_of(names, 30)));
         }
     }
+    page += &as_many_as_fit(words::observations(plan).map(|line| format!("- {}", text(&line))));
     let warnings = words::uncovered(plan).into_iter().chain(words::holds(plan, system)).take(20);
     for warning in warnings.chain(details::concerns(plan)) {
         let _ = writeln!(page, "\n> {}", text(&warning));

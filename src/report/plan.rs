@@ -40,7 +40,9 @@ pub fn outline(plan: &Plan, holds: &[String]) -> String {
     if let Some(coverage) = &plan.coverage {
         let _ = write!(text, "\n{}", super::coverage::describe(coverage));
     }
-    for sentence in details::concerns(plan).chain(holds.iter().cloned()) {
+    for sentence in
+        details::concerns(plan).chain(holds.iter().cloned()).chain(words::observations(plan))
+    {
         let _ = write!(text, "\n{sentence}");
     }
     for skipped in &plan.skipped {

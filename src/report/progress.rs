@@ -46,6 +46,9 @@ impl Progress {
                 bar.set_prefix(format!("run {}", run.id));
                 bar.set_length(run.tests.len() as u64);
                 bar.set_position(run.tests.iter().filter(|test| test.has_ended()).count() as u64);
+                if run.observations.iter().any(|it| it.started_ms.is_some()) {
+                    bar.set_message("watching business traffic");
+                }
             }
             RunEvent::TestStarted { test, .. } => bar.set_message(label(test)),
             RunEvent::Progress { test, doing } => {
@@ -61,7 +64,7 @@ impl Progress {
                     ));
                 }
             }
-            RunEvent::Alert { .. } => {}
+            RunEvent::Alert { .. } | RunEvent::Observed { .. } => {}
             RunEvent::Ended { .. } => bar.finish_and_clear(),
         }
     }

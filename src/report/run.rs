@@ -11,9 +11,10 @@ use super::{Table, coloured, duration, indented, plain, some_of};
 
 pub fn describe(run: &Run) -> String {
     let mut text = run.trigger.as_ref().map(super::trigger::describe).unwrap_or_default();
-    if !run.tests.is_empty() {
+    let all = || run.tests.iter().chain(&run.observations);
+    if all().next().is_some() {
         let mut table = Table::new(["VERDICT", "TEST", "NODE", "TIME", "ON", "ISOLATION"]);
-        for test in &run.tests {
+        for test in all() {
             let verdict = match test.started_ms {
                 _ if test.outcome.flaky => format!("{} (flaky)", coloured(test.outcome.verdict)),
                 _ if test.has_ended() => coloured(test.outcome.verdict).to_string(),
@@ -39,9 +40,8 @@ pub fn describe(run: &Run) -> String {
     if let Some(coverage) = &run.coverage {
         let _ = writeln!(text, "{}", super::coverage::describe(coverage));
     }
-    for test in
-        run.tests.iter().filter(|test| test.has_ended() && test.outcome.verdict != Verdict::Pass)
-    {
+    // What an observation saw is worth reading, whatever its verdict.
+    for test in run.unpassed().chain(run.observations.iter().filter(|it| it.has_ended())) {
         let _ = writeln!(
             text,
             "{} {}\n{}",
@@ -49,6 +49,10 @@ pub fn describe(run: &Run) -> String {
             style(test.label()).bold(),
             indented(&details(test), 2)
         );
+    }
+    let mut failed = run.observations.iter().filter(|it| it.outcome.verdict == Verdict::Fail);
+    if let Some(name) = failed.find_map(|it| it.name.strip_prefix("observe ")) {
+        let _ = writeln!(text, "If this is intended, `insitu clear {name} --baseline` accepts it.");
     }
     for (heading, names) in findings(run) {
         let _ = writeln!(text, "{heading}: {names}");

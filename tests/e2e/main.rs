@@ -27,6 +27,7 @@ mod layout;
 mod leaks;
 mod marks;
 mod middleware;
+mod observe;
 mod orders;
 mod outages;
 mod place;

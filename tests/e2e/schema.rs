@@ -102,3 +102,17 @@ fn the_schema_refuses_what_is_mistyped() {
         assert!(validate(&file(step)).is_err(), "{step}");
     }
 }
+
+#[test]
+fn the_schema_and_the_review_accept_the_manuals_monitors() {
+    let world = World::new();
+    let validate = validator(&world);
+    let page = fs::read_to_string(root().join("docs/reference/observe.md")).unwrap();
+    for block in page.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
+        let around = "components:\n  web:\n    address: localhost:1\n    ";
+        let file = format!("{}{block}", if block.starts_with("observe") { around } else { "" });
+        validate(&file).unwrap_or_else(|why| panic!("{why}"));
+        world.system(&file);
+        world.insitu("check").exits(0);
+    }
+}

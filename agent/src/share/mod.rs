@@ -25,6 +25,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub(crate) use self::testers::yield_to_business;
 use crate::Agent;
 
 /// For how many seconds in a row the node must be below `keep_free` before its tests give way.

@@ -32,13 +32,16 @@ static LOW_PRIORITY: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread()
         .worker_threads((cores / 2).clamp(1, 8))
         .thread_name("tester")
-        .on_thread_start(|| {
-            // It fails only if the thread is already nicer.
-            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
-        })
+        .on_thread_start(yield_to_business)
         .enable_all()
         .build()
 });
+
+/// Lowers this thread's priority.
+pub(crate) fn yield_to_business() {
+    // It fails only if the thread is already nicer.
+    let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+}
 
 struct Host {
     agent: Arc<Agent>,

@@ -1,20 +1,28 @@
 //! Taps a gate for the coordinator.
 
+mod digest;
+mod monitors;
+mod observer;
+
 use std::sync::Arc;
 
 use insitu_gate::{Control, Tap};
 use insitu_model::Secrets;
 use insitu_proto::{
     Link,
-    v1::{TapOpened, TapOrder, TapReport, TapTerms, tap_report::Report},
+    v1::{Exchanges, TapOpened, TapOrder, TapReport, tap_order::Digest, tap_report::Report},
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::Agent;
+use self::{
+    digest::{Digester, Recorder},
+    monitors::Monitors,
+    observer::Observer,
+};
+use crate::{Agent, share::yield_to_business};
 
-const RECORDED_PER_SECOND: u32 = 2_000;
-const RECORDED_BYTES_PER_SECOND: u32 = 8 << 20;
+type Batch = Result<Option<Exchanges>, insitu_gate::Error>;
 
 #[derive(Debug, thiserror::Error)]
 enum TapError {
@@ -30,55 +38,75 @@ enum TapError {
     Gate(#[from] insitu_gate::Error),
     #[error(transparent)]
     State(#[from] insitu_state::Error),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(#[from] std::io::Error),
+}
+
+#[derive(Clone)]
+struct Reporter {
+    number: u64,
+    sender: mpsc::Sender<TapReport>,
 }
 
 pub(crate) fn start(agent: &Arc<Agent>, link: Link, order: TapOrder) {
     let agent = agent.clone();
     tokio::spawn(async move {
         let (number, (sender, outgoing)) = (order.number, mpsc::channel(2));
-        let send =
-            async |report| drop(sender.send(TapReport { number, report: Some(report) }).await);
-        let tap = match open(&agent, &order).await {
-            Ok((opened, tap)) => (Report::Opened(opened), Some(tap)),
-            Err(error) => (Report::Failed(error.to_string()), None),
-        };
-        send(tap.0).await;
+        let (first, open) =
+            match open(&agent, &order, Reporter { number, sender: sender.clone() }).await {
+                Ok((opened, tap, batches)) => (Report::Opened(opened), Some((tap, batches))),
+                Err(error) => (Report::Failed(error.to_string()), None),
+            };
+        let _ = sender.send(TapReport { number, report: Some(first) }).await;
         let Ok(told) = link.agents().tap(ReceiverStream::new(outgoing)).await else { return };
-        let (mut told, Some(mut tap)) = (told.into_inner(), tap.1) else { return };
-        let last = loop {
-            tokio::select! {
+        let (mut told, Some((mut tap, batches))) = (told.into_inner(), open) else { return };
+        loop {
+            let batch = tokio::select! {
                 biased;
-                message = told.message() => match message {
-                    Ok(Some(_)) => tap.finish(),
-                    _ => return,
-                },
-                batch = tap.next() => match batch {
-                    Ok(Some(batch)) => send(Report::Exchanges(batch)).await,
-                    Ok(None) => break Report::Finished(true),
-                    Err(error) => break Report::Failed(error.to_string()),
-                },
+                message = told.message() => {
+                    let Ok(Some(_)) = message else { return };
+                    tap.finish();
+                    continue;
+                }
+                batch = tap.next() => batch,
+            };
+            let is_last = !matches!(batch, Ok(Some(_)));
+            if batches.send(batch).await.is_err() || is_last {
+                break;
             }
-        };
-        send(last).await;
+        }
+        drop(tap);
         // Dropping the call now could reset it while the last reports are still queued.
         while let Ok(Some(_)) = told.message().await {}
     });
 }
 
-async fn open(agent: &Agent, order: &TapOrder) -> Result<(TapOpened, Tap), TapError> {
-    // Whoever can run any program here could read the gate's socket anyway.
-    if insitu_process::has_allow_list() || Secrets::has_allow_list() {
-        return Err(TapError::NotAllowed);
-    }
+async fn open(
+    agent: &Agent,
+    order: &TapOrder,
+    reporter: Reporter,
+) -> Result<(TapOpened, Tap, mpsc::Sender<Batch>), TapError> {
+    let digester: Box<dyn Digester> = match &order.digest {
+        Some(Digest::ObserveJson(json)) => Box::new(Observer::new(serde_json::from_slice(json)?)),
+        Some(Digest::MonitorJson(json)) => Box::new(Monitors::new(serde_json::from_slice(json)?)?),
+        // Without a list, whoever can run a program here could read the gate's socket anyway.
+        None if insitu_process::has_allow_list() || Secrets::has_allow_list() => {
+            return Err(TapError::NotAllowed);
+        }
+        None => Box::new(Recorder),
+    };
     let gates = insitu_gate::discover(&agent.home.folder("gates")?).await;
     let gate = gates.iter().find(|gate| gate.info().id == order.gate).ok_or(TapError::NoGate)?;
     let opened = TapOpened { address: prove(gate, order).await?, identity: gate.identity().await? };
-    let terms = TapTerms {
-        exchanges_per_second: RECORDED_PER_SECOND,
-        body_bytes_per_second: RECORDED_BYTES_PER_SECOND,
-        ..TapTerms::default()
-    };
-    Ok((opened, gate.tap(terms).await?))
+    let (tap, (batches, queue)) = (gate.tap(digester.terms()).await?, mpsc::channel(2));
+    std::thread::Builder::new().name("tap".into()).spawn(move || {
+        yield_to_business();
+        let last = reporter.digest(digester, queue);
+        reporter.send(last.unwrap_or_else(|error| Report::Failed(error.to_string())));
+    })?;
+    Ok((opened, tap, batches))
 }
 
 /// Returns the address at which the gate answers.
@@ -99,4 +127,23 @@ async fn prove(gate: &Control, order: &TapOrder) -> Result<String, TapError> {
     }
     let (listen, address) = (gate.info().listen, insitu_model::some_of(&order.addresses, 3));
     Err(failure.map_or(TapError::Unproven { listen, address }, TapError::Gate))
+}
+
+impl Reporter {
+    fn send(&self, report: Report) {
+        let _ = self.sender.blocking_send(TapReport { number: self.number, report: Some(report) });
+    }
+
+    /// Returns the last report.
+    fn digest(
+        &self,
+        mut digester: Box<dyn Digester>,
+        mut queue: mpsc::Receiver<Batch>,
+    ) -> Result<Report, TapError> {
+        while let Some(batch) = queue.blocking_recv().ok_or(TapError::NoGate)?? {
+            self.send(digester.add(batch)?);
+        }
+        digester.finish()?.into_iter().for_each(|report| self.send(report));
+        Ok(Report::Finished(true))
+    }
 }

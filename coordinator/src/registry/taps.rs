@@ -72,6 +72,10 @@ impl Taps {
         }
     }
 
+    pub fn first_node(&self) -> Option<String> {
+        self.opened.first().map(|(node, _)| node.clone())
+    }
+
     /// Asks for the last reports.
     pub fn finish(&self) {
         self.finishers.iter().for_each(|finish| _ = finish.send(Empty {}));

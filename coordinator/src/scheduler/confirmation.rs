@@ -32,11 +32,12 @@ pub(super) struct Confirmation {
 pub(super) async fn confirm(context: &RunContext, run: &Run, plan: &Plan) -> Confirmation {
     let (system, selection) = (&*context.submission.system, &context.submission.selection);
     let mut passing = HashMap::<&str, Vec<&TestResult>>::new();
-    for test in run.tests.iter().filter(|test| test.outcome.verdict == Verdict::Pass) {
+    for test in run.results().filter(|test| test.outcome.verdict == Verdict::Pass) {
         test.covers.iter().for_each(|name| passing.entry(name).or_default().push(test));
     }
     let changed: HashSet<_> = plan.changed.iter().chain(selection.new_instances.keys()).collect();
     let untested: HashSet<_> = plan.untested.iter().collect();
+    let mut unobserved = unobserved(run, plan);
 
     let mut checks = Vec::new();
     for name in &plan.affected {
@@ -44,12 +45,15 @@ pub(super) async fn confirm(context: &RunContext, run: &Run, plan: &Plan) -> Con
         let (is_changed, tests) =
             (changed.contains(name), passing.remove(name.as_str()).unwrap_or_default());
         let is_covered = !tests.is_empty() && !untested.contains(name);
+        let unobserved = unobserved.remove(name).filter(|_| tests.is_empty());
         let is_silent = tests.iter().all(|test| test.silent.contains(name));
         let seen: Vec<_> = tests.into_iter().filter(|test| !test.is_unseen_at(name)).collect();
         let is_live = |test: &&TestResult| test.evidence.get(name) == Some(&Subject::Live);
         let live: Vec<_> = seen.iter().copied().filter(is_live).collect();
         let needs_sighting = selection.strict || component.require_live;
-        let gap = if is_covered && is_silent {
+        let gap = if unobserved.is_some() {
+            unobserved
+        } else if is_covered && is_silent {
             Some(format!("no test that covers {name} was seen to get there"))
         } else if is_covered && seen.is_empty() && needs_sighting {
             Some(format!(
@@ -106,6 +110,24 @@ pub(super) async fn confirm(context: &RunContext, run: &Run, plan: &Plan) -> Con
         confirmation.unconfirmed.insert(name.clone(), why);
     }
     confirmation
+}
+
+/// For each component that only business traffic could cover, why that has shown nothing.
+fn unobserved<'a>(run: &Run, plan: &'a Plan) -> HashMap<&'a String, String> {
+    let mut reasons = HashMap::new();
+    let results = || plan.observations.iter().zip(&run.observations);
+    for (planned, result) in results().filter(|(_, it)| it.outcome.verdict == Verdict::None) {
+        let reason = result.outcome.reason.as_deref().unwrap_or_default();
+        for name in &planned.relied_on_by {
+            let why =
+                || format!("no test covers {name}, and `{}` showed nothing: {reason}", result.name);
+            reasons.entry(name).or_insert_with(why);
+        }
+    }
+    for (planned, _) in results().filter(|(_, it)| it.outcome.verdict == Verdict::Fail) {
+        planned.covers.iter().for_each(|name| drop(reasons.remove(name)));
+    }
+    reasons
 }
 
 /// Whether a test that passed on the live component had an answer from this very instance.

@@ -8,6 +8,7 @@ mod context;
 mod dispatch;
 mod driver;
 mod live;
+mod observation;
 mod planner;
 mod proof;
 mod reachability;

@@ -45,13 +45,17 @@ impl Planner {
 
     pub async fn snapshot(&self, system: &System) -> Result<Snapshot, Error> {
         let (marks, learned) = (self.marks(system).await?, self.store.learned(&system.name).await?);
+        let baselines = match system.components.values().any(|it| it.observe.is_some()) {
+            true => self.store.baseline_runs(&system.name).await?,
+            false => HashMap::new(),
+        };
         let mut last = self.last_attempts.lock();
         last.retain(|_, (at, _)| at.elapsed() < REMEMBERED_FOR);
         let attempts =
             last.iter().map(|(address, (_, found))| (address.clone(), found.clone())).collect();
         drop(last);
         let (nodes, embedded) = (self.registry.statuses_for(system), self.registry.is_local);
-        Ok(Snapshot { marks, learned, nodes, embedded, attempts })
+        Ok(Snapshot { marks, learned, baselines, nodes, embedded, attempts })
     }
 
     /// Touches nothing.

@@ -73,6 +73,7 @@ async fn end(services: &Services, mut run: Run) -> Result<(), Error> {
     for test in run.tests.iter_mut().filter(|test| !test.has_ended()) {
         test.outcome = Outcome::new(Verdict::Inconc, ORPHANED);
     }
+    super::observation::give_up(&mut run, ORPHANED);
     run.verdict = run.tests.iter().map(|test| test.outcome.verdict).chain([Verdict::Inconc]).max();
     run.reason = Some(ORPHANED.into());
     Ok(services.store.record(Entry::Ended(Box::new(run))).await?)

@@ -16,6 +16,7 @@ use super::{
     context::{RunContext, Services},
     dispatch::{Dispatcher, Resumption},
     live::LiveRun,
+    observation::{self, NextBaseline},
     review,
     submission::Submission,
     verdict,
@@ -43,6 +44,7 @@ pub(super) async fn start(
         let skip =
             |PlannedTest { name, instance, .. }| Skipped { name, instance, reason: reason.clone() };
         plan.skipped.extend(plan.tests.drain(..).map(skip));
+        plan.observations.iter_mut().for_each(|it| it.obstacle = Some(reason.clone()));
     }
     let review =
         (trigger.is_some() && submission.system.review.holds(&plan)).then(Default::default);
@@ -84,6 +86,7 @@ fn dispatch(context: RunContext, mut plan: Plan, resumption: Resumption) {
     let context = Arc::new(context);
     let strongest_lock =
         plan.tests.iter().flat_map(|test| test.locks.iter()).map(|lock| lock.mode).max();
+    let is_stale = resumption.is_stale;
     let dispatcher = Dispatcher::new(context.clone(), std::mem::take(&mut plan.tests), resumption);
     tokio::spawn(async move {
         let stop_watch = tokio::spawn(watch_for_stop(context.clone()));
@@ -92,9 +95,10 @@ fn dispatch(context: RunContext, mut plan: Plan, resumption: Resumption) {
             context.live.stop.cancel();
         }
         let dispatched = dispatcher.run().await;
-        stop_watch.abort();
         context.branch_nodes.erase(&context.services.registry, context.live.id).await;
-        conclude(&context, &plan, system_lock.and(dispatched)).await;
+        let observed = observation::observe(&context, &plan, is_stale).await;
+        stop_watch.abort();
+        conclude(&context, &plan, system_lock.and(dispatched).and(observed)).await;
     });
 }
 
@@ -130,8 +134,13 @@ async fn lock_system(
     Ok(Some(file))
 }
 
-async fn conclude(context: &RunContext, plan: &Plan, dispatched: Result<(), Error>) {
+async fn conclude(
+    context: &RunContext,
+    plan: &Plan,
+    mut dispatched: Result<Vec<NextBaseline>, Error>,
+) {
     let RunContext { services, submission, live, .. } = context;
+    let baselines = dispatched.as_mut().map(std::mem::take).unwrap_or_default();
     // Without a coordinator that serves, this is the first that an operator hears of it.
     for gate in services.registry.gate_marks(Some(&submission.system)) {
         if matches!(gate.mark.kind, MarkKind::LateTag { is_dropped: false, .. }) {
@@ -143,11 +152,11 @@ async fn conclude(context: &RunContext, plan: &Plan, dispatched: Result<(), Erro
         run.coverage =
             Some(insitu_planner::witnessed(&submission.system, planned, &run.tests).into());
     }
-    let has_tested = run.tests.iter().any(|test| test.node.is_some());
+    let has_tested = run.tests.iter().chain(&run.observations).any(|test| test.node.is_some());
     let confirming = OptionFuture::from(has_tested.then(|| confirm(context, &run, plan)));
     let confirmation =
         live.stop.run_until_cancelled(confirming).await.flatten().unwrap_or_default();
-    let mut suspects = insitu_planner::suspects(&submission.system, &run.tests);
+    let mut suspects = insitu_planner::suspects(&submission.system, run.results());
     let trigger = run.trigger.clone().unwrap_or_default();
     for down in trigger.down.iter().map(|down| &down.name).chain(&confirmation.down) {
         if !suspects.contains(down) {
@@ -163,11 +172,13 @@ async fn conclude(context: &RunContext, plan: &Plan, dispatched: Result<(), Erro
         RunEvent::Ended { verdict, reason, suspects, coverage, unconfirmed, duration_ms }
     };
     let outcome =
-        dispatched.map(|()| verdict::of_run(&run, plan, &confirmation, live.stop.is_cancelled()));
-    let event = ending(outcome.map(|it| trigger.judge(&submission.system, &run.tests, it)));
+        dispatched.map(|_| verdict::of_run(&run, plan, &confirmation, live.stop.is_cancelled()));
+    let event = ending(outcome.map(|it| trigger.judge(&submission.system, &run, it)));
     run.apply(&event);
     let verdict = run.verdict.unwrap_or_default();
-    match context.record(vec![Entry::Ended(Box::new(run))]).await {
+    let mut entries = observation::baselines_to_store(&run, live.stop.is_cancelled(), baselines);
+    entries.push(Entry::Ended(Box::new(run)));
+    match context.record(entries).await {
         Ok(()) => {
             tracing::info!(run = %live.id, %verdict, "a run ended");
             live.publish(event);

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use insitu_model::{Outcome, Plan, Run, Selection, System, TestResult, Verdict};
+use insitu_model::{
+    Outcome, Plan, PlannedObservation, Run, Selection, System, TestResult, Verdict,
+};
 use insitu_proto::v1;
 
 use crate::Error;
@@ -50,6 +52,11 @@ impl Submission {
             outcome: Outcome::new(Verdict::Inconc, &test.reason),
             ..blank(&test.name, &test.instance)
         });
+        let observation = |planned: &PlannedObservation| TestResult {
+            name: planned.label(),
+            covers: planned.covers.clone(),
+            ..TestResult::default()
+        };
         Run {
             system: self.system.name.clone(),
             definition: format!("{:.16}", insitu_state::content_hash(&self.wire.system_json)),
@@ -60,6 +67,7 @@ impl Submission {
             coverage: plan.coverage.clone(),
             left_out: plan.left_out.clone(),
             tests: planned.chain(skipped).collect(),
+            observations: plan.observations.iter().map(observation).collect(),
             ..Run::default()
         }
     }

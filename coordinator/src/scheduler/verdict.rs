@@ -15,7 +15,7 @@ pub(super) fn of_run(
     confirmation: &Confirmation,
     was_stopped: bool,
 ) -> Outcome {
-    let verdicts = || run.tests.iter().map(|test| test.outcome.verdict);
+    let verdicts = || run.results().map(|test| test.outcome.verdict);
     let worst = verdicts().max().unwrap_or_default();
     // A test that fails ends early, so the paths that it then misses are no reason of their own.
     let coverage = run.coverage.as_deref().filter(|_| worst < Verdict::Fail);

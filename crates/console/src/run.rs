@@ -42,6 +42,8 @@ struct Row {
     took: String,
     stretch: Option<TimelineBar>,
     trouble: Option<FailureDetails>,
+    /// What an observation that passed has seen.
+    seen: Option<String>,
 }
 
 #[derive(Template)]
@@ -123,15 +125,16 @@ pub fn page(run: &Run, live: Option<Live>) -> Page {
             if test.has_ended() { test.duration_ms } else { (elapsed - started).max(0.0) },
         ))
     };
+    let all = || run.tests.iter().chain(&run.observations);
     // From the first test's start, as a review may have taken hours.
-    let first = run.tests.iter().filter_map(|test| test.started_ms).reduce(f64::min).unwrap_or(0.0);
-    let ends = run.tests.iter().filter_map(times).map(|(started, length)| started + length - first);
+    let first = all().filter_map(|test| test.started_ms).reduce(f64::min).unwrap_or(0.0);
+    let ends = all().filter_map(times).map(|(started, length)| started + length - first);
     let whole = ends.fold(0.0, f64::max);
 
-    let per_page = if live.is_some() { PER_PAGE } else { run.tests.len() };
+    let per_page = if live.is_some() { PER_PAGE } else { all().count() };
     let page = live.map_or(1, |live| live.page);
-    let pager = Pager::new(&links::run(run.id), page, per_page, run.tests.len());
-    let mut tests: Vec<_> = run.tests.iter().enumerate().collect();
+    let pager = Pager::new(&links::run(run.id), page, per_page, all().count());
+    let mut tests: Vec<_> = all().enumerate().collect();
     if tests.len() > per_page {
         let is_running = |test: &TestResult| test.started_ms.is_some() && !test.has_ended();
         tests.sort_by_key(|(_, test)| {
@@ -162,6 +165,12 @@ pub fn page(run: &Run, live: Option<Live>) -> Page {
                 TimelineBar::new(badge.tone, started - first, length, whole)
             }),
             trouble: trouble(test),
+            seen: test
+                .outcome
+                .reason
+                .as_deref()
+                .filter(|_| position >= run.tests.len() && test.outcome.verdict == Verdict::Pass)
+                .map(plain),
         }
     };
     let badge = Badge::of_run(run.verdict, run.awaits_review());

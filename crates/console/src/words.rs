@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 pub use insitu_model::some_of;
 use insitu_model::{
-    Decision, Part, Plan, PlannedTest, Role, Run, SealKind, System, Technique, TestResult, Verdict,
-    show_amount,
+    Decision, ObservationKind, Part, Plan, PlannedTest, Role, Run, SealKind, System, Technique,
+    TestResult, Verdict, show_amount,
 };
 
 /// Text from a tested system or a file, which must not steer a terminal or break XML.
@@ -27,10 +27,10 @@ pub fn duration(millis: f64) -> String {
 
 pub fn tally(run: &Run) -> String {
     let count = |verdict| {
-        run.tests.iter().filter(|test| test.has_ended() && test.outcome.verdict == verdict).count()
+        run.results().filter(|test| test.has_ended() && test.outcome.verdict == verdict).count()
     };
     let verdicts = [Verdict::Pass, Verdict::Fail, Verdict::Inconc, Verdict::Error, Verdict::None];
-    let to_go = run.tests.iter().filter(|test| !test.has_ended()).count();
+    let to_go = run.tests.iter().chain(&run.observations).filter(|test| !test.has_ended()).count();
     let counts = verdicts
         .map(|verdict| (count(verdict), verdict.name()))
         .into_iter()
@@ -127,6 +127,20 @@ pub fn holds(plan: &Plan, system: &System) -> Vec<String> {
         Some(format!("Holds business traffic to {name} for at most {longest}, {times}."))
     };
     times.into_iter().filter_map(sentence).collect()
+}
+
+/// One sentence for each look at business traffic.
+pub fn observations(plan: &Plan) -> impl Iterator<Item = String> {
+    plan.observations.iter().map(|it| {
+        let (name, duration) = (plain(&it.name), it.duration);
+        match (&it.obstacle, it.kind, it.baseline) {
+            (Some(why), ObservationKind::Observe, _) => format!("Cannot observe {name}: {why}."),
+            (Some(why), ..) => format!("Cannot apply the monitor {name}: {why}."),
+            (_, ObservationKind::Monitor, _) => format!("Applies the monitor {name} to business traffic for {duration}."),
+            (.., Some(run)) => format!("Observes {name} for {duration}, and compares its traffic with that of run {run}."),
+            (.., None) => format!("Observes {name} for {duration} to record a first baseline, which does not cover it."),
+        }
+    })
 }
 
 /// `3 tests in 2 waves, and 1 that cannot run`.

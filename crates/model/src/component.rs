@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    Address, Block, Duplicate, HostName, Login, Model, Needs, Period, TagProbe, Template, Test,
-    Watch,
-    step::{Auth, Pairs, Text, Tls, is_default},
+    Address, Block, Duplicate, HostName, Login, Model, Needs, Observe, Period, TagProbe, Template,
+    Test, Watch,
+    step::{Auth, Pairs, Short, Text, Tls, is_default},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -78,6 +78,9 @@ pub struct Component {
     // settings.
     #[serde(skip_serializing)]
     pub model: Option<Arc<Model>>,
+    /// After a change, its business traffic is compared with that of the last passing run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observe: Option<Short<Observe>>,
     /// Chooses among the techniques that hold.
     pub isolation: Option<Technique>,
     /// What relative paths resolve against. The default is the file's folder.

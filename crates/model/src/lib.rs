@@ -14,8 +14,11 @@ mod ids;
 mod invalid;
 mod learned;
 mod mark;
+mod monitor;
 mod node;
+mod observe;
 mod outcome;
+mod path_pattern;
 mod period;
 mod plan;
 mod problem;
@@ -57,8 +60,11 @@ pub use ids::{RunId, Token};
 pub use invalid::Invalid;
 pub use learned::{Fingerprint, Learned};
 pub use mark::{Loss, Mark, MarkKind};
+pub use monitor::{ExchangePattern, Monitor};
 pub use node::{GateStatus, NodeState, NodeStatus};
+pub use observe::{ObservationKind, Observe, PlannedObservation};
 pub use outcome::*;
+pub use path_pattern::{PathPattern, path_below};
 pub use period::Period;
 pub use plan::{
     GateUse, Lock, LockMode, Part, Plan, PlannedTest, Role, Route, Selection, Skipped, untested,

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Address, AgreedTest, Coverage, CoverageGoal, NodeStatus, Rehearsal, Resources, SealKind,
-    Technique, TestDetails, some_of,
+    Address, AgreedTest, Coverage, CoverageGoal, NodeStatus, PlannedObservation, Rehearsal,
+    Resources, SealKind, Technique, TestDetails, some_of,
 };
 
 /// What to retest. With nothing named, everything.
@@ -61,6 +61,9 @@ pub struct Plan {
     #[serde(default)]
     pub details: IndexMap<String, TestDetails>,
     pub skipped: Vec<Skipped>,
+    /// The looks at business traffic that follow the tests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub observations: Vec<PlannedObservation>,
     /// Tests that would have been selected, had a reviewer not left them out.
     #[serde(default)]
     pub left_out: Vec<String>,

@@ -47,6 +47,9 @@ pub struct Run {
     pub suspects: Vec<String>,
     /// The plan's tests, then those that it skipped.
     pub tests: Vec<TestResult>,
+    /// Of `observe` and of monitors. One that ends with `none` neither covers nor fails anything.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub observations: Vec<TestResult>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -144,6 +147,11 @@ pub enum RunEvent {
         test: usize,
         result: Box<TestResult>,
     },
+    /// `observation` is a position in [`Run::observations`].
+    Observed {
+        observation: usize,
+        result: Box<TestResult>,
+    },
     Ended {
         verdict: Verdict,
         reason: Option<String>,
@@ -157,13 +165,19 @@ pub enum RunEvent {
 }
 
 impl Run {
+    /// The tests, and the observations that have shown something.
+    pub fn results(&self) -> impl Iterator<Item = &TestResult> + Clone {
+        let decided = self.observations.iter().filter(|it| it.outcome.verdict != Verdict::None);
+        self.tests.iter().chain(decided)
+    }
+
     pub fn unpassed(&self) -> impl Iterator<Item = &TestResult> {
         self.tests.iter().filter(|test| test.has_ended() && test.outcome.verdict != Verdict::Pass)
     }
 
     pub fn tested_only_on_copies(&self) -> Vec<&String> {
         let mut is_live = IndexMap::<&String, bool>::new();
-        for (name, subject) in self.tests.iter().flat_map(TestResult::subjects) {
+        for (name, subject) in self.results().flat_map(TestResult::subjects) {
             *is_live.entry(name).or_default() |= subject == Subject::Live;
         }
         is_live.into_iter().filter_map(|(name, is_live)| (!is_live).then_some(name)).collect()
@@ -172,7 +186,7 @@ impl Run {
     /// The components at which a test is assumed, and none was seen.
     pub fn only_assumed(&self) -> Vec<&String> {
         let mut assumed: IndexSet<_> = self.tests.iter().flat_map(|test| &test.assumed).collect();
-        let seen: HashSet<_> = (self.tests.iter())
+        let seen: HashSet<_> = (self.results())
             .flat_map(|test| test.evidence.keys().filter(|name| !test.is_unseen_at(name)))
             .collect();
         assumed.retain(|name| !seen.contains(name));
@@ -205,6 +219,11 @@ impl Run {
             RunEvent::Progress { .. } | RunEvent::Alert { .. } => {}
             RunEvent::TestEnded { test, result } => {
                 if let Some(slot) = self.tests.get_mut(*test) {
+                    slot.clone_from(result);
+                }
+            }
+            RunEvent::Observed { observation, result } => {
+                if let Some(slot) = self.observations.get_mut(*observation) {
                     slot.clone_from(result);
                 }
             }

@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 use crate::{
-    Checker, Component, CoverageGoal, KeepFree, Needs, OnFail, Period, Problem, ReviewPolicy, Test,
-    Webhook,
+    Checker, Component, CoverageGoal, KeepFree, Monitor, Needs, OnFail, Period, Problem,
+    ReviewPolicy, Test, Webhook,
     step::{Short, attach_clients},
     validate::{self, Strictness},
 };
@@ -35,6 +35,9 @@ pub struct Definition {
     pub links: Option<Vec<NodeLink>>,
     pub components: IndexMap<String, Component>,
     pub tests: IndexMap<String, Arc<Test>>,
+    /// Rules that business traffic must keep.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub monitors: IndexMap<String, Monitor>,
     /// How often the coordinator retests everything, changed or not.
     pub schedule: Option<Period>,
     /// Changes that are no further apart share one run. The default is 2s.
@@ -87,6 +90,7 @@ impl Definition {
             links,
             components,
             tests,
+            monitors,
             schedule,
             merge_window,
             ready_within,
@@ -115,6 +119,7 @@ impl Definition {
         set_once("on_fail", &mut self.on_fail, on_fail)?;
         add_new("nodes", &mut self.nodes, nodes)?;
         add_new("components", &mut self.components, components)?;
+        add_new("monitors", &mut self.monitors, monitors)?;
         add_new("tests", &mut self.tests, tests)
     }
 }

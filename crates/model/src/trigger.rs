@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Outcome, RunId, System, Technique, TestResult, Verdict};
+use crate::{Outcome, Run, RunId, System, Technique, TestResult, Verdict};
 
 /// The triggers that were merged into one run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,11 +32,11 @@ pub struct Trigger {
 
 impl Trigger {
     /// The run's outcome, given the one that its tests lead to.
-    pub fn judge(&self, system: &System, tests: &[TestResult], outcome: Outcome) -> Outcome {
+    pub fn judge(&self, system: &System, run: &Run, outcome: Outcome) -> Outcome {
         if let Some(Change { name, what }) = self.down.first() {
             return Outcome::new(Verdict::Fail, format!("{name} is down: {what}"));
         }
-        let is_missed = |name: &&String| !tests.iter().any(|test| reached(system, test, name));
+        let is_missed = |name: &&String| !run.results().any(|test| reached(system, test, name));
         match self.canaries.iter().find(is_missed) {
             Some(name) if outcome.verdict == Verdict::Pass => Outcome::new(
                 Verdict::Inconc,

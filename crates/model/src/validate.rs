@@ -53,6 +53,14 @@ pub(crate) fn check(
             checker.within(name, |checker| check_test(name, test, system, checker));
         }
     });
+    checker.within("monitors", |checker| {
+        for (name, monitor) in &system.monitors {
+            checker.within(name, |checker| {
+                check_label(name, checker);
+                monitor.validate(system, checker);
+            });
+        }
+    });
     crate::reaction::validate(system, &mut checker);
     let problems = checker.finish();
     if problems.is_empty() { Ok(built_in_tests) } else { Err(problems) }
@@ -120,6 +128,9 @@ fn check_component(name: &str, component: &Component, system: &Definition, check
     }
     if let Some(duplicate) = &component.duplicate {
         checker.within("duplicate", |checker| duplicate.validate(component, checker));
+    }
+    if let Some(observe) = &component.observe {
+        checker.within("observe", |checker| observe.validate(component, checker));
     }
     if let Some(block) = &component.block {
         checker.within("block", |checker| block.validate(checker));

@@ -9,9 +9,12 @@ use crate::graph::Graph;
 
 /// A component whose own test fails explains the failures of everything that depends on it or
 /// includes it. A failing composition is named only when no smaller failure explains it.
-pub fn suspects(system: &System, results: &[TestResult]) -> Vec<String> {
+pub fn suspects<'a>(
+    system: &System,
+    results: impl IntoIterator<Item = &'a TestResult>,
+) -> Vec<String> {
     let failed: IndexSet<&[String]> = results
-        .iter()
+        .into_iter()
         .filter(|result| result.outcome.verdict == Verdict::Fail)
         .map(|result| &result.covers[..])
         .collect();

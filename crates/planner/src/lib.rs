@@ -12,6 +12,7 @@ mod explain;
 mod fleet;
 mod gates;
 mod graph;
+mod observations;
 mod options;
 mod policy;
 mod reach;
@@ -26,7 +27,7 @@ use std::{
     sync::Arc,
 };
 
-use insitu_model::{Learned, Mark, NodeStatus, Plan, Selection, Skipped, System};
+use insitu_model::{Learned, Mark, NodeStatus, Plan, RunId, Selection, Skipped, System};
 
 pub use connections::{Attempts, Connection, connections};
 pub use coverage::{crossed, declared_calls, witnessed};
@@ -47,6 +48,8 @@ pub struct Snapshot {
     pub marks: Vec<Mark>,
     /// By test name.
     pub learned: HashMap<String, Learned>,
+    /// By component, the run whose business traffic `observe` compares with.
+    pub baselines: HashMap<String, RunId>,
     /// By `host:port`. An address that is not here rules no node out.
     pub attempts: HashMap<String, Attempts>,
 }
@@ -101,6 +104,7 @@ pub fn replan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Re
     }
     plan.untested.retain(|name| !covered.contains(name));
     plan.must_be_tested.retain(|name| !covered.contains(name));
+    observations::add_to(&mut plan, &graph, &isolator.policy.gates, selection, snapshot);
     plan.untested_by_choice = select::untested_by_choice(&graph, &plan, &selected);
     let goal = selection.coverage.or(system.coverage);
     plan.coverage = coverage::plan(&graph, &selected, &isolator, goal).map(Arc::new);

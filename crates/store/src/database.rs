@@ -27,6 +27,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("access", include_str!("../migrations/0004_access.sql")),
     ("failover", include_str!("../migrations/0005_failover.sql")),
     ("trials", include_str!("../migrations/0006_trials.sql")),
+    ("baselines", include_str!("../migrations/0007_baselines.sql")),
 ];
 const POSTGRES_TYPES: [(&str, &str); 3] = [
     (" INTEGER PRIMARY KEY AUTOINCREMENT", " BIGSERIAL PRIMARY KEY"),

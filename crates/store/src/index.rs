@@ -18,9 +18,8 @@ const TERMS_AT_ONCE: usize = 2000;
 
 fn terms(run: &Run) -> BTreeSet<String> {
     let unsteady =
-        run.tests.iter().filter(|test| test.outcome.verdict > Verdict::Pass || test.outcome.flaky);
-    let suspects =
-        run.tests.iter().filter(|test| run.is_suspect(test)).flat_map(|test| &test.covers);
+        run.results().filter(|test| test.outcome.verdict > Verdict::Pass || test.outcome.flaky);
+    let suspects = run.results().filter(|test| run.is_suspect(test)).flat_map(|test| &test.covers);
     let names = run.changed.iter().chain(unsteady.map(|test| &test.name));
     let nodes = run.tests.iter().filter(|_| !run.awaits_review()).flat_map(|test| &test.node);
     let names = names.chain(suspects).map(|name| format!("name:{name}"));

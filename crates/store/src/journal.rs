@@ -30,6 +30,11 @@ pub enum Entry {
         test: String,
         learned: Learned,
     },
+    Baseline {
+        system: String,
+        component: String,
+        baseline: Box<insitu_observe::Baseline>,
+    },
     Audit(insitu_proto::access::AuditEntry),
     Ended(Box<Run>),
     Trigger(crate::TriggerWrite),
@@ -107,6 +112,16 @@ async fn write(store: &mut AnyConnection, owner: &str, entry: &Entry) -> Result<
         .bind(system)
         .bind(test)
         .bind(serde_json::to_string(learned)?),
+        // Runs may overlap, and the later one is about the later version.
+        Entry::Baseline { system, component, baseline } => sqlx::query(
+            "INSERT INTO baselines (system, component, run, baseline) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (system, component) DO UPDATE SET run = excluded.run, baseline = excluded.baseline
+             WHERE baselines.run <= excluded.run",
+        )
+        .bind(system)
+        .bind(component)
+        .bind(baseline.run().0)
+        .bind(serde_json::to_string(baseline)?),
         Entry::Trigger(write) => return crate::triggers::write(store, owner, write).await,
         Entry::Ended(run) => {
             let id = run.id.0;

@@ -2,6 +2,7 @@
 
 mod access;
 mod backup;
+mod baselines;
 mod database;
 mod error;
 mod files;

@@ -9,6 +9,7 @@ mod context;
 mod error;
 mod inbox;
 mod parts;
+mod passive;
 mod probe;
 mod reply;
 mod runner;
@@ -26,6 +27,7 @@ pub use error::StepError;
 pub use futures_util::future::BoxFuture;
 use insitu_model::{Address, Outcome, Test, step::Tls};
 use insitu_process::{Child, Meter, Spec};
+pub use passive::{Inspected, Inspector, Message};
 pub use probe::probe;
 use tokio_util::sync::CancellationToken;
 

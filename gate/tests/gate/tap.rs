@@ -5,10 +5,11 @@ use http_body_util::BodyExt;
 use insitu_gate::Tap;
 use insitu_model::Route;
 use insitu_proto::v1::{Exchange, RequestFilter, TapTerms, exchange::Ending, http_message::Kept};
+use tokio::io::AsyncReadExt;
 
 use crate::{
     component::body,
-    rig::{Rig, TOKEN, expect_ok, free_address, http2, send, url},
+    rig::{Rig, TOKEN, begin, expect_ok, free_address, http2, send, url},
 };
 
 fn terms() -> TapTerms {
@@ -94,6 +95,13 @@ async fn a_copy_says_how_its_exchange_ended() {
     assert_eq!(seen, [(200, Ending::Complete, true), (0, Ending::Open, false)]);
     rig.component.allow_slow_request();
     expect_ok(slow).await;
+
+    let tap = rig.control.tap(terms()).await.unwrap();
+    let head = "POST /redirect HTTP/1.1\r\nhost: a\r\ncontent-length: 9\r\n\r\nhalf";
+    let mut unread = begin(rig.address, head).await;
+    unread.read_exact(&mut [0; 12]).await.unwrap();
+    let (exchanges, _) = drain(tap).await;
+    assert_eq!((exchanges[0].status, exchanges[0].request().whole_body()), (307, None));
 
     let down = Rig::start_with(|config| config.upstream = url(free_address())).await;
     let tap = down.control.tap(terms()).await.unwrap();

@@ -92,6 +92,7 @@ const RULES: &[Rule] = &[
     rpc("/insitu.v1.Control/Upload", OPERATOR).stream(),
     rpc("/insitu.v1.Control/Stop", OPERATOR).audited("stop"),
     rpc("/insitu.v1.Control/Clear", OPERATOR).audited("clear"),
+    rpc("/insitu.v1.Control/ForgetBaseline", OPERATOR).audited("forget-baseline"),
     // It hands out production data, with the credentials of business callers.
     rpc("/insitu.v1.Control/Tap", ADMIN).stream().audited("record"),
     rpc("/insitu.v1.Operations/GetPlan", VIEWER),

@@ -108,6 +108,12 @@ impl Control for Service {
         json(&self.0.clear(system.as_deref(), component, *as_business).await?)
     }
 
+    async fn forget_baseline(&self, request: Request<v1::BaselineName>) -> Answer<Json> {
+        let v1::BaselineName { system, component } = request.get_ref();
+        Caller::of(&request)?.concerns(component);
+        json(&self.0.store.forget_baseline(system, component).await.map_err(Error::from)?)
+    }
+
     async fn tap(&self, request: Request<v1::TapRequest>) -> Answer<Self::TapStream> {
         Caller::of(&request)?.concerns(&request.get_ref().component);
         super::recording::start(&self.0, request.into_inner()).await.map(Response::new)

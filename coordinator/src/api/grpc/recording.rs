@@ -78,8 +78,9 @@ impl Recording {
 
     fn on_own_clock(&mut self, tap: usize, mut batch: Exchanges) -> Exchanges {
         let offset = (self.taps.opened[tap].1 - self.began).as_micros() as u64;
+        let missed = [&mut batch.first_missed_micros, &mut batch.last_missed_micros];
         let times = batch.exchanges.iter_mut().map(|exchange| &mut exchange.began_micros);
-        for time in times.chain([&mut batch.first_missed_micros, &mut batch.until_micros]) {
+        for time in times.chain(missed).chain([&mut batch.until_micros]) {
             *time = time.saturating_add(offset);
         }
         self.until_micros[tap] = batch.until_micros;

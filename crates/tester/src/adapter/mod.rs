@@ -30,7 +30,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub use self::{
     exec::ttcn3,
-    http::CookieJar,
+    http::{CookieJar, decode_body},
     tls::{Roots, node_client, settings as tls_settings},
 };
 use crate::{

@@ -4,7 +4,7 @@ use http::StatusCode;
 use insitu_proto::v1::{Exchange, HttpField, HttpMessage, exchange::Ending, http_message::Kept};
 use memchr::memmem;
 
-use crate::proxy::{Fields, Frame, Peer, Request, Response};
+use crate::proxy::{Fields, Frame, Framing, Peer, Request, Response};
 
 const MAX_BODY: usize = 1 << 20;
 /// What an exchange or a field takes beside its text.
@@ -18,6 +18,8 @@ pub struct Copy {
     /// The reply's type does not say whether it is JSON, so its first byte decides.
     is_untyped: bool,
     last_upload_micros: u64,
+    /// A component may answer without reading all of the request.
+    is_uploaded: bool,
     /// What it takes of the tap's room.
     pub bytes: usize,
 }
@@ -45,6 +47,7 @@ impl Copy {
             is_outline,
             is_untyped: false,
             last_upload_micros: now,
+            is_uploaded: request.framing == Framing::EMPTY,
             bytes: EXCHANGE_BYTES + target.len(),
         };
         if !is_outline {
@@ -78,7 +81,7 @@ impl Copy {
     }
 
     pub fn upload(&mut self, frame: &Frame, room: usize, now: u64) {
-        self.last_upload_micros = now;
+        (self.last_upload_micros, self.is_uploaded) = (now, frame.is_last);
         if let Some(request) = self.exchange.request.take() {
             self.exchange.request = Some(self.append(request, frame, room));
         }
@@ -142,6 +145,11 @@ impl Copy {
         }
         self.exchange.took_micros = now.saturating_sub(self.exchange.began_micros);
         self.exchange.set_ending(ending);
+        let Exchange { request, reply, .. } = &mut self.exchange;
+        let cut = [(request, !self.is_uploaded), (reply, ending != Ending::Complete)];
+        for message in cut.into_iter().filter(|(_, is_cut)| *is_cut).flat_map(|(it, _)| it) {
+            (message.body, message.kept) = (Vec::new(), Kept::None.into());
+        }
         self.exchange
     }
 }

@@ -33,6 +33,7 @@ struct State {
     bodies: Allowance,
     missed: u64,
     first_missed_micros: u64,
+    last_missed_micros: u64,
     closed_micros: Option<u64>,
 }
 
@@ -69,6 +70,7 @@ impl Queue {
             bodies: Allowance::new(terms.body_bytes_per_second),
             missed: 0,
             first_missed_micros: 0,
+            last_missed_micros: 0,
             closed_micros: None,
         };
         Self { terms, opened: Instant::now(), state: Mutex::new(state), filled: Notify::new() }
@@ -100,7 +102,7 @@ impl Queue {
             if state.missed == 0 {
                 state.first_missed_micros = now;
             }
-            state.missed += 1;
+            (state.missed, state.last_missed_micros) = (state.missed + 1, now);
             return None;
         }
         state.exchanges.spend(1);
@@ -169,6 +171,7 @@ impl Queue {
             exchanges,
             missed: std::mem::take(&mut state.missed),
             first_missed_micros: state.first_missed_micros,
+            last_missed_micros: state.last_missed_micros,
             until_micros: next.or(state.closed_micros).unwrap_or_else(|| self.now()),
         };
         (batch, next.is_none() && state.closed_micros.is_some())

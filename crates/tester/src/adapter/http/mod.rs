@@ -21,6 +21,7 @@ use self::request::Uploads;
 pub use self::{
     connection::{Connection, Head},
     cookies::CookieJar,
+    decode::decode as decode_body,
     request::{Request, path_of},
 };
 use super::{
