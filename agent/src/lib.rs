@@ -1,5 +1,6 @@
 //! The agent: it measures its node, dials the coordinator, and carries out its orders.
 
+mod calls;
 mod gates;
 mod measure;
 mod membership;
@@ -29,7 +30,7 @@ use tokio::{
     time::{Instant, MissedTickBehavior},
 };
 
-use crate::{measure::Instruments, share::RunningShare, spool::ResultSpool};
+use crate::{calls::CallWatches, measure::Instruments, share::RunningShare, spool::ResultSpool};
 
 pub struct Settings {
     pub name: String,
@@ -73,6 +74,7 @@ pub struct Agent {
     connection: Sender<Option<Connection>>,
     shares: Mutex<HashMap<Token, Arc<RunningShare>>>,
     spool: Option<ResultSpool>,
+    call_watches: CallWatches,
 }
 
 #[derive(Clone)]
@@ -93,6 +95,7 @@ impl Agent {
             instruments: Mutex::new(instruments),
             connection: Sender::new(None),
             shares: Mutex::default(),
+            call_watches: CallWatches::default(),
             spool: (!settings.is_embedded)
                 .then(|| ResultSpool::open(&home, &settings.name))
                 .transpose()?,

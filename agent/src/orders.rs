@@ -9,7 +9,7 @@ use insitu_proto::v1::{
 };
 use insitu_trial::{Refusal, Share};
 
-use crate::{Agent, gates, share::RunningShare, watch};
+use crate::{Agent, calls, gates, share::RunningShare, watch};
 
 /// Time for one lost packet to be sent again.
 const CONNECT_LIMIT: Duration = Duration::from_millis(1500);
@@ -20,9 +20,7 @@ pub(crate) fn obey(agent: &Arc<Agent>, Order { call, token, kind }: Order) {
     let answer = match kind {
         Some(Kind::ShareJson(json)) => ready(open(agent, token.into(), &json)).boxed(),
         Some(Kind::OrderJson(json)) => match serde_json::from_slice(&json) {
-            Ok(order) => step(agent, token.into(), order)
-                .map(|answer| serde_json::to_vec(&answer).map_or_else(failed, Answer::AnswerJson))
-                .boxed(),
+            Ok(order) => step(agent, token.into(), order).map(as_json).boxed(),
             Err(error) => ready(failed(error)).boxed(),
         },
         Some(Kind::ClearGate(id)) => {
@@ -39,6 +37,20 @@ pub(crate) fn obey(agent: &Arc<Agent>, Order { call, token, kind }: Order) {
         }
         Some(Kind::EndRun(run)) => agent.isolator.end_run(RunId(run)).map(|()| DONE).boxed(),
         Some(Kind::Connect(authority)) => connect(authority).boxed(),
+        Some(Kind::WatchCallsJson(json)) => {
+            let start = |query| agent.call_watches.start(token, query, agent.isolator.clone());
+            match serde_json::from_slice(&json).map_err(io::Error::from).and_then(start) {
+                Ok(begun) => begun.map(|it| it.map_or_else(failed, |()| DONE)).boxed(),
+                Err(error) => ready(failed(error)).boxed(),
+            }
+        }
+        Some(Kind::ReadCalls(awaits_undeclared)) => {
+            let sightings = agent.call_watches.read(&token, awaits_undeclared);
+            sightings.map(|it| it.map_or_else(|_| failed("the watch has ended"), as_json)).boxed()
+        }
+        Some(Kind::ListRunning(is_remote)) => {
+            calls::running(agent.isolator.clone(), is_remote).map(as_json).boxed()
+        }
         None => ready(failed("the agent does not know this order")).boxed(),
     };
     let agent = agent.clone();
@@ -50,6 +62,10 @@ pub(crate) fn obey(agent: &Arc<Agent>, Order { call, token, kind }: Order) {
 
 fn failed(cause: impl ToString) -> Answer {
     Answer::Failed(cause.to_string())
+}
+
+fn as_json(value: impl serde::Serialize) -> Answer {
+    serde_json::to_vec(&value).map_or_else(failed, Answer::AnswerJson)
 }
 
 fn open(agent: &Agent, token: Token, share: &[u8]) -> Answer {

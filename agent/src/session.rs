@@ -64,6 +64,7 @@ pub(crate) async fn stay_connected(
             (retries, was_ever_welcome) = (Retries::default(), true);
             agent.shares.lock().values().for_each(|share| share.coordinator_lost(agent));
             agent.isolator.forget_runs();
+            agent.call_watches.end_all();
         }
         if !was_ever_welcome && Retries::is_final(&status) {
             return Error::Rejected(status.message().into());
@@ -122,6 +123,7 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
             Some(Message::Order(order)) => orders::obey(agent, order),
             Some(Message::Tap(order)) => tap::start(agent, link.clone(), order),
             Some(Message::Forget(token)) => {
+                agent.call_watches.end(&token);
                 let token = token.into();
                 agent.shares.lock().remove(&token).into_iter().for_each(|share| share.discard());
                 agent.spool.iter().for_each(|spool| spool.remove(&token));

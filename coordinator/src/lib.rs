@@ -12,6 +12,8 @@ mod access;
 
 mod registry;
 
+mod calls;
+
 mod scheduler;
 
 mod triggers;

@@ -7,11 +7,9 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use insitu_host::{Connection, Network, Query, descendants, open_in};
 use insitu_process::unblock;
-use procfs::net::TcpNetEntry;
 use tokio::net::{TcpStream, UnixStream};
-
-use crate::sockets::{descendants, open_in};
 
 /// The kernel's table can skip a socket when others close while it is read.
 const LOOKUPS: usize = 3;
@@ -32,23 +30,21 @@ impl Caller {
             return Self::Gone;
         };
         unblock(move || match (0..LOOKUPS).find_map(|_| find_socket(from, to)) {
-            None | Some(TcpNetEntry { inode: 0, .. }) => Self::Gone,
+            None | Some(Connection { inode: 0, .. }) => Self::Gone,
             Some(socket) => {
                 // A copy that root started may have changed its user.
-                let is_own = [0, rustix::process::geteuid().as_raw()].contains(&socket.uid)
+                let is_own = [0, rustix::process::geteuid().as_raw()].contains(&socket.user)
                     || open_in(&descendants(std::process::id())).contains(&socket.inode);
-                if is_own { Self::Own } else { Self::OtherUser(socket.uid) }
+                if is_own { Self::Own } else { Self::OtherUser(socket.user) }
             }
         })
         .await
     }
 }
 
-fn find_socket(from: SocketAddr, to: SocketAddr) -> Option<TcpNetEntry> {
-    let plain = |socket: SocketAddr| SocketAddr::new(socket.ip().to_canonical(), socket.port());
-    let tables = [procfs::net::tcp, procfs::net::tcp6];
-    let mut sockets = tables.into_iter().flat_map(|read| read().unwrap_or_default());
-    sockets.find(|it| plain(it.local_address) == from && plain(it.remote_address) == to)
+fn find_socket(from: SocketAddr, to: SocketAddr) -> Option<Connection> {
+    let sockets = Network::own().table(Query { ports: &[from.port()], with_closed: true });
+    sockets.connections.into_iter().find(|it| (it.local, it.remote) == (from, to))
 }
 
 /// A server's Unix socket, to which only [`Caller::Own`] is let through.

@@ -9,13 +9,11 @@ mod docker;
 mod error;
 mod gates;
 mod hops;
-mod netlink;
 mod peers;
 mod programs;
 mod relay;
 mod seal;
 mod setup;
-mod sockets;
 mod tagging_proxy;
 mod upstream;
 mod workspace;
@@ -29,7 +27,7 @@ use std::{
 pub use caller::Caller;
 pub use copy::CopyOrder;
 use copy::RunData;
-pub use docker::docker_available;
+pub use docker::{ContainerNetwork, Containers, RunningContainer, docker_available};
 pub use error::Error;
 use gates::Directory;
 pub use gates::HoldOrder;
@@ -68,6 +66,11 @@ impl Isolator {
     /// The gates on this node that answer now.
     pub async fn gates(&self) -> Vec<insitu_gate::Info> {
         self.directory.fresh().await.iter().map(|gate| gate.info().clone()).collect()
+    }
+
+    /// As [`Self::gates`], but it asks none unless one has started or stopped.
+    pub async fn known_gates(&self) -> Vec<insitu_gate::Info> {
+        self.directory.current().await.iter().map(|gate| gate.info().clone()).collect()
     }
 
     /// Lifts the dirty mark of the gate with this id.

@@ -49,6 +49,9 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
         MarkKind::LostTag { to, .. } => {
             format!("Lifted the lost-tag mark on {component} → {to}.\n")
         }
+        MarkKind::UndeclaredCall { to } => {
+            format!("Forgot the undeclared call {component} → {to}.\n")
+        }
         MarkKind::Dirty { .. } => format!("Lifted the dirty mark on {component}.\n"),
         MarkKind::LateTag { .. } if as_business => {
             format!(

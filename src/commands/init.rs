@@ -51,9 +51,7 @@ fn start(address: &Address, global: &Global) -> Finished {
         )));
     }
     let path = global.file.display();
-    let absolute = std::path::absolute(&global.file).unwrap_or_default();
-    let folder = absolute.parent().and_then(|folder| folder.file_name()?.to_str());
-    let text = insitu_import::starter(folder.unwrap_or("default"), address);
+    let text = insitu_import::starter(&system_name(global), address);
     create(&global.file, &text, "name another with -f FILE")?;
     let summary = || {
         format!(
@@ -62,6 +60,12 @@ fn start(address: &Address, global: &Global) -> Finished {
     };
     report::print(global, &json!({ "file": path.to_string() }), summary)?;
     Ok(Exit::Pass)
+}
+
+/// That of the file's folder.
+pub(super) fn system_name(global: &Global) -> String {
+    let absolute = std::path::absolute(&global.file).unwrap_or_default();
+    absolute.parent().and_then(|folder| folder.file_name()?.to_str()).unwrap_or("default").into()
 }
 
 fn derive(args: &Args, global: &Global) -> Finished {
@@ -120,7 +124,7 @@ fn summary(imported: &Imported, read: &[String], file: &Path) -> String {
     text + "Review the calls, then try `insitu run`.\n"
 }
 
-fn create(file: &Path, text: &str, remedy: &str) -> Result<(), Failure> {
+pub(super) fn create(file: &Path, text: &str, remedy: &str) -> Result<(), Failure> {
     let path = file.display();
     let written = File::create_new(file).and_then(|mut file| file.write_all(text.as_bytes()));
     written.map_err(|error| match error.kind() {

@@ -10,6 +10,7 @@ mod clear;
 mod completions;
 mod console;
 mod coordinator;
+mod discover;
 mod drain;
 mod gate;
 mod generate;
@@ -131,6 +132,8 @@ impl From<SelectionArgs> for Selection {
 pub enum Command {
     /// Write a starter system file, or derive one from Compose or Kubernetes
     Init(init::Args),
+    /// Watch which component connects to which. Without a system file, draft one from what is listening
+    Discover(discover::Args),
     /// Validate the system file, review its tests, and show what tests that write would need
     Check,
     /// Write out the tests that a component's model gives
@@ -149,7 +152,7 @@ pub enum Command {
     Stop(stop::Args),
     /// Release or reject a plan that is held for review
     Approve(approve::Args),
-    /// Lift a component's dirty or lost-tag mark
+    /// Lift a component's marks: dirty, lost tag or undeclared call
     Clear(clear::Args),
     /// Show each node's measured, reserved and free resources
     Nodes(nodes::Args),
@@ -186,6 +189,7 @@ impl Command {
     pub fn execute(self, global: &Global) -> Finished {
         match self {
             Self::Init(args) => init::execute(args, global),
+            Self::Discover(args) => on_one_thread(discover::execute(args, global)),
             Self::Check => check::execute(global),
             Self::Generate(args) => generate::execute(args, global),
             Self::Schema => schema::execute(global),

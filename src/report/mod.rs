@@ -4,6 +4,7 @@ pub mod access;
 pub mod bars;
 pub mod check;
 mod coverage;
+pub mod discovery;
 pub mod file;
 pub mod junit;
 pub mod markdown;

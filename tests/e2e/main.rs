@@ -18,6 +18,7 @@ mod console_access;
 mod container_twins;
 mod copies;
 mod coverage;
+mod discover;
 mod gate;
 mod generate;
 mod gitea;

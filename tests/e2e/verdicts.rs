@@ -142,13 +142,16 @@ tests: {{ one: {{ covers: front, steps: {step} }} }}",
 
 #[test]
 fn a_call_that_the_file_leaves_out_is_refused_at_its_gate_and_named() {
+    // By way of a proxy that the file lacks too, so that the caller's connections do not show it.
     let pair = Pair::start("--aware");
+    let front =
+        pair.world.notes("entry", &format!("--aware --shallow-probe --calls {}", pair.front.url));
     pair.world.system(format!(
         "components: {{ front: {{ address: '{}', test_aware: true }}, back: {{ address: '{}' }} }}
 tests:
   write: {{ covers: front, steps: {MARKED} }}
   wrong: {{ covers: front, steps: {{ http: {{ method: POST, path: /notes, body: local }}, expect: {{ status: 201 }} }} }}",
-        pair.front.url, pair.gate.url
+        front.url, pair.gate.url
     ));
     let ran = pair.world.insitu("run --json");
     assert_eq!(

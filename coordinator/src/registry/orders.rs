@@ -1,10 +1,11 @@
 //! Sends orders to agents, and reads their answers.
 
-use insitu_model::Token;
+use insitu_model::{CallQuery, Running, Sightings, Token};
 use insitu_proto::v1::{
     Order, Probe, ProbeResult, order::Kind, probe_result::Outcome, reply::Answer, to_agent::Message,
 };
 use insitu_trial::{Refusal, Share};
+use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::Registry;
@@ -86,12 +87,48 @@ impl Registry {
         self.call(node, String::new(), Kind::ReleaseLate(release)).await.map(drop)
     }
 
+    pub async fn watch_calls(
+        &self,
+        node: &str,
+        token: &str,
+        query: &CallQuery,
+    ) -> Result<(), AgentError> {
+        let json = serde_json::to_vec(query).map_err(|it| AgentError::Failed(it.to_string()))?;
+        self.call(node, token.into(), Kind::WatchCallsJson(json)).await.map(drop)
+    }
+
+    pub async fn read_calls(
+        &self,
+        node: &str,
+        token: &str,
+        awaits_undeclared: bool,
+    ) -> Result<Sightings, AgentError> {
+        from_json(self.call(node, token.into(), Kind::ReadCalls(awaits_undeclared)).await?)
+    }
+
+    pub fn end_call_watch(&self, node: &str, token: &str) {
+        self.state.lock().nodes.get_mut(node).into_iter().for_each(|node| node.forget(token));
+    }
+
+    pub async fn list_running(
+        &self,
+        node: &str,
+        is_remote: bool,
+    ) -> Result<Vec<Running>, AgentError> {
+        from_json(self.call(node, String::new(), Kind::ListRunning(is_remote)).await?)
+    }
+
     /// Sends a message that may be lost.
     pub fn tell(&self, name: &str, message: Message) {
         if let Some(node) = self.state.lock().nodes.get(name) {
             node.send(message);
         }
     }
+}
+
+fn from_json<T: DeserializeOwned>(answer: Answer) -> Result<T, AgentError> {
+    let Answer::AnswerJson(json) = answer else { return Err(unexpected(&answer)) };
+    serde_json::from_slice(&json).map_err(|error| AgentError::Failed(error.to_string()))
 }
 
 fn unexpected(answer: &Answer) -> AgentError {

@@ -20,6 +20,7 @@ use super::{
     driver::Driver,
     proof::{self, Unproved},
     rehearsal::{self, Rehearsed},
+    undeclared::CallGuard,
     unregistered,
     verdict::STOPPED,
 };
@@ -84,6 +85,8 @@ pub(super) async fn start(
     if let Some(mark) = mark_in_the_way(&context, &waiting.test).await? {
         return skip(context, waiting, mark.to_string()).await;
     }
+    // Before the probe, so that the calls that it provokes are seen.
+    let guard = CallGuard::start(&context, &waiting.test).await?;
     match context.live.stop.run_until_cancelled(proof::require(&context, &waiting.test)).await {
         None => return skip(context, waiting, STOPPED.into()).await,
         Some(unproved) => match unproved? {
@@ -98,10 +101,15 @@ pub(super) async fn start(
             }
         },
     }
+    if let Some(guard) = &guard
+        && let Some(findings) = guard.objection(&context).await
+    {
+        return end(&context, &waiting, findings, false).await;
+    }
     // After the proof, as live proxies may carry the rehearsal's writes.
     if let Some(planned) = waiting.test.rehearsal.as_ref().filter(|_| !waiting.is_rehearsed) {
         drop(reservation);
-        match rehearsal::run(&context, waiting.position, &planned.test).await? {
+        match rehearsal::run(&context, waiting.position, &planned.test, guard.as_ref()).await? {
             Rehearsed::Wholly => {}
             Rehearsed::UpTo(step) => waiting.last_step = Some(step),
             Rehearsed::Stopped(findings) => return end(&context, &waiting, *findings, false).await,
@@ -115,7 +123,7 @@ pub(super) async fn start(
     let trial =
         Trial { last_step: waiting.last_step, ..Trial::new(token, waiting.test.clone(), files) };
     let enrolment = enrol(&context, waiting.position, trial);
-    run_trial(context, waiting, reservation, enrolment, false).await
+    run_trial(context, waiting, reservation, enrolment, guard, false).await
 }
 
 /// Not async: the token must be known before any agent connects and is told to forget it.
@@ -128,7 +136,7 @@ pub(super) fn resume(
     let reservation =
         context.services.registry.reserve_anyway(&context.submission.system, &trial.test);
     let enrolment = enrol(&context, position, trial);
-    run_trial(context, waiting, reservation, enrolment, true)
+    run_trial(context, waiting, reservation, enrolment, None, true)
 }
 
 type Losses = mpsc::UnboundedReceiver<TagLoss>;
@@ -154,17 +162,27 @@ async fn run_trial(
     mut waiting: Waiting,
     mut reservation: Reservation,
     (enrolment, losses): (Enrolment, Losses),
+    guard: Option<CallGuard>,
     is_resumed: bool,
 ) -> Result<Next, Error> {
     let (trial, position) = (&enrolment.trial, waiting.position);
     let begin = if is_resumed { Machine::resume } else { Machine::start };
     let machine = begin(trial.clone(), context.submission.system.clone());
-    let driver = Driver { context: &context, system: &context.submission.system, position, trial };
+    let driver = Driver {
+        context: &context,
+        system: &context.submission.system,
+        position,
+        trial,
+        guard: guard.as_ref(),
+    };
     let mut findings = driver.drive(machine, losses, &mut reservation).await?;
     if findings.outcome.verdict == Verdict::Fail
         && let Some(reason) = unregistered::refusal(&context, trial).await?
     {
         findings.distrust(reason);
+    }
+    if let Some(guard) = guard {
+        guard.judge(&context, &mut findings).await;
     }
     for (component, held) in &findings.held_ms {
         *waiting.held_ms.entry(component.clone()).or_default() += held;
@@ -214,6 +232,7 @@ async fn mark_in_the_way(context: &RunContext, test: &PlannedTest) -> Result<Opt
         MarkKind::LostTag { to, .. } => {
             live().any(|name| *name == mark.component) && test.isolation.contains_key(to)
         }
+        MarkKind::UndeclaredCall { .. } => live().any(|name| *name == mark.component),
         MarkKind::LateTag { .. } => false,
     }))
 }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::{
     branches::BranchNodes, live::LiveRun, planner::Planner, proof::Proofs, submission::Submission,
+    undeclared::Awaited,
 };
 use crate::{Error, error::despite_outage, registry::Registry};
 
@@ -42,6 +43,7 @@ pub(super) struct RunContext {
     pub live: Arc<LiveRun>,
     pub learned: HashMap<String, Learned>,
     pub proofs: Proofs,
+    pub awaited: Awaited,
     pub branch_nodes: BranchNodes,
 }
 

@@ -2,13 +2,17 @@
 
 use std::{pin::pin, sync::Arc};
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, OptionFuture},
+    stream::FuturesUnordered,
+};
 use insitu_model::{RunEvent, System};
 use insitu_store::Entry;
 use insitu_trial::{Command, Event, Findings, Machine, Share, TagLoss, Trial, marks_for};
 use tokio::{sync::mpsc::UnboundedReceiver, time::Instant};
 
-use super::{context::RunContext, verdict::STOPPED};
+use super::{context::RunContext, undeclared::CallGuard, verdict::STOPPED};
 use crate::{Error, registry::Reservation};
 
 pub(super) struct Driver<'a> {
@@ -18,6 +22,7 @@ pub(super) struct Driver<'a> {
     /// Among the run's tests.
     pub position: usize,
     pub trial: &'a Arc<Trial>,
+    pub guard: Option<&'a CallGuard>,
 }
 
 impl Driver<'_> {
@@ -95,9 +100,11 @@ impl Driver<'_> {
         Ok(services.registry.open_share(node, &self.trial.token, &share)?)
     }
 
-    /// Waits until an operator ends the test, and says how.
+    /// Waits until an operator or an undeclared call ends the test, and says how.
     async fn interruption(&self) -> String {
+        let alarm = OptionFuture::from(self.guard.map(|guard| guard.alarm(self.context)));
         tokio::select! {
+            Some(reason) = alarm => reason,
             () = self.context.live.stop.cancelled() => STOPPED.into(),
             node = self.context.services.registry.until_drained(&self.trial.test.parts) => {
                 format!("the node {node} was drained")

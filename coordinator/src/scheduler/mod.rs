@@ -19,6 +19,7 @@ mod run;
 mod submission;
 #[cfg(test)]
 mod tests;
+mod undeclared;
 mod unregistered;
 mod verdict;
 

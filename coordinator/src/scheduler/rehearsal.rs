@@ -5,7 +5,9 @@ use std::sync::Arc;
 use insitu_model::{Outcome, PlannedTest, RunEvent, Test, Verdict, tag};
 use insitu_trial::{Findings, Machine, Trial};
 
-use super::{attempt::enrol, context::RunContext, driver::Driver, verdict::STOPPED};
+use super::{
+    attempt::enrol, context::RunContext, driver::Driver, undeclared::CallGuard, verdict::STOPPED,
+};
 use crate::{
     Error,
     registry::{NotNow, Reservation},
@@ -24,6 +26,7 @@ pub(super) async fn run(
     context: &RunContext,
     position: usize,
     planned: &PlannedTest,
+    guard: Option<&CallGuard>,
 ) -> Result<Rehearsed, Error> {
     let system = Arc::new(context.submission.system.for_rehearsal(&planned.name));
     let test = system.test(&planned.name).ok_or_else(|| context.misfit(&planned.name))?;
@@ -37,7 +40,8 @@ pub(super) async fn run(
             let (enrolment, losses) =
                 enrol(context, position, Trial::new(token, planned.clone(), files));
             let machine = Machine::start(enrolment.trial.clone(), system.clone());
-            let driver = Driver { context, system: &system, position, trial: &enrolment.trial };
+            let driver =
+                Driver { context, system: &system, position, trial: &enrolment.trial, guard };
             driver.drive(machine, losses, &mut reservation).await?
         }
         Err(why) => Findings { outcome: Outcome::new(Verdict::Inconc, why), ..Findings::default() },

@@ -42,6 +42,7 @@ pub(super) async fn take_over(api: &Arc<Api>, retention: Retention) -> Result<()
     api.triggers.resume().await?;
     tokio::spawn(keep_within_bounds(api.clone(), retention));
     tokio::spawn(super::alerts::watch_gates(api.clone()));
+    tokio::spawn(super::calls::keep_watching(api.clone()));
     Ok(())
 }
 

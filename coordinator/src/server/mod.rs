@@ -1,6 +1,7 @@
 //! The serving coordinator: it stands by until it leads, and leads until it is deposed.
 
 mod alerts;
+mod calls;
 mod leader;
 mod port;
 mod routing;

@@ -103,6 +103,7 @@ fn rows<'a>(facts: &Facts<'a>) -> Vec<Row<'a>> {
                 insitu_model::MarkKind::Dirty { .. } => "dirty",
                 insitu_model::MarkKind::LostTag { .. } => "lost tag",
                 insitu_model::MarkKind::LateTag { .. } => "late tag",
+                insitu_model::MarkKind::UndeclaredCall { .. } => "undeclared call",
             };
             (Badge::warning(kind), plain(&mark.to_string()))
         });
@@ -153,7 +154,10 @@ fn neighbourhood(edges: &[(usize, usize)], focus: usize) -> IndexSet<usize> {
 pub fn page(facts: &Facts, query: &Query) -> Page {
     let (system, rows) = (facts.system, rows(facts));
     let names: IndexSet<&str> = rows.iter().map(|row| row.name).collect();
-    let edges: Vec<_> = graph::edges(system, &names).into_iter().map(|(ends, _)| ends).collect();
+    let edges_among = |names: &IndexSet<&str>| {
+        [graph::undeclared(facts.marks, names), graph::edges(system, names)].concat()
+    };
+    let edges: Vec<_> = edges_among(&names).into_iter().map(|(ends, _)| ends).collect();
     let fits = names.len() <= graph::MAX_BOXES && edges.len() <= graph::MAX_ARROWS;
     let focus = names.get_index_of(query.focus.as_str());
     let card = |name: &str| {
@@ -196,7 +200,7 @@ pub fn page(facts: &Facts, query: &Query) -> Page {
             let evidence = facts.scoreboard.last_evidence(from, to);
             Some(Cover { is_declared: declared.contains(&(from, to)), evidence })
         };
-        Graph::new(&names, graph::edges(system, &names), card, cover)
+        Graph::new(&names, edges_among(&names), card, cover)
     };
     let overview = Overview {
         name: &system.name,

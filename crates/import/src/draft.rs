@@ -15,7 +15,9 @@ pub struct Draft {
 pub struct DraftComponent {
     pub name: String,
     pub place: Location,
+    pub node: Option<String>,
     pub address: Option<String>,
+    pub also_at: Vec<String>,
     pub ready: Option<String>,
     pub watch: Option<Watch>,
     /// By the callee's position in the draft: where each dependency was seen.
@@ -31,6 +33,7 @@ pub struct DraftComponent {
 
 pub enum Watch {
     Compose { project: String, service: String },
+    Container(String),
     Kubernetes { workload: Workload, service: Option<(String, u16)> },
 }
 
@@ -70,7 +73,9 @@ impl DraftComponent {
         Self {
             name: name.into(),
             place: place.clone(),
+            node: None,
             address: None,
+            also_at: Vec::new(),
             ready: None,
             watch: None,
             calls: IndexMap::new(),

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    io,
     path::{Path, PathBuf},
     rc::Rc,
 };
@@ -24,6 +25,17 @@ pub struct Files {
 
 impl Files {
     pub fn read(&self, path: &Path) -> Result<Rc<str>> {
+        self.try_read(path)?
+            .map_err(|error| Location::of(path).error(format!("cannot read it: {error}")))
+    }
+
+    /// Absent if the file cannot be read as text.
+    pub fn read_optional(&self, path: &Path) -> Result<Option<Rc<str>>> {
+        self.try_read(path).map(io::Result::ok)
+    }
+
+    /// The outer error is for a limit of the whole import.
+    fn try_read(&self, path: &Path) -> Result<io::Result<Rc<str>>> {
         let place = Location::of(path);
         let mut texts = self.texts.borrow_mut();
         if texts.len() >= MAX_FILES {
@@ -31,12 +43,13 @@ impl Files {
         }
         let text = match texts.get(path) {
             Some(text) => text.clone(),
-            None => read_text(path)
-                .map_err(|error| place.error(format!("cannot read it: {error}")))?
-                .into(),
+            None => match read_text(path) {
+                Ok(text) => text.into(),
+                Err(error) => return Ok(Err(error)),
+            },
         };
         texts.insert(path.into(), text.clone());
-        self.spend(text.len(), &place).map(|()| text)
+        self.spend(text.len(), &place).map(|()| Ok(text))
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {

@@ -1,4 +1,4 @@
-//! Derives a system file from a Compose project or from Kubernetes manifests.
+//! Derives a system file from a Compose project, from Kubernetes manifests, or from what runs.
 //!
 //! Each importer fills a [`draft::Draft`], and `render` writes that. Only names, ports and health
 //! paths pass from the one to the other, so that no setting's value can reach the file.
@@ -11,6 +11,7 @@ mod mentions;
 mod probe;
 mod protocol;
 mod render;
+mod running;
 mod starter;
 mod tree;
 
@@ -19,7 +20,12 @@ use std::{fmt, path::PathBuf, sync::Arc};
 use insitu_model::Environment;
 
 use self::files::Files;
-pub use self::starter::starter;
+pub use self::{running::from_running, starter::starter};
+
+const PREFACE: &str = "\
+# Every dependency is under `calls`, which assumes that it may be written to. `insitu discover --write`
+# adds those that only code names. `insitu check` says what tests that write would need.
+";
 
 pub struct Request<'a> {
     /// Files and folders. Later Compose files override earlier ones.
@@ -121,7 +127,7 @@ pub fn import(request: &Request<'_>) -> Result<Imported> {
     }
     draft.finish(&files);
     Ok(Imported {
-        system: render::system(&draft),
+        system: render::system(&draft, PREFACE),
         gates,
         files_read: files.paths(),
         components: draft.parts.len(),

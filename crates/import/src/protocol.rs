@@ -11,6 +11,17 @@ pub fn named(name: &str) -> Option<&'static str> {
     SCHEMES.into_iter().find(|scheme| *scheme == word)
 }
 
+/// What a well-known server program mostly speaks.
+pub fn of_program(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "apache2" | "caddy" | "gunicorn" | "httpd" | "nginx" | "puma" | "uvicorn" => "http",
+        "mosquitto" => "mqtt",
+        "postgres" => "postgres",
+        "redis-server" | "valkey-server" => "redis",
+        _ => return None,
+    })
+}
+
 /// Ports that one protocol has nearly to itself.
 fn usual(port: u16) -> Option<&'static str> {
     Some(match port {

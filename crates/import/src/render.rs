@@ -8,17 +8,13 @@ use crate::{
     probe::Request,
 };
 
-const PREFACE: &str = "\
-# Every dependency is under `calls`, which assumes that it may be written to. Add those that only
-# code or configuration files name. `insitu check` says what tests that write would need.
-";
 /// A component that has just been started gets this long to answer.
 const STARTUP_SECONDS: u64 = 20;
 const SOURCES_SHOWN: usize = 3;
 
-pub fn system(draft: &Draft) -> String {
+pub fn system(draft: &Draft, preface: &str) -> String {
     let mut lines = vec![format!("# Derived from {}.", one_line(&draft.source.to_string()))];
-    lines.push(format!("{PREFACE}name: {}\n\ncomponents:", scalar(&draft.name)));
+    lines.push(format!("{preface}name: {}\n\ncomponents:", scalar(&draft.name)));
     draft.parts.iter().for_each(|part| component(part, draft, &mut lines));
     lines.push("\ntests:".into());
     draft.parts.iter().for_each(|part| test(part, &mut lines));
@@ -28,7 +24,10 @@ pub fn system(draft: &Draft) -> String {
 fn component(part: &DraftComponent, draft: &Draft, lines: &mut Vec<String>) {
     lines.push(format!("  {}: # {}", scalar(&part.name), one_line(&part.place.to_string())));
     lines.extend(part.notes.iter().map(|note| format!("    # {}", one_line(note))));
+    lines.extend(part.node.iter().map(|node| format!("    node: {}", scalar(node))));
     lines.extend(part.address.iter().map(|address| format!("    address: {}", scalar(address))));
+    let aliases = Vec::from_iter(part.also_at.iter().map(|address| scalar(address))).join(", ");
+    lines.extend((!aliases.is_empty()).then(|| format!("    also_at: [{aliases}]")));
     lines.extend(part.ready.iter().map(|path| format!("    ready: {}", scalar(path))));
     lines.extend((!part.calls.is_empty()).then(|| "    calls:".into()));
     for (&callee, seen) in &part.calls {
@@ -52,6 +51,7 @@ fn watch(watch: &Watch) -> String {
         Watch::Compose { project, service } => {
             format!("compose: {{ project: {}, service: {} }}", scalar(project), scalar(service))
         }
+        Watch::Container(name) => format!("container: {}", scalar(name)),
         Watch::Kubernetes { workload: Workload { namespace, kind, name }, service } => {
             let service = service
                 .iter()

@@ -35,6 +35,8 @@ pub enum MarkKind {
         #[serde(default)]
         is_dropped: bool,
     },
+    /// The component was seen to connect to `to`. It stands while the file leaves that out.
+    UndeclaredCall { to: String },
 }
 
 /// What showed that a tag was lost.
@@ -60,17 +62,26 @@ impl Mark {
     pub fn stands_in(&self, system: &Definition) -> bool {
         match &self.kind {
             MarkKind::Dirty { .. } | MarkKind::LateTag { .. } => true,
+            MarkKind::UndeclaredCall { to } => system.leaves_out(&self.component, to),
             MarkKind::LostTag { to, versions: then, .. } => {
                 *then == versions(system, &self.component, to)
             }
         }
     }
 
-    /// The far end of a lost tag's hop.
+    /// The far end of a lost tag's hop, or of an undeclared call.
     pub fn hop_end(&self) -> Option<&str> {
         match &self.kind {
             MarkKind::Dirty { .. } | MarkKind::LateTag { .. } => None,
-            MarkKind::LostTag { to, .. } => Some(to),
+            MarkKind::LostTag { to, .. } | MarkKind::UndeclaredCall { to } => Some(to),
+        }
+    }
+
+    /// The caller and the callee.
+    pub fn undeclared_call(&self) -> Option<(&str, &str)> {
+        match &self.kind {
+            MarkKind::UndeclaredCall { to } => Some((&self.component, to)),
+            _ => None,
         }
     }
 
@@ -126,6 +137,11 @@ impl fmt::Display for Mark {
                     ": make {component} pass the tag on, then change its version or run `insitu clear {component}`"
                 )
             }
+            MarkKind::UndeclaredCall { to } => write!(
+                f,
+                "{component} was seen to call {to}, which the file leaves out: add `calls: [{to}]` to {component}, or \
+                 list {to} under its `reads` or `stores`. If it no longer does, run `insitu clear {component}`"
+            ),
             MarkKind::LateTag { is_dropped: true, .. } => write!(
                 f,
                 "the gate of {component} acknowledges and drops the requests of a test that has ended. If they \

@@ -1,7 +1,9 @@
 //! The system's dependencies, by index.
 
+use std::collections::HashSet;
+
 use fixedbitset::FixedBitSet;
-use insitu_model::{Component, Duplicate, System};
+use insitu_model::{Component, Duplicate, Mark, System};
 
 pub(crate) struct Graph<'a> {
     pub system: &'a System,
@@ -55,6 +57,19 @@ impl<'a> Graph<'a> {
         }
     }
 
+    /// Also with the calls that were seen but not declared, if there are any. Only for selecting.
+    pub fn widened(&self, marks: &[Mark]) -> Option<Self> {
+        let standing = marks.iter().filter(|mark| mark.stands_in(self.system));
+        let calls = standing.filter_map(Mark::undeclared_call);
+        let mut widened = None;
+        for (from, to) in calls.filter_map(|(from, to)| self.index(from).zip(self.index(to))) {
+            let graph = widened.get_or_insert_with(|| Self::new(self.system));
+            graph.dependencies[from].push(to);
+            graph.dependents[to].push(from);
+        }
+        widened
+    }
+
     pub fn len(&self) -> usize {
         self.names.len()
     }
@@ -90,4 +105,19 @@ impl<'a> Graph<'a> {
         }
         found.split_off(starts.len())
     }
+}
+
+/// The components that traffic at these neither gets to nor comes from, by what the file declares.
+pub fn bystanders<'a>(system: &'a System, used: &[&str]) -> HashSet<&'a str> {
+    let graph = Graph::new(system);
+    let mut waiting: Vec<_> = used.iter().filter_map(|name| graph.index(name)).collect();
+    let callers = graph.dependents_of(&waiting);
+    let mut involved = graph.empty_set();
+    while let Some(index) = waiting.pop() {
+        if !involved.put(index) {
+            waiting.extend(&graph.dependencies[index]);
+        }
+    }
+    involved.extend(callers.into_iter().map(|(caller, _)| caller));
+    involved.zeroes().map(|index| graph.names[index]).collect()
 }

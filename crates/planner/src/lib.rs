@@ -34,6 +34,7 @@ pub use coverage::{crossed, declared_calls, witnessed};
 pub use details::{commands, details};
 pub use diagnose::suspects;
 pub use explain::{Fit, alternatives};
+pub use graph::bystanders;
 pub use options::{IsolationOptions, isolation_options, techniques};
 pub use policy::Obstacles;
 pub use refusal::IsolationError;
@@ -77,7 +78,9 @@ pub fn plan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Resu
 pub fn replan(system: &System, selection: &Selection, snapshot: &Snapshot) -> Result<Plan, Error> {
     let graph = graph::Graph::new(system);
     let edits = edits::Edits::new(system, selection)?;
-    let (mut plan, selected) = select::select(&graph, selection, &edits)?;
+    let widened = graph.widened(&snapshot.marks);
+    let (mut plan, selected) =
+        select::select(widened.as_ref().unwrap_or(&graph), selection, &edits)?;
     let fleet = fleet::Fleet::new(system, snapshot)?;
     let mut isolator = reach::IsolationPlanner::new(&graph, &fleet, &snapshot.marks);
     let mut demands = Vec::with_capacity(selected.tests.len());

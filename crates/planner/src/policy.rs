@@ -19,6 +19,8 @@ pub(crate) struct Policy<'g, 'a> {
     graph: &'g Graph<'a>,
     pub gates: Vec<Gates<'a>>,
     dirty: Vec<Option<Mark>>,
+    /// By component: a call that its writes could take, and that no plan can isolate.
+    undeclared: Vec<Option<&'g Mark>>,
     /// By component: the ends of the hops on which it lost the tag.
     pub lost_tags: Vec<Vec<(usize, &'g Mark)>>,
     live: Vec<OnceCell<Result<Technique, Obstacles>>>,
@@ -36,6 +38,7 @@ impl<'g, 'a> Policy<'g, 'a> {
             })
             .collect();
         let mut lost_tags = vec![Vec::new(); graph.len()];
+        let mut undeclared = vec![None; graph.len()];
         for mark in marks.iter().filter(|mark| mark.stands_in(graph.system)) {
             let Some(index) = graph.index(&mark.component) else { continue };
             match &mark.kind {
@@ -43,10 +46,18 @@ impl<'g, 'a> Policy<'g, 'a> {
                     lost_tags[index].extend(graph.index(to).map(|to| (to, mark)));
                 }
                 MarkKind::Dirty { .. } => dirty[index] = Some(mark.clone()),
+                MarkKind::UndeclaredCall { .. } => undeclared[index] = Some(mark),
                 MarkKind::LateTag { .. } => {}
             }
         }
-        Self { graph, gates, dirty, lost_tags, live: vec![OnceCell::new(); graph.len()] }
+        Self {
+            graph,
+            gates,
+            dirty,
+            undeclared,
+            lost_tags,
+            live: vec![OnceCell::new(); graph.len()],
+        }
     }
 
     /// The technique that lets a test write to the live component, or why there is none.
@@ -56,7 +67,8 @@ impl<'g, 'a> Policy<'g, 'a> {
             let allows = |technique| component.isolation.is_none_or(|chosen| chosen == technique);
             let mut obstacles = Vec::new();
             let mut state = std::iter::once(&index).chain(&self.graph.stores[index]);
-            if let Some(mark) = state.find_map(|&holder| self.dirty[holder].as_ref()) {
+            let dirty = state.find_map(|&holder| self.dirty[holder].as_ref());
+            if let Some(mark) = dirty.or(self.undeclared[index]) {
                 return Err(Obstacles(vec![mark.to_string()]));
             }
             if let Some(chosen) = component.isolation {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashSet,
-    fs,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -34,10 +33,8 @@ pub(crate) enum Tree {
 impl Tree {
     /// Scans `/proc`, so it blocks.
     pub fn members(self) -> impl Iterator<Item = Pid> {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
-            .filter(move |&pid| self.contains(pid))
+        let all = insitu_host::processes().map(|id| Pid::from_raw(id.cast_signed()));
+        all.filter(move |&pid| self.contains(pid))
     }
 
     fn contains(self, pid: Pid) -> bool {

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use insitu_host::{Network, open_in};
 use insitu_model::{SealKind, Template};
 use insitu_process::{Child, Exit, Spec, unblock};
 
@@ -23,7 +24,6 @@ use crate::{
     relay::LOOPBACK,
     seal::{Outputs, Seal},
     setup::Setup,
-    sockets::{self, Network},
     upstream::Upstream,
     workspace::remove_entry,
 };
@@ -102,7 +102,7 @@ async fn until_serving(
         // Looking twice allows for a copy that tries its port, closes it and then listens for good.
         let before = listeners().await;
         let processes = child.processes().await;
-        let own = unblock(move || sockets::open_in(&processes)).await;
+        let own = unblock(move || open_in(&processes)).await;
         if !before.is_empty() && before.iter().all(|it| own.contains(&it.inode)) {
             break socket;
         }

@@ -1,13 +1,8 @@
-//! What Docker knows about the node's running containers.
+//! How one of the node's running containers was started.
 
-use std::net::IpAddr;
+use insitu_host::container_of;
 
-use bollard::{models::ContainerSummary, query_parameters::ListContainersOptions};
-use insitu_model::Address;
-use insitu_process::unblock;
-
-use super::{DockerError, docker_available, engine};
-use crate::sockets::{container_of, is_local, resolve};
+use super::{DockerError, engine};
 
 /// How a container's first process was started.
 pub(crate) struct LiveContainer {
@@ -56,43 +51,6 @@ impl LiveContainer {
             starts_as_root: config.user.is_none_or(|user| user.is_empty()),
             hosts,
             mounts: mounts.filter_map(|it| it.destination.zip(it.source)).collect(),
-        })
-    }
-}
-
-/// The running containers.
-#[derive(Default)]
-pub(crate) struct Containers(Vec<ContainerSummary>);
-
-impl Containers {
-    pub async fn list() -> Result<Self, DockerError> {
-        if !docker_available() {
-            return Ok(Self::default());
-        }
-        Ok(Self(engine()?.list_containers(None::<ListContainersOptions>).await?))
-    }
-
-    /// The id of the container that this address leads to, and the port inside it.
-    pub async fn at(&self, address: &Address) -> Option<(String, u16)> {
-        let (host, port) = (address.host(), address.port());
-        let addresses =
-            if self.0.is_empty() { return None } else { unblock(move || resolve(&host)).await };
-        let is_local = addresses.iter().any(|&address| is_local(address));
-        self.0.iter().find_map(|container| {
-            let is_there = |text: &Option<String>| {
-                text.iter()
-                    .flat_map(|text| text.parse::<IpAddr>())
-                    .any(|it| addresses.contains(&it))
-            };
-            let published = container.ports.iter().flatten().find(|it| {
-                let is_everywhere =
-                    it.ip.as_deref().is_none_or(|it| ["0.0.0.0", "::"].contains(&it));
-                it.public_port == Some(port) && ((is_everywhere && is_local) || is_there(&it.ip))
-            });
-            let mut networks =
-                container.network_settings.iter().flat_map(|it| &it.networks).flatten();
-            let direct = networks.any(|(_, network)| is_there(&network.ip_address)).then_some(port);
-            Some((container.id.clone()?, published.map(|it| it.private_port).or(direct)?))
         })
     }
 }

@@ -4,6 +4,7 @@ mod container;
 mod image;
 mod live;
 mod network;
+mod running;
 
 use std::{collections::HashMap, time::Duration};
 
@@ -15,8 +16,9 @@ use bollard::{
 pub(crate) use container::{Container, ContainerSpec, FILES_FOLDER};
 use futures_util::future::join_all;
 pub(crate) use image::Image;
-pub(crate) use live::{Containers, LiveContainer};
+pub(crate) use live::LiveContainer;
 pub(crate) use network::Network;
+pub use running::{ContainerNetwork, Containers, RunningContainer};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::TaskTracker;
 

@@ -31,6 +31,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use insitu_host::Network;
 use insitu_model::{Address, SealKind};
 use insitu_process::{Gauge, Meter, unblock};
 use tokio::{
@@ -54,7 +55,6 @@ pub(crate) use self::{
 use crate::{
     Caller, lock,
     relay::{LOOPBACK, Server},
-    sockets::Network,
 };
 
 const BUNDLE: &str = "insitu-ca.pem";

@@ -5,6 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
 };
 
+use insitu_host::{Network, is_local, open_in, processes, resolve};
 use insitu_process::have_one_owner;
 use rustix::{io::Errno, net::sockopt::set_ipv6_v6only};
 
@@ -14,10 +15,7 @@ use super::{
     refusals::Refused,
     trap::{Ruling, Stopped},
 };
-use crate::{
-    lock,
-    sockets::{self, Network, is_local, resolve},
-};
+use crate::lock;
 
 /// Where a program wants to connect to.
 struct Destination {
@@ -103,8 +101,7 @@ impl Inner {
         let is_own = |process: &u32| have_one_owner(*process, stopped.thread());
         !listeners.is_empty()
             && (self.keeper.is_some() || {
-                let own =
-                    sockets::open_in(&sockets::processes().filter(is_own).collect::<Vec<_>>());
+                let own = open_in(&processes().filter(is_own).collect::<Vec<_>>());
                 listeners.iter().all(|listener| own.contains(&listener.inode))
             })
     }

@@ -7,6 +7,7 @@ use std::{
     path::Path,
 };
 
+use insitu_host::{is_local, resolve};
 use insitu_model::StoreKind;
 use rustix::net::SocketAddrUnix;
 use tokio::net::UnixStream;
@@ -17,10 +18,7 @@ use super::{
     refusals::Refused,
     trap::{Ruling, Stopped},
 };
-use crate::{
-    relay::forward,
-    sockets::{is_local, resolve},
-};
+use crate::relay::forward;
 
 /// The server's socket has this name, followed by its port.
 const SOCKET_PREFIX: &str = ".s.PGSQL.";

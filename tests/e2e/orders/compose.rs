@@ -93,5 +93,6 @@ fn the_example_passes_and_finds_each_fault() {
     shop.sql(&shop.world.read("schema.sql"));
 
     shop.passes_and_leaves_no_trace();
+    shop.shows_every_call();
     shop.fails_for_each_fault(&mut project);
 }

@@ -121,6 +121,27 @@ impl Shop {
         assert_eq!(serde_json::from_str::<Vec<Value>>(&charges).unwrap().len(), placed);
     }
 
+    /// From a file that declares no call, while one order a second is placed.
+    fn shows_every_call(&self) {
+        let file = self.world.read("insitu.yaml");
+        let declares =
+            |line: &&str| ["calls:", "stores:", "consumes:"].iter().any(|it| line.contains(it));
+        let bare: Vec<_> = file.lines().filter(|line| !declares(line)).collect();
+        self.world.write("bare.yaml", format!("name: bare\n{}", bare.join("\n")));
+        let (cookie, order) = (self.log_in(), json!({ "product": "cup", "quantity": 1 }));
+        let place = || {
+            self.post("/orders", &cookie, &order).unwrap();
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        };
+        let (found, _) =
+            during(place, || self.world.insitu("discover --json -f bare.yaml").exits(0).json());
+        assert_eq!(
+            crate::discover::calls(&found["calls"]),
+            "api→db! api→queue! front→api! worker→db! worker→payments! worker→queue!"
+        );
+        assert_eq!(found["unwatched"], json!([]));
+    }
+
     fn fails_for_each_fault(&self, deployment: &mut impl Deployment) {
         self.sql("alter table orders rename note to remark");
         assert_mentions(&self.run(1)["reason"], &["step 2", "500"]);

@@ -63,5 +63,6 @@ fn the_example_passes_and_finds_each_fault() {
     processes.restart_worker("demo-payment-key");
 
     shop.passes_and_leaves_no_trace();
+    shop.shows_every_call();
     shop.fails_for_each_fault(&mut processes);
 }

@@ -14,6 +14,7 @@ use super::{Answer, Answers, Api, json, run_id};
 use crate::{
     Error,
     access::Caller,
+    calls,
     scheduler::{Origin, Submission},
     triggers::Applied,
 };
@@ -117,6 +118,19 @@ impl Control for Service {
     async fn tap(&self, request: Request<v1::TapRequest>) -> Answer<Self::TapStream> {
         Caller::of(&request)?.concerns(&request.get_ref().component);
         super::recording::start(&self.0, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn discover(&self, request: Request<v1::DiscoveryRequest>) -> Answer<Json> {
+        let v1::DiscoveryRequest { system_json, duration_ms, is_draft } = request.get_ref();
+        let system: insitu_model::System = insitu_proto::from_json(system_json)?;
+        Caller::of(&request)?.concerns(&system.name);
+        let (store, duration) =
+            ((!is_draft).then_some(&*self.0.store), Duration::from_millis(*duration_ms));
+        json(&calls::discover(&self.0.registry, store, &system, duration).await?)
+    }
+
+    async fn list_running(&self, _: Request<Empty>) -> Answer<Json> {
+        json(&calls::running(&self.0.registry).await?)
     }
 
     async fn missing_files(&self, request: Request<FileHashes>) -> Answer<FileHashes> {

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, fmt::Write};
 
 use askama::{Template, filters::HtmlSafe};
 use indexmap::IndexSet;
-use insitu_model::{PathEvidence, System};
+use insitu_model::{Mark, PathEvidence, System};
 pub(crate) use layout::layers;
 use layout::{BOX_HEIGHT, BOX_WIDTH, Point};
 
@@ -17,6 +17,8 @@ pub(crate) const MAX_BOXES: usize = 40;
 pub(crate) const MAX_ARROWS: usize = 120;
 /// For a graph that does not tell the kinds of dependency apart.
 pub(crate) const ANY_KIND: &str = "depends on";
+/// Its words are also the arrow's classes.
+const UNDECLARED: &str = "makes an undeclared call to";
 const MARGIN: f64 = 4.0;
 
 /// What one box says.
@@ -64,6 +66,7 @@ pub(crate) struct Graph {
     arrows: Vec<Arrow>,
     omitted_arrows: usize,
     tells_kinds: bool,
+    has_undeclared: bool,
     /// Those that its arrows bear.
     signs: Vec<Badge>,
 }
@@ -86,6 +89,13 @@ pub(crate) fn edges(system: &System, names: &IndexSet<&str>) -> Vec<Edge> {
         }
     }
     edges
+}
+
+/// The calls among these components that were seen, and that the file leaves out.
+pub(crate) fn undeclared(marks: &[Mark], names: &IndexSet<&str>) -> Vec<Edge> {
+    let calls = marks.iter().filter_map(Mark::undeclared_call);
+    let ends = calls.filter_map(|(from, to)| names.get_index_of(from).zip(names.get_index_of(to)));
+    ends.map(|ends| (ends, UNDECLARED)).collect()
 }
 
 impl Graph {
@@ -122,6 +132,7 @@ impl Graph {
             box_size: (BOX_WIDTH, BOX_HEIGHT),
             boxes: names.iter().zip(&layout.boxes).map(place).collect(),
             tells_kinds: edges.iter().any(|&(_, kind)| kind != ANY_KIND),
+            has_undeclared: edges.iter().any(|&(_, kind)| kind == UNDECLARED),
             signs: signs.collect(),
             arrows: layout.routes.iter().zip(edges).map(arrow).collect(),
             omitted_arrows,

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::service::Service;
+use super::{mounts, service::Service};
 use crate::{
+    Location, Result,
     draft::DraftComponent,
     files::Files,
     mentions::{self, Mention},
@@ -25,15 +26,17 @@ pub struct Use {
 pub fn find(
     services: &[Service<'_>],
     project: &str,
+    model: &Node,
     parts: &mut [DraftComponent],
     files: &Files,
-) -> Vec<Vec<Use>> {
+) -> Result<Vec<Vec<Use>>> {
     let mut finder = Finder::new(services, project);
     for (caller, part) in parts.iter_mut().enumerate() {
         finder.declared(caller, part, files);
         finder.in_settings(caller, part);
+        finder.in_files(caller, &mounts::read(services[caller].node, model, files)?, part);
     }
-    finder.uses
+    Ok(finder.uses)
 }
 
 struct Finder<'a> {
@@ -91,43 +94,67 @@ impl<'a> Finder<'a> {
 
     fn in_settings(&mut self, caller: usize, part: &mut DraftComponent) {
         let service = &self.services[caller];
-        let links = service
-            .links()
-            .filter_map(|(name, alias, _)| Some((alias.to_lowercase(), *self.by_name.get(name)?)));
-        let links: HashMap<_, _> = links.collect();
         let variables = service.environment.iter().map(|(name, node)| (&**name, &**name, node));
         let commands = ["entrypoint", "command"].into_iter();
         let commands = commands.filter_map(|key| Some((key, "", service.node.at(key)?)));
+        let links = self.links(caller);
         for (setting, name, node) in variables.chain(commands) {
             let words: Vec<_> = node.items().iter().filter_map(Node::text).collect();
             for mention in mentions::find(name, &words.join(" ")) {
-                let callees = match links.get(&mention.host) {
-                    Some(&linked) => vec![linked],
-                    None => self.named(&mention.host, service),
-                };
-                let through_host = self.through_host(&mention, service);
-                if callees.is_empty() && through_host.is_none() {
+                if !self.follow(caller, &links, &mention, (setting, &node.place), part) {
                     part.unknown_host(&mention, setting, &node.place);
-                }
-                for &callee in callees.iter().chain(&through_host) {
-                    part.call(callee, setting, &node.place);
-                }
-                let scheme = mention.scheme.as_deref().and_then(protocol::named);
-                let port = mention.port.or(match scheme {
-                    Some("http") => Some(80),
-                    Some("https") => Some(443),
-                    _ => None,
-                });
-                for callee in callees.into_iter().filter(|&callee| callee != caller) {
-                    self.uses[callee].push(Use {
-                        caller,
-                        port,
-                        scheme,
-                        host: Some(mention.host.clone()),
-                    });
                 }
             }
         }
+    }
+
+    /// A file's examples and defaults name many hosts that nothing defines, so those are not reported.
+    fn in_files(&mut self, caller: usize, texts: &[Node], part: &mut DraftComponent) {
+        let links = self.links(caller);
+        for file in texts {
+            for (line, mention) in mentions::find_in_file(file.text().unwrap_or_default()) {
+                let place = file.place.at_line(file.place.line + line);
+                self.follow(caller, &links, &mention, ("a mounted file", &place), part);
+            }
+        }
+    }
+
+    /// The services that it is linked to, by its names for them.
+    fn links(&self, caller: usize) -> HashMap<String, usize> {
+        let links = self.services[caller].links();
+        links
+            .filter_map(|(name, alias, _)| Some((alias.to_lowercase(), *self.by_name.get(name)?)))
+            .collect()
+    }
+
+    /// Returns whether the host is a service.
+    fn follow(
+        &mut self,
+        caller: usize,
+        links: &HashMap<String, usize>,
+        mention: &Mention,
+        (setting, place): (&str, &Location),
+        part: &mut DraftComponent,
+    ) -> bool {
+        let service = &self.services[caller];
+        let callees = match links.get(&mention.host) {
+            Some(&linked) => vec![linked],
+            None => self.named(&mention.host, service),
+        };
+        let through_host = self.through_host(mention, service);
+        for &callee in callees.iter().chain(&through_host) {
+            part.call(callee, setting, place);
+        }
+        let scheme = mention.scheme.as_deref().and_then(protocol::named);
+        let port = mention.port.or(match scheme {
+            Some("http") => Some(80),
+            Some("https") => Some(443),
+            _ => None,
+        });
+        for &callee in callees.iter().filter(|&&callee| callee != caller) {
+            self.uses[callee].push(Use { caller, port, scheme, host: Some(mention.host.clone()) });
+        }
+        !callees.is_empty() || through_host.is_some()
     }
 
     /// Where several services have the name, the caller's networks decide.

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::{
     merge::{merge, normalise, settle},
+    mounts,
     variables::{Lookup, interpolate, read_env_file},
 };
 use crate::{
@@ -69,6 +70,14 @@ impl Loader<'_> {
             let services =
                 document.as_map_mut().and_then(|top| top.get_mut("services")?.as_map_mut());
             services.into_iter().flatten().for_each(|(_, service)| normalise(service, self.folder));
+            let configs =
+                document.as_map_mut().and_then(|top| top.get_mut("configs")?.as_map_mut());
+            for file in
+                configs.into_iter().flatten().filter_map(|(_, it)| it.as_map_mut()?.get_mut("file"))
+            {
+                *file =
+                    mounts::anchored(file, file.text().unwrap_or_default().as_ref(), self.folder);
+            }
         }
         Ok(documents)
     }

@@ -7,7 +7,7 @@ use crate::tree::{Node, Tag, Value};
 /// Lists that replace the earlier one. All others are appended to it.
 const COMMANDS: [&str; 3] = ["command", "entrypoint", "test"];
 
-/// Gives a service's keys one form each, so that they merge by name, and anchors its `env_file`.
+/// Gives a service's keys one form each, so that they merge by name, and anchors its paths.
 pub fn normalise(service: &mut Node, folder: &Path) {
     for (key, node) in service.as_map_mut().into_iter().flatten() {
         match key.as_str() {
@@ -20,6 +20,7 @@ pub fn normalise(service: &mut Node, folder: &Path) {
                 });
                 node.value = Node::map(entries, &node.place).value;
             }
+            "volumes" if !node.is_map() => node.value = super::mounts::by_target(node, folder),
             "env_file" => {
                 node.value =
                     Value::List(node.items().iter().map(|it| anchor(it, folder)).collect());

@@ -5,6 +5,7 @@ mod duplicate;
 mod gates;
 mod load;
 mod merge;
+mod mounts;
 mod ports;
 mod service;
 mod variables;
@@ -95,7 +96,7 @@ pub fn import(
 
     let mut parts: Vec<_> =
         services.iter().map(|it| DraftComponent::new(it.name, &it.node.place)).collect();
-    let uses = calls::find(&services, &project, &mut parts, files);
+    let uses = calls::find(&services, &project, &model, &mut parts, files)?;
     let gates = match &request.gates {
         Some(settings) => gates::choose(&services, &uses, &model, settings, &source, files)?,
         None => gates::Gates::new(),

@@ -196,7 +196,12 @@ fn find_calls(
         let name = if setting.is_variable { label } else { "" };
         // A file's comments and examples name many hosts that are never called.
         let is_file = !setting.is_variable && !matches!(label, "command" | "args");
-        for mention in mentions::find(name, value.text().unwrap_or_default().trim()) {
+        let text = value.text().unwrap_or_default().trim();
+        let found = match is_file {
+            true => mentions::find_in_file(text).into_iter().map(|(_, mention)| mention).collect(),
+            false => mentions::find(name, text),
+        };
+        for mention in found {
             match directory.resolve(&mention.host, &workload.namespace) {
                 Some(service) => {
                     files.spend(service.backends.len() * label.len(), &value.place)?;

@@ -28,6 +28,12 @@ fn addresses_in_settings_become_calls() {
         ("command: redis-cli -h cache ping", "cache"),
         ("command: [run, --db-host=db]", "db"),
         ("entrypoint: [sh, -c, 'wait-for db:5432 -- run']", "db"),
+        ("environment: ['KAFKA_BROKERS=db,cache']", "cache db"),
+        ("environment: ['X=db:1,cache:2']", "cache db"),
+        ("command: 'run --cors=http://cache:1,http://cache:2 --db-host db'", "db"),
+        ("environment: ['PGRST_DB_SCHEMAS=public,db', 'X=db,cache', DB_SCHEMAS=db]", ""),
+        ("environment: ['ALLOWED_HOSTS=db,cache', 'no_proxy=db:1', 'CORS_ORIGINS=http://db']", ""),
+        ("environment: ['BASE_IMAGE=db:15', ENABLED_MODULES=cache]", ""),
         ("command: npm run cache", ""),
         ("environment: [POSTGRES_USER=db, POSTGRES_DB=db, POSTGRES_PASSWORD=db]", ""),
         ("environment: [X=/var/lib/db, Y=http://db.example.com, Z=http://app:80]", ""),
@@ -42,6 +48,44 @@ fn addresses_in_settings_become_calls() {
         ));
         assert_eq!(derived.calls("app"), expected, "{keys}");
     }
+}
+
+#[test]
+fn addresses_in_mounted_files_become_calls() {
+    let calls = |keys: &str, name: &str, text: &str| {
+        let compose = format!(
+            "services:\n  app: {{ {keys} }}\n  db: {{}}\n  cache: {{}}
+configs: {{ own: {{ file: ./etc/app.yml }}, inline: {{ content: 'url: http://cache' }} }}"
+        );
+        Project::new(&[("compose.yaml", &compose), (name, text)]).import(&Options::default())
+    };
+    let (file, routes) =
+        ("volumes: ['./etc/app.yml:/app.yml:ro']", "routes:\n  - url: http://db:9999/");
+    for (text, expected) in [
+        (routes, "db"),
+        ("targets: ['db:9100', 'cache:9100']", "cache db"),
+        ("cors:\n  origins:\n  - http://cache\nupstream:\n  - http://db", "db"),
+        ("host = db\nuser = cache", "db"),
+        ("upstream cache { server db; }\nproxy_pass http://cache;\nserver_name cache;", "db"),
+        ("{\"allowed_origins\": [\"http://cache\", \"http://cache:1\"], \"url\": \"db:1\"}", "db"),
+        ("# url: http://db\nsize: 1 # see cache:80\n; host = db", ""),
+        ("image: db:15\nbackend: cache\nschemas: [public, db]", ""),
+    ] {
+        assert_eq!(calls(file, "etc/app.yml", text).calls("app"), expected, "{text}");
+    }
+    for (keys, name, expected) in [
+        ("volumes: [./etc:/etc/app]", "etc/sites/a.conf", "db"),
+        ("volumes: [{ type: bind, source: Caddyfile, target: /c }]", "Caddyfile", "db"),
+        ("configs: [own, { source: inline }]", "etc/app.yml", "cache db"),
+        ("volumes: [./etc:/etc/app]", "etc/README.md", ""),
+        ("volumes: [./init.sql:/init.sql]", "init.sql", ""),
+        ("volumes: [.:/app]", "etc/app.yml", ""),
+        ("volumes: [etc:/etc/app]", "etc/app.yml", ""),
+    ] {
+        assert_eq!(calls(keys, name, routes).calls("app"), expected, "{keys}");
+    }
+    assert_mentions(&calls(file, "etc/app.yml", routes).imported.system, &["etc/app.yml:2)"]);
+    assert_mentions(calls(file, "other.yml", routes).warnings(), &["etc/app.yml is missing"]);
 }
 
 #[test]

@@ -13,23 +13,14 @@ pub enum TwinError {
         "no process or container on this node listens at {0}; set the component's `node`, or {NAME_IT}"
     )]
     NotHere(Box<Address>),
-    #[error(
-        "the agent may not look into the process that listens on port {0}; run the agent as that \
-         process's user, or as root"
-    )]
-    Hidden(u16),
     #[error("different programs listen on port {0}; {NAME_IT}")]
     Several(u16),
     #[error(
         "the process {process} does not listen on port {port}, where the component's address leads"
     )]
     ListensElsewhere { process: u32, port: u16 },
-    #[error("cannot read {}: {source}", file.display())]
-    PidFile { file: PathBuf, source: io::Error },
-    #[error("{} is stale: the process that wrote it has ended", .0.display())]
-    StalePidFile(PathBuf),
-    #[error("systemd has no running unit {0}")]
-    NoUnit(String),
+    #[error(transparent)]
+    NotFound(#[from] insitu_host::LocateError),
     #[error(
         "cannot look into the process {process}: {source}; run the agent as its user, or as root"
     )]

@@ -130,14 +130,14 @@ async fn find(twin: &Twin, launch: Launch<'_>) -> Result<Live, TwinError> {
     let mut port = address.as_ref().map(Address::port);
     let (named, listening, folder) = (twin.clone(), address.clone(), order.source_folder.clone());
     let process = unblock(move || match (&named.pid_file, &named.unit, &listening) {
-        (Some(file), ..) => locate::in_pid_file(&folder.join(file)).map(Some),
-        (_, Some(unit), _) => locate::of_unit(unit).map(Some),
+        (Some(file), ..) => Ok(Some(insitu_host::in_pid_file(&folder.join(file))?)),
+        (_, Some(unit), _) => Ok(Some(insitu_host::of_unit(unit)?)),
         (.., Some(address)) if named.container.is_none() => locate::listening_at(address),
         _ => Ok(None),
     });
     let process = process.await;
     let of_process =
-        process.as_ref().ok().and_then(|process| crate::sockets::container_of((*process)?));
+        process.as_ref().ok().and_then(|process| insitu_host::container_of((*process)?));
     let (mut name, mut aliases) = (twin.container.clone().or(of_process), Vec::new());
     if name.is_some() || !matches!(process, Ok(Some(_))) {
         let containers = match Containers::list().await {
@@ -173,7 +173,7 @@ async fn find(twin: &Twin, launch: Launch<'_>) -> Result<Live, TwinError> {
     let speaks_tls = address.as_ref().is_some_and(Address::is_tls);
     unblock(move || {
         let (family, container) =
-            (crate::sockets::descendants(process), program.is_some().then_some(process));
+            (insitu_host::descendants(process), program.is_some().then_some(process));
         let program = match program {
             Some(program) => program,
             None => process::read(process, given).and_then(|program| {
@@ -186,7 +186,7 @@ async fn find(twin: &Twin, launch: Launch<'_>) -> Result<Live, TwinError> {
         };
         let (socket, (data, logs)) =
             (port.map(socket_at).transpose()?, process::written_files(&family));
-        let loaded = family.iter().filter_map(|&process| locate::started(process)).max();
+        let loaded = family.iter().filter_map(|&process| insitu_host::started(process)).max();
         let freshness = loaded.map(|loaded| Freshness::new(loaded, family.len() > 1));
         Ok(Live { program, container, socket, speaks_tls, freshness, data, logs, aliases })
     })

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use nix::libc;
 
-use crate::netlink::request;
+use insitu_host::netlink::request;
 
 const LOOPBACK_INDEX: u32 = 1;
 

@@ -10,7 +10,7 @@ const HEADER_BYTES: usize = 16;
 const DATAGRAM_BYTES: usize = 32 << 10;
 
 /// Returns the body of each answer. Without a `protocol` it is about routes. Blocks.
-pub(crate) fn request(
+pub fn request(
     protocol: Option<Protocol>,
     kind: u16,
     flags: i32,

@@ -1,0 +1,99 @@
+//! The processes of the watched components, as they come and go.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use insitu_host::{self as host, Network, ProcessTable};
+
+use super::layout::Layout;
+
+/// With more new ids than this, listing all processes costs less than trying each.
+const MAX_TRIED_IDS: u32 = 256;
+
+pub(super) struct Members {
+    by_id: HashMap<u32, Member>,
+    /// All processes up to this one have been considered.
+    newest: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Member {
+    component: usize,
+    network: Network,
+    cpu_time: Duration,
+}
+
+impl Members {
+    pub fn of(layout: &Layout) -> Self {
+        let newest = host::newest_process().unwrap_or_default();
+        let table = std::cell::LazyCell::new(ProcessTable::read);
+        let mut by_id = HashMap::new();
+        for root in &layout.roots {
+            // A component may have started another one, or insitu.
+            let is_its_own = |child: u32| {
+                let open = host::sockets_of(child).unwrap_or_default();
+                let mut served = open.iter().filter_map(|inode| layout.served.get(inode));
+                child != std::process::id()
+                    && !layout.roots.iter().any(|other| other.process == child)
+                    && served.all(|components| components.contains(&root.component))
+            };
+            for process in table.family(root.process, is_its_own) {
+                let cpu_time = host::cpu_time(process).unwrap_or_default();
+                by_id.insert(
+                    process,
+                    Member { component: root.component, network: root.network, cpu_time },
+                );
+            }
+        }
+        Self { by_id, newest }
+    }
+
+    /// The networks of those that have run since the last call. A client that waits for a reply has.
+    pub fn active_networks(&mut self, layout: &Layout) -> HashSet<Network> {
+        let mut networks = HashSet::new();
+        self.by_id.retain(|&process, member| {
+            let Some(now) = host::cpu_time(process) else { return false };
+            if std::mem::replace(&mut member.cpu_time, now) != now {
+                networks.insert(member.network);
+            }
+            true
+        });
+        if !networks.is_empty() {
+            self.adopt_children(layout);
+        }
+        networks
+    }
+
+    fn adopt_children(&mut self, layout: &Layout) {
+        let Some(newest) = host::newest_process() else { return };
+        if newest.checked_sub(self.newest).is_none_or(|new| new > MAX_TRIED_IDS) {
+            *self = Self::of(layout);
+            return;
+        }
+        // The ids of threads have no clock.
+        for child in (self.newest + 1..=newest).filter(|&id| host::cpu_time(id).is_some()) {
+            if let Some(&parent) = host::parent_of(child).and_then(|it| self.by_id.get(&it)) {
+                self.by_id.insert(child, Member { cpu_time: Duration::ZERO, ..parent });
+            }
+        }
+        self.newest = newest;
+    }
+
+    /// The component of each socket that members have open in this network, by inode.
+    pub fn sockets_in(&mut self, network: Network, layout: &Layout) -> HashMap<u64, usize> {
+        let mut owners = HashMap::new();
+        let mut read = |(&process, member): (&u32, &Member)| {
+            let open =
+                (member.network == network).then(|| host::sockets_of(process).ok()).flatten();
+            owners.extend(open.into_iter().flatten().map(|inode| (inode, member.component)));
+        };
+        // The known ones first, as the socket in question may be about to close.
+        let known = self.by_id.clone();
+        known.iter().for_each(&mut read);
+        self.adopt_children(layout);
+        self.by_id.iter().filter(|(id, _)| !known.contains_key(id)).for_each(read);
+        owners
+    }
+}

@@ -1,0 +1,17 @@
+//! Reads this machine's processes, sockets and addresses. All of it blocks.
+
+mod addresses;
+mod locate;
+pub mod netlink;
+mod processes;
+mod services;
+mod sockets;
+
+pub use addresses::{first_address, is_local, resolve};
+pub use locate::{KnownServers, LocateError, in_pid_file, of_unit, servers_of};
+pub use processes::{
+    ProcessTable, command_line, container_of, cpu_time, descendants, name_of, newest_process,
+    open_in, parent_of, processes, sockets_of, started,
+};
+pub use services::service_cgroups;
+pub use sockets::{Connection, Listener, Network, Query, Table};

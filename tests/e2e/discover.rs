@@ -1,0 +1,215 @@
+//! Calls that the file leaves out: found by `discover`, by a coordinator, and around a live write.
+
+use serde_json::Value;
+
+use crate::support::{
+    Api, Daemon, Traffic, World, assert_mentions, during, get, notes_at, post, wait_for, wait_until,
+};
+
+/// The note waits at `mail` for a while, so the connection is not one of the shortest.
+const WRITE: &str = "write: { covers: front, linger: 1ms, steps: { http: { method: POST, path: /notes, body: 'test@mail?' } } }";
+
+/// Each as `from→to`, and with a `!` if it is undeclared.
+pub fn calls(list: &Value) -> String {
+    let call = |it: &Value| {
+        let [from, to] = ["from", "to"].map(|end| it[end].as_str().unwrap());
+        format!("{from}→{to}{}", if it["declared"] == false { "!" } else { "" })
+    };
+    Vec::from_iter(list.as_array().unwrap().iter().map(call)).join(" ")
+}
+
+/// A test-aware `front` that calls `mail`, which the file does not say.
+struct Hidden {
+    front: Daemon,
+    mail: Daemon,
+    world: World,
+}
+
+impl Hidden {
+    fn start(world: World, options: &str) -> Self {
+        let mail = world.notes("mail", &format!("--watched-in {}", world.path("").display()));
+        let front = world.notes("front", &format!("--aware --calls {} {options}", mail.url));
+        world.system(format!(
+            "components:
+  front: {{ address: '{}', test_aware: true }}
+  mail: {{ address: '{}' }}
+tests:
+  {WRITE}
+  reads: {{ covers: front, steps: {{ http: /health }} }}",
+            front.url, mail.url
+        ));
+        Self { front, mail, world }
+    }
+
+    fn write(&self) -> Value {
+        self.world.insitu("run --json --test write").exits(3).test("write")["reason"].clone()
+    }
+}
+
+#[test]
+fn short_calls_and_those_through_a_gate_are_found_and_written_into_the_file() {
+    let world = World::new();
+    let [db, mail, idle, outside] = ["db", "mail", "idle", "outside"].map(|it| world.notes(it, ""));
+    let back = world.notes("back", &format!("--calls {}", db.url));
+    let gate = world.gate("back", &back.url);
+    let callees = [&gate, &mail, &outside].map(|it| format!("--calls {}", it.url));
+    let front = world.notes("front", &callees.join(" "));
+    let file = |of_front: &str, of_back: &str| {
+        format!(
+            "# The shop.
+components:
+  front:
+    address: {}   # public
+    calls: [back, idle{of_front}]
+
+  back: {{ address: '{}'{of_back} }}
+  db: {{ address: '{}' }}
+  mail: {{ address: '{}' }}
+  idle: {{ address: '{}' }}
+  worker: {{}}
+",
+            front.url,
+            gate.url,
+            db.url,
+            mail.url.replace("127.0.0.1", "localhost"),
+            idle.url
+        )
+    };
+    world.system(file("", ""));
+    // Another client's connections are nobody's calls.
+    let _traffic = [&front, &db, &mail].map(|it| Traffic::start(&it.url));
+
+    let found = wait_for("every call", || {
+        let found = world.insitu("discover --for 500ms --json").exits(0).json();
+        (found["calls"][2].is_object() && found["outside"][0].is_object()).then_some(found)
+    });
+    assert_eq!(calls(&found["calls"]), "back→db! front→back front→mail!");
+    assert_eq!(calls(&found["never_seen"]), "front→idle");
+    assert_eq!(
+        found["outside"],
+        serde_json::json!([{ "from": "front", "address": outside.authority() }])
+    );
+    assert_eq!(found["unwatched"][0]["component"], "worker");
+    assert_eq!(
+        (found["unwatched"][1].clone(), world.read("insitu.yaml")),
+        (Value::Null, file("", ""))
+    );
+
+    wait_until("the file", || {
+        world.insitu("discover --for 500ms --write").exits(0);
+        world.read("insitu.yaml") == file(", mail", ", calls: [db]")
+    });
+    world.insitu("discover --for 2h").exits(2);
+}
+
+#[test]
+fn without_a_file_one_is_drafted_from_what_listens() {
+    let world = World::new();
+    let back = world.notes("back", "");
+    let gate = world.gate("ledger", &back.url);
+    let front = world.notes("front", &format!("--calls {}", gate.url));
+    let _traffic = Traffic::start(&front.url);
+    let ledger = wait_for("the call", || {
+        let _ = std::fs::remove_file(world.path("insitu.yaml"));
+        world.insitu("discover --for 500ms").exits(0);
+        let system = insitu_config::load(&world.path("insitu.yaml")).unwrap().system;
+        let is_front = |it: &&insitu_model::Component| {
+            it.first_address().is_some_and(|it| it.authority() == front.authority())
+        };
+        let callee = system.components.values().find(is_front).unwrap().calls.first()?;
+        Some((callee.clone(), system.components[callee].first_address().unwrap().to_string()))
+    });
+    assert_eq!(ledger, ("ledger".into(), gate.url.clone()));
+}
+
+#[test]
+fn a_call_that_the_probe_provokes_bars_the_write() {
+    let hidden = Hidden::start(World::new(), "");
+    assert_mentions(hidden.write(), &["nothing was written", "`calls: [mail]`"]);
+    assert_eq!(notes_at(&hidden.mail.url), [""; 0]);
+}
+
+#[test]
+fn a_call_that_the_test_makes_first_denies_the_pass_and_bars_later_writes() {
+    let hidden = Hidden::start(World::new(), "--shallow-probe");
+    assert_mentions(hidden.write(), &["may have got to the live mail", "`calls: [mail]`"]);
+    assert_mentions(hidden.write(), &["cannot be isolated", "`calls: [mail]`"]);
+    wait_until("the one leak", || notes_at(&hidden.mail.url).len() == 1);
+    hidden.world.insitu("run --test reads").exits(0);
+    assert_mentions(hidden.world.insitu("clear front").exits(0).stdout, &["front → mail"]);
+    assert_eq!(hidden.world.insitu("plan --json").json()["skipped"], serde_json::json!([]));
+}
+
+#[test]
+fn a_call_that_business_has_open_bars_the_write() {
+    let hidden = Hidden::start(World::new(), "--shallow-probe");
+    assert!(
+        std::process::Command::new("mkfifo")
+            .arg(hidden.world.path("go"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let url = format!("{}/notes", hidden.front.url);
+    let business = std::thread::spawn(move || post(&url, "business@mail"));
+    hidden.world.wait_for_file("reached");
+    assert_mentions(hidden.write(), &["nothing was written", "front was seen to call mail"]);
+    hidden.world.write("go", "x");
+    business.join().unwrap();
+    assert_eq!(notes_at(&hidden.mail.url), ["business@mail"]);
+}
+
+#[test]
+fn declared_calls_outside_hosts_and_the_clients_of_others_do_not_cost_the_pass() {
+    let world = World::new();
+    let [back, collector, mail] =
+        ["back", "collector", "mail"].map(|it| world.notes(it, "--aware"));
+    let front = world
+        .notes("front", &format!("--aware --calls back={} --calls {}", back.url, collector.url));
+    world.system(format!(
+        "components:
+  front: {{ address: '{}', test_aware: true, calls: back }}
+  back: {{ address: '{}', test_aware: true }}
+  mail: {{ address: '{}' }}
+tests:
+  {WRITE}
+  reads: {{ covers: mail, steps: {{ repeat: 20, http: /health }} }}",
+        front.url, back.url, mail.url
+    ));
+    let traffic = Traffic::start(&front.url);
+    world.insitu("run").exits(0);
+    during(
+        || drop(get(&format!("{}/health", mail.url))),
+        || world.insitu("run --test write").exits(0),
+    );
+    traffic.assert_unharmed(&[&back.url]);
+}
+
+#[test]
+fn a_coordinator_shows_an_undeclared_call_and_plans_with_it_until_it_is_declared() {
+    let mut world = World::new();
+    let _coordinator = world.coordinator();
+    let _agent = world.agent("only", "");
+    let Hidden { front, mail: _mail, world } = &Hidden::start(world, "--shallow-probe");
+    let file = world.read("insitu.yaml");
+    world.system(file.replace(WRITE, ""));
+    world.insitu("apply");
+    world.system(&file);
+    let plan = || world.insitu("plan --json --changed mail").exits(0).json();
+    assert_eq!(plan()["affected"], serde_json::json!(["mail"]));
+
+    let api = Api::of(world);
+    wait_until("the mark", || {
+        post(&format!("{}/notes", front.url), "business@mail?");
+        api.read("/systems/default/marks").to_string().contains("undeclared-call")
+    });
+    assert_eq!(plan()["tests"][0]["name"], "reads");
+    assert_mentions(&plan()["skipped"], &["write", "`calls: [mail]`"]);
+    assert_mentions(
+        api.get("/console/system?name=default").1,
+        &["front makes an undeclared call to mail"],
+    );
+
+    world.system(file.replace("test_aware: true", "test_aware: true, reads: mail"));
+    assert_eq!(plan()["skipped"], serde_json::json!([]));
+}
