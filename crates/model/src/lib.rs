@@ -84,7 +84,7 @@ pub use sample::{Level, Levels, MEASURED, Sample, Span};
 pub use seal::{SEALED_PROGRAMS, SealKind, TWINS};
 pub use secrets::{Environment, SecretError, Secrets};
 pub use sighting::*;
-pub use system::{Definition, NodeLink, NodeSettings, System};
+pub use system::{Definition, NodeLink, NodeSettings, Solver, System};
 pub use template::{Piece, TEMPLATE, Template};
 pub use test::*;
 pub use test_file::TestFile;

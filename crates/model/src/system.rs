@@ -30,6 +30,9 @@ pub struct Definition {
     pub review: ReviewPolicy,
     #[serde(skip_serializing_if = "CoverageGoal::is_unset")]
     pub coverage: CoverageGoal,
+    /// What places the tests on nodes. The default is `search`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub solver: Option<Solver>,
     pub nodes: IndexMap<String, NodeSettings>,
     /// Which nodes reach each other. Without it every node reaches every other.
     pub links: Option<Vec<NodeLink>>,
@@ -46,6 +49,16 @@ pub struct Definition {
     pub ready_within: Option<Period>,
     pub notify: Vec<Short<Webhook>>,
     pub on_fail: Option<OnFail>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Solver {
+    /// insitu's own, for any size. The same input always gives the same plan.
+    Search,
+    /// The 0/1 model through good_lp, for up to a second a wave. For small systems.
+    #[serde(alias = "good_lp")]
+    Milp,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -86,6 +99,7 @@ impl Definition {
             include: _,
             review,
             coverage,
+            solver,
             nodes,
             links,
             components,
@@ -113,6 +127,7 @@ impl Definition {
             return Err(set_twice("coverage"));
         }
         self.coverage = self.coverage.or(coverage);
+        set_once("solver", &mut self.solver, solver)?;
         set_once("schedule", &mut self.schedule, schedule)?;
         set_once("merge_window", &mut self.merge_window, merge_window)?;
         set_once("ready_within", &mut self.ready_within, ready_within)?;

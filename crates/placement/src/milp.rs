@@ -3,7 +3,7 @@
 use good_lp::{
     Expression, ProblemVariables, ResolutionError, Solution, SolutionStatus, SolverModel, Variable,
 };
-use good_lp::{WithInitialSolution, WithTimeLimit, variable};
+use good_lp::{WithInitialSolution, WithTimeLimit, microlp, variable};
 
 use crate::amounts::Amounts;
 use crate::budget::Budget;
@@ -12,7 +12,7 @@ use crate::model::{COMPLETE_PAIRS, Model, Picks, Score};
 use crate::packing::Packing;
 use crate::{Error, Settings, Violation};
 
-/// The back ends work to a tolerance of about a millionth, so with larger numbers they prove nothing.
+/// microlp works to a tolerance of about a millionth, so with larger numbers it proves nothing.
 const MAX_EXACT_VALUE: f64 = 100_000.0;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,7 +57,7 @@ fn is_well_scaled<const R: usize>(model: &Model<R>) -> bool {
         && model.needs.iter().all(|needs| needs.fits(Amounts([MAX_EXACT_VALUE; R])))
 }
 
-/// Returns whether the back end proved its answer best.
+/// Returns whether microlp proved its answer best.
 fn optimize<const R: usize>(
     goal: Goal,
     model: &Model<R>,
@@ -88,7 +88,7 @@ fn optimize<const R: usize>(
     }
 
     let objective = if goal == Goal::Count { -placed.clone() } else { loss };
-    let mut program = back_end(variables.minimise(objective)).with_initial_solution(start);
+    let mut program = microlp(variables.minimise(objective)).with_initial_solution(start);
     if let Some(time) = time {
         program = program.with_time_limit(time.as_secs_f64().min(1e9));
     }
@@ -110,7 +110,7 @@ fn optimize<const R: usize>(
 
     let solution = match program.solve() {
         Ok(solution) => solution,
-        // At its time limit, a back end may report an error although it was given a start.
+        // At its time limit, it may report an error although it was given a start.
         Err(ResolutionError::Other(_) | ResolutionError::Str(_))
             if budget.time_left().is_some_and(|left| left.is_zero()) =>
         {
@@ -130,13 +130,4 @@ fn optimize<const R: usize>(
         claimed == incumbent.score
     };
     Ok(stands && matches!(solution.status(), SolutionStatus::Optimal))
-}
-
-#[cfg(not(feature = "highs"))]
-use good_lp::microlp as back_end;
-
-#[cfg(feature = "highs")]
-fn back_end(program: good_lp::variable::UnsolvedProblem) -> good_lp::solvers::highs::HighsProblem {
-    // By default HiGHS calls an answer optimal when it is within 0.01% of the bound.
-    good_lp::highs(program).set_option("mip_rel_gap", 0.0)
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use fixedbitset::FixedBitSet;
 use insitu_model::{LockMode, Plan, Skipped};
-use insitu_placement::{Problem, Settings, solve};
+use insitu_placement::{Problem, Settings, Solver, solve};
 
 use crate::{
     Error,
@@ -75,6 +75,7 @@ struct Packer<'f> {
     /// Which of `demands` have left `pending`, or are about to.
     settled: FixedBitSet,
     wave: u32,
+    uses_milp: bool,
 }
 
 pub(crate) fn arrange(
@@ -107,6 +108,7 @@ pub(crate) fn arrange(
         settled: FixedBitSet::with_capacity(demands.len()),
         demands: demands.into_iter().map(Some).collect(),
         wave: 1,
+        uses_milp: graph.system.solver == Some(insitu_model::Solver::Milp),
     };
     // The first wave goes beside other runs. Later ones count on those having ended.
     if fleet.agents.iter().any(|node| node.free != node.offered) {
@@ -204,8 +206,12 @@ impl Packer<'_> {
         let items =
             batch.iter().flat_map(|&index| &self.demands[index]).flat_map(|demand| &demand.items);
         self.problem.testers = items.cloned().collect();
-        let solution =
-            solve(&self.problem, &Settings::for_planning(self.problem.testers.len() * effort))?;
+        let settings = if self.uses_milp {
+            Settings { solver: Solver::Milp, ..Settings::default() }
+        } else {
+            Settings::for_planning(self.problem.testers.len() * effort)
+        };
+        let solution = solve(&self.problem, &settings)?;
         let gap = (solution.bound).map(|bound| {
             bound.saturating_sub(solution.profit).max(0) as f64 / bound.unsigned_abs().max(1) as f64
         });

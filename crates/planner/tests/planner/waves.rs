@@ -121,3 +121,23 @@ tests:
     places.sort_unstable();
     assert_eq!(places, [(1, "n4"), (1, "n40"), (1, "n7"), (2, "n4")]);
 }
+
+#[test]
+fn good_lp_finds_a_tight_fit_and_refuses_a_problem_past_its_size() {
+    let plan_with = |solver: &str, millicores: &[u64], nodes: usize| {
+        let test = |(index, cpu)| format!("  t{index}: {{ covers: a, needs: {{ cpu: {cpu}m }}, GET }}\n");
+        let tests: String = millicores.iter().enumerate().map(test).collect();
+        let file = format!("solver: {solver}\ncomponents: {{ a: {{ address: a, node: n0 }} }}\ntests:\n{tests}");
+        let nodes = (0..nodes).map(|index| node(&format!("n{index}"), "cpu=1", &[])).collect();
+        let snapshot = Snapshot { nodes, ..Snapshot::default() };
+        insitu_planner::plan(&system(&file), &Selection::default(), &snapshot)
+    };
+    // Only 500 + 300 + 200 and 400 + 350 + 250 fit on two nodes.
+    let tight = plan_with("milp", &[500, 400, 350, 300, 250, 200], 2).unwrap();
+    assert_eq!((waves(&tight), tight.gap), (vec![1; 6], Some(0.0)));
+
+    let many = Vec::from_iter(300..700);
+    assert_eq!(plan_with("search", &many, 200).unwrap().tests.len(), 400);
+    let refusal = plan_with("milp", &many, 200).unwrap_err().to_string();
+    assert!(refusal.contains("use the search solver"), "{refusal}");
+}
