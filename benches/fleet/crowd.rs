@@ -16,7 +16,7 @@ use tokio::runtime::Runtime;
 use crate::{
     cpu_seconds, mebibytes, report, simulated,
     stopwatch::{one_check, run_to_its_end, stopwatch_server},
-    support::{Api, Daemon, World, wait_until},
+    support::{Api, Daemon, World, postgres::Postgres, wait_until},
 };
 
 const STEADY: Duration = Duration::from_secs(30);
@@ -47,12 +47,16 @@ fn connected(coordinator: &Daemon) -> usize {
     log.matches("an agent connected").count() - log.matches("an agent disconnected").count()
 }
 
-pub fn measure(agents: usize) {
+/// With SQLite, each node also has a week of history.
+pub fn measure(agents: usize, uses_postgres: bool) {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     let runtime = Runtime::new().unwrap();
     let _entered = runtime.enter();
-    let mut world = World::new();
+    let postgres = uses_postgres.then(Postgres::start);
+    let mut world = World::storing_in(postgres.as_ref().map(Postgres::url));
+    // The limits on cores and memory are for 5,000 agents.
+    let scale = (agents as f64 / 5000.0).max(1.0);
     let mut coordinator = world.coordinator();
     let token = world.insitu("token join").exits(0).stdout.trim().to_owned();
     let trust = Trust::Pinned(Pin::in_token(&token).unwrap());
@@ -70,6 +74,9 @@ pub fn measure(agents: usize) {
     wait_until("all agents", || connected(&coordinator) > agents);
 
     runtime.block_on(async {
+        if uses_postgres {
+            return;
+        }
         let options = SqliteConnectOptions::new().filename(world.path("home/history/history.db"));
         let mut store = SqliteConnection::connect_with(&options).await.unwrap();
         simulated::store_history(&mut store, agents, &mut fastrand::Rng::with_seed(1)).await;
@@ -84,7 +91,7 @@ pub fn measure(agents: usize) {
     report(
         &format!("{agents} agents: s until all are back after a restart"),
         began.elapsed().as_secs_f64(),
-        Some(30.0),
+        Some(30.0 * scale),
     );
 
     sleep(Duration::from_secs(5));
@@ -93,14 +100,10 @@ pub fn measure(agents: usize) {
     report(
         "coordinator: cores",
         (cpu_seconds(&coordinator) - before) / STEADY.as_secs_f64(),
-        Some(0.5),
+        Some(0.5 * scale),
     );
     time_triggers(&world, &runtime);
-    report(
-        "coordinator: MiB at its most, with a week of node history",
-        mebibytes(&coordinator, "VmHWM"),
-        Some(500.0),
-    );
+    report("coordinator: MiB at its most", mebibytes(&coordinator, "VmHWM"), Some(500.0 * scale));
     let dropped = coordinator.log().matches("an agent disconnected").count();
     report("agents that lost their stream meanwhile", dropped as f64, Some(0.0));
 }
@@ -122,7 +125,7 @@ fn time_triggers(world: &World, runtime: &Runtime) {
         report(
             &format!("{what} to its test's request: median ms"),
             times[TRIGGERS / 2],
-            Some(50.0),
+            Some(10.0),
         );
         report(
             &format!("{what} to its test's request: p90 ms"),

@@ -37,6 +37,9 @@ struct Options {
     part: Option<Part>,
     #[arg(long, default_value_t = 5000)]
     agents: usize,
+    /// For the crowd's coordinator.
+    #[arg(long)]
+    postgres: bool,
     /// Cargo passes it.
     #[arg(long, hide = true)]
     bench: bool,
@@ -72,7 +75,7 @@ fn main() -> ExitCode {
         (Part::Idle, &footprint::idle_agent),
         (Part::Runs, &footprint::many_runs),
         (Part::Failover, &failover::measure),
-        (Part::Crowd, &|| crowd::measure(options.agents)),
+        (Part::Crowd, &|| crowd::measure(options.agents, options.postgres)),
     ];
     let chosen = parts.iter().filter(|(part, _)| options.part.is_none_or(|only| only == *part));
     chosen.for_each(|(_, measure)| measure());

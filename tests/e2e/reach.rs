@@ -15,15 +15,23 @@ use crate::{
 
 /// An agent named `far` that can connect to nothing. It is gone when the runtime is dropped.
 fn cut_off_agent(site: &Site) -> Runtime {
-    let (runtime, api) = (Runtime::new().unwrap(), Api::of(&site.world));
+    let runtime = Runtime::new().unwrap();
+    attend(site, &runtime, "far", Vec::new());
+    wait_until("far", || node(&site.world, "far")["online"] == true);
+    runtime
+}
+
+fn attend(site: &Site, runtime: &Runtime, name: &str, abilities: Vec<String>) {
+    let api = Api::of(&site.world);
     let (outbox, mut outgoing) = mpsc::unbounded_channel();
     let send = move |message| outbox.send(FromAgent { message: Some(message) }).unwrap();
     let room = [("cpu".to_owned(), 64_000), ("memory".to_owned(), 1 << 40)];
     let reading = Reading { total: room.clone().into(), free: room.into(), on_mains: true };
     let hello = Hello {
-        node: "far".into(),
+        node: name.into(),
         wire_version: insitu_proto::WIRE_VERSION,
         host: "far".into(),
+        abilities,
         reading: Some(reading.clone()),
         ..Hello::default()
     };
@@ -44,8 +52,6 @@ fn cut_off_agent(site: &Site) -> Runtime {
             }
         }
     });
-    wait_until("far", || node(&site.world, "far")["online"] == true);
-    runtime
 }
 
 fn one_check(site: &Site, component: &str) {
@@ -64,6 +70,21 @@ fn a_test_goes_to_a_node_that_can_connect() {
         &skipped["reason"],
         &["here is drained", "far cannot connect to 127.0.0.1:", "no route"],
     );
+}
+
+#[test]
+fn in_a_large_fleet_a_test_finds_the_one_node_that_can_connect() {
+    let (site, runtime) = (Site::start(), Runtime::new().unwrap());
+    // Like the real agent but less busy, so that they crowd it out of a shortlist.
+    let abilities = serde_json::from_value(node(&site.world, "here")["abilities"].take()).unwrap();
+    (0..150).for_each(|number| {
+        attend(&site, &runtime, &format!("far{number}"), Vec::clone(&abilities))
+    });
+    wait_until("all agents", || site.get("nodes").as_array().unwrap().len() == 151);
+    for component in ["address: $URL", "address: $URL, node: here"] {
+        one_check(&site, component);
+        assert_eq!(site.world.insitu("run --json").exits(0).test("t")["node"], "here");
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod node;
 mod orders;
 mod probe;
 mod reservations;
+mod shortlist;
 mod status;
 mod taps;
 mod trials;

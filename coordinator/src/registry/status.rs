@@ -45,7 +45,7 @@ pub(super) fn offered(node: &Node, keep_free: &Resources) -> Resources {
     offered
 }
 
-fn status(name: &str, node: &Node, keep_free: Resources) -> NodeStatus {
+pub(super) fn status(name: &str, node: &Node, keep_free: Resources) -> NodeStatus {
     let offered = offered(node, &keep_free);
     let mut reserved = Resources::from_iter([(CPU, 0), (MEMORY, 0)]);
     reserved.add(&node.reserved);

@@ -6,13 +6,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use insitu_model::{Mark, Plan, Selection, System};
+use insitu_model::{Mark, NodeStatus, Plan, Selection, System};
 use insitu_planner::{Attempts, Snapshot};
 use insitu_proto::v1;
 use insitu_store::Store;
 use parking_lot::Mutex;
 
-use super::{comparison, reachability::Survey, submission::Submission};
+use super::{
+    comparison,
+    reachability::{Finding, Survey},
+    submission::Submission,
+};
 use crate::{Error, registry::Registry};
 
 /// Each new plan may move parts to nodes that have not tried their addresses yet.
@@ -44,6 +48,14 @@ impl Planner {
     }
 
     pub async fn snapshot(&self, system: &System) -> Result<Snapshot, Error> {
+        self.snapshot_of(system, self.registry.statuses_for(system)).await
+    }
+
+    async fn snapshot_of(
+        &self,
+        system: &System,
+        nodes: Vec<NodeStatus>,
+    ) -> Result<Snapshot, Error> {
         let (marks, learned) = (self.marks(system).await?, self.store.learned(&system.name).await?);
         let baselines = match system.components.values().any(|it| it.observe.is_some()) {
             true => self.store.baseline_runs(&system.name).await?,
@@ -54,7 +66,7 @@ impl Planner {
         let attempts =
             last.iter().map(|(address, (_, found))| (address.clone(), found.clone())).collect();
         drop(last);
-        let (nodes, embedded) = (self.registry.statuses_for(system), self.registry.is_local);
+        let embedded = self.registry.is_local;
         Ok(Snapshot { marks, learned, baselines, nodes, embedded, attempts })
     }
 
@@ -74,9 +86,29 @@ impl Planner {
         &self,
         Submission { system, selection, wire }: &Submission,
     ) -> Result<(Plan, Snapshot), Error> {
+        if let Some(solved) = self.plan_on_shortlist(system, selection).await {
+            return with_details(system, wire, solved).await;
+        }
         let snapshot = self.snapshot(system).await?;
         let solved = self.plan_reachably(insitu_planner::plan, system, selection, snapshot).await?;
         with_details(system, wire, solved).await
+    }
+
+    /// `None` if anything stands in a test's way, since another node of the fleet may not have that
+    /// trouble.
+    async fn plan_on_shortlist(
+        &self,
+        system: &Arc<System>,
+        selection: &Selection,
+    ) -> Option<(Plan, Snapshot)> {
+        let mut snapshot = self.snapshot_of(system, self.registry.shortlist(system)?).await.ok()?;
+        snapshot.attempts.clear();
+        let solved = solve(insitu_planner::plan, system, selection, snapshot).await.ok();
+        let (plan, snapshot) = solved.filter(|(plan, _)| plan.skipped.is_empty())?;
+        let (survey, mut tried) =
+            (Survey { registry: &self.registry, nodes: &snapshot.nodes }, HashMap::new());
+        survey.try_planned(system, &plan, &mut tried).await;
+        tried.values().all(Finding::is_clear).then_some((plan, snapshot))
     }
 
     pub(super) async fn replan(

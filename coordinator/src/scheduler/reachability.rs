@@ -32,6 +32,10 @@ impl Finding {
         self.attempts.values().any(outcome)
     }
 
+    pub fn is_clear(&self) -> bool {
+        !self.has(Result::is_err)
+    }
+
     /// What nobody reaches rules nobody out, as the component is down and its tests must say so.
     /// But if a node could not be asked, the fault may be the network's, and a `fail` may start a rollback.
     pub fn restriction(&self) -> Option<insitu_planner::Attempts> {
@@ -85,6 +89,15 @@ impl<'a> Survey<'a> {
         {
             return;
         }
+        self.try_planned(system, plan, tried).await;
+    }
+
+    pub async fn try_planned(
+        &self,
+        system: &System,
+        plan: &Plan,
+        tried: &mut HashMap<String, Finding>,
+    ) {
         let mut wanted = HashMap::<String, (Vec<_>, Own, bool)>::new();
         let needed = plan.tests.iter().flat_map(|test| insitu_planner::connections(system, test));
         for Connection { from, to, at } in needed {

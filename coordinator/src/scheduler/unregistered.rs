@@ -48,7 +48,8 @@ pub(super) async fn refusal(context: &RunContext, trial: &Trial) -> Result<Optio
             waiting.extend(next.map(String::as_str));
         }
     }
-    let nodes = context.services.registry.statuses_for(system);
+    let registry = &context.services.registry;
+    let nodes = registry.shortlist(system).unwrap_or_else(|| registry.statuses_for(system));
     let gated = nodes.iter().flat_map(|node| &node.gates).map(|gate| gate.component.as_str());
     let registered: HashSet<_> = test.gates.iter().map(|gate| gate.component.as_str()).collect();
     let candidates =

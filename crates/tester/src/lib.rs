@@ -120,8 +120,9 @@ pub trait Host: Send + Sync {
 
 /// Each stage of the test has a time limit, so this returns, and does so promptly after `stop`. By then
 /// every process that the test started is gone.
-pub async fn run(job: Job, host: Arc<dyn Host>, stop: CancellationToken) -> Outcome {
-    Box::pin(runner::run(context::Context::new(job, host), stop)).await
+// An `async fn` would be compiled in the agent's crate, which is optimised for size.
+pub fn run(job: Job, host: Arc<dyn Host>, stop: CancellationToken) -> BoxFuture<'static, Outcome> {
+    Box::pin(async { runner::run(context::Context::new(job, host), stop).await })
 }
 
 /// What this node can run, to be matched against [`Test::requires`]. Built-in steps need nothing.

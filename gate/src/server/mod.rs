@@ -18,7 +18,7 @@ mod traffic;
 
 use std::{net::SocketAddr, os::fd::AsFd, sync::Arc, time::Duration};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::{
     net::{TcpListener, UnixListener},
     sync::Mutex,
@@ -150,7 +150,16 @@ impl Gate {
 
     /// Serves until `shutdown`, or until a successor asks for the port. Then it undoes any lease,
     /// gives up the port and lets open requests finish.
-    pub async fn serve(self, shutdown: impl Future<Output = ()>) {
+    pub fn serve<'a>(self, shutdown: impl Future<Output = ()> + Send + 'a) -> BoxFuture<'a, ()> {
+        self.serve_boxed(shutdown.boxed())
+    }
+
+    /// An `async fn` is compiled in the crate that awaits it, which may be optimised for size.
+    fn serve_boxed(self, shutdown: BoxFuture<'_, ()>) -> BoxFuture<'_, ()> {
+        self.serve_until(shutdown).boxed()
+    }
+
+    async fn serve_until(self, shutdown: BoxFuture<'_, ()>) {
         let Self { shared, port, control, handover, mut listener, .. } = self;
         let _on_any_exit = [&shared.stopping, &shared.stopped].map(|end| end.clone().drop_guard());
         tokio::spawn(control::serve(shared.clone(), control));

@@ -125,9 +125,12 @@ tests:
 #[test]
 fn good_lp_finds_a_tight_fit_and_refuses_a_problem_past_its_size() {
     let plan_with = |solver: &str, millicores: &[u64], nodes: usize| {
-        let test = |(index, cpu)| format!("  t{index}: {{ covers: a, needs: {{ cpu: {cpu}m }}, GET }}\n");
+        let test =
+            |(index, cpu)| format!("  t{index}: {{ covers: a, needs: {{ cpu: {cpu}m }}, GET }}\n");
         let tests: String = millicores.iter().enumerate().map(test).collect();
-        let file = format!("solver: {solver}\ncomponents: {{ a: {{ address: a, node: n0 }} }}\ntests:\n{tests}");
+        let file = format!(
+            "solver: {solver}\ncomponents: {{ a: {{ address: a, node: n0 }} }}\ntests:\n{tests}"
+        );
         let nodes = (0..nodes).map(|index| node(&format!("n{index}"), "cpu=1", &[])).collect();
         let snapshot = Snapshot { nodes, ..Snapshot::default() };
         insitu_planner::plan(&system(&file), &Selection::default(), &snapshot)
