@@ -136,7 +136,7 @@ fn require(run: &Run, fault: Option<&str>) -> Result<()> {
 fn require_nothing_written(run: &Run) -> Result<()> {
     let is_stopped = |test: &TestResult| {
         !test.outcome.wrote
-            && test.outcome.reason.as_ref().is_some_and(|it| it.contains("the hop alarm →"))
+            && test.outcome.reason.as_ref().is_some_and(|it| it.contains("the call alarm →"))
     };
     if run.verdict == Some(Verdict::Inconc) && run.tests.iter().all(is_stopped) {
         return Ok(());

@@ -52,7 +52,7 @@ impl WatchedHops {
         let describe = |Hop { caller, callee, writes, .. }| {
             let request = lock(&writes).first_untagged.take()?;
             Some(format!(
-                "the tag was lost on the hop {caller} → {callee}: the copy of `{caller}` sent {request} \
+                "the tag was lost on the call {caller} → {callee}: the copy of `{caller}` sent {request} \
                  without it. Have it pass the tag on there, in background jobs too"
             ))
         };

@@ -38,7 +38,7 @@ pub async fn back_up(Args { backup, store }: Args, global: &Global) -> Finished 
     let contents = insitu_store::back_up(&home, store.postgres()?, &backup).await?;
     report::print(global, &contents, || {
         format!(
-            "Wrote {} to {}. It holds the authority's key: keep it private.\n",
+            "Wrote {} to {}. It holds the CA's key: keep it private.\n",
             describe(contents),
             backup.display()
         )

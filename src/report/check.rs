@@ -48,7 +48,7 @@ pub fn advice(advice: &[Advice], untested: &[String]) -> String {
 pub fn data(TestData { unmarked, remedy, cleanup }: &TestData) -> String {
     let mut text = remedy.map_or_else(String::new, |remedy| {
         format!(
-            "\nThese tests write unmarked data across a live hop: {}\n{remedy}\n",
+            "\nThese tests send data without their token from one live component to another: {}\n{remedy}\n",
             some_of(unmarked, 30)
         )
     });

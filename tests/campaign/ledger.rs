@@ -302,7 +302,7 @@ impl<'a> Ledger<'a> {
                 let is_named = facts.logs.contains(if mishap == StopsBeingAware {
                     "reads the tag"
                 } else {
-                    "the hop front →"
+                    "the call front →"
                 });
                 if !all_are("inconc") || !is_named {
                     self.audit.doubts.push(format!(

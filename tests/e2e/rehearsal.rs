@@ -103,6 +103,8 @@ fn the_plan_shows_the_rehearsal_or_what_it_lacks() {
     services.write("stores: db", &[("sound", "")]);
     let refused = services.world.insitu("run").exits(3).stdout;
     assert_mentions(refused, &["cannot be rehearsed on the twin of front", "`duplicate: branch`"]);
+    let advice = services.world.insitu("check").exits(0).stdout;
+    assert_mentions(advice, &["would not run", "cannot be rehearsed on the twin of front"]);
     services.assert_written_live(&[]);
 }
 

@@ -61,7 +61,7 @@ impl RunContext {
         let Self { services, live, .. } = self;
         let stall = |error: &Error, waited| {
             if live.stalled.send_replace(Some(error.to_string())).is_none() {
-                tracing::error!(run = %live.id, "the run waits for the store: {error}");
+                tracing::error!(run = %live.id, "the run waits for the database: {error}");
             }
             if waited > RESUMABLE_FOR {
                 live.stop.cancel();

@@ -37,7 +37,7 @@ impl Context {
     {
         let has_logged = std::sync::Once::new();
         let log = |error: &Error, _| {
-            has_logged.call_once(|| tracing::error!("notifications wait for the store: {error}"))
+            has_logged.call_once(|| tracing::error!("notifications wait for the database: {error}"))
         };
         despite_outage(self.settings.store_patience, log, work).await
     }

@@ -107,7 +107,7 @@ fn differences(all: &[Difference]) -> String {
             Vec::from_iter(changed.into_iter().chain(removed)).join("; ")
         }
         Difference::Parameters => "its parameters changed".into(),
-        Difference::Files => "the files that travel with it changed".into(),
+        Difference::Files => "its uploaded files changed".into(),
         Difference::Commands => "the commands of a block or a copy changed".into(),
         Difference::Settings => "its settings or the order of its steps changed".into(),
         Difference::Isolation { component, before, now } => {

@@ -219,7 +219,7 @@ fn explain<'a>(test: &'a PlannedTest, facts: &Facts) -> Explained<'a> {
                 "as near, so either would do".into()
             }
             (Fit::At(distance), _) => {
-                format!("at distance {distance}, but passed over for want of room or by a pin")
+                format!("at distance {distance}, but passed over for lack of capacity or by a pin")
             }
         },
     };

@@ -120,12 +120,12 @@ impl fmt::Display for Mark {
             ),
             MarkKind::LostTag { to, loss: Loss::SuspectedOf(test), .. } => write!(
                 f,
-                "the tag may have been lost on the hop {component} → {to}: {to} saw none of the traffic of {test}, \
+                "the tag may have been lost on the call {component} → {to}: {to} saw none of the traffic of {test}, \
                  but untagged writes meanwhile. Put `{{{{ test.token }}}}` in the test's data, so that the gate \
                  can tell them apart, then run `insitu clear {component}`"
             ),
             MarkKind::LostTag { to, loss, .. } => {
-                write!(f, "the tag was lost on the hop {component} → {to}, ")?;
+                write!(f, "the tag was lost on the call {component} → {to}, ")?;
                 match loss {
                     Loss::Stopped => {
                         write!(f, "where the gate of {to} stopped the test's untagged request")
@@ -156,7 +156,7 @@ impl fmt::Display for Mark {
                     ),
                     hops => write!(
                         f,
-                        "a test has ended, but its requests still come on the hop {hops}, and are refused"
+                        "a test has ended, but its requests still come on the call {hops}, and are refused"
                     ),
                 }?;
                 write!(

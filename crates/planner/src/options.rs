@@ -1,9 +1,12 @@
 //! How each component can be isolated, by the same rules as a plan.
 
-use insitu_model::{Address, System, Technique};
+use std::sync::LazyLock;
+
+use indexmap::IndexMap;
+use insitu_model::{Component, Duplicate, System, Technique};
 
 use crate::{
-    Error, IsolationError, Obstacles, Snapshot, fleet::Fleet, graph::Graph, reach::IsolationPlanner,
+    Error, IsolationError, Obstacles, Snapshot, fleet::Fleet, graph::Graph, reach::IsolationPlanner, rehearsal::missed_twin,
 };
 
 /// For one component, from the system file alone. It supposes that every instance that can have a gate has one.
@@ -30,25 +33,46 @@ pub fn techniques(
 
 /// In the order of the system's components.
 pub fn isolation_options(system: &System) -> Result<Vec<IsolationOptions>, Error> {
-    let (graph, snapshot) = (Graph::new(system), Snapshot { embedded: true, ..Default::default() });
-    let mut isolator = IsolationPlanner::new(&graph, &Fleet::new(system, &snapshot)?, &[]);
-    let everywhere = |index: usize, holds: fn(&Address) -> bool| {
-        graph.components[index].instances().all(|(_, address)| holds(address))
+    let graph = Graph::new(system);
+    let isolator = with_every_gate(&graph)?;
+    let has_rehearsal = |it: &Component| it.test_aware && it.duplicate.iter().any(Duplicate::is_twin);
+    let rehearsed = system.components.values().any(has_rehearsal).then(|| system.for_rehearsal(""));
+    let rehearsed = rehearsed.as_ref().map(Graph::new);
+    let rehearser = rehearsed.as_ref().map(with_every_gate).transpose()?;
+    let named = |written: Vec<(usize, Technique)>| -> IndexMap<String, Technique> {
+        written.into_iter().map(|(index, how)| (graph.names[index].into(), how)).collect()
     };
-    for (index, gates) in isolator.policy.gates.iter_mut().enumerate() {
-        gates.at_every_instance = everywhere(index, Address::is_http);
-    }
-    let options = |index| {
-        let takes_tag = everywhere(index, |at| at.is_http() || at.is_broker());
-        let first = |written: Vec<(usize, Technique)>| {
-            written.first().map_or(Technique::ReadOnly, |&(_, technique)| technique)
+    let writing_at = |index, takes_tag| {
+        let written = isolator.try_writing_at(index, takes_tag)?;
+        let first = written.first().map_or(Technique::ReadOnly, |&(_, technique)| technique);
+        let Some(rehearser) = &rehearser else { return Ok(first) };
+        let twins = system.twins_to_rehearse(&named(written));
+        let Some(twin) = twins.first().cloned() else { return Ok(first) };
+        let why = match rehearser.try_writing_at(index, takes_tag) {
+            Ok(written) => missed_twin(system, &twins, &named(written)),
+            Err(error) => Some(error.to_string()),
         };
+        why.map_or(Ok(first), |why| Err(IsolationError::NoRehearsal { twin, why }))
+    };
+    let options = |index: usize| {
+        let mut addresses = graph.components[index].instances().map(|(_, address)| address);
+        let takes_tag = addresses.all(|at| at.is_http() || at.is_broker());
         IsolationOptions {
             obstacles: [Technique::Tag, Technique::Block, Technique::Duplicate, Technique::Forward]
                 .map(|technique| (technique, isolator.policy.obstacle(index, technique))),
             takes_tag,
-            writing: isolator.try_writing_at(index, takes_tag).map(first),
+            writing: writing_at(index, takes_tag),
         }
     };
     Ok((0..graph.len()).map(options).collect())
+}
+
+fn with_every_gate<'g, 'a>(graph: &'g Graph<'a>) -> Result<IsolationPlanner<'g, 'a>, Error> {
+    static EMBEDDED: LazyLock<Snapshot> =
+        LazyLock::new(|| Snapshot { embedded: true, ..Snapshot::default() });
+    let mut isolator = IsolationPlanner::new(graph, &Fleet::new(graph.system, &EMBEDDED)?, &[]);
+    for (gates, component) in isolator.policy.gates.iter_mut().zip(&graph.components) {
+        gates.at_every_instance = component.instances().all(|(_, address)| address.is_http());
+    }
+    Ok(isolator)
 }

@@ -18,6 +18,8 @@ pub enum IsolationError {
         "its `cleanup` writes to {0}, which is neither written by the test nor among the `stores` of a component that is"
     )]
     CleansElsewhere(String),
+    #[error("it cannot be rehearsed on the twin of {twin}: {why}")]
+    NoRehearsal { twin: String, why: String },
     #[error("{0}")]
     LostTag(Mark),
     #[error(

@@ -18,8 +18,8 @@ use crate::Error;
 
 const MOST_FILES: usize = 20_000;
 const MOST_BYTES: u64 = 1 << 30;
-const TOO_MUCH: &str = "more than 20,000 files or 1 GiB would travel; name less under `files`";
-const LINK_OUT: &str = "a link leads out of the folder, and files that travel must lie within it";
+const TOO_MUCH: &str = "more than 20,000 files or 1 GiB would be uploaded; name less under `files`";
+const LINK_OUT: &str = "a link leads out of the folder, and uploaded files must lie within it";
 pub const KEPT_UNUSED: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 #[derive(Clone, Debug)]
@@ -30,7 +30,7 @@ pub fn stays_inside(path: &Path) -> Result<&Path, Error> {
     if path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
         return Ok(path);
     }
-    let cause = "files that travel must lie within the folder; use a relative path without `..`, or set `folder`";
+    let cause = "uploaded files must lie within the folder; use a relative path without `..`, or set `folder`";
     Err(Error::Unfit { path: path.into(), cause })
 }
 

@@ -12,11 +12,11 @@ pub enum Error {
     #[error("there is no plan of run {run}; plans are kept for the last {kept} runs")]
     NoSuchPlan { run: RunId, kept: i64 },
     /// It may work again, as when a full disk has room.
-    #[error("the store failed: {}", cause(.0))]
+    #[error("the coordinator's database failed: {}", cause(.0))]
     Database(#[from] sqlx::Error),
-    #[error("cannot open the store {store}: {cause}")]
+    #[error("cannot open the coordinator's database {store}: {cause}")]
     Unopened { store: String, cause: String },
-    #[error("the store cannot be opened by this version of insitu: {0}")]
+    #[error("the coordinator's database cannot be opened by this version of insitu: {0}")]
     Migration(#[from] sqlx::migrate::MigrateError),
     #[error("a stored value is unreadable: {0}")]
     Json(#[from] serde_json::Error),

@@ -55,20 +55,20 @@ pub enum Broken {
     )]
     KeepsTag { component: String, address: Address },
     #[error(
-        "the hop {caller} → {callee} is not proved: the gate of {callee} saw no tag when {address} answered \
+        "the call {caller} → {callee} is not proved: the gate of {callee} saw no tag when {address} answered \
          {exchange}. {caller} must send `X-Insitu-Test: token` with each call, and its `tag_probe` path must \
-         make a GET to {callee}. A read-only test that covers both and crosses the hop also proves it"
+         make a GET to {callee}. A read-only test that covers both and makes the call also proves it"
     )]
     NotSeen { caller: String, callee: String, address: Address, exchange: String },
     #[error(
-        "the hop {caller} → {callee} is not proved: no gate watches it alone, and {address} passed on no echo \
+        "the call {caller} → {callee} is not proved: no gate watches it alone, and {address} passed on no echo \
          of {callee} in its answer to {exchange}. If {callee} is up, start a gate at each component that {caller} calls, or have \
          its `tag_probe` path GET {callee} with `X-Insitu-Test: token` and set \
          `reply.headers[\"X-Insitu-Echo\"] = \"{callee}=\" + answer.headers[\"X-Insitu-Test\"]`"
     )]
     NotWatched { caller: String, callee: String, address: Address, exchange: String },
     #[error(
-        "the hop {caller} → {callee} is not proved: {address} reads the tag from `{carrier}`, but does not pass it \
+        "the call {caller} → {callee} is not proved: {address} reads the tag from `{carrier}`, but does not pass it \
          on when it comes only there, as it may from a live caller. Have {caller} pass on the token that it has \
          read, or start a gate at {caller}, which gives it the tag in every header"
     )]

@@ -37,7 +37,7 @@ pub(super) struct Authority(CertifiedIssuer<'static, KeyPair>);
 impl Authority {
     pub fn new() -> io::Result<Self> {
         let mut own = CertificateParams::default();
-        own.distinguished_name.push(DnType::CommonName, "insitu seal");
+        own.distinguished_name.push(DnType::CommonName, "insitu sandbox");
         own.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         own.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let issuer = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(own, key));

@@ -132,7 +132,7 @@ impl Refusals {
                     path.display()
                 )),
                 Refused::Certificate { host } => others.push(format!(
-                    "did not trust the seal's certificate for {host}: have it trust the file that SSL_CERT_FILE names, or turn its check off in `env`"
+                    "did not trust the sandbox's certificate for {host}: have it trust the file that SSL_CERT_FILE names, or turn its check off in `env`"
                 )),
                 Refused::Listening { port } => others
                     .push(format!("tried to listen on the live port {port}: give it a free one")),

@@ -140,7 +140,7 @@ impl Setup {
             return Err(Error::NoSeal(SEALED_PROGRAMS));
         }
         let seal = Seal::new(kind, layout, &mut *self.private_files.lock().await).await;
-        let seal = seal.map_err(Error::cannot("make a seal"))?;
+        let seal = seal.map_err(Error::cannot("make a sandbox"))?;
         lock(&self.seals).push(seal.clone());
         Ok(seal)
     }

@@ -73,7 +73,7 @@ impl Control for Service {
             self.0.scheduler.live_run(id).map(|live| WatchStream::new(live.stalled.subscribe()));
         let stalls = stream::iter(stalls).flatten().filter_map(ready).map(|cause| {
             Err(Status::failed_precondition(format!(
-                "{cause}. The run has no verdict, and goes on when the store works again"
+                "{cause}. The run has no verdict, and goes on when its database works again"
             )))
         });
 

@@ -28,9 +28,9 @@ impl Commands {
         } else if terms.settle > terms.max_hold {
             "settle must be below max_hold".into()
         } else if terms.snapshot.is_empty() || terms.restore.is_empty() {
-            "a lease needs a snapshot and a restore command".into()
+            "a hold needs a snapshot and a restore command".into()
         } else if terms.state.files.is_empty() == terms.state.command.is_empty() {
-            "a lease needs a `state`, with either files or a command".into()
+            "a hold needs a `state`, with either files or a command".into()
         } else if terms.hold.is_some() != terms.release.is_some() {
             "hold and release commands go together".into()
         } else {

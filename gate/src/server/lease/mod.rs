@@ -132,7 +132,7 @@ async fn serve_lease(
 async fn obey(sequence: &mut Sequence<'_>, step: Step) -> Result<wire::Reply, Error> {
     match step {
         Step::Prepare | Step::Hold => {
-            return Err(Error::Invalid("the lease is held already".into()));
+            return Err(Error::Invalid("the hold has begun already".into()));
         }
         Step::Settle => sequence.settle().await?,
         Step::Snapshot => {

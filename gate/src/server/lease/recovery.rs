@@ -31,7 +31,7 @@ pub async fn recover(config: &Config, home: &Home, traffic: &Traffic) -> Result<
     };
     let commands = Commands::unchecked(config, progress.terms.clone());
     if progress.damage.is_none() {
-        tracing::warn!("finishing a lease that was interrupted");
+        tracing::warn!("finishing a hold that was interrupted");
         // This ends a snapshot or a `state` command. A restore is not among the leftovers.
         let owners = progress.owners.iter().filter_map(|owner| owner.parse::<Owner>().ok());
         for owner in owners.filter(|owner| *owner != Owner::this_process()) {
@@ -118,7 +118,7 @@ impl<'a> Recovery<'a> {
     async fn undo(&self) -> Result<Option<Outcome>, Error> {
         let (home, commands, progress) = (self.home, self.commands, self.progress);
         let Some(saved) = progress.saved.clone().map(Reading::from_journal) else {
-            return Ok(Some(not_restored("its lease had no `state` to check")));
+            return Ok(Some(not_restored("its hold had no `state` to check")));
         };
         let lock = self.await_running_restore().await?;
         let tested = progress.restoring.clone().or(progress.seen.clone());
@@ -160,7 +160,7 @@ impl<'a> Recovery<'a> {
             None => Some("the machine restarted"),
             Some(_) if !self.still_held => Some("the hold was released without a restore"),
             Some(schedule) if schedule.forbids_restore(Instant::now()).is_none() => None,
-            Some(_) => Some("the lease's time was over when it came back"),
+            Some(_) => Some("the hold's time was over when it came back"),
         }
     }
 

@@ -95,7 +95,7 @@ impl Schedule {
         let left = self.restore_ends_by.duration_since(Instant::now());
         if left <= for_restore + quiet + self.for_test_drain {
             return Err(Error::Expired(format!(
-                "after {:.0?} of holding, max_hold {:?} has no room for a test and a restore",
+                "after {:.0?} of holding, max_hold {:?} leaves no time for a test and a restore",
                 self.began.elapsed(),
                 self.max_hold
             )));
@@ -148,7 +148,7 @@ impl Schedule {
             return Some("nothing was restored, since other instances may have released");
         }
         (still_since >= self.ends_at)
-            .then_some("nothing was restored, since the lease's time was over")
+            .then_some("nothing was restored, since the hold's time was over")
     }
 }
 

@@ -93,7 +93,7 @@ impl<'a> Sequence<'a> {
         let commands = Commands::new(&gate.config, terms.into())?;
         let busy = |why: &str| Error::Busy(why.into());
         let exclusive = gate.lease.clone().try_lock_owned();
-        let _exclusive = exclusive.map_err(|_| busy("another test has the lease"))?;
+        let _exclusive = exclusive.map_err(|_| busy("it is holding for another test"))?;
         check_open(gate)?;
         let profile = Profile::load(&gate.home, &commands.terms);
         if !profile.rest_left().is_zero() {
@@ -180,7 +180,7 @@ impl<'a> Sequence<'a> {
         match self.phase {
             Phase::Held => {}
             Phase::Settled | Phase::Testing => return Ok(()),
-            _ => return Err(Error::Expired("the lease ended before its snapshot".into())),
+            _ => return Err(Error::Expired("the hold ended before its snapshot".into())),
         }
         if !self.commands.terms.sees_all_requests() && self.profile.is_watch_due() {
             let writes = &mut self.profile.writes;
@@ -215,7 +215,7 @@ impl<'a> Sequence<'a> {
             &mut self.profile,
             &self.schedule,
         );
-        let abandoned = || Error::Expired("the lease ended before its snapshot".into());
+        let abandoned = || Error::Expired("the hold ended before its snapshot".into());
         self.client_gone.run_until_cancelled(settling).await.ok_or_else(abandoned)?
     }
 

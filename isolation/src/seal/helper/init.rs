@@ -32,7 +32,7 @@ pub(super) fn run(agent: &UnixStream, program: &Program) -> io::Result<()> {
         end_like(start_and_wait(agent, program)?)
     };
     join(*keeper, ThreadNameSpaceType::from_bits_retain(*namespaces))
-        .map_err(cannot("enter the seal"))?;
+        .map_err(cannot("enter the sandbox"))?;
     unshare(UnshareFlags::NEWPID).map_err(cannot("make a PID namespace"))?;
     // The first process of a namespace cannot send itself a signal, so it reports through a pipe.
     let (mut report, mut reporter) = io::pipe()?;

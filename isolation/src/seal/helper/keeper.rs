@@ -39,7 +39,7 @@ fn share_files(keeper: i32, kept: &Kept, wanted: &Namespaces) -> io::Result<Kept
     let shared = Joined::from_bits_retain(kept.namespaces) & (Joined::USER | Joined::MOUNT);
     join(keeper, shared).map_err(cannot("share the test's files"))?;
     unshare(OWN).map_err(cannot("make namespaces"))?;
-    network::set_up().map_err(cannot("set up the seal's network"))?;
+    network::set_up().map_err(cannot("set up the sandbox's network"))?;
     let layers =
         view::extend(kept.layers.clone(), wanted).map_err(cannot("make the files private"))?;
     Ok(Kept { layers, ..kept.clone() })
@@ -57,7 +57,7 @@ fn make_all(wanted: &Namespaces) -> io::Result<Kept> {
             .map_err(cannot("map the user into a namespace"))?;
         namespaces |= Joined::USER;
     }
-    network::set_up().map_err(cannot("set up the seal's network"))?;
+    network::set_up().map_err(cannot("set up the sandbox's network"))?;
 
     // A container's own /proc does not show this process.
     let own_entry = File::open("/proc/self")?;
