@@ -80,7 +80,7 @@ impl PlanFile {
             name: test.name.clone(),
             instance: test.instance.clone(),
             node: Some(test.node.clone()),
-            isolation: (*test.isolation).clone(),
+            isolation: test.isolation.to_map(),
             steps: plan.details.get(&test.name).map(|details| details.lines().collect()),
             notes: notes(test, plan, system),
         });

@@ -22,6 +22,8 @@ pub const USER_HEADER: &str = "insitu-user";
 
 /// The metadata with which a repeated `Start` gives the same run.
 pub const KEY_HEADER: &str = "idempotency-key";
+/// Asks for a plan with only what its outline shows.
+pub const ABRIDGED_HEADER: &str = "insitu-abridged";
 
 /// Coordinators, agents and gates work together only if they agree on this. Version 0.1 sent none.
 pub const WIRE_VERSION: u32 = 3;

@@ -1,6 +1,8 @@
 use std::path::PathBuf;
 
 use insitu_model::{Plan, Selection};
+use insitu_proto::ABRIDGED_HEADER;
+use tonic::metadata::MetadataValue;
 
 use super::{Global, SelectionArgs};
 use crate::{
@@ -39,7 +41,11 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
         )),
         Ok(()) => {}
     }
-    let plan: Plan = connection.control.plan(submission.clone()).await?.get_ref().read()?;
+    let mut request = tonic::Request::new(submission.clone());
+    if !(global.json || args.markdown || args.output.is_some()) {
+        request.metadata_mut().insert(ABRIDGED_HEADER, MetadataValue::from_static("true"));
+    }
+    let plan: Plan = connection.control.plan(request).await?.get_ref().read()?;
     if let Some(path) = args.output {
         let file = PlanFile::new(&plan, system, &submission, &selection)?;
         let text = if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
@@ -51,5 +57,7 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
     }
     let describe = if args.markdown { report::markdown::describe } else { report::plan::describe };
     report::print(global, &plan, || describe(&plan, system))?;
+    // The process is about to end, and freeing a large plan takes as long as printing it.
+    std::mem::forget((plan, loaded));
     Ok(Exit::Pass)
 }

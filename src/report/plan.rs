@@ -3,7 +3,7 @@ use std::fmt::Write;
 use console::style;
 use insitu_console::{
     details,
-    words::{self, isolation, needs},
+    words::{self, needs},
 };
 use insitu_model::{Plan, PlannedTest, Role, System, TestDetails, label};
 
@@ -75,7 +75,8 @@ fn add_test(table: &mut Table, test: &PlannedTest) {
         let (node, needs) = (words::sealed(plain(&part.node), part), needs(part));
         if part.role == Role::Tester {
             let (wave, name) = (test.wave.to_string(), label(&test.name, test.instance.as_ref()));
-            table.row([wave, name, node, needs, isolation(&test.isolation), test.why.clone()]);
+            let isolation = words::abridged_isolation(&test.isolation, test.more_isolated);
+            table.row([wave, name, node, needs, isolation, test.why.clone()]);
         } else {
             table.row([String::new(), format!("  {}", words::role(&part.role)), node, needs]);
         }

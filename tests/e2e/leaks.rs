@@ -152,7 +152,7 @@ fn check_advises_marking_only_where_a_live_hop_is_crossed() {
         pair.world.insitu("check --json").exits(0).json()["data"]["unmarked"],
         serde_json::json!(["bare"])
     );
-    assert_mentions(pair.world.insitu("check").stdout, &["live hop: bare", "{{ test.token }}"]);
+    assert_mentions(pair.world.insitu("check").stdout, &["to another: bare", "{{ test.token }}"]);
 }
 
 #[test]

@@ -272,3 +272,21 @@ tests:
     system("two");
     assert_eq!(differences(), json!([{ "kind": "commands" }]));
 }
+
+#[test]
+fn a_long_reach_is_counted_in_the_outline_and_whole_in_json() {
+    let world = World::new();
+    let component = |n| {
+        format!("  c{n}: {{ address: 'localhost:9', test_aware: true, calls: [c{}] }}\n", n + 1)
+    };
+    world.system(format!(
+        "components:\n{}  c59: {{ address: 'localhost:9', test_aware: true }}
+tests: {{ t: {{ covers: c0, steps: {{ http: {{ method: POST, path: / }} }} }} }}",
+        (0..59).map(component).collect::<String>()
+    ));
+    let outline = world.insitu("plan").exits(0).stdout;
+    assert_mentions(outline, &["c5: tag and 54 more", "c9 and 50 more", "c9 → c10 and 49 more"]);
+    let test = world.insitu("plan --json").exits(0).test("t");
+    assert_eq!(test["isolation"].as_object().unwrap().len(), 60);
+    assert_eq!(test["locks"][59], json!({ "component": "c59", "mode": "write" }));
+}

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use insitu_model::{Lock, LockMode, PlannedTest, System, Technique};
+use insitu_model::{LockMode, PlannedTest, System, Technique};
 
 /// Tests are load too. However much room the nodes have, one component meets only this many at once.
 const TESTS_PER_COMPONENT: u32 = 16;
@@ -11,7 +11,7 @@ const TESTS_PER_COMPONENT: u32 = 16;
 #[derive(Clone, Default)]
 pub(super) struct Claim {
     system: String,
-    locks: Arc<Vec<Lock>>,
+    locks: Arc<insitu_model::Locks>,
     /// The live component that it enters.
     entered: Option<String>,
 }
@@ -19,13 +19,13 @@ pub(super) struct Claim {
 impl Claim {
     pub fn of(system: &System, test: &PlannedTest) -> Self {
         let first = system.test(&test.name).and_then(|test| test.covers.first());
-        let entered = first.filter(|name| test.isolation.get(*name) != Some(&Technique::Duplicate));
+        let entered = first.filter(|name| test.isolation.get(name) != Some(&Technique::Duplicate));
         Self { system: system.name.clone(), locks: test.locks.clone(), entered: entered.cloned() }
     }
 
     /// Whether it writes where no gate's lease would stop it.
     pub fn writes_without_lease(&self) -> bool {
-        self.locks.iter().any(|lock| lock.mode == LockMode::Write)
+        self.locks.values().any(|mode| *mode == LockMode::Write)
     }
 }
 
@@ -42,13 +42,11 @@ pub(super) struct Locks(HashMap<String, HashMap<String, Users>>);
 impl Locks {
     pub fn admits(&self, claim: &Claim) -> bool {
         let Some(components) = self.0.get(&claim.system) else { return true };
-        let is_excluded = |lock: &Lock| {
+        let is_excluded = |(component, wanted): (&String, &LockMode)| {
             let in_use = |mode: LockMode| {
-                components
-                    .get(&lock.component)
-                    .is_some_and(|users| users.by_mode[mode as usize] > 0)
+                components.get(component).is_some_and(|users| users.by_mode[mode as usize] > 0)
             };
-            LockMode::ALL.into_iter().any(|mode| lock.mode.excludes(mode) && in_use(mode))
+            LockMode::ALL.into_iter().any(|mode| wanted.excludes(mode) && in_use(mode))
         };
         let entering = claim
             .entered
@@ -69,11 +67,8 @@ impl Locks {
     fn count(&mut self, claim: &Claim, change: i32) {
         let components = self.0.entry(claim.system.clone()).or_default();
         let apply = |count: &mut u32| *count = count.saturating_add_signed(change);
-        for lock in claim.locks.iter() {
-            apply(
-                &mut components.entry(lock.component.clone()).or_default().by_mode
-                    [lock.mode as usize],
-            );
+        for (component, &mode) in claim.locks.iter() {
+            apply(&mut components.entry(component.clone()).or_default().by_mode[mode as usize]);
         }
         if let Some(entered) = &claim.entered {
             apply(&mut components.entry(entered.clone()).or_default().entering);

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use indexmap::IndexMap;
 use insitu_model::{
-    Difference, Fingerprint, Learned, Plan, PlannedTest, System, Technique, Test, step::PlacedStep,
+    ByComponent, Difference, Fingerprint, Learned, Plan, PlannedTest, System, Technique, Test,
+    step::PlacedStep,
 };
 use insitu_proto::v1::Files;
 use serde::Serialize;
@@ -70,11 +70,11 @@ fn differences(
     if files.is_some_and(|files| before.files != Some(files_digest(files))) {
         found.push(Difference::Files);
     }
-    let at =
-        |isolation: &IndexMap<_, _>, name| *isolation.get(name).unwrap_or(&Technique::ReadOnly);
-    let gone = before.isolation.keys().filter(|name| !planned.isolation.contains_key(*name));
+    let or_read = |technique: Option<&Technique>| *technique.unwrap_or(&Technique::ReadOnly);
+    let gone = before.isolation.keys().filter(|name| !planned.isolation.contains_key(name));
     for name in planned.isolation.keys().chain(gone) {
-        let (before, now) = (at(&before.isolation, name), at(&planned.isolation, name));
+        let (before, now) =
+            (or_read(before.isolation.get(name)), or_read(planned.isolation.get(name)));
         if before != now {
             found.push(Difference::Isolation { component: name.clone(), before, now });
         }
@@ -106,7 +106,7 @@ fn changed_steps(before: &[String], test: &Test) -> Option<Difference> {
     (removed > 0 || !changed.is_empty()).then_some(Difference::Steps { changed, removed })
 }
 
-fn writes(isolation: &IndexMap<String, Technique>) -> impl Iterator<Item = (&String, Technique)> {
+fn writes(isolation: &ByComponent<Technique>) -> impl Iterator<Item = (&String, Technique)> {
     isolation.iter().map(|(name, how)| (name, *how)).filter(|(_, how)| *how != Technique::ReadOnly)
 }
 

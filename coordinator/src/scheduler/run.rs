@@ -84,8 +84,7 @@ pub(super) fn launch(
 
 fn dispatch(context: RunContext, mut plan: Plan, resumption: Resumption) {
     let context = Arc::new(context);
-    let strongest_lock =
-        plan.tests.iter().flat_map(|test| test.locks.iter()).map(|lock| lock.mode).max();
+    let strongest_lock = plan.tests.iter().flat_map(|test| test.locks.values()).copied().max();
     let is_stale = resumption.is_stale;
     let dispatcher = Dispatcher::new(context.clone(), std::mem::take(&mut plan.tests), resumption);
     tokio::spawn(async move {

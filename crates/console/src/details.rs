@@ -30,7 +30,7 @@ pub fn notes(details: &TestDetails) -> Vec<Note> {
         notes.extend((!text.is_empty()).then_some(Note { heading, text, stands_out }));
     };
     let reach = &details.reach;
-    add("Writes live", some_of(&reach.live_writes, MAX_NAMED), true);
+    add("Writes live", listed(&reach.live_writes, reach.more_live_writes), true);
     add("Passes through", some_of(&reach.forwarded_by, MAX_NAMED), false);
     add("Reads live", listed(&reach.live_reads, reach.more_live_reads), false);
     add("On a copy", some_of(&reach.copies, MAX_NAMED), false);
@@ -64,7 +64,8 @@ fn rehearsal(details: &TestDetails) -> String {
 }
 
 fn listed(names: &[String], more: usize) -> String {
-    let names = names.join(", ");
+    let (names, rest) = names.split_at(names.len().min(MAX_NAMED));
+    let (names, more) = (names.join(", "), more + rest.len());
     if more == 0 { names } else { format!("{names} and {more} more") }
 }
 

@@ -3,8 +3,8 @@
 use indexmap::IndexMap;
 pub use insitu_model::some_of;
 use insitu_model::{
-    Decision, ObservationKind, Part, Plan, PlannedTest, Role, Run, SealKind, System, Technique,
-    TestResult, Verdict, show_amount,
+    ByComponent, Decision, ObservationKind, Part, Plan, PlannedTest, Role, Run, SealKind, System,
+    Technique, TestResult, Verdict, show_amount,
 };
 
 /// Text from a tested system or a file, which must not steer a terminal or break XML.
@@ -42,13 +42,21 @@ pub fn tally(run: &Run) -> String {
     if counts.is_empty() { "no tests".into() } else { counts.join(", ") }
 }
 
-pub fn isolation(techniques: &IndexMap<String, Technique>) -> String {
+pub fn isolation(techniques: &ByComponent<Technique>) -> String {
+    abridged_isolation(techniques, 0)
+}
+
+/// `left_out` counts further components.
+pub fn abridged_isolation(techniques: &ByComponent<Technique>, left_out: usize) -> String {
+    const SHOWN: usize = 6;
     if !techniques.is_empty()
         && techniques.values().all(|&technique| technique == Technique::ReadOnly)
     {
         return Technique::ReadOnly.to_string();
     }
-    some_of(techniques.iter().map(|(name, technique)| format!("{name}: {technique}")), 6)
+    let shown = techniques.iter().take(SHOWN).map(|(name, how)| format!("{name}: {how}"));
+    let more = techniques.len().saturating_sub(SHOWN) + left_out;
+    some_of(shown.chain(std::iter::repeat_n(String::new(), more)), SHOWN)
 }
 
 /// `live` or `copy`. If that differs among its components, or one was not seen, it names each.

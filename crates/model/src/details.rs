@@ -125,8 +125,10 @@ impl PlannedStep {
 #[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reach {
-    /// With the stores of those that it writes to.
+    /// The nearest 50, with the stores of those that it writes to.
     pub live_writes: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_live_writes: usize,
     /// Live proxies that only pass its writes on.
     pub forwarded_by: Vec<String>,
     /// The nearest 10.

@@ -6,6 +6,7 @@ mod address;
 mod behaviour;
 mod block;
 mod branch;
+mod by_component;
 mod component;
 mod coverage;
 mod details;
@@ -54,6 +55,7 @@ pub use address::{Address, HostName, named_address};
 pub use behaviour::{Event, Expressions, Model, Transition};
 pub use block::{Block, BlockState};
 pub use branch::{Branch, Login, StoreKind};
+pub use by_component::ByComponent;
 pub use component::{BuiltInTest, Component, Instance, Technique};
 pub use coverage::{CallPath, Coverage, CoverageGoal, PathEvidence, PathLength, Percent};
 pub use details::*;
@@ -70,7 +72,7 @@ pub use outcome::*;
 pub use path_pattern::{PathPattern, path_below};
 pub use period::Period;
 pub use plan::{
-    GateUse, Lock, LockMode, Part, Plan, PlannedTest, Role, Route, Selection, Skipped, untested,
+    GateUse, LockMode, Locks, Part, Plan, PlannedTest, Role, Route, Selection, Skipped, untested,
 };
 pub use problem::{Checker, Problem, some_of, suggest};
 pub use proof::{Echo, Proof, TagProbe};

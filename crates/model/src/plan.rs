@@ -2,13 +2,15 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use derive_more::Deref;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
-    Address, AgreedTest, Coverage, CoverageGoal, NodeStatus, PlannedObservation, Rehearsal,
-    Resources, SealKind, Technique, TestDetails, some_of,
+    Address, AgreedTest, ByComponent, Coverage, CoverageGoal, MAX_NAMED, NodeStatus,
+    PlannedObservation, Rehearsal, Resources, SealKind, Technique, TestDetails, some_of,
+    step::is_default,
 };
 
 /// What to retest. With nothing named, everything.
@@ -81,14 +83,17 @@ pub struct PlannedTest {
     pub node: String,
     /// From 1. A test starts sooner if its room and its components are free.
     pub wave: u32,
-    pub isolation: Arc<IndexMap<String, Technique>>,
+    pub isolation: Arc<ByComponent<Technique>>,
+    /// How many entries of `isolation` an abridged plan leaves out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_isolated: usize,
     /// Why it was selected.
     pub why: String,
     /// The main tester first.
     pub parts: Vec<Part>,
     /// Callers first.
     pub gates: Arc<Vec<GateUse>>,
-    pub locks: Arc<Vec<Lock>>,
+    pub locks: Arc<Locks>,
     /// How long it took before.
     pub expected_ms: Option<u64>,
     /// What must go well before it writes live.
@@ -153,10 +158,29 @@ pub enum Route {
     Refuse,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Lock {
-    pub component: String,
-    pub mode: LockMode,
+/// A component may have several.
+#[derive(Clone, Debug, Default, PartialEq, Deref, Deserialize, JsonSchema)]
+#[serde(from = "Vec<Lock<String>>")]
+#[schemars(inline, with = "Vec<Lock<String>>")]
+pub struct Locks(pub ByComponent<LockMode>);
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Lock")]
+struct Lock<Name> {
+    component: Name,
+    mode: LockMode,
+}
+
+impl From<Vec<Lock<String>>> for Locks {
+    fn from(locks: Vec<Lock<String>>) -> Self {
+        Self(locks.into_iter().map(|lock| (lock.component, lock.mode)).collect())
+    }
+}
+
+impl Serialize for Locks {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter().map(|(component, &mode)| Lock { component, mode }))
+    }
 }
 
 /// How a test uses a live component.
@@ -204,6 +228,18 @@ impl Plan {
             coverage.and_then(|coverage| coverage.shortfall.clone()),
         ];
         lacks.into_iter().flatten().reduce(|all, next| format!("{all}, and {next}"))
+    }
+
+    /// Leaves out what the plan's outline does not show, and what may be most of it. It can then
+    /// no longer be run.
+    pub fn abridge(&mut self) {
+        for test in &mut self.tests {
+            let shown =
+                test.isolation.filtered(|at, how| at < MAX_NAMED || how == Technique::Block);
+            test.more_isolated = test.isolation.len() - shown.len();
+            (test.isolation, test.gates, test.locks) =
+                (shown.into(), Arc::default(), Arc::default());
+        }
     }
 
     pub fn nodes_used(&self, nodes: &[NodeStatus]) -> Vec<NodeStatus> {

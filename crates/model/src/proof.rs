@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Checker, Component, Definition, PlannedTest, Technique};
+use crate::{Address, Checker, Component, Definition, PlannedTest, System, Technique};
 
 /// Where a component answers the tag probe: a path, or a URL if its address is not HTTP.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -39,19 +39,29 @@ pub struct Echo {
 
 impl PlannedTest {
     /// In the order in which its writes get to the components.
-    pub fn proofs(&self, system: &Definition) -> Vec<Proof> {
-        let is_written = |name: &&String| self.isolation.get(*name).is_some_and(|it| it.writes());
-        let proof = |(name, &technique): (&String, &Technique)| {
-            let calls = &system.components.get(name).filter(|_| technique.writes_live())?.calls;
-            let hops: Vec<_> = calls.iter().filter(is_written).cloned().collect();
-            let reads_tag = technique == Technique::Tag;
-            (reads_tag || !hops.is_empty()).then(|| Proof {
-                component: name.clone(),
-                reads_tag,
-                hops,
-            })
-        };
-        self.isolation.iter().filter_map(proof).collect()
+    pub fn proofs(&self, system: &System) -> Vec<Proof> {
+        let name = |number: usize| system.names[number].clone();
+        let mut proofs = Vec::new();
+        self.each_proof(system, |component, reads_tag, hops| {
+            let hops = hops.iter().copied().map(name).collect();
+            proofs.push(Proof { component: name(component), reads_tag, hops });
+        });
+        proofs
+    }
+
+    /// Visits the fields of each [`Proof`], with positions for names.
+    pub fn each_proof(&self, system: &System, mut visit: impl FnMut(usize, bool, &[usize])) {
+        let (mut is_written, mut hops) = (vec![false; system.names.len()], Vec::new());
+        for (number, technique) in self.isolation.numbers(system) {
+            is_written[number] = technique.writes();
+        }
+        for (number, technique) in self.isolation.numbers(system).filter(|it| it.1.writes_live()) {
+            hops.clear();
+            hops.extend(system.calls[number].iter().filter(|&&callee| is_written[callee]));
+            if technique == Technique::Tag || !hops.is_empty() {
+                visit(number, technique == Technique::Tag, &hops);
+            }
+        }
     }
 
     /// The live components that get its writes and call `callee`. Only these can lose the tag.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Component, Definition, Duplicate, PlannedTest, Technique, Test, step::Step};
+use crate::{
+    ByComponent, Component, Definition, Duplicate, PlannedTest, System, Technique, Test, step::Step,
+};
 
 /// How a planned test is rehearsed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -15,21 +16,27 @@ pub struct Rehearsal {
     pub twins: Vec<String>,
     /// Components without a `duplicate`, for which a stub answers.
     pub stubbed: Vec<String>,
-    /// On [`System::for_rehearsal`](crate::System::for_rehearsal).
+    /// On [`System::for_rehearsal`].
     pub test: PlannedTest,
 }
 
-impl Definition {
-    /// The components that would get the test's writes live, and have a twin to try them on.
-    pub fn twins_to_rehearse(&self, isolation: &IndexMap<String, Technique>) -> Vec<String> {
-        let tagged = isolation.iter().filter(|(_, technique)| **technique == Technique::Tag);
-        let has_twin = |name: &&String| {
-            let duplicate = self.components.get(*name).and_then(|it| it.duplicate.as_ref());
-            duplicate.is_some_and(Duplicate::is_twin)
-        };
-        tagged.map(|(name, _)| name).filter(has_twin).cloned().collect()
+impl Component {
+    /// Whether a test runs on its twin before it writes here with the tag.
+    pub fn calls_for_rehearsal(&self) -> bool {
+        self.test_aware && self.duplicate.as_ref().is_some_and(Duplicate::is_twin)
     }
+}
 
+impl System {
+    /// The components that would get the test's writes live, and have a twin to try them on.
+    pub fn twins_to_rehearse(&self, isolation: &ByComponent<Technique>) -> Vec<String> {
+        let tagged = isolation.numbers(self).filter(|(_, technique)| *technique == Technique::Tag);
+        let tagged = tagged.filter_map(|(number, _)| self.components.get_index(number));
+        tagged.filter(|(_, it)| it.calls_for_rehearsal()).map(|(name, _)| name.clone()).collect()
+    }
+}
+
+impl Definition {
     pub(crate) fn for_rehearsal(&self, test: &str) -> Self {
         let components = self.components.iter().map(|(name, it)| (name.clone(), copied(it)));
         let test = self.tests.get_key_value(test);

@@ -7,7 +7,9 @@ use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Coverage, Decision, Outcome, Review, RunId, Technique, Trigger, Verdict};
+use crate::{
+    Address, ByComponent, Coverage, Decision, Outcome, Review, RunId, Technique, Trigger, Verdict,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
@@ -61,7 +63,7 @@ pub struct TestResult {
     pub outcome: Outcome,
     /// Absent for a test that was skipped.
     pub node: Option<String>,
-    pub isolation: Arc<IndexMap<String, Technique>>,
+    pub isolation: Arc<ByComponent<Technique>>,
     /// For each component in `covers`, whether the test ran on it or on a copy. Empty if it never started.
     #[serde(default)]
     pub evidence: IndexMap<String, Subject>,

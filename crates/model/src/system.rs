@@ -6,7 +6,7 @@ use std::{
 };
 
 use derive_more::Deref;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
@@ -168,6 +168,10 @@ pub struct System {
     #[deref]
     definition: Definition,
     built_in_tests: IndexMap<String, Arc<Test>>,
+    /// Of the components, in their order.
+    pub(crate) names: Arc<IndexSet<String>>,
+    /// By component, the positions of those that it calls.
+    pub calls: Vec<Vec<usize>>,
 }
 
 fn first_few(mut problems: Vec<Problem>) -> Vec<Problem> {
@@ -199,12 +203,20 @@ impl System {
         for test in definition.tests.values_mut().chain(built_in_tests.values_mut()) {
             attach_clients(test, &definition.components);
         }
-        Ok(Self { definition, built_in_tests })
+        Ok(Self::numbered(definition, built_in_tests))
+    }
+
+    fn numbered(definition: Definition, built_in_tests: IndexMap<String, Arc<Test>>) -> Self {
+        let names: IndexSet<_> = definition.components.keys().cloned().collect();
+        let calls =
+            |it: &Component| it.calls.iter().filter_map(|to| names.get_index_of(to)).collect();
+        let calls = definition.components.values().map(calls).collect();
+        Self { definition, built_in_tests, names: names.into(), calls }
     }
 
     /// The system in which this test is rehearsed: all that has state is a copy there.
     pub fn for_rehearsal(&self, test: &str) -> Self {
-        Self { definition: self.definition.for_rehearsal(test), built_in_tests: IndexMap::new() }
+        Self::numbered(self.definition.for_rehearsal(test), IndexMap::new())
     }
 
     /// The file's tests, then one for each `built_in_test`.

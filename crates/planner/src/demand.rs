@@ -1,7 +1,5 @@
 //! What one test asks of the nodes: its parts, their needs, and where each may run.
 
-use std::rc::Rc;
-
 use insitu_model::{
     CPU, Component, CopyKind, MEMORY, Needs, Part, PlannedTest, Resources, Role, SEALED_PROGRAMS,
     SealKind, Skipped, System, Technique,
@@ -14,7 +12,6 @@ use crate::{
     fleet::{Conditions, Fleet},
     reach::Isolation,
     select::Choice,
-    waves::LockSet,
 };
 
 /// (millicores, bytes) for a part that declares and has shown no needs.
@@ -29,7 +26,6 @@ pub(crate) struct Demand {
     pub items: Vec<Tester>,
     /// Of all parts together, by resource.
     pub total: Vec<u64>,
-    pub locks: Rc<LockSet>,
     pub urgent: bool,
 }
 
@@ -96,7 +92,7 @@ impl Demand {
             expected_ms: learned.map(|learned| learned.duration_ms),
             ..PlannedTest::default()
         };
-        Ok(Self { test, items, total, locks: isolation.lock_set.clone(), urgent: choice.urgent })
+        Ok(Self { test, items, total, urgent: choice.urgent })
     }
 }
 

@@ -63,11 +63,11 @@ impl<'a> Edits<'a> {
         let skipped =
             plan.skipped.iter().map(|test| (&test.name, &test.instance, Err(&test.reason)));
         let planned =
-            plan.tests.iter().map(|test| (&test.name, &test.instance, Ok(&*test.isolation)));
+            plan.tests.iter().map(|test| (&test.name, &test.instance, Ok(test.isolation.to_map())));
         for (name, instance, fresh) in skipped.chain(planned) {
             let label = label(name, instance.as_ref());
             let agreed = unmatched.remove(&label).map(|test| &test.isolation);
-            match (agreed, fresh) {
+            match (agreed, fresh.as_ref()) {
                 (Some(agreed), fresh) if agreed == fresh.unwrap_or(&nothing) => {}
                 (_, Err(reason)) => return refuse(format!("{label} cannot run: {reason}")),
                 (None, Ok(_)) => {

@@ -9,7 +9,7 @@ pub(crate) struct Graph<'a> {
     pub system: &'a System,
     pub names: Vec<&'a str>,
     pub components: Vec<&'a Component>,
-    pub calls: Vec<Vec<usize>>,
+    pub calls: &'a [Vec<usize>],
     pub stores: Vec<Vec<usize>>,
     pub consumes: Vec<Vec<usize>>,
     /// The reverse of `consumes`.
@@ -47,7 +47,7 @@ impl<'a> Graph<'a> {
         Self {
             system,
             names: system.components.keys().map(String::as_str).collect(),
-            calls: components.iter().map(|c| indices(&mut c.calls.iter())).collect(),
+            calls: &system.calls,
             stores: components.iter().map(|c| indices(&mut c.stores.iter())).collect(),
             consumes,
             consumers,

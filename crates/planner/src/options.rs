@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use indexmap::IndexMap;
-use insitu_model::{Component, Duplicate, System, Technique};
+use insitu_model::{ByComponent, Component, System, Technique};
 
 use crate::{
-    Error, IsolationError, Obstacles, Snapshot, fleet::Fleet, graph::Graph, reach::IsolationPlanner, rehearsal::missed_twin,
+    Error, IsolationError, Obstacles, Snapshot, fleet::Fleet, graph::Graph,
+    reach::IsolationPlanner, rehearsal::missed_twin,
 };
 
 /// For one component, from the system file alone. It supposes that every instance that can have a gate has one.
@@ -35,13 +35,11 @@ pub fn techniques(
 pub fn isolation_options(system: &System) -> Result<Vec<IsolationOptions>, Error> {
     let graph = Graph::new(system);
     let isolator = with_every_gate(&graph)?;
-    let has_rehearsal = |it: &Component| it.test_aware && it.duplicate.iter().any(Duplicate::is_twin);
-    let rehearsed = system.components.values().any(has_rehearsal).then(|| system.for_rehearsal(""));
+    let has_rehearsals = system.components.values().any(Component::calls_for_rehearsal);
+    let rehearsed = has_rehearsals.then(|| system.for_rehearsal(""));
     let rehearsed = rehearsed.as_ref().map(Graph::new);
     let rehearser = rehearsed.as_ref().map(with_every_gate).transpose()?;
-    let named = |written: Vec<(usize, Technique)>| -> IndexMap<String, Technique> {
-        written.into_iter().map(|(index, how)| (graph.names[index].into(), how)).collect()
-    };
+    let named = |written| ByComponent::numbered(system, written);
     let writing_at = |index, takes_tag| {
         let written = isolator.try_writing_at(index, takes_tag)?;
         let first = written.first().map_or(Technique::ReadOnly, |&(_, technique)| technique);

@@ -96,11 +96,12 @@ impl<'g, 'a> Policy<'g, 'a> {
 
     /// The technique that a tagged write gets here: a live one if any holds, or else a copy.
     pub fn technique(&self, index: usize) -> Result<Technique, Obstacles> {
-        match (self.live_technique(index), self.duplicate_obstacle(index, false)) {
-            (Ok(technique), _) => Ok(*technique),
-            (Err(_), None) => Ok(Technique::Duplicate),
-            (Err(live), Some(copy)) => Err(Obstacles([&live.0[..], &[copy.into()]].concat())),
-        }
+        self.live_technique(index).as_ref().copied().or_else(|live| {
+            let Some(copy) = self.duplicate_obstacle(index, false) else {
+                return Ok(Technique::Duplicate);
+            };
+            Err(Obstacles([&live.0[..], &[copy.into()]].concat()))
+        })
     }
 
     /// Why one technique does not hold, leaving aside marks and the component's own choice.

@@ -7,20 +7,17 @@ use std::{
 };
 
 use fixedbitset::FixedBitSet;
-use indexmap::IndexMap;
-use insitu_model::{GateUse, Lock, LockMode, Mark, Route, Technique};
+use indexmap::IndexSet;
+use insitu_model::{ByComponent, GateUse, LockMode, Locks, Mark, Route, Technique};
 
-use crate::{
-    IsolationError, fleet::Fleet, graph::Graph, policy::Policy, select::Choice, waves::LockSet,
-};
+use crate::{IsolationError, fleet::Fleet, graph::Graph, policy::Policy, select::Choice};
 
 /// Shared between tests that enter the system in the same way.
 #[derive(Clone)]
 pub(crate) struct Isolation {
-    pub techniques: Arc<IndexMap<String, Technique>>,
+    pub techniques: Arc<ByComponent<Technique>>,
     pub gates: Arc<Vec<GateUse>>,
-    pub locks: Arc<Vec<Lock>>,
-    pub lock_set: Rc<LockSet>,
+    pub locks: Arc<Locks>,
     pub copies: Rc<[usize]>,
     touched: Rc<FixedBitSet>,
 }
@@ -72,14 +69,20 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
         if !choice.test.cleanup.is_empty() {
             self.check_cleanup(choice, &isolation)?;
         }
+        let mut only_read = IndexSet::new();
         for index in self.graph.indices(&choice.test.covers) {
             let name = self.graph.names[index];
             if !isolation.touched.contains(index) {
                 return Err(IsolationError::CoversUnreached(name.into()));
             }
             if !isolation.techniques.contains_key(name) {
-                Arc::make_mut(&mut isolation.techniques).insert(name.into(), Technique::ReadOnly);
+                only_read.insert((index, Technique::ReadOnly));
             }
+        }
+        if !only_read.is_empty() {
+            let (system, written) = (self.graph.system, isolation.techniques);
+            isolation.techniques =
+                ByComponent::numbered(system, written.numbers(system).chain(only_read)).into();
         }
         Ok(isolation)
     }
@@ -124,7 +127,7 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
         for isolation in self.known.values().flatten().filter(|known| !known.copies.is_empty()) {
             let mut copies = graph.empty_set();
             copies.extend(isolation.copies.iter().copied());
-            for caller in isolation.techniques.keys().filter_map(|name| graph.index(name)) {
+            for (caller, _) in isolation.techniques.numbers(graph.system) {
                 let called = match copies.contains(caller) {
                     true if graph.is_stub(caller) => continue,
                     true => &graph.dependencies[caller],
@@ -179,7 +182,7 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
         let mut gate_roles = Vec::new();
         let mut modes = Vec::new();
         for index in touched.ones().chain(barred.ones()) {
-            let may_be_held = graph.components[index].block.is_some();
+            let may_be_held = || graph.components[index].block.is_some();
             let (role, mode) = match technique[index] {
                 _ if barred.contains(index) => (Some(Route::Refuse), None),
                 Some(Technique::Duplicate) => {
@@ -188,7 +191,7 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
                 Some(Technique::Block) => (Some(Route::Admit), Some(LockMode::Hold)),
                 Some(Technique::Forward) => (Some(Route::Pass), None),
                 Some(_) => (Some(Route::Pass), Some(LockMode::Write)),
-                None => (Some(Route::Pass), may_be_held.then_some(LockMode::Read)),
+                None => (Some(Route::Pass), may_be_held().then_some(LockMode::Read)),
             };
             modes.extend(mode.map(|mode| (index, mode)));
             if mode == Some(LockMode::Hold) {
@@ -214,14 +217,9 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
             })
         });
         Ok(Isolation {
-            techniques: Arc::new(
-                written.iter().map(|&(index, chosen)| (name(index), chosen)).collect(),
-            ),
+            techniques: ByComponent::numbered(graph.system, written.iter().copied()).into(),
             gates: Arc::new(gate_uses.collect()),
-            locks: Arc::new(
-                modes.iter().map(|&(index, mode)| Lock { component: name(index), mode }).collect(),
-            ),
-            lock_set: Rc::new(LockSet::new(&modes)),
+            locks: Locks(ByComponent::numbered(graph.system, modes)).into(),
             copies: written
                 .iter()
                 .filter(|(_, chosen)| *chosen == Technique::Duplicate)

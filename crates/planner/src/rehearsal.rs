@@ -1,7 +1,8 @@
 //! Plans the rehearsals of tests that write to a test-aware component with a twin.
 
-use indexmap::IndexMap;
-use insitu_model::{Plan, PlannedTest, Rehearsal, Selection, Skipped, System, Technique};
+use insitu_model::{
+    ByComponent, Component, Plan, PlannedTest, Rehearsal, Selection, Skipped, System, Technique,
+};
 
 use crate::{Error, IsolationError, Snapshot, edits::Edits};
 
@@ -12,6 +13,9 @@ pub(crate) fn add_to(
     edits: &Edits,
     snapshot: &Snapshot,
 ) -> Result<(), Error> {
+    if !system.components.values().any(Component::calls_for_rehearsal) {
+        return Ok(());
+    }
     for mut test in std::mem::take(&mut plan.tests) {
         let twins = system.twins_to_rehearse(&test.isolation);
         if let Some(twin) = twins.first().cloned() {
@@ -56,7 +60,7 @@ fn rehearsal(
 pub(crate) fn missed_twin(
     system: &System,
     twins: &[String],
-    isolation: &IndexMap<String, Technique>,
+    isolation: &ByComponent<Technique>,
 ) -> Option<String> {
     let (copied, stubbed) = copies_and_stubs(system, isolation);
     let twin = twins.iter().find(|twin| !copied.contains(twin))?;
@@ -64,7 +68,9 @@ pub(crate) fn missed_twin(
         system.components.get(*name).is_some_and(|it| it.dependencies().next().is_some())
     };
     Some(match stubbed.iter().find(calls_on) {
-        Some(before) => format!("{before} is on the way to {twin}, and needs `duplicate: twin` too"),
+        Some(before) => {
+            format!("{before} is on the way to {twin}, and needs `duplicate: twin` too")
+        }
         None => format!("a stub ends its traffic before {twin}: use `duplicate: twin` there"),
     })
 }
@@ -72,7 +78,7 @@ pub(crate) fn missed_twin(
 /// A stub stands in for a component that has no `duplicate`.
 fn copies_and_stubs(
     system: &System,
-    isolation: &IndexMap<String, Technique>,
+    isolation: &ByComponent<Technique>,
 ) -> (Vec<String>, Vec<String>) {
     let copies = isolation.iter().filter(|(_, technique)| **technique == Technique::Duplicate);
     (copies.map(|(name, _)| name.clone()))

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use fixedbitset::FixedBitSet;
-use insitu_model::{LockMode, Plan, Skipped};
+use insitu_model::{LockMode, Plan, PlannedTest, Skipped, System};
 use insitu_placement::{Problem, Settings, Solver, solve};
 
 use crate::{
@@ -21,21 +21,17 @@ const MAX_SKIPPED: usize = 32;
 /// How much harder the solver tries for a test that is otherwise given up.
 const LAST_TRY_WORK_FACTOR: usize = 100;
 
-/// A test's locks, as bits `component * 3 + mode` of a wave's set.
-pub(crate) struct LockSet {
-    held: Vec<usize>,
-    excluded: Vec<usize>,
+/// The bit that stands for a lock in a set.
+fn bit(component: usize, mode: LockMode) -> usize {
+    component * LockMode::ALL.len() + mode as usize
 }
 
-impl LockSet {
-    pub fn new(locks: &[(usize, LockMode)]) -> Self {
-        let mut set = Self { held: Vec::new(), excluded: Vec::new() };
-        for &(component, mode) in locks {
-            set.held.push(component * 3 + mode as usize);
-            let others = LockMode::ALL.into_iter().filter(|&other| mode.excludes(other));
-            set.excluded.extend(others.map(|other| component * 3 + other as usize));
+/// Adds the locks that cannot be held beside those of this test.
+fn exclude(excluded: &mut FixedBitSet, test: &PlannedTest, system: &System) {
+    for (component, mode) in test.locks.numbers(system) {
+        for other in LockMode::ALL.into_iter().filter(|&other| mode.excludes(other)) {
+            excluded.insert(bit(component, other));
         }
-        set
     }
 }
 
@@ -44,22 +40,23 @@ impl LockSet {
 struct Pending {
     /// In `demands`.
     position: usize,
-    /// Its excluded bits. Those that kept it out of recent waves are first, as they are the likeliest
+    /// Its locks' bits. Those that kept it out of recent waves are first, as they are the likeliest
     /// to do so again: a test may have hundreds, and wait for thousands of waves.
-    obstacles: Box<[usize]>,
+    locks: Box<[u32]>,
 }
 
 impl Pending {
-    fn is_kept_out(&mut self, held: &FixedBitSet) -> bool {
-        let Some(found) = self.obstacles.iter().position(|&bit| held.contains(bit)) else {
+    fn is_kept_out(&mut self, excluded: &FixedBitSet) -> bool {
+        let Some(found) = self.locks.iter().position(|&bit| excluded.contains(bit as usize)) else {
             return false;
         };
-        self.obstacles[..=found].rotate_right(1);
+        self.locks[..=found].rotate_right(1);
         true
     }
 }
 
 struct Packer<'f> {
+    system: &'f System,
     fleet: &'f Fleet<'f>,
     problem: Problem<'f>,
     /// The problem's capacity as each wave starts, and which of its rows have been drawn on since.
@@ -68,7 +65,8 @@ struct Packer<'f> {
     /// The sum of the problem's capacity by resource, and that sum as each wave starts.
     total: Vec<u64>,
     empty_total: Vec<u64>,
-    held: FixedBitSet,
+    /// The locks that the tests of this wave rule out.
+    excluded: FixedBitSet,
     demands: Vec<Option<Demand>>,
     /// In the order in which they should start.
     pending: Vec<Pending>,
@@ -88,9 +86,12 @@ pub(crate) fn arrange(
     demands.sort_by_key(|demand| Reverse((demand.urgent, demand.test.expected_ms)));
     let pending = |(position, demand): (usize, &Demand)| Pending {
         position,
-        obstacles: demand.locks.excluded[..].into(),
+        locks: (demand.test.locks.numbers(graph.system))
+            .map(|(component, mode)| bit(component, mode) as u32)
+            .collect(),
     };
     let mut packer = Packer {
+        system: graph.system,
         fleet,
         problem: Problem {
             network: &fleet.network,
@@ -103,7 +104,7 @@ pub(crate) fn arrange(
         drawn_on: Vec::new(),
         total: Vec::new(),
         empty_total: Vec::new(),
-        held: FixedBitSet::with_capacity(graph.len() * 3),
+        excluded: FixedBitSet::with_capacity(graph.len() * LockMode::ALL.len()),
         pending: demands.iter().enumerate().map(pending).collect(),
         settled: FixedBitSet::with_capacity(demands.len()),
         demands: demands.into_iter().map(Some).collect(),
@@ -155,7 +156,7 @@ impl Packer<'_> {
             self.problem.capacity[node].clone_from(&self.empty_room[node]);
         }
         self.total.clone_from(&self.empty_total);
-        self.held.clear();
+        self.excluded.clear();
         self.pending.retain(|pending| !self.settled.contains(pending.position));
     }
 
@@ -174,12 +175,12 @@ impl Packer<'_> {
 
     /// The next tests of one urgency that can run together and that the room left might hold.
     fn next_batch(&mut self, cursor: &mut usize) -> Vec<usize> {
-        let (mut held, mut left) = (self.held.clone(), self.total.clone());
+        let (mut excluded, mut left) = (self.excluded.clone(), self.total.clone());
         let (mut batch, mut urgency, mut passed_over) = (Vec::new(), None, 0);
         while let Some(pending) =
             self.pending.get_mut(*cursor).filter(|_| passed_over < MAX_SKIPPED)
         {
-            if pending.is_kept_out(&held) {
+            if pending.is_kept_out(&excluded) {
                 *cursor += 1;
                 continue;
             }
@@ -194,7 +195,7 @@ impl Packer<'_> {
                 continue;
             }
             left.iter_mut().zip(&demand.total).for_each(|(left, needed)| *left -= needed);
-            held.extend(demand.locks.held.iter().copied());
+            exclude(&mut excluded, &demand.test, self.system);
             urgency = Some(demand.urgent);
             batch.push(index);
         }
@@ -230,12 +231,7 @@ impl Packer<'_> {
         Ok(plan.tests.len() > planned_before)
     }
 
-    fn admit(
-        &mut self,
-        Demand { mut test, total, locks, .. }: Demand,
-        nodes: &[usize],
-        plan: &mut Plan,
-    ) {
+    fn admit(&mut self, Demand { mut test, total, .. }: Demand, nodes: &[usize], plan: &mut Plan) {
         for (part, &node) in test.parts.iter_mut().zip(nodes) {
             part.node.clone_from(&self.fleet.agents[node].name);
             part.seal = part
@@ -249,7 +245,7 @@ impl Packer<'_> {
             .iter_mut()
             .zip(total)
             .for_each(|(left, needed)| *left = left.saturating_sub(needed));
-        self.held.extend(locks.held.iter().copied());
+        exclude(&mut self.excluded, &test, self.system);
         test.node = test.parts.first().map(|part| part.node.clone()).unwrap_or_default();
         test.wave = self.wave;
         plan.tests.push(test);

@@ -297,7 +297,7 @@ pub(crate) fn gate_shares(
 fn live_targets(trial: &Trial, system: &System, test: &Test) -> Vec<(String, NamedAddress)> {
     let is_held = |name: &str| {
         let mut locks = trial.test.locks.iter();
-        locks.any(|lock| lock.component == name && lock.mode == LockMode::Hold)
+        locks.any(|(component, mode)| component == name && *mode == LockMode::Hold)
     };
     let names = test.residue.iter().filter_map(|step| test.target_of(step));
     let address = |name: &str| Some((name.into(), NamedAddress(first_instance(system, name)?)));

@@ -74,7 +74,9 @@ pub async fn available_seal() -> SealKind {
             };
             match tried.await {
                 Ok(()) => return kind,
-                Err(error) => tracing::debug!(%kind, %error, "this kind of sandbox is not available"),
+                Err(error) => {
+                    tracing::debug!(%kind, %error, "this kind of sandbox is not available")
+                }
             }
         }
         SealKind::Unconfined

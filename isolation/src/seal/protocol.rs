@@ -158,7 +158,10 @@ pub(super) fn receive<T: DeserializeOwned>(
         recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, flags)
     })?;
     if received.bytes < length.len() {
-        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the sandbox's process has ended"));
+        return Err(io::Error::new(
+            io::ErrorKind::UnexpectedEof,
+            "the sandbox's process has ended",
+        ));
     }
     let mut descriptors = Vec::new();
     for message in control.drain() {

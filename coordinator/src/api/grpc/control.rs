@@ -27,8 +27,16 @@ impl Control for Service {
     type TapStream = Answers<v1::Exchanges>;
 
     async fn plan(&self, request: Request<v1::Submission>) -> Answer<Json> {
+        let is_abridged = request.metadata().contains_key(insitu_proto::ABRIDGED_HEADER);
         let submission = Submission::read(request.into_inner())?;
-        json(&self.0.scheduler.planner().plan(&submission).await?.0)
+        let (mut plan, _) = self.0.scheduler.planner().plan(&submission).await?;
+        if is_abridged {
+            plan.abridge();
+        }
+        let answer = json(&plan);
+        // Freeing a large plan would delay the answer.
+        tokio::task::spawn_blocking(|| drop((plan, submission)));
+        answer
     }
 
     async fn start(&self, request: Request<v1::Submission>) -> Answer<RunName> {

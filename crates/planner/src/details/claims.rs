@@ -1,8 +1,8 @@
 //! The claims of the system file that a test rests on, by what stands behind each.
 
-use insitu_model::{
-    Claim, ClaimKind, Component, PlannedStep, PlannedTest, Route, StepEffect, System, Technique,
-};
+use insitu_model::{Claim, ClaimKind, PlannedStep, PlannedTest, Route, StepEffect, Technique};
+
+use crate::graph::Graph;
 
 /// The claims that follow from a test's isolation alone.
 #[derive(Clone)]
@@ -20,22 +20,23 @@ fn made<const N: usize>(claims: [Option<Claim>; N]) -> Vec<Claim> {
     claims.into_iter().flatten().collect()
 }
 
-pub(super) fn of_isolation(system: &System, planned: &PlannedTest, barred: &[String]) -> Claims {
-    let proofs = planned.proofs(system);
-    let readers = proofs.iter().filter(|proof| proof.reads_tag).map(|proof| &proof.component);
-    let hops = (proofs.iter())
-        .flat_map(|proof| proof.hops.iter().map(|callee| Hop(&proof.component, callee)));
+pub(super) fn of_isolation(graph: &Graph<'_>, planned: &PlannedTest, barred: &[String]) -> Claims {
+    let (system, names) = (graph.system, &graph.names);
+    let (mut readers, mut hops) = (Vec::new(), Vec::new());
+    planned.each_proof(system, |component, reads_tag, callees| {
+        readers.extend(reads_tag.then_some(names[component]));
+        hops.extend(callees.iter().map(|&callee| Hop(names[component], names[callee])));
+    });
     let under = |wanted: Technique| {
         planned.isolation.iter().filter(move |(_, used)| **used == wanted).map(|(name, _)| name)
     };
-    let is_stub = |component: &Component| component.duplicate.iter().any(|copy| copy.is_stub());
-    let written = planned.isolation.iter().filter(|(_, technique)| technique.writes());
-    let reads = written
-        .filter_map(|(name, technique)| {
-            let component = system.components.get(name)?;
-            (technique.writes_live() || !is_stub(component)).then_some((name, &component.reads))
+    let reads = (planned.isolation.numbers(system))
+        .filter(|&(index, technique)| {
+            technique.writes_live() || technique.writes() && !graph.is_stub(index)
         })
-        .flat_map(|(name, reads)| reads.iter().map(|read| Hop(name, read)));
+        .flat_map(|(index, _)| {
+            graph.components[index].reads.iter().map(move |read| Hop(names[index], read))
+        });
     // A gate never refuses a read-only tag.
     let writes = planned.isolation.values().any(|technique| technique.writes());
     let has_gate = |name: &&String| {

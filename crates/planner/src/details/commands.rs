@@ -10,9 +10,12 @@ const HIDDEN: &str = "…";
 /// One line for each, such as `restore of live db: cp saved db`.
 pub fn commands(system: &System, planned: &PlannedTest) -> Vec<String> {
     let rehearsed = planned.rehearsal.iter().flat_map(|it| it.test.isolation.iter());
-    let only_rehearsed = rehearsed.filter(|(name, how)| planned.isolation.get(*name) != Some(how));
+    let only_rehearsed = rehearsed.filter(|(name, how)| planned.isolation.get(name) != Some(how));
     let mut lines = Vec::new();
     for (name, technique) in planned.isolation.iter().chain(only_rehearsed) {
+        if !matches!(technique, Technique::Block | Technique::Duplicate) {
+            continue;
+        }
         let Some(component) = system.components.get(name) else { continue };
         let (on, own) = match (technique, &component.block, &component.duplicate) {
             (Technique::Block, Some(block), _) => ("live", of_block(block)),

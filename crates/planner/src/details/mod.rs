@@ -37,7 +37,7 @@ pub fn details(system: &System, plan: &Plan) -> IndexMap<String, TestDetails> {
             shared.entry(key).or_insert_with_key(|(entries, barred, _)| {
                 let reach = reach::follow(&graph, entries, barred, &planned.isolation);
                 let commands = commands(system, planned).into();
-                (reach.into(), claims::of_isolation(system, planned, barred), commands)
+                (reach.into(), claims::of_isolation(&graph, planned, barred), commands)
             });
         let (mut reach, Claims { proved, enforced, declared }) = (reach.clone(), claims.clone());
         let (mut steps, mut programs, mut sealed) = (Vec::new(), Vec::new(), Vec::new());

@@ -1,21 +1,21 @@
 //! Which components a test gets to live, and which as copies.
 
-use indexmap::IndexMap;
-use insitu_model::{MAX_NAMED, Reach, Technique};
+use insitu_model::{ByComponent, MAX_NAMED, Reach, Technique};
 
 use crate::graph::Graph;
+
+const MAX_WRITES_NAMED: usize = 50;
 
 pub(super) fn follow(
     graph: &Graph<'_>,
     entries: &[usize],
     barred: &[String],
-    isolation: &IndexMap<String, Technique>,
+    isolation: &ByComponent<Technique>,
 ) -> Reach {
     let (mut copied, mut written) = (graph.empty_set(), graph.empty_set());
     let mut crossed = graph.empty_set();
     let mut starts = entries.to_vec();
-    for (name, technique) in isolation {
-        let Some(index) = graph.index(name) else { continue };
+    for (index, technique) in isolation.numbers(graph.system) {
         match technique {
             Technique::ReadOnly => continue,
             Technique::Duplicate => copied.insert(index),
@@ -34,8 +34,10 @@ pub(super) fn follow(
     while let Some(&index) = reached.get(next) {
         next += 1;
         let name = || graph.names[index].to_owned();
-        if written.contains(index) {
+        if written.contains(index) && reach.live_writes.len() < MAX_WRITES_NAMED {
             reach.live_writes.push(name());
+        } else if written.contains(index) {
+            reach.more_live_writes += 1;
         }
         if copied.contains(index) && graph.is_stub(index) {
             reach.stubs.push(name());

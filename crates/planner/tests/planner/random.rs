@@ -59,7 +59,7 @@ fn audit_writes<'a>(system: &'a System, test: &PlannedTest) -> HashSet<&'a str> 
     let (mut waiting, mut seen, mut live) =
         (vec![&system.tests[&test.name].covers[0]], HashSet::new(), HashSet::new());
     while let Some(name) = waiting.pop() {
-        let (component, technique) = (&system.components[name], test.isolation[name]);
+        let (component, technique) = (&system.components[name], *test.isolation.get(name).unwrap());
         if !seen.insert(name) {
             continue;
         }
@@ -73,7 +73,7 @@ fn audit_writes<'a>(system: &'a System, test: &PlannedTest) -> HashSet<&'a str> 
                     component
                         .stores
                         .iter()
-                        .all(|store| test.isolation[store] == Technique::Duplicate)
+                        .all(|store| *test.isolation.get(store).unwrap() == Technique::Duplicate)
                 );
                 waiting.extend(&component.stores);
             }
@@ -85,7 +85,7 @@ fn audit_writes<'a>(system: &'a System, test: &PlannedTest) -> HashSet<&'a str> 
             for callee in &component.calls {
                 assert!(component.test_aware || component.forwards_tag);
                 assert!(
-                    test.isolation[callee] != Technique::Duplicate
+                    *test.isolation.get(callee).unwrap() != Technique::Duplicate
                         || gate(callee) == Some(Route::Divert)
                 );
             }

@@ -46,7 +46,7 @@ pub fn trial(test: &str, parts: &[(Role, &str)], gates: &[(&str, &str, Route)]) 
     let isolation = [("front".into(), Technique::Tag), ("middle".into(), Technique::Duplicate)];
     let test = PlannedTest {
         name: test.into(),
-        isolation: Arc::new(isolation.into()),
+        isolation: Arc::new(isolation.into_iter().collect()),
         parts: parts.iter().map(part).collect(),
         gates: Arc::new(gates.iter().map(gate).collect()),
         ..PlannedTest::default()
