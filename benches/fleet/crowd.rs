@@ -111,6 +111,9 @@ pub fn measure(agents: usize, uses_postgres: bool) {
 fn time_triggers(world: &World, runtime: &Runtime) {
     let ((address, arrivals), api) = (stopwatch_server(runtime), Api::of(world));
     one_check(world, &address, "POST");
+    // With a second component, each test's calls are watched too.
+    let both = "components: { other: { node: n0, address: 'localhost:9' },";
+    world.system(world.read("insitu.yaml").replace("components: {", both));
     let (link, submission) = (api.link(), world.submission());
     let time = |what: &str, trigger: &dyn Fn()| {
         let once = || {

@@ -38,7 +38,10 @@ pub(crate) struct Fleet {
 
 impl Fleet {
     pub fn of(registry: &Registry) -> Self {
-        let mut nodes = registry.statuses();
+        Self::among(registry.statuses(), registry)
+    }
+
+    fn among(mut nodes: Vec<NodeStatus>, registry: &Registry) -> Self {
         let hosts = nodes.iter().map(|it| (it.name.clone(), it.host.clone())).collect();
         nodes.retain(|node| node.online);
         Self { nodes, hosts, is_local: registry.is_local }
@@ -132,7 +135,10 @@ impl CallWatch {
         wanted: &Wanted<'_>,
         max_others: usize,
     ) -> Result<Self, Error> {
-        let fleet = Fleet::of(registry);
+        // A test asks few machines, and must not wait for a copy of a large fleet.
+        let is_for_a_test = matches!(wanted.purpose, CallPurpose::Test { .. });
+        let shortlist = is_for_a_test.then(|| registry.shortlist(wanted.system)).flatten();
+        let fleet = Fleet::among(shortlist.unwrap_or_else(|| registry.statuses()), registry);
         let query = |node: String| (node.clone(), wanted.query(&fleet, &node));
         Self::start(registry, wanted.nodes(&fleet, max_others).into_iter().map(query).collect())
             .await

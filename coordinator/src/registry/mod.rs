@@ -160,14 +160,8 @@ impl Registry {
         self.state.lock().nodes.get(name).is_some_and(Node::is_online)
     }
 
-    pub fn online(&self) -> Vec<String> {
-        let state = self.state.lock();
-        state
-            .nodes
-            .iter()
-            .filter(|(_, node)| node.is_online())
-            .map(|(name, _)| name.clone())
-            .collect()
+    pub fn has_agents(&self) -> bool {
+        self.state.lock().nodes.values().any(Node::is_online)
     }
 
     /// Counts only the seconds in which this process ran, so that a pause of its own loses no node.

@@ -32,7 +32,7 @@ pub(super) async fn obstacles(
     retest: &Retest,
     awaited: &[String],
 ) -> Vec<Obstacle> {
-    if context.registry.online().is_empty() {
+    if !context.registry.has_agents() {
         let (component, subject, why) =
             (String::new(), String::new(), "no agent is connected".into());
         return vec![Obstacle { component, subject, why, kind: Kind::Pending }];

@@ -139,10 +139,12 @@ pub enum Technique {
 
 impl Technique {
     /// Whether the test's writes get to the component, or to its copy.
+    #[inline]
     pub fn writes(self) -> bool {
         self.writes_live() || self == Self::Duplicate
     }
 
+    #[inline]
     pub fn writes_live(self) -> bool {
         matches!(self, Self::Tag | Self::Block | Self::Forward)
     }

@@ -198,6 +198,7 @@ pub enum LockMode {
 impl LockMode {
     pub const ALL: [Self; 3] = [Self::Read, Self::Write, Self::Hold];
 
+    #[inline]
     pub fn excludes(self, other: Self) -> bool {
         self.max(other) == Self::Hold || self.min(other) == Self::Write
     }
