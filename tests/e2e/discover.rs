@@ -213,3 +213,36 @@ fn a_coordinator_shows_an_undeclared_call_and_plans_with_it_until_it_is_declared
     world.system(file.replace("test_aware: true", "test_aware: true, reads: mail"));
     assert_eq!(plan()["skipped"], serde_json::json!([]));
 }
+
+#[test]
+#[ignore = "needs root, tracefs and python3"]
+fn root_sees_a_call_that_leaves_no_socket_behind() {
+    // It resets the connection at once, which the kernel then forgets.
+    const SERVICE: &str = "import http.server as web, socket, struct, sys
+class Handler(web.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header('x-insitu-test', self.headers.get('x-insitu-test', ''))
+        self.end_headers()
+    def do_POST(self):
+        with socket.create_connection(('127.0.0.1', int(sys.argv[1]))) as call:
+            call.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))
+        self.do_GET()
+server = web.HTTPServer(('127.0.0.1', 0), Handler)
+print(f'listening on 127.0.0.1:{server.server_port}', flush=True)
+server.serve_forever()";
+    let (world, listener) = (World::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let mail = listener.local_addr().unwrap();
+    let mut python = std::process::Command::new("python3");
+    let front = world.daemon("front", python.args(["-c", SERVICE, &mail.port().to_string()]));
+    let front = front.listening();
+    for _ in 0..10 {
+        world.system(format!(
+            "components: {{ front: {{ address: '{}', test_aware: true }}, mail: {{ address: 'tcp://{mail}' }} }}
+tests: {{ write: {{ covers: front, linger: 1ms, steps: {{ http: {{ method: POST, path: / }} }} }} }}",
+            front.url
+        ));
+        assert_mentions(world.insitu("run").exits(3).stdout, &["front was seen to call mail"]);
+        world.insitu("clear front").exits(0);
+    }
+}

@@ -66,7 +66,12 @@ impl Members {
         networks
     }
 
-    fn adopt_children(&mut self, layout: &Layout) {
+    /// The component and the network of a process, if it is a member.
+    pub fn find(&self, process: u32) -> Option<(usize, Network)> {
+        self.by_id.get(&process).map(|member| (member.component, member.network))
+    }
+
+    pub fn adopt_children(&mut self, layout: &Layout) {
         let Some(newest) = host::newest_process() else { return };
         if newest.checked_sub(self.newest).is_none_or(|new| new > MAX_TRIED_IDS) {
             *self = Self::of(layout);

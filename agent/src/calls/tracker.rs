@@ -2,12 +2,13 @@
 //!
 //! A connection counts as a component's only if one of these shows it:
 //!
-//! - One of the component's processes has the socket open.
+//! - The kernel's trace names one of the component's processes, or one of them has the socket open.
 //! - The socket is in a cgroup or a network namespace that the component has to itself.
 //! - It comes from the address of such a namespace.
 //!
 //! The kernel remembers a closed connection for a minute, but not its owner. So outside containers
-//! a short one must be caught while it is open, which is why a look follows soon after a caller has run.
+//! and without the trace, a short one must be caught while it is open, which is why a look follows soon
+//! after a caller has run.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -15,7 +16,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use insitu_host::{Connection, Listener, Network, Query, Table};
+use insitu_host::{Connection, Connects, Listener, Network, Query, Table};
 use insitu_model::{CallPurpose, CallQuery, Sightings, Unowned};
 
 use super::{
@@ -34,6 +35,8 @@ pub(super) struct Tracker<'a> {
     layout: Layout,
     members: Members,
     callees: Callees,
+    /// Absent without privilege, and while no caller is here.
+    trace: Option<Connects>,
     /// Without any, all.
     ports: Vec<u16>,
     /// By network and inode, the open sockets whose owners have been sought.
@@ -63,6 +66,7 @@ impl<'a> Tracker<'a> {
         let mut tracker = Self {
             query,
             ports: wanted_ports(query, &layout, &callees),
+            trace: trace_for(&layout),
             layout,
             members,
             callees,
@@ -83,6 +87,7 @@ impl<'a> Tracker<'a> {
     pub fn move_to(&mut self, layout: Layout) {
         (self.members, self.callees) = (Members::of(&layout), Callees::new(self.query, &layout));
         self.ports = wanted_ports(self.query, &layout, &self.callees);
+        self.trace = self.trace.take().or_else(|| trace_for(&layout));
         self.layout = layout;
         self.sought.clear();
         // A call that goes on after its mark was cleared must be reported again.
@@ -103,6 +108,7 @@ impl<'a> Tracker<'a> {
 
     /// Reads the open connections, where a caller may have made one.
     pub fn look(&mut self) {
+        self.read_trace();
         let mut networks = self.members.active_networks(&self.layout);
         networks.extend((!self.layout.cgroups.is_empty()).then(Network::own));
         networks.into_iter().for_each(|network| self.read(network, false));
@@ -113,12 +119,29 @@ impl<'a> Tracker<'a> {
         if self.is_idle() {
             return;
         }
+        self.read_trace();
         let of_callers = self.layout.roots.iter().map(|root| root.network);
         let of_containers = self.layout.containers.iter().filter_map(|it| it.network);
         let networks: HashSet<_> =
             of_callers.chain(of_containers).chain([Network::own()]).collect();
         networks.into_iter().for_each(|network| self.read(network, true));
         self.is_first_sweep = false;
+    }
+
+    fn read_trace(&mut self) {
+        let mut made = self.trace.as_mut().map(Connects::take).unwrap_or_default();
+        made.retain(|(_, server)| self.ports.is_empty() || self.ports.contains(&server.port()));
+        if made.iter().any(|&(process, _)| self.members.find(process).is_none()) {
+            self.members.adopt_children(&self.layout);
+        }
+        for (process, server) in made {
+            let member = self.members.find(process);
+            if let Some((caller, network)) =
+                member.filter(|it| self.query.components[it.0].is_caller)
+            {
+                self.note_call(caller, server, network, true);
+            }
+        }
     }
 
     fn read(&mut self, network: Network, with_closed: bool) {
@@ -261,6 +284,11 @@ impl<'a> Tracker<'a> {
             unowned: self.unowned.iter().map(|(&to, &counts)| (name(to), counts)).collect(),
         }
     }
+}
+
+fn trace_for(layout: &Layout) -> Option<Connects> {
+    layout.roots.first()?;
+    Connects::trace().inspect_err(|error| tracing::debug!("cannot trace connections: {error}")).ok()
 }
 
 /// Only a discovery cares for declared calls and for those that leave the system.

@@ -1,6 +1,7 @@
 //! Reads this machine's processes, sockets and addresses. All of it blocks.
 
 mod addresses;
+mod connects;
 mod locate;
 pub mod netlink;
 mod processes;
@@ -8,6 +9,7 @@ mod services;
 mod sockets;
 
 pub use addresses::{first_address, is_local, resolve};
+pub use connects::Connects;
 pub use locate::{KnownServers, LocateError, in_pid_file, of_unit, servers_of};
 pub use processes::{
     ProcessTable, command_line, container_of, cpu_time, descendants, name_of, newest_process,
