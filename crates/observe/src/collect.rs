@@ -216,6 +216,7 @@ impl SeenPath {
                 self.shape.add_reply(Some(json), room);
                 let top = self.segments.iter().take_while(|word| is_prefix(word)).count();
                 for (word, echoes) in self.segments.iter().zip(&mut self.echoes).skip(top + 1) {
+                    let word = crate::names::without_extension(word);
                     *echoes += u64::from(word != ID && !word.is_empty() && has_value(json, word));
                 }
             }

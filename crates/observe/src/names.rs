@@ -37,14 +37,18 @@ fn looks_random(word: &str) -> bool {
         || (word.len() >= 8 && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-'))
 }
 
-/// Whether a path segment may be part of a route's name. At the top of an API, where ids are rare,
-/// it may end in a short number.
-pub fn is_route_word(segment: &str, is_at_top: bool) -> bool {
-    let word = match segment.rsplit_once('.') {
+pub(crate) fn without_extension(segment: &str) -> &str {
+    match segment.rsplit_once('.') {
         Some((stem, extension)) if EXTENSIONS.contains(&extension) => stem,
         Some(("", hidden)) => hidden,
         _ => segment,
-    };
+    }
+}
+
+/// Whether a path segment may be part of a route's name. At the top of an API, where ids are rare,
+/// it may end in a short number.
+pub fn is_route_word(segment: &str, is_at_top: bool) -> bool {
+    let word = without_extension(segment);
     let stem = word.trim_end_matches(|c: char| c.is_ascii_digit());
     let most_digits = if is_at_top && !stem.is_empty() { 2 } else { 0 };
     is_version(word)
