@@ -8,7 +8,7 @@ use std::{
 
 use fixedbitset::FixedBitSet;
 use indexmap::IndexSet;
-use insitu_model::{ByComponent, GateUse, LockMode, Locks, Mark, Route, Technique};
+use insitu_model::{ByComponent, Duplicate, GateUse, LockMode, Locks, Mark, Route, Technique};
 
 use crate::{IsolationError, fleet::Fleet, graph::Graph, policy::Policy, select::Choice};
 
@@ -169,7 +169,9 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
         let graph = self.graph;
         let mut barred = graph.empty_set();
         barred.extend(entry_points.never_reaches.iter().copied());
-        let mut written = self.follow_writes(entry_points, &barred)?;
+        let written = self.follow_writes(entry_points, &barred)?;
+        let mut written =
+            self.with_twins_to_read(entry_points, &barred, &written).unwrap_or(written);
         let mut technique = vec![None; graph.len()];
         written.iter().for_each(|&(index, chosen)| technique[index] = Some(chosen));
         self.check_hops(&written, &technique)?;
@@ -227,6 +229,32 @@ impl<'g, 'a> IsolationPlanner<'g, 'a> {
                 .collect(),
             touched: Rc::new(touched),
         })
+    }
+
+    /// What a test writes to a copy may show in another component, through a common store or folder,
+    /// but never in a live one. So it reads from twins, if that takes nothing but further copies.
+    fn with_twins_to_read(
+        &self,
+        entry_points: &EntryPoints,
+        barred: &FixedBitSet,
+        written: &Written,
+    ) -> Option<Written> {
+        let graph = self.graph;
+        let has_twin = |index: &usize| {
+            graph.components[*index].duplicate.as_ref().is_some_and(Duplicate::is_twin)
+                && written.iter().all(|(other, _)| other != index)
+        };
+        let readers: Vec<_> = entry_points.reads_at.iter().copied().filter(has_twin).collect();
+        let live = |all: &Written| all.iter().filter(|it| it.1 != Technique::Duplicate).count();
+        let keeps_data = |&(index, how): &_| how == Technique::Duplicate && !graph.is_stub(index);
+        if readers.is_empty() || !written.iter().any(keeps_data) {
+            return None;
+        }
+        let mut widened = entry_points.clone();
+        widened.writes_at.extend(&readers);
+        widened.untagged_at.extend(&readers);
+        let all = self.follow_writes(&widened, barred).ok()?;
+        (live(&all) == live(written)).then_some(all)
     }
 
     fn follow_writes(

@@ -145,3 +145,24 @@ fn of_a_long_chain_of_reads_the_nearest_are_named_and_the_rest_counted() {
     let reach = details(&yaml, &[]).reach;
     assert_eq!((reach.live_reads.last().unwrap().as_str(), reach.more_live_reads), ("c9", 15));
 }
+
+#[test]
+fn a_test_reads_from_a_twin_only_what_it_may_have_written_to_a_copy() {
+    let reader_is_copied = |writer: &str, reader: &str| {
+        let system = system(&format!(
+            "components:
+  w: {{ address: w, {writer} }}
+  r: {{ address: r, duplicate: twin, {reader} }}
+  db: {{ address: 'postgres://db' }}
+tests:
+  t: {{ covers: [w, r], steps: [{{ http: {{ method: post, path: / }} }}, {{ at: r, http: / }}] }}"
+        ));
+        let mut node = node("n", "cpu=4", &[]);
+        node.abilities.push(insitu_model::TWINS.into());
+        let plan = plan(&system, &[], vec![node]);
+        plan.tests[0].isolation.get("r") == Some(&insitu_model::Technique::Duplicate)
+    };
+    assert!(reader_is_copied("duplicate: twin", ""));
+    assert!(!reader_is_copied("test_aware: true", ""));
+    assert!(!reader_is_copied("duplicate: twin", "stores: db"));
+}
