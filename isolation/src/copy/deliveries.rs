@@ -20,6 +20,10 @@ use tokio_util::io::{InspectReader, InspectWriter};
 
 /// A queue that delivers nothing for this long has nothing to deliver.
 const EMPTY_AFTER: Duration = Duration::from_millis(100);
+/// A worker on Redis may subscribe to its own affairs some time before it asks for jobs.
+const ONLY_SUBSCRIBES_AFTER: Duration = Duration::from_secs(1);
+/// In the names of the channels and queues on which Celery's workers talk to each other.
+const CELERY_CONTROL: [&str; 2] = [".pidbox", "celeryev"];
 /// The Redis commands that take from a list, a sorted set or a stream.
 const TAKING: [&str; 17] = [
     "BLMOVE",
@@ -80,7 +84,10 @@ impl Deliveries {
     pub async fn awaited(&self) {
         let mut is_waiting = self.is_waiting.subscribe();
         while is_waiting.wait_for(|it| *it).await.is_ok() {
-            if timeout(EMPTY_AFTER, is_waiting.changed()).await.is_err() {
+            let only_subscribes =
+                matches!(self.protocol, Protocol::Redis) && !self.takes_from_lists.load(Relaxed);
+            let quiet = if only_subscribes { ONLY_SUBSCRIBES_AFTER } else { EMPTY_AFTER };
+            if timeout(quiet, is_waiting.changed()).await.is_err() {
                 return;
             }
         }
@@ -117,10 +124,15 @@ impl Deliveries {
         };
         let asks = match self.protocol {
             _ if sent.is_empty() => false,
+            _ if is_control(sent) => {
+                is_taking.store(false, Relaxed);
+                false
+            }
             Protocol::Redis => {
                 is_taking.store(has_line(&TAKING), Relaxed);
-                self.takes_from_lists.fetch_or(is_taking.load(Relaxed), Relaxed);
-                is_taking.load(Relaxed) || has_line(&["SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE"])
+                let has_taken = self.takes_from_lists.fetch_or(is_taking.load(Relaxed), Relaxed);
+                is_taking.load(Relaxed)
+                    || !has_taken && has_line(&["SUBSCRIBE", "PSUBSCRIBE", "SSUBSCRIBE"])
             }
             Protocol::Nats => lines(sent).any(|line| line.starts_with(b"SUB ")),
             Protocol::Amqp => AMQP_ASKS.iter().any(|method| has(sent, method)),
@@ -132,6 +144,7 @@ impl Deliveries {
     fn is_delivery(&self, received: &[u8], is_taking: bool) -> bool {
         has(received, self.token.as_bytes())
             || match self.protocol {
+                _ if is_control(received) => false,
                 // A wait that has timed out is answered with nil, which has no string in it.
                 Protocol::Redis if is_taking => {
                     lines(received).any(|line| matches!(line, [b'$', b'0'..=b'9', ..]))
@@ -151,10 +164,34 @@ impl Deliveries {
     }
 }
 
+fn is_control(bytes: &[u8]) -> bool {
+    CELERY_CONTROL.iter().any(|name| has(bytes, name.as_bytes()))
+}
+
 fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end)
 }
 
 fn has(bytes: &[u8], part: &[u8]) -> bool {
     memmem::find(bytes, part).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn celery_is_waiting_only_once_it_asks_for_jobs() {
+        let deliveries = Deliveries::new(&"redis://queue".parse().unwrap(), "token");
+        let is_taking = AtomicBool::new(false);
+        let send = |command: &str| {
+            deliveries.note_sent(command.replace(' ', "\r\n").as_bytes(), &is_taking);
+            *deliveries.is_waiting.borrow()
+        };
+        assert!(!send("PSUBSCRIBE /0.celeryev/worker.*"));
+        assert!(!send("BRPOP 7f3a.reply.celery.pidbox 1"));
+        assert!(!deliveries.is_delivery(b"*2\r\n$24\r\n7f3a.reply.celery.pidbox", true));
+        assert!(send("BRPOP celery 1"));
+        assert!(deliveries.is_delivery(b"*2\r\n$6\r\ncelery\r\n$3\r\njob", true));
+    }
 }
