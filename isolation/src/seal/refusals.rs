@@ -158,7 +158,7 @@ impl Refusals {
         });
         let doubt = (!writes.is_empty()).then(|| {
             format!(
-                "the seal kept {who} from writing to {}: have it write in its own folder, or list the path under \
+                "the sandbox kept {who} from writing to {}: have it write in its own folder, or list the path under \
                  `shared` in {place} if it holds no live data",
                 some_of(&writes, MOST_NAMED)
             )

@@ -158,7 +158,12 @@ pub(super) fn enter(layers: &[PathBuf], binds: &[(PathBuf, PathBuf)]) -> io::Res
         let _ = mount_remount(in_view(layer), OVERLAY_FLAGS, "");
     }
     for (source, target) in binds {
-        let bound = clone_tree(source).and_then(|tree| attach(tree, target));
+        // A copied folder in a container's read-only volume stays read-only.
+        let bound = if source.starts_with(NODE_STORE) && !is_writable(&in_view(target)) {
+            bind_read_only(source, target)
+        } else {
+            clone_tree(source).and_then(|tree| attach(tree, target))
+        };
         bound.map_err(cannot(format_args!("share {}", target.display())))?;
     }
     let plain = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
@@ -237,8 +242,11 @@ fn in_view(path: &Path) -> PathBuf {
 
 /// Whether it is a file whose folder can be written in the view.
 fn can_copy(path: &Path) -> bool {
-    let folder = path.parent().and_then(|folder| statvfs(in_view(folder)).ok());
-    path.is_file() && folder.is_some_and(|it| !it.f_flag.contains(StatVfsMountFlags::RDONLY))
+    path.is_file() && path.parent().is_some_and(|folder| is_writable(&in_view(folder)))
+}
+
+fn is_writable(path: &Path) -> bool {
+    statvfs(path).is_ok_and(|it| !it.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 fn is_left_out(path: &Path) -> bool {
