@@ -32,6 +32,13 @@ impl Connection {
         Self::open_for_tests(global, false).await
     }
 
+    /// Lets an embedded agent undo the trials that were given up, and erase what they copied.
+    pub async fn wind_down(&self) {
+        if let Some(agent) = &self.agent {
+            agent.undo_all().await;
+        }
+    }
+
     pub async fn open_for_tests(global: &Global, may_need_a_seal: bool) -> Result<Self, Failure> {
         process::start_logs(LevelFilter::ERROR);
         let home = Home::from_environment()?;

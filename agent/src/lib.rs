@@ -113,10 +113,7 @@ impl Agent {
     ) -> Result<(), Error> {
         let wind_down = async {
             shutdown.await;
-            let shares: Vec<_> = self.shares.lock().values().cloned().collect();
-            let reason = format!("the agent {} was shut down", self.settings.name);
-            join_all(shares.iter().map(|share| share.abandon(&reason))).await;
-            self.isolator.end_runs().await;
+            self.undo_all().await;
             // The coordinator collects the results and then lets each trial be forgotten.
             let deadline = Instant::now() + Duration::from_secs(2);
             while self.is_connected() && !self.shares.lock().is_empty() && Instant::now() < deadline
@@ -125,7 +122,7 @@ impl Agent {
             }
             let uncollected: Vec<_> = self.shares.lock().values().cloned().collect();
             for share in uncollected {
-                share.abandon(&reason).await;
+                share.abandon(&self.shutdown_reason()).await;
                 share.spool(&self).await;
             }
         };
@@ -135,6 +132,18 @@ impl Agent {
             () = gates::report_changes(&self), if !self.settings.is_embedded => Ok(()),
             () = wind_down => Ok(()),
         }
+    }
+
+    /// Ends every share, and erases what runs have copied.
+    pub async fn undo_all(&self) {
+        let shares: Vec<_> = self.shares.lock().values().cloned().collect();
+        let reason = self.shutdown_reason();
+        join_all(shares.iter().map(|share| share.abandon(&reason))).await;
+        self.isolator.end_runs().await;
+    }
+
+    fn shutdown_reason(&self) -> String {
+        format!("the agent {} was shut down", self.settings.name)
     }
 
     /// Returns once a coordinator has registered this agent.

@@ -1,9 +1,12 @@
 //! Generated tests against seeded faults, beside random walks: `cargo run --example shop`.
 //!
 //! The program fails unless the generated tests find every fault, and all pass on the sound shop.
+//! With `--recorded`, tests from a random client's traffic take their place.
 //! Started under the name `insitu`, it is the command line, so that nothing else needs building.
 
+mod client;
 mod fault;
+mod recorded;
 mod server;
 mod shop;
 mod trial;
@@ -25,13 +28,19 @@ struct Options {
     /// Only serve, on this port: the sound shop at /sound, and each faulty one at /FAULT
     #[arg(long, value_name = "PORT")]
     serve: Option<u16>,
+    /// Try tests that `insitu record` writes, in place of the model's
+    #[arg(long)]
+    recorded: bool,
+    #[command(flatten)]
+    recording: recorded::Options,
 }
 
 fn main() -> ExitCode {
     if std::env::args().next().as_deref() == Some("insitu") {
         return insitu_rt::main();
     }
-    match play(Options::parse()) {
+    let options = Options::parse();
+    match if options.recorded { recorded::play(&options.recording) } else { play(options) } {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");

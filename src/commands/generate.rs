@@ -65,7 +65,7 @@ pub fn execute(Args { component, output, random }: Args, global: &Global) -> Fin
 }
 
 /// The system file may already include the file that is about to be written.
-fn load(file: &Path, output: Option<&Path>) -> Result<Loaded, LoadError> {
+pub(super) fn load(file: &Path, output: Option<&Path>) -> Result<Loaded, LoadError> {
     let stand_in = output.filter(|output| *output != file && File::create_new(output).is_ok());
     let loaded = insitu_config::load(file);
     stand_in.iter().for_each(|empty| _ = fs::remove_file(empty));

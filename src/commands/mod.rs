@@ -18,6 +18,7 @@ mod init;
 mod nodes;
 mod place;
 mod plan;
+mod record;
 mod revoke;
 mod run;
 mod runs;
@@ -138,6 +139,8 @@ pub enum Command {
     Check,
     /// Write out the tests that a component's model gives
     Generate(generate::Args),
+    /// Write tests from the business traffic at a component's gate
+    Record(record::Args),
     /// Print the JSON Schema of the system file, for completion in editors
     Schema,
     /// Show which tests would run, where, and how isolated. Touches nothing
@@ -192,6 +195,7 @@ impl Command {
             Self::Discover(args) => on_one_thread(discover::execute(args, global)),
             Self::Check => check::execute(global),
             Self::Generate(args) => generate::execute(args, global),
+            Self::Record(args) => on_one_thread(record::execute(args, global)),
             Self::Schema => schema::execute(global),
             Self::Plan(args) => on_one_thread(plan::execute(args, global)),
             Self::Run(args) => on_one_thread(run::execute(args, global)),

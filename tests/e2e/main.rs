@@ -36,6 +36,7 @@ mod plan_details;
 mod probe;
 mod proxy;
 mod reach;
+mod record;
 mod rehearsal;
 mod review;
 mod schema;

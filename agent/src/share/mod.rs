@@ -157,7 +157,9 @@ impl RunningShare {
 
     /// Puts the result of a share that is being undone on disk.
     pub async fn spool(&self, agent: &Agent) {
-        let Some(spool) = &agent.spool else { return };
+        let Some(spool) = agent.spool.as_ref().filter(|_| !self.share.keeps_replies) else {
+            return;
+        };
         let (evidence, testers) = (self.undo().await, self.tester_answers().await);
         match spool.put(Report { token: self.token.clone(), testers, evidence }).await {
             Ok(()) => tracing::info!("a result waits on disk for the coordinator"),

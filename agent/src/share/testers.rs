@@ -263,6 +263,10 @@ impl insitu_tester::Host for Host {
         .boxed()
     }
 
+    fn keeps_replies(&self) -> bool {
+        self.share.share.keeps_replies
+    }
+
     fn hidden_values(&self) -> Vec<String> {
         self.share.isolation.twin_secrets()
     }

@@ -48,6 +48,16 @@ pub(super) struct RunContext {
 }
 
 impl RunContext {
+    pub fn new(
+        services: Arc<Services>,
+        submission: Submission,
+        live: Arc<LiveRun>,
+        learned: HashMap<String, Learned>,
+    ) -> Self {
+        let (proofs, awaited, branch_nodes) = Default::default();
+        Self { services, submission, live, learned, proofs, awaited, branch_nodes }
+    }
+
     pub fn misfit(&self, test: &str) -> Error {
         Error::Conflict(format!(
             "the plan of {test} does not fit the system {}",

@@ -39,7 +39,7 @@ impl Driver<'_> {
         loop {
             for command in commands {
                 match command {
-                    Command::Store if trial.test.is_rehearsal() => {
+                    Command::Store if trial.test.is_rehearsal() || trial.keeps_replies => {
                         events.push(async { Ok(Event::Stored) }.boxed());
                     }
                     Command::Store => events.push(self.store().boxed()),

@@ -14,6 +14,7 @@ mod proof;
 mod reachability;
 mod recovery;
 mod rehearsal;
+mod replay;
 mod review;
 mod run;
 mod submission;
@@ -21,12 +22,13 @@ mod submission;
 mod tests;
 mod undeclared;
 mod unregistered;
+mod unstored;
 mod verdict;
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, stream};
-use insitu_model::{Run, RunEvent, RunId};
+use insitu_model::{Outcome, Run, RunEvent, RunId};
 use insitu_proto::v1;
 use insitu_state::Home;
 use insitu_store::Store;
@@ -74,6 +76,10 @@ impl Scheduler {
             (Err(error), Some(key)) => self.0.store.run_with_key(&key).await?.ok_or(error),
             (started, _) => started,
         }
+    }
+
+    pub async fn replay(&self, wire: v1::Submission) -> Result<Vec<Outcome>, Error> {
+        replay::replay(self.0.clone(), Submission::read(wire)?).await
     }
 
     /// Resumes the runs of the last leader. To be called once, before any run is started.

@@ -3,15 +3,10 @@
 use std::sync::Arc;
 
 use insitu_model::{Outcome, PlannedTest, RunEvent, Test, Verdict, tag};
-use insitu_trial::{Findings, Machine, Trial};
+use insitu_trial::{Findings, Trial};
 
-use super::{
-    attempt::enrol, context::RunContext, driver::Driver, undeclared::CallGuard, verdict::STOPPED,
-};
-use crate::{
-    Error,
-    registry::{NotNow, Reservation},
-};
+use super::{context::RunContext, undeclared::CallGuard, unstored};
+use crate::Error;
 
 pub(super) enum Rehearsed {
     Wholly,
@@ -30,22 +25,13 @@ pub(super) async fn run(
 ) -> Result<Rehearsed, Error> {
     let system = Arc::new(context.submission.system.for_rehearsal(&planned.name));
     let test = system.test(&planned.name).ok_or_else(|| context.misfit(&planned.name))?;
-    let reserved = context.live.stop.run_until_cancelled(reserve(context, planned)).await;
-    let mut findings = match reserved.unwrap_or_else(|| Err(STOPPED.into())) {
-        Ok(mut reservation) => {
-            let doing = "rehearsing on copies".into();
-            context.live.publish(RunEvent::Progress { test: position, doing });
-            let token = tag::new_token(&insitu_state::random_token()?, true);
-            let files = |role: &_| context.submission.wire.files_of(&planned.name, role);
-            let (enrolment, losses) =
-                enrol(context, position, Trial::new(token, planned.clone(), files));
-            let machine = Machine::start(enrolment.trial.clone(), system.clone());
-            let driver =
-                Driver { context, system: &system, position, trial: &enrolment.trial, guard };
-            driver.drive(machine, losses, &mut reservation).await?
-        }
-        Err(why) => Findings { outcome: Outcome::new(Verdict::Inconc, why), ..Findings::default() },
-    };
+    context
+        .live
+        .publish(RunEvent::Progress { test: position, doing: "rehearsing on copies".into() });
+    let token = tag::new_token(&insitu_state::random_token()?, true);
+    let files = |role: &_| context.submission.wire.files_of(&planned.name, role);
+    let trial = Trial::new(token, planned.clone(), files);
+    let mut findings = unstored::run(context, system.clone(), position, trial, guard).await?;
     // A copy may lack data or be a stub, so whether a reply is wrong is for the live run to say.
     let verdict = match findings.outcome.verdict {
         Verdict::Pass | Verdict::None => return Ok(Rehearsed::Wholly),
@@ -60,19 +46,6 @@ pub(super) async fn run(
     let reason = format!("nothing was written live, as its rehearsal went wrong: {reason}");
     let (outcome, marks) = (Outcome::new(verdict, reason), findings.marks);
     Ok(Rehearsed::Stopped(Findings { outcome, marks, ..Findings::default() }.into()))
-}
-
-async fn reserve(context: &RunContext, test: &PlannedTest) -> Result<Reservation, String> {
-    let registry = &context.services.registry;
-    let mut releases = registry.releases();
-    loop {
-        releases.mark_unchanged();
-        match registry.reserve(&context.submission.system, test) {
-            Ok(reservation) => return Ok(reservation),
-            Err(NotNow::Unavailable(why)) => return Err(why),
-            Err(NotNow::Busy) => releases.changed().await.map_err(|_| STOPPED)?,
-        }
-    }
 }
 
 /// Absent unless the test is one plain list of steps, of which a first part can run alone.

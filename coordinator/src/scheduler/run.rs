@@ -72,8 +72,7 @@ pub(super) fn launch(
     }
     services.registry.remember_keep_free(&submission.system);
     services.live.lock().insert(live.id, live.clone());
-    let (proofs, awaited, branch_nodes) = Default::default();
-    let context = RunContext { services, submission, live, learned, proofs, awaited, branch_nodes };
+    let context = RunContext::new(services, submission, live, learned);
     if context.live.awaits_review() {
         let decided = review::hold(context, plan);
         tokio::spawn(decided.map(|(context, plan)| dispatch(context, plan, resumption)));

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use insitu_config::yaml::{flow, scalar};
+use insitu_config::yaml::{scalar, test_keys};
 use insitu_model::{DEFAULT_TIMEOUT, Test};
 use serde_json::{Map, Value, json};
 
@@ -10,7 +10,6 @@ use crate::{Generated, Suite};
 
 const MARK: &str =
     "# Written by `insitu generate`, which will not replace this file once it is edited. Digest: ";
-const MAX_LINE_WIDTH: usize = 100;
 
 /// Ignores line endings and a byte-order mark, which editors and git may change.
 fn digest(body: &str) -> String {
@@ -98,37 +97,5 @@ fn write_test(one: &Generated, folder: &Path, yaml: &mut String) {
         *yaml += &format!(" # Also the test of: {}", others.join(", "));
     }
     yaml.push('\n');
-    for (key, value) in &one.definition(folder) {
-        match value {
-            Value::Array(steps) if key == "steps" => {
-                *yaml += "    steps:\n";
-                for keys in steps.iter().filter_map(Value::as_object) {
-                    for (index, (key, value)) in keys.iter().enumerate() {
-                        write_entry(
-                            if index == 0 { "      - " } else { "        " },
-                            key,
-                            value,
-                            yaml,
-                        );
-                    }
-                }
-            }
-            _ => write_entry("    ", key, value, yaml),
-        }
-    }
-}
-
-/// On one line if that fits, else with a line for each of its keys.
-fn write_entry(lead: &str, key: &str, value: &Value, yaml: &mut String) {
-    let (key, line) = (scalar(key), flow(value));
-    match value {
-        Value::Object(keys)
-            if !keys.is_empty() && lead.len() + key.len() + line.len() + 2 > MAX_LINE_WIDTH =>
-        {
-            *yaml += &format!("{lead}{key}:\n");
-            let lead = " ".repeat(lead.len() + 2);
-            keys.iter().for_each(|(key, value)| write_entry(&lead, key, value, yaml));
-        }
-        _ => *yaml += &format!("{lead}{key}: {line}\n"),
-    }
+    test_keys(&one.definition(folder), yaml);
 }

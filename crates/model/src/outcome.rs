@@ -30,6 +30,38 @@ pub struct Outcome {
     /// Figures that a later version is compared with.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub measures: BTreeMap<String, f64>,
+    /// By step, for recorded requests that are played on a copy. Never in a run, as nothing is masked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub replies: Vec<Option<KeptReply>>,
+}
+
+/// An HTTP reply.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeptReply {
+    pub status: u16,
+    pub headers: Vec<(String, String)>,
+    /// Absent if it is no text, or too long.
+    pub body: Option<String>,
+}
+
+impl KeptReply {
+    const MAX_BODY_BYTES: usize = 64 << 10;
+
+    pub fn new(status: u16, headers: Vec<(String, String)>, body: Option<&[u8]>) -> Self {
+        let body = body.filter(|body| body.len() <= Self::MAX_BODY_BYTES);
+        Self {
+            status,
+            headers,
+            body: body.and_then(|it| str::from_utf8(it).ok()).map(String::from),
+        }
+    }
+
+    /// Roughly the memory that it takes.
+    pub fn bytes(&self) -> usize {
+        let headers = self.headers.iter().map(|(name, value)| name.len() + value.len());
+        headers.sum::<usize>() + self.body.as_ref().map_or(0, String::len)
+    }
 }
 
 /// A step that went wrong.
@@ -79,5 +111,6 @@ impl Outcome {
         self.wrote |= other.wrote;
         self.residue.extend(other.residue);
         self.measures.extend(other.measures);
+        self.replies.extend(other.replies);
     }
 }

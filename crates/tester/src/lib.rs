@@ -98,6 +98,11 @@ pub trait Host: Send + Sync {
         Box::pin(std::future::ready(Ok(())))
     }
 
+    /// The outcome is to have each step's reply. A step that goes wrong then does not end the test.
+    fn keeps_replies(&self) -> bool {
+        false
+    }
+
     /// Values to mask, besides the test's own secrets.
     fn hidden_values(&self) -> Vec<String> {
         Vec::new()

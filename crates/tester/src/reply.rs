@@ -4,7 +4,7 @@ use std::{fmt, fmt::Write, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
-use insitu_model::{Case, Mismatch};
+use insitu_model::{Case, KeptReply, Mismatch};
 
 use crate::error::StepError;
 
@@ -37,6 +37,17 @@ pub struct Reply {
     pub faults: Vec<Mismatch>,
     /// The results of a suite.
     pub cases: Vec<Case>,
+}
+
+impl Reply {
+    /// Absent unless it is HTTP's.
+    pub fn kept(&self) -> Option<KeptReply> {
+        let Status::Http(status) = self.status else { return None };
+        let headers = self.headers.iter().map(|(name, value)| {
+            (name.as_str().into(), String::from_utf8_lossy(value.as_bytes()).into())
+        });
+        Some(KeptReply::new(status.as_u16(), headers.collect(), Some(&self.body)))
+    }
 }
 
 #[derive(Clone, Debug, Default)]

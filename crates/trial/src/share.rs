@@ -19,6 +19,8 @@ pub struct Share {
     pub limits: NodeLimits,
     /// The trial ends as soon as the coordinator is out of reach.
     pub needs_coordinator: bool,
+    /// As [`Trial::keeps_replies`]. Its result never goes to disk.
+    pub keeps_replies: bool,
     pub testers: BTreeMap<usize, TesterShare>,
     pub copies: BTreeMap<usize, CopyShare>,
     pub gates: BTreeMap<usize, GateShare>,
@@ -253,7 +255,9 @@ impl Share {
             limits.keep_free = Resources::default();
         }
         let (system, needs_coordinator) = (system.name.clone(), trial.needs_coordinator());
-        Some(Self { system, limits, needs_coordinator, ..share })
+        let (keeps_replies, needs_coordinator) =
+            (trial.keeps_replies, needs_coordinator || trial.keeps_replies);
+        Some(Self { system, limits, needs_coordinator, keeps_replies, ..share })
     }
 }
 

@@ -16,13 +16,16 @@ pub struct Trial {
     /// The test ends after this many steps, as its rehearsal got no further.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_step: Option<usize>,
+    /// It plays recorded requests on copies, and its outcome has their replies. It is never stored.
+    #[serde(skip)]
+    pub keeps_replies: bool,
 }
 
 impl Trial {
     pub fn new(token: Token, test: PlannedTest, files_of: impl Fn(&Role) -> Vec<TestFile>) -> Self {
         let files = test.parts.iter().map(|part| files_of(&part.role)).enumerate();
         let files = files.filter(|(_, files)| !files.is_empty()).collect();
-        Self { token, files, test, last_step: None }
+        Self { token, files, test, last_step: None, keeps_replies: false }
     }
 
     /// The nodes that run a part or drive a gate.

@@ -95,6 +95,7 @@ const RULES: &[Rule] = &[
     rpc("/insitu.v1.Control/ForgetBaseline", OPERATOR).audited("forget-baseline"),
     // It hands out production data, with the credentials of business callers.
     rpc("/insitu.v1.Control/Tap", ADMIN).stream().audited("record"),
+    rpc("/insitu.v1.Control/Replay", ADMIN).large().audited("record"),
     rpc("/insitu.v1.Control/Discover", OPERATOR).large().audited("discover"),
     rpc("/insitu.v1.Control/ListRunning", OPERATOR).audited("discover"),
     rpc("/insitu.v1.Operations/GetPlan", VIEWER),

@@ -137,6 +137,10 @@ impl Control for Service {
         json(&calls::discover(&self.0.registry, store, &system, duration).await?)
     }
 
+    async fn replay(&self, request: Request<v1::Submission>) -> Answer<Json> {
+        json(&self.0.scheduler.replay(request.into_inner()).await?)
+    }
+
     async fn list_running(&self, _: Request<Empty>) -> Answer<Json> {
         json(&calls::running(&self.0.registry).await?)
     }

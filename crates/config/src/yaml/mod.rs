@@ -22,4 +22,4 @@ pub use de::{from_str, from_str_with};
 pub use error::Error;
 pub use parse::parse;
 pub use tree::{Entry, Node, Position, Value};
-pub use write::{flow, one_line, scalar};
+pub use write::{flow, one_line, scalar, test_keys};

@@ -1,7 +1,9 @@
 //! Writes values as YAML that reads back the same.
 
 use insitu_model::step::number::unmarked;
-use serde_json::Value;
+use serde_json::{Map, Value};
+
+const MAX_LINE_WIDTH: usize = 100;
 
 /// Text as a YAML value, also between brackets.
 pub fn scalar(text: &str) -> String {
@@ -40,5 +42,36 @@ pub fn flow(value: &Value) -> String {
             format!("{{ {} }}", Vec::from_iter(entries).join(", "))
         }
         _ => value.to_string(),
+    }
+}
+
+/// Appends the keys of a test, to follow its name under `tests`.
+pub fn test_keys(keys: &Map<String, Value>, yaml: &mut String) {
+    for (key, value) in keys {
+        let Some(steps) = value.as_array().filter(|_| key == "steps") else {
+            entry("    ", key, value, yaml);
+            continue;
+        };
+        *yaml += "    steps:\n";
+        for keys in steps.iter().filter_map(Value::as_object) {
+            for (index, (key, value)) in keys.iter().enumerate() {
+                entry(if index == 0 { "      - " } else { "        " }, key, value, yaml);
+            }
+        }
+    }
+}
+
+/// On one line if that fits, else with a line for each of its keys.
+fn entry(lead: &str, key: &str, value: &Value, yaml: &mut String) {
+    let (key, line) = (scalar(key), flow(value));
+    match value {
+        Value::Object(keys)
+            if !keys.is_empty() && lead.len() + key.len() + line.len() + 2 > MAX_LINE_WIDTH =>
+        {
+            *yaml += &format!("{lead}{key}:\n");
+            let lead = " ".repeat(lead.len() + 2);
+            keys.iter().for_each(|(key, value)| entry(&lead, key, value, yaml));
+        }
+        _ => *yaml += &format!("{lead}{key}: {line}\n"),
     }
 }

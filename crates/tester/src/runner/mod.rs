@@ -196,7 +196,10 @@ impl<'a> Runner<'a> {
             optional: Default::default(),
             is_cleanup: false,
         };
-        let mut halt = round.take_all(script.steps, place).await.err();
+        let mut halt = match self.context.host.keeps_replies() {
+            true => Box::pin(round.take_all_for_replies(script.steps, place)).await,
+            false => round.take_all(script.steps, place).await.err(),
+        };
 
         let cleanup_time = self.context.job.test.cleanup_time();
         let is_main = script.name == MAIN_PART;

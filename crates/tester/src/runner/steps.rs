@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use futures_util::future::BoxFuture;
-use insitu_model::{Verdict, step::Step};
+use insitu_model::{KeptReply, Verdict, step::Step};
 use tokio::time::Instant;
 
 use super::{
@@ -19,6 +19,9 @@ use crate::{
     error::StepError,
     scope::Scope,
 };
+
+/// The replies of a few tests must fit into one message.
+const MAX_KEPT_BYTES: usize = 2 << 20;
 
 /// Why a list of steps ended early. It has been recorded.
 pub struct Stopped {
@@ -48,6 +51,21 @@ impl<'a> Round<'_, 'a> {
             self.take(index, step, &outer.step("step", index, step)).await?;
         }
         Ok(())
+    }
+
+    /// Goes on after a step that went wrong, and leaves out those that then lack a value.
+    pub async fn take_all_for_replies(
+        &mut self,
+        steps: &'a [Step],
+        outer: &StepPosition<'_>,
+    ) -> Option<Stopped> {
+        self.optional.extend(steps.iter().flat_map(|step| step.capture.keys()).map(String::as_str));
+        let mut halt = None;
+        for (index, step) in steps.iter().enumerate() {
+            self.record.outcome.replies.push(None);
+            halt = halt.or(self.take(index, step, &outer.step("step", index, step)).await.err());
+        }
+        halt
     }
 
     pub async fn take(
@@ -116,6 +134,10 @@ impl<'a> Round<'_, 'a> {
 
     fn keep(&mut self, CheckedReply { reply, findings, .. }: CheckedReply<'a>) {
         reply.cases.iter().for_each(|case| self.record.case(case));
+        if let [earlier @ .., own] = &mut self.record.outcome.replies[..] {
+            let bytes: usize = earlier.iter().flatten().map(KeptReply::bytes).sum();
+            *own = reply.kept().filter(|_| bytes < MAX_KEPT_BYTES);
+        }
         for (name, value) in findings.captured {
             self.scope.set(name, value);
             self.scope.set_source(name, &reply.path);
