@@ -29,7 +29,7 @@ pub use self::{
 
 /// How many sessions are tried on a copy, unless that takes longer.
 const MAX_TRIED: usize = 256;
-const MAX_TRYING: Duration = Duration::from_secs(60);
+const MAX_TRYING: Duration = Duration::from_secs(5 * 60);
 /// How often a chosen test is played to see what is stable.
 const PLAYS: usize = 3;
 const TESTS_AT_ONCE: usize = 16;
