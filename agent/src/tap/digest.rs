@@ -6,7 +6,9 @@ use http::{HeaderName, HeaderValue};
 use insitu_proto::v1::{Exchanges, HttpMessage, TapTerms, tap_report::Report};
 use insitu_tester::Message;
 
-/// For whole exchanges, each of which costs the gate about as much as a tenth of a request.
+/// Those by which a status or a JSON body is read.
+pub(super) const READ_FIELDS: [&str; 2] = ["content-encoding", "grpc-status"];
+
 pub(super) fn whole_terms() -> TapTerms {
     TapTerms { exchanges_per_second: 2_000, body_bytes_per_second: 8 << 20, ..TapTerms::default() }
 }

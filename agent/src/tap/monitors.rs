@@ -1,5 +1,7 @@
 //! Finds the exchanges that match monitors' patterns. Only digests of their keys leave the node.
 
+use std::collections::BTreeSet;
+
 use insitu_model::{
     ExchangePattern, path_below,
     step::{Capture, Expect, Short, Step},
@@ -10,7 +12,7 @@ use insitu_proto::v1::{
 };
 use insitu_tester::{Inspected, Inspector, Message, StepError};
 
-use super::digest::{Digester, message, whole_terms};
+use super::digest::{Digester, READ_FIELDS, message, whole_terms};
 
 pub(super) struct Monitors {
     terms: MonitorTerms,
@@ -174,7 +176,18 @@ impl Digester for Monitors {
             method: source.method.as_ref().map(ToString::to_string).unwrap_or_default(),
             path_prefix: format!("{}{}", self.terms.base_path, source.path.prefix()).into(),
         });
-        TapTerms { only: only.collect(), ..whole_terms() }
+        // Cookies and credentials stay in the gate unless a rule looks at them.
+        let mut fields = BTreeSet::from_iter(READ_FIELDS.into_iter().chain(["content-type"]));
+        for step in self
+            .patterns
+            .iter()
+            .flat_map(|it| [&it.request, &it.reply].into_iter().chain(&it.always))
+        {
+            fields.extend(step.expect.iter().flat_map(|it| it.headers.keys()).map(String::as_str));
+            fields.extend(step.capture.values().filter_map(|capture| capture.header.as_deref()));
+        }
+        let fields = fields.into_iter().map(String::from).collect();
+        TapTerms { only: only.collect(), fields, ..whole_terms() }
     }
 
     fn add(&mut self, batch: Exchanges) -> serde_json::Result<Report> {

@@ -7,7 +7,7 @@ use insitu_proto::v1::{
     Exchange, Exchanges, TapTerms, exchange::Ending, http_message::Kept, tap_report::Report,
 };
 
-use super::digest::{Digester, message};
+use super::digest::{Digester, READ_FIELDS, message};
 
 /// A busier gate is sampled. More requests would show little more.
 const PER_SECOND: u32 = 1_000;
@@ -32,6 +32,7 @@ impl Digester for Observer {
         TapTerms {
             outline: true,
             only: Vec::new(),
+            fields: READ_FIELDS.map(String::from).into(),
             exchanges_per_second: PER_SECOND,
             body_bytes_per_second: BODY_BYTES_PER_SECOND,
         }

@@ -38,7 +38,11 @@ async fn echo(rig: &Rig, version: Version, target: &str, text: &str) {
 async fn a_tap_has_whole_exchanges_and_an_outline_only_what_a_summary_needs() {
     let rig = Rig::start().await;
     let whole = rig.control.tap(terms()).await.unwrap();
-    let outline = rig.control.tap(TapTerms { outline: true, ..terms() }).await.unwrap();
+    let outline = rig
+        .control
+        .tap(TapTerms { outline: true, fields: vec!["grpc-status".into()], ..terms() })
+        .await
+        .unwrap();
     let large = format!("[{}1]", "1,".repeat(1 << 19));
     for (version, text) in
         [(Version::HTTP_11, r#"{"a":1}"#), (Version::HTTP_2, "text"), (Version::HTTP_11, &large)]

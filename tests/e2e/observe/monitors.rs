@@ -13,7 +13,7 @@ x-placed: &placed { at: orders, method: POST, path: /orders, expect: { status: 2
 monitors:
   shipped:
     when: { <<: *placed, key: $.id }
-    then: { at: shipping, path: /shipments, request: { json: { $.fast: true } }, request_key: $.order }
+    then: { at: shipping, path: /shipments, request: { json: { $.fast: true }, headers: { User-Agent: { contains: ureq } } }, request_key: $.order }
     within: $WITHIN
     for: 1s
   unique: { when: { <<: *placed, key: $.id }, unique: true, for: 1s }

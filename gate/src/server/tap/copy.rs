@@ -1,7 +1,11 @@
 //! The copy of one exchange, while that goes on.
 
+use std::sync::Arc;
+
 use http::StatusCode;
-use insitu_proto::v1::{Exchange, HttpField, HttpMessage, exchange::Ending, http_message::Kept};
+use insitu_proto::v1::{
+    Exchange, HttpField, HttpMessage, TapTerms, exchange::Ending, http_message::Kept,
+};
 use memchr::memmem;
 
 use crate::proxy::{Fields, Frame, Framing, Peer, Request, Response};
@@ -10,11 +14,10 @@ const MAX_BODY: usize = 1 << 20;
 /// What an exchange or a field takes beside its text.
 const EXCHANGE_BYTES: usize = 512;
 const FIELD_BYTES: usize = 64;
-const OUTLINE_FIELDS: [&[u8]; 2] = [b"content-encoding", b"grpc-status"];
 
 pub struct Copy {
     exchange: Exchange,
-    is_outline: bool,
+    terms: Arc<TapTerms>,
     /// The reply's type does not say whether it is JSON, so its first byte decides.
     is_untyped: bool,
     last_upload_micros: u64,
@@ -28,11 +31,11 @@ impl Copy {
     pub fn new(
         request: &Request,
         peer: &Peer,
-        is_outline: bool,
+        terms: Arc<TapTerms>,
         with_body: bool,
         now: u64,
     ) -> Self {
-        let mut target = &request.target[..];
+        let (mut target, is_outline) = (&request.target[..], terms.outline);
         if is_outline {
             target = target.split(|&byte| byte == b'?').next().unwrap_or_default();
         }
@@ -44,7 +47,7 @@ impl Copy {
                 grpc: request.is_grpc(),
                 ..Exchange::default()
             },
-            is_outline,
+            terms,
             is_untyped: false,
             last_upload_micros: now,
             is_uploaded: request.framing == Framing::EMPTY,
@@ -59,8 +62,9 @@ impl Copy {
     }
 
     fn fields(&mut self, fields: &Fields) -> Vec<HttpField> {
+        let names = &self.terms.fields;
         let is_wanted = |name: &[u8]| {
-            !self.is_outline || OUTLINE_FIELDS.iter().any(|it| name.eq_ignore_ascii_case(it))
+            names.is_empty() || names.iter().any(|it| name.eq_ignore_ascii_case(it.as_bytes()))
         };
         let wanted = fields.iter().filter(|(name, _)| is_wanted(name));
         let copies = Vec::from_iter(wanted.map(|(name, value)| HttpField {
@@ -95,9 +99,9 @@ impl Copy {
         let may_be_json =
             is_json || !is_encoded || kind.is_empty() || kind.starts_with(b"text/plain");
         let is_wanted = response.status.is_success() && !self.exchange.grpc && may_be_json;
-        self.is_untyped = self.is_outline && !is_json && !is_encoded;
+        self.is_untyped = self.terms.outline && !is_json && !is_encoded;
         let kept = match () {
-            () if self.is_outline && !is_wanted => Kept::Unwanted,
+            () if self.terms.outline && !is_wanted => Kept::Unwanted,
             () if with_body => Kept::Whole,
             () => Kept::None,
         };

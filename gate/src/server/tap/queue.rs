@@ -1,6 +1,10 @@
 //! One tap's copies: those that go on, and those that wait for the agent.
 
-use std::{collections::VecDeque, sync::Mutex, time::Instant};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+    time::Instant,
+};
 
 use insitu_proto::v1::{Exchange, Exchanges, TapTerms, exchange::Ending};
 use slab::Slab;
@@ -17,7 +21,7 @@ const MAX_BYTES: usize = 16 << 20;
 const BATCH_BYTES: usize = 256 << 10;
 
 pub struct Queue {
-    terms: TapTerms,
+    terms: Arc<TapTerms>,
     opened: Instant,
     state: Mutex<State>,
     filled: Notify,
@@ -73,7 +77,12 @@ impl Queue {
             last_missed_micros: 0,
             closed_micros: None,
         };
-        Self { terms, opened: Instant::now(), state: Mutex::new(state), filled: Notify::new() }
+        Self {
+            terms: terms.into(),
+            opened: Instant::now(),
+            state: Mutex::new(state),
+            filled: Notify::new(),
+        }
     }
 
     fn now(&self) -> u64 {
@@ -106,7 +115,7 @@ impl Queue {
             return None;
         }
         state.exchanges.spend(1);
-        let copy = Copy::new(request, peer, self.terms.outline, state.bodies.has_any(now), now);
+        let copy = Copy::new(request, peer, self.terms.clone(), state.bodies.has_any(now), now);
         state.open_bytes += copy.bytes;
         Some(state.open.insert(copy))
     }
