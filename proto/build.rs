@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .extern_path(".insitu.v1.File", "::insitu_model::TestFile")
         .extern_path(".insitu.gate.v1.TrafficCounts", "::insitu_model::TrafficCounts")
+        .type_attribute(".insitu.v1.FromAgent.message", "#[allow(clippy::large_enum_variant)]")
         .compile_fds(descriptors)?;
     Ok(())
 }

@@ -1,11 +1,17 @@
 //! Finds the coordinator, or starts one with an agent inside this process.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures_util::future::select_all;
 use insitu_agent::{Agent, Settings};
 use insitu_coordinator::Embedded;
-use insitu_proto::{Link, Transport, v1::control_client::ControlClient};
+use insitu_model::Period;
+use insitu_proto::{Coordinators, Link, LinkError, Transport, v1::control_client::ControlClient};
 use insitu_state::Home;
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
 use tracing::level_filters::LevelFilter;
 
 use crate::{
@@ -16,6 +22,8 @@ use crate::{
 };
 
 const EMBEDDED_NODE: &str = "local";
+const RETRY_EVERY: Duration = Duration::from_millis(50);
+const QUIET_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Connection {
     pub home: Home,
@@ -43,6 +51,7 @@ impl Connection {
         process::start_logs(LevelFilter::ERROR);
         let home = Home::from_environment()?;
         if let Some(address) = global.coordinator()? {
+            wait_for(&address, *global.connect_timeout).await?;
             let link = credentials::with_user(dial(&home, &address)?);
             return Ok(Self { home, control: link.control(), link, agent: None, embedded: None });
         }
@@ -77,4 +86,22 @@ impl Connection {
             embedded: Some(coordinator),
         })
     }
+}
+
+/// A coordinator opens its port once its tokens are in place. If none does, the first call says why.
+async fn wait_for(coordinators: &Coordinators, patience: Duration) -> Result<(), Failure> {
+    LinkError::check_encrypted(coordinators).map_err(Failure::input)?;
+    let attempts = coordinators.iter().map(|address| {
+        Box::pin(async move {
+            while TcpStream::connect(address.authority()).await.is_err() {
+                sleep(RETRY_EVERY).await;
+            }
+        })
+    });
+    let mut first = select_all(attempts);
+    if timeout(patience.min(QUIET_WAIT), &mut first).await.is_err() && patience > QUIET_WAIT {
+        crate::report::warn(&format!("waiting up to {} for the coordinator", Period(patience)));
+        timeout(patience - QUIET_WAIT, first).await.ok();
+    }
+    Ok(())
 }

@@ -106,9 +106,9 @@ impl AgentCredentials {
         }
     }
 
-    pub async fn keep_renewing(&self) -> Infallible {
+    pub async fn keep_renewing(&self, asked: &tokio::sync::Notify) -> Infallible {
         match self {
-            Self::Joined(membership) => membership.keep_renewing().await,
+            Self::Joined(membership) => membership.keep_renewing(asked).await,
             _ => std::future::pending().await,
         }
     }

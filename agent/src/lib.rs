@@ -74,6 +74,9 @@ pub struct Agent {
     connection: Sender<Option<Connection>>,
     shares: Mutex<HashMap<Token, Arc<RunningShare>>>,
     spool: Option<ResultSpool>,
+    meters: calls::Meters,
+    /// Fires when the coordinator asks for a new certificate.
+    pub renewal: tokio::sync::Notify,
     call_watches: CallWatches,
 }
 
@@ -95,6 +98,8 @@ impl Agent {
             instruments: Mutex::new(instruments),
             connection: Sender::new(None),
             shares: Mutex::default(),
+            meters: Default::default(),
+            renewal: Default::default(),
             call_watches: CallWatches::default(),
             spool: (!settings.is_embedded)
                 .then(|| ResultSpool::open(&home, &settings.name))
@@ -179,6 +184,7 @@ impl Agent {
             seconds.tick().await;
             let reading = self.report_reading();
             let connected = self.is_connected();
+            self.meters.forget_unused();
             self.shares
                 .lock()
                 .retain(|_, share| share.tick(&self.settings.name, &reading, connected));

@@ -13,7 +13,10 @@ use insitu_proto::{
 use insitu_state::{Home, content_hash, write_private};
 use rcgen::{CertificateParams, KeyPair};
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tonic::{Code, Status};
 
 use crate::{Error, session::Retries};
@@ -21,6 +24,8 @@ use crate::{Error, session::Retries};
 const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 /// Timers stand still while a machine sleeps, so the clock is read again this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// A whole fleet is asked to renew at once.
+const RENEWALS_SPREAD: Duration = Duration::from_secs(3);
 
 /// The content of the node's file.
 #[derive(Serialize, Deserialize)]
@@ -94,7 +99,12 @@ impl Membership {
     async fn join_once(&self, token: &str) -> Result<(), Status> {
         LinkError::check_tls(&self.coordinator).map_err(misconfigured)?;
         let authority = Pin::in_token(token).ok_or_else(|| misconfigured(LinkError::Token))?;
-        let key = match self.load().ok().filter(|saved| saved.authority == authority) {
+        let key = match self.load().ok() {
+            // The token may be from before or after a rotation, or for another coordinator.
+            Some(saved) if saved.authority != authority => match self.is_accepted(&saved).await {
+                Ok(true) => return Ok(()),
+                _ => insitu_proto::new_key(),
+            },
             Some(Saved { key, certificate: None, .. }) => KeyPair::from_pem(&key),
             Some(saved) if self.is_accepted(&saved).await? => return Ok(()),
             _ => insitu_proto::new_key(),
@@ -121,23 +131,27 @@ impl Membership {
     }
 
     /// Renews each certificate, with a new key, at about half of its life. The stream to the
-    /// coordinator is not disturbed.
-    pub async fn keep_renewing(&self) -> std::convert::Infallible {
-        let mut retries = Retries::default();
+    /// coordinator is not disturbed. `asked` makes one due at once.
+    pub async fn keep_renewing(&self, asked: &Notify) -> std::convert::Infallible {
+        let (mut retries, mut is_asked) = (Retries::default(), false);
         loop {
-            match within_limit(self.renew_if_due()).await {
+            match within_limit(self.renew_if_due(is_asked)).await {
                 Ok(due_in) => {
                     retries = Retries::default();
-                    sleep(due_in.min(LONGEST_SLEEP)).await;
+                    is_asked = timeout(due_in.min(LONGEST_SLEEP), asked.notified()).await.is_ok();
+                    if is_asked {
+                        sleep(RENEWALS_SPREAD.mul_f64(fastrand::f64())).await;
+                    }
                 }
                 Err(status) => retries.pause("cannot renew the certificate", &status).await,
             }
         }
     }
 
-    async fn renew_if_due(&self) -> Result<Duration, Status> {
+    async fn renew_if_due(&self, is_asked: bool) -> Result<Duration, Status> {
         let saved = self.load().map_err(broken)?;
-        let renew_at = saved.certificate.as_ref().map(|issued| issued.renew_at);
+        let renew_at =
+            saved.certificate.as_ref().map(|issued| issued.renew_at).filter(|_| !is_asked);
         if let Some(left) = renew_at.and_then(|at| at.duration_since(SystemTime::now()).ok()) {
             return Ok(left);
         }
@@ -176,7 +190,11 @@ impl Membership {
 
     /// Times count from this node's own clock, which may differ from the coordinator's.
     fn save(&self, authority: Pin, key: &KeyPair, new: Option<Certificate>) -> Result<(), Status> {
-        let certificate = new.map(|Certificate { pem, lifetime_ms }| {
+        let authority = match new.as_ref().map(|new| Trust::in_pem(&new.authority_pem)) {
+            Some(Trust::Pinned(current)) => current,
+            _ => authority,
+        };
+        let certificate = new.map(|Certificate { pem, lifetime_ms, .. }| {
             let (now, lifetime) = (SystemTime::now(), Duration::from_millis(lifetime_ms));
             // A fleet that joined together should not renew together.
             let renew_at = now + lifetime.mul_f64(0.4 + fastrand::f64() / 10.0);

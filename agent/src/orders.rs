@@ -36,6 +36,7 @@ pub(crate) fn obey(agent: &Arc<Agent>, Order { call, token, kind }: Order) {
                 .boxed()
         }
         Some(Kind::EndRun(run)) => agent.isolator.end_run(RunId(run)).map(|()| DONE).boxed(),
+        Some(Kind::MeasureJson(json)) => measure(agent.clone(), token, json).boxed(),
         Some(Kind::Connect(authority)) => connect(authority).boxed(),
         Some(Kind::WatchCallsJson(json)) => {
             let start = |query| agent.call_watches.start(token, query, agent.isolator.clone());
@@ -106,6 +107,15 @@ async fn cleared(agent: &Agent, cleared: Result<(), insitu_isolation::Error>) ->
     // Sent before the answer, so that the next plan already knows.
     agent.send(Message::Gates(gates::list(agent).await));
     cleared.map_or_else(failed, |()| DONE)
+}
+
+async fn measure(agent: Arc<Agent>, token: String, query: Vec<u8>) -> Answer {
+    let footprints = match serde_json::from_slice(&query) {
+        Ok(query) => crate::calls::Meters::read(agent, token, query).await,
+        Err(error) => return failed(error),
+    };
+    let Some(footprints) = footprints else { return failed("nothing is measured by this token") };
+    serde_json::to_vec(&footprints).map_or_else(failed, Answer::AnswerJson)
 }
 
 async fn connect(authority: String) -> Answer {

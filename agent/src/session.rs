@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use insitu_model::{AllowLists, Secrets};
 use insitu_proto::{
     Link, WIRE_VERSION,
     v1::{FromAgent, Hello, ToAgent, from_agent, to_agent::Message},
@@ -83,7 +84,12 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
     }
     let mut tokens: Vec<_> = agent.shares.lock().keys().cloned().collect();
     tokens.extend(agent.spool.iter().flat_map(|spool| spool.tokens()));
+    let allows = AllowLists {
+        programs: insitu_process::allowed_names().map(Iterator::collect),
+        secrets: Secrets::allow_list().map(|names| names.iter().cloned().collect()),
+    };
     let hello = Hello {
+        allows_json: insitu_proto::to_json(&allows)?,
         node: agent.settings.name.clone(),
         incarnation: agent.incarnation.clone(),
         host: measure::host_identity(),
@@ -122,6 +128,7 @@ async fn attend(agent: &Arc<Agent>, link: Link) -> Result<(), Status> {
             Some(Message::Watches(watches)) => _watches = Some(watch::start(agent, watches)),
             Some(Message::Order(order)) => orders::obey(agent, order),
             Some(Message::Tap(order)) => tap::start(agent, link.clone(), order),
+            Some(Message::Renew(_)) => agent.renewal.notify_one(),
             Some(Message::Forget(token)) => {
                 agent.call_watches.end(&token);
                 let token = token.into();

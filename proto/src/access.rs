@@ -5,6 +5,8 @@ use std::{fmt, str::FromStr};
 use insitu_model::Period;
 use serde::{Deserialize, Serialize};
 
+use crate::Pin;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -68,6 +70,16 @@ pub struct TokenStatus {
     pub created_by: String,
     pub created_at: u64,
     pub expires_at: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuthorityStatus {
+    pub current: Pin,
+    /// Present during a rotation.
+    pub previous: Option<Pin>,
+    /// Those that still depend on the previous one.
+    pub nodes: Vec<String>,
+    pub tokens: Vec<String>,
 }
 
 /// A node that has joined, or was revoked.

@@ -98,10 +98,16 @@ fn verify_pinned(
 ) -> Result<(), rustls::Error> {
     const OTHER_AUTHORITY: &str = "it has another authority than the token or INSITU_CA names, \
                                    so it is another coordinator, or a proxy that ends TLS";
-    let authority = chain.iter().find(|certificate| Pin::of(certificate) == *pin);
+    let position = chain.iter().position(|certificate| Pin::of(certificate) == *pin);
+    let position = position.ok_or_else(|| rustls::Error::General(OTHER_AUTHORITY.into()))?;
     let mut roots = RootCertStore::empty();
-    roots.add(authority.ok_or_else(|| rustls::Error::General(OTHER_AUTHORITY.into()))?.clone())?;
-    let own = ParsedCertificate::try_from(own)?;
+    roots.add(chain[position].clone())?;
+    // During a rotation each authority follows its own certificate for the key that the handshake proves.
+    let key = ParsedCertificate::try_from(own)?.subject_public_key_info();
+    let own = ParsedCertificate::try_from(chain[..position].last().unwrap_or(own))?;
+    if own.subject_public_key_info() != key {
+        return Err(rustls::Error::General(OTHER_AUTHORITY.into()));
+    }
     let algorithms = insitu_tls::provider().signature_verification_algorithms.all;
     verify_server_cert_signed_by_trust_anchor(&own, &roots, &[], now, algorithms)?;
     verify_server_name(&own, name)

@@ -66,8 +66,8 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
     let agent = Agent::open(home.clone(), settings).await?;
     agent.sample_cpu().await;
     tokio::select! {
-        served = agent.serve(|| credentials.dial(&home, &address).map_err(|failure| failure.message.into()), interrupts.next()) => served?,
-        never = credentials.keep_renewing() => match never {},
+        served = agent.clone().serve(|| credentials.dial(&home, &address).map_err(|failure| failure.message.into()), interrupts.next()) => served?,
+        never = credentials.keep_renewing(&agent.renewal) => match never {},
     }
     Ok(Exit::Pass)
 }

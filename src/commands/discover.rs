@@ -1,4 +1,4 @@
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use indexmap::IndexMap;
 use insitu_config::Loaded;
@@ -87,14 +87,7 @@ fn write_calls(discovery: &Discovery, global: &Global) -> Result<Vec<PathBuf>, F
     }
     let edited = loaded.sources.with_calls(&calls, &|name| std::env::var(name).ok());
     let edited = edited.map_err(|error| Failure::input(format!("{error}; add them by hand")))?;
-    let write = |(path, text): (PathBuf, String)| {
-        let has_mark = fs::read(&path).is_ok_and(|old| old.starts_with("\u{feff}".as_bytes()));
-        let written = fs::write(&path, [if has_mark { "\u{feff}" } else { "" }, &text].concat());
-        written
-            .map_err(|error| Failure::input(format!("cannot write {}: {error}", path.display())))?;
-        Ok(path)
-    };
-    edited.into_iter().map(write).collect()
+    edited.into_iter().map(|(path, text)| init::rewrite(&path, &text).map(|()| path)).collect()
 }
 
 async fn draft(duration: Period, global: &Global) -> Finished {

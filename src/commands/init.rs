@@ -5,7 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use insitu_import::{GateSettings, Imported, Request, import};
+use indexmap::IndexMap;
+use insitu_config::Loaded;
+use insitu_import::{GateFile, GateSettings, Imported, Request, import};
 use insitu_model::Address;
 use insitu_state::Home;
 use serde_json::json;
@@ -31,7 +33,7 @@ pub struct Args {
     /// A Compose profile that is active
     #[arg(long = "profile", value_name = "NAME", requires = "from")]
     profiles: Vec<String>,
-    /// Also write the Compose file that puts gates in front of these services, or of all HTTP services
+    /// Also write the Compose file that puts gates in front of these services, or of all HTTP services. An existing system file gets their addresses
     #[arg(long, value_name = "NAME", num_args = 0.., value_delimiter = ',', requires = "from")]
     gates: Option<Vec<String>>,
     /// The namespace of manifests that name none
@@ -68,16 +70,87 @@ pub(super) fn system_name(global: &Global) -> String {
     absolute.parent().and_then(|folder| folder.file_name()?.to_str()).unwrap_or("default").into()
 }
 
-fn derive(args: &Args, global: &Global) -> Finished {
+fn imported(args: &Args, gates: Option<&[String]>) -> Result<Imported, Failure> {
     let request = Request {
         paths: &args.from,
         environment: &|name| std::env::var(name).ok(),
         project: args.project.as_deref(),
         profiles: &args.profiles,
         namespace: &args.namespace,
-        gates: args.gates.as_deref().map(gate_settings).transpose()?,
+        gates: gates.map(gate_settings).transpose()?,
     };
-    let imported = import(&request).map_err(Failure::input)?;
+    import(&request).map_err(Failure::input)
+}
+
+/// Adds gates to a system file that exists, and to those that an earlier call has added.
+fn extend(args: &Args, named: &[String], global: &Global) -> Finished {
+    let Loaded { system, sources } = insitu_config::load(&global.file)?;
+    let with_gates = |services: &[String]| {
+        let Imported { gates, warnings, .. } = imported(args, Some(services))?;
+        Ok::<_, Failure>((
+            gates.ok_or_else(|| Failure::input("--gates needs a Compose project"))?,
+            warnings,
+        ))
+    };
+    let (mut gates, mut warnings) = with_gates(named)?;
+    if gates.path.exists() {
+        let earlier = insitu_config::read_text(&gates.path).unwrap_or_default();
+        let gated = insitu_import::gated_in(&earlier);
+        if with_gates(&gated).map(|(unedited, _)| unedited.text).ok() != Some(earlier) {
+            return Err(Failure::input(format!(
+                "{} is not what insitu would write for this project, and is left as it is; move it away, and name all services that are to have a gate",
+                gates.path.display()
+            )));
+        }
+        if !named.is_empty() {
+            (gates, warnings) = with_gates(&[&gated, named].concat())?;
+        }
+    }
+    let mut addresses = IndexMap::new();
+    for (service, address) in &gates.addresses {
+        let address: Address = address.parse().map_err(Failure::error)?;
+        match system.components.get_key_value(service) {
+            Some((name, component)) if component.listed_instances.is_empty() => {
+                if component.first_address().is_none_or(|it| it.port() != address.port()) {
+                    addresses.insert(name.as_str(), address);
+                }
+            }
+            _ => warnings
+                .push(format!("no component named {service} has one `address`; give it {address}")),
+        }
+    }
+    let edited = sources.with_addresses(&addresses, &|name| std::env::var(name).ok());
+    let edited = edited.map_err(|error| {
+        Failure::input(format!("{error}; use -f with a new file, and copy the addresses"))
+    })?;
+    for (path, text) in [(gates.path.clone(), gates.text.clone())].into_iter().chain(edited) {
+        rewrite(&path, &text)?;
+    }
+    warnings.iter().for_each(|warning| report::warn(warning));
+    let value = json!({
+        "file": global.file.display().to_string(),
+        "gates_file": gates.path.display().to_string(),
+        "addresses": addresses,
+        "warnings": warnings,
+    });
+    let moved =
+        addresses.iter().map(|(name, address)| format!("{name} now has the address {address}.\n"));
+    report::print(global, &value, || plain(&(moved.collect::<String>() + &how_to_start(&gates))))?;
+    Ok(Exit::Pass)
+}
+
+/// Keeps a byte-order mark.
+pub(super) fn rewrite(path: &Path, text: &str) -> Result<(), Failure> {
+    let has_mark = fs::read(path).is_ok_and(|old| old.starts_with("\u{feff}".as_bytes()));
+    let written = fs::write(path, [if has_mark { "\u{feff}" } else { "" }, text].concat());
+    written.map_err(|error| Failure::input(format!("cannot write {}: {error}", path.display())))
+}
+
+fn derive(args: &Args, global: &Global) -> Finished {
+    if let Some(named) = args.gates.as_deref().filter(|_| global.file.exists()) {
+        return extend(args, named, global);
+    }
+    let imported = imported(args, args.gates.as_deref())?;
     create(&global.file, &imported.system, "name another with -f FILE")?;
     if let Some(gates) = &imported.gates {
         // The system's addresses count on the gates, so write both files or neither.
@@ -114,14 +187,16 @@ fn summary(imported: &Imported, read: &[String], file: &Path) -> String {
         counted(imported.dependencies, "call"),
         counted(imported.tests, "read-only test"),
     );
-    if let Some(gates) = &imported.gates {
-        text += &format!(
-            "Wrote {}. Start the gates with:\n  {}\nFrom then on, every `up` needs all these files, or a gated service stays down: list them as COMPOSE_FILE in .env.\n",
-            gates.path.display(),
-            gates.command
-        );
-    }
+    text.extend(imported.gates.iter().map(how_to_start));
     text + "Review the calls, then try `insitu run`.\n"
+}
+
+fn how_to_start(gates: &GateFile) -> String {
+    format!(
+        "Wrote {}. Start the gates with:\n  {}\nFrom then on, every `up` needs all these files, or a gated service stays down: list them as COMPOSE_FILE in .env.\n",
+        gates.path.display(),
+        gates.command
+    )
 }
 
 pub(super) fn create(file: &Path, text: &str, remedy: &str) -> Result<(), Failure> {

@@ -4,6 +4,7 @@ mod agent;
 mod apply;
 mod approve;
 mod audit;
+mod authority;
 mod backup;
 mod check;
 mod clear;
@@ -31,7 +32,7 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use insitu_config::Loaded;
-use insitu_model::{CoverageGoal, PathLength, Percent, Selection};
+use insitu_model::{CoverageGoal, PathLength, Percent, Period, Selection};
 use insitu_proto::Coordinators;
 
 use crate::{
@@ -51,6 +52,15 @@ pub struct Global {
     /// A running coordinator, or several with commas. Without one, insitu starts a coordinator and an agent inside itself
     #[arg(long, global = true, env = "INSITU_COORDINATOR", value_name = "URL")]
     coordinator: Option<String>,
+    /// How long to wait for a coordinator that is starting
+    #[arg(
+        long,
+        global = true,
+        env = "INSITU_CONNECT_TIMEOUT",
+        value_name = "TIME",
+        default_value = "10s"
+    )]
+    pub connect_timeout: Period,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -172,6 +182,9 @@ pub enum Command {
     Members,
     /// Turn a node's agent away, now and from now on
     Revoke(revoke::Args),
+    /// Show or replace the coordinator's certificate authority
+    #[command(subcommand)]
+    Authority(authority::Action),
     /// Show who did what, newest first
     Audit(audit::Args),
     /// Copy the store to a new file, while it is in use
@@ -211,6 +224,7 @@ impl Command {
             Self::Token(action) => on_one_thread(token::execute(action, global)),
             Self::Members => on_one_thread(revoke::list_members(global)),
             Self::Revoke(args) => on_one_thread(revoke::execute(args, global)),
+            Self::Authority(action) => on_one_thread(authority::execute(action, global)),
             Self::Audit(args) => on_one_thread(audit::execute(args, global)),
             Self::Backup(args) => on_one_thread(backup::back_up(args, global)),
             Self::Restore(args) => on_one_thread(backup::restore(args, global)),

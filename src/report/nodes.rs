@@ -1,7 +1,9 @@
 use std::collections::BTreeSet;
 
 use console::style;
-use insitu_model::{MEASURED, NodeState, NodeStatus, Resources, show_amount};
+use insitu_model::{
+    CPU, ComponentUse, MEASURED, MEMORY, NodeState, NodeStatus, Resources, show_amount,
+};
 
 use super::{Table, plain, some_of};
 
@@ -32,20 +34,37 @@ pub fn describe(nodes: &[NodeStatus]) -> String {
             let amount = |of: &Resources| {
                 of.get(resource).map_or("-".into(), |amount| show_amount(resource, amount))
             };
-            let amounts =
+            let mut amounts =
                 [&node.total, &node.measured, &node.keep_free, &node.reserved, &node.free]
                     .map(amount);
+            if node.is_capped(resource) {
+                amounts[4] += " (--capacity)";
+            }
             table.row([name, state, plain(resource)].into_iter().chain(amounts).chain([gates]));
         }
     }
     let marks = nodes.iter().flat_map(|node| &node.gates).flat_map(|gate| &gate.marks);
-    marks.fold(table.to_string(), |text, mark| {
+    marks.fold(table.to_string() + &components(nodes), |text, mark| {
         format!(
             "{text}\n{}: {}\n",
             if mark.is_settled() { "note" } else { "alert" },
             plain(&mark.to_string())
         )
     })
+}
+
+fn components(nodes: &[NodeStatus]) -> String {
+    if nodes.iter().all(|node| node.components.is_empty()) {
+        return String::new();
+    }
+    let mut table = Table::new(["NODE", "SYSTEM", "COMPONENT", "CPU", "MEMORY"]);
+    for node in nodes {
+        for ComponentUse { system, name, footprint } in &node.components {
+            let amounts = [show_amount(CPU, footprint.cpu), show_amount(MEMORY, footprint.memory)];
+            table.row([&node.name, system, name].map(|it| plain(it)).into_iter().chain(amounts));
+        }
+    }
+    format!("\n{table}")
 }
 
 pub fn state(node: &NodeStatus) -> String {

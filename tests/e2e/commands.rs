@@ -103,7 +103,10 @@ fn a_broken_test_system_exits_4() {
     assert_mentions(world.insitu("run").exits(4).stdout, &["error", "no-such-program"]);
 
     world.coordinator().kill();
-    assert_mentions(world.insitu("run").exits(4).stderr, &["cannot reach the coordinator"]);
+    assert_mentions(
+        world.insitu("run --connect-timeout 100ms").exits(4).stderr,
+        &["cannot reach the coordinator"],
+    );
 }
 
 #[test]
@@ -182,4 +185,14 @@ tests:
     assert_mentions(world.read("report.xml"), &["failures=\"0\"", "<flakyFailure", "on try 2"]);
     world.insitu("run --junit report.xml").exits(0);
     assert!(!world.read("report.xml").contains("flaky"));
+}
+
+#[test]
+fn a_client_waits_for_a_coordinator_that_is_starting() {
+    let mut world = World::new();
+    world.coordinator = Some(format!("http://127.0.0.1:{}", crate::support::free_port()));
+    let mut client = world.daemon("client", &mut world.command("nodes --connect-timeout 1m"));
+    client.wait_for_line("waiting up to 1m");
+    let _coordinator = world.coordinator();
+    assert!(client.wait().success(), "{}", client.log());
 }

@@ -27,6 +27,38 @@ fn a_derived_file_passes_its_first_run_and_is_never_overwritten() {
 }
 
 #[test]
+fn gates_are_added_to_an_existing_file_one_by_one() {
+    let world = World::new();
+    let service = |name| {
+        format!("  {name}: {{ expose: [80], healthcheck: {{ test: curl -f localhost/health }} }}\n")
+    };
+    world.write("compose.yaml", format!("services:\n{}{}", service("api"), service("web")));
+    world.insitu("init --from .").exits(0);
+    let mine = world.read("insitu.yaml").replace("  web:\n", "  web:\n    version: '7'  # mine\n");
+    world.write("insitu.yaml", &mine);
+    let addresses = || {
+        let system = insitu_config::load(&world.path("insitu.yaml")).unwrap().system;
+        ["api", "web"].map(|name| system.components[name].first_address().map(|it| it.port()))
+    };
+    world.insitu("init --from . --gates web").exits(0);
+    assert_eq!(addresses(), [None, Some(18100)]);
+    world.write(".env", "COMPOSE_FILE=compose.yaml:compose.insitu.yaml");
+    world.insitu("init --from . --gates api").exits(0);
+    assert_eq!(addresses(), [Some(18100), Some(18101)]);
+    assert_mentions(world.read("compose.insitu.yaml"), &["api-gate:", "web-gate:"]);
+    let extended = world.read("insitu.yaml");
+    assert_eq!(
+        Vec::from_iter(extended.lines().filter(|it| !it.contains("address: "))),
+        Vec::from_iter(mine.lines())
+    );
+
+    let edited = world.read("compose.insitu.yaml").replace("35s", "50s");
+    world.write("compose.insitu.yaml", &edited);
+    assert_mentions(world.insitu("init --from . --gates api").exits(2).stderr, &["move it away"]);
+    assert!(world.read("compose.insitu.yaml") == edited && world.read("insitu.yaml") == extended);
+}
+
+#[test]
 fn check_says_what_a_writing_test_would_need() {
     let world = World::new();
     world.system(

@@ -28,6 +28,7 @@ mod layout;
 mod leaks;
 mod marks;
 mod middleware;
+mod monitoring;
 mod observe;
 mod orders;
 mod outages;

@@ -50,6 +50,11 @@ impl Members {
         Self { by_id, newest }
     }
 
+    /// Each with its component.
+    pub fn processes(&self) -> impl Iterator<Item = (u32, usize)> {
+        self.by_id.iter().map(|(&process, member)| (process, member.component))
+    }
+
     /// The networks of those that have run since the last call. A client that waits for a reply has.
     pub fn active_networks(&mut self, layout: &Layout) -> HashSet<Network> {
         let mut networks = HashSet::new();

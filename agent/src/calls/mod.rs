@@ -1,6 +1,7 @@
 //! Watches which component connects to which. Each watch has a thread, as looking blocks.
 
 mod callees;
+mod footprints;
 mod layout;
 mod members;
 mod pace;
@@ -14,6 +15,7 @@ use std::{
     time::Instant,
 };
 
+pub(crate) use footprints::Meters;
 use insitu_host::KnownServers;
 use insitu_isolation::{Containers, Isolator};
 use insitu_model::{CallPurpose, CallQuery, Sightings};
@@ -54,12 +56,7 @@ impl CallWatches {
         let pace = Pace::new(query.purpose, is_background.then(|| self.background.clone()));
         let (runtime, servers) = (Handle::current(), self.servers.clone());
         let watch = move || {
-            let locate = || {
-                let gates = runtime.block_on(gates(&isolator));
-                Layout::find(&query, &gates, &servers, || {
-                    runtime.block_on(Containers::list()).map_err(|it| it.to_string())
-                })
-            };
+            let locate = || locate(&query, &isolator, &servers, &runtime);
             watch(&query, locate, pace, tell_begun, &questions);
         };
         std::thread::Builder::new().name("calls".into()).spawn(watch)?;
@@ -83,6 +80,19 @@ impl CallWatches {
     pub fn end_all(&self) {
         self.watches.lock().clear();
     }
+}
+
+/// It blocks.
+fn locate(
+    query: &CallQuery,
+    isolator: &Isolator,
+    servers: &KnownServers,
+    runtime: &Handle,
+) -> Layout {
+    let gates = runtime.block_on(gates(isolator));
+    Layout::find(query, &gates, servers, || {
+        runtime.block_on(Containers::list()).map_err(|it| it.to_string())
+    })
 }
 
 async fn gates(isolator: &Isolator) -> Vec<Gate> {

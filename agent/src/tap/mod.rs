@@ -92,7 +92,7 @@ async fn open(
         Some(Digest::ObserveJson(json)) => Box::new(Observer::new(serde_json::from_slice(json)?)),
         Some(Digest::MonitorJson(json)) => Box::new(Monitors::new(serde_json::from_slice(json)?)?),
         // Without a list, whoever can run a program here could read the gate's socket anyway.
-        None if insitu_process::has_allow_list() || Secrets::has_allow_list() => {
+        None if insitu_process::has_allow_list() || Secrets::allow_list().is_some() => {
             return Err(TapError::NotAllowed);
         }
         None => Box::new(Recorder),

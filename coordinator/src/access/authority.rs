@@ -22,9 +22,12 @@ const BACKDATING: Duration = Duration::from_secs(DAY);
 
 /// In PEM.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+pub(super) struct Stored {
     certificate: String,
     key: String,
+    /// The one that it replaces, until that is retired.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    previous: Option<Box<Stored>>,
 }
 
 impl Record for Stored {
@@ -33,8 +36,9 @@ impl Record for Stored {
 
 pub(super) struct Authority {
     pem: String,
-    pub certificate: CertificateDer<'static>,
+    certificate: CertificateDer<'static>,
     issuer: Issuer<'static, KeyPair>,
+    previous: Option<Box<Self>>,
 }
 
 fn valid_for(lifetime: Duration, name: &str, mut terms: CertificateParams) -> CertificateParams {
@@ -49,22 +53,64 @@ fn create() -> Result<Stored, rcgen::Error> {
     terms.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     terms.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let key = insitu_proto::new_key()?;
-    Ok(Stored { certificate: terms.self_signed(&key)?.pem(), key: key.serialize_pem() })
+    Ok(Stored {
+        certificate: terms.self_signed(&key)?.pem(),
+        key: key.serialize_pem(),
+        previous: None,
+    })
 }
 
 impl Authority {
     /// The first process to ask makes it.
     pub async fn load(store: &Store) -> Result<Self, Error> {
         let or_create = |found: Option<Stored>| found.map_or_else(create, Ok).map_err(unusable);
-        let Stored { certificate: pem, key } = store.change_access("", or_create).await?;
+        Self::read(store.change_access("", or_create).await?)
+    }
+
+    pub async fn rotate(store: &Store) -> Result<(), Error> {
+        let rotate = |old: Option<Stored>| match old {
+            Some(Stored { previous: Some(_), .. }) => Err(Error::Conflict(
+                "the last rotation is not over; end it with `insitu authority retire`".into(),
+            )),
+            old => Ok(Stored { previous: old.map(Box::new), ..create().map_err(unusable)? }),
+        };
+        store.change_access("", rotate).await.map(drop)
+    }
+
+    pub async fn retire(store: &Store) -> Result<(), Error> {
+        let retire = |found: Option<Stored>| match found {
+            Some(found) if found.previous.is_some() => Ok(Stored { previous: None, ..found }),
+            _ => Err(Error::Conflict(
+                "there is only one authority; `insitu authority rotate` makes the next".into(),
+            )),
+        };
+        store.change_access("", retire).await.map(drop)
+    }
+
+    pub fn read(Stored { certificate: pem, key, previous }: Stored) -> Result<Self, Error> {
+        let previous = previous.map(|previous| Self::read(*previous).map(Box::new)).transpose()?;
         let certificate = CertificateDer::from_pem_slice(pem.as_bytes()).map_err(unusable)?;
         let issuer =
             KeyPair::from_pem(&key).and_then(|key| Issuer::from_ca_cert_der(&certificate, key));
-        Ok(Self { issuer: issuer.map_err(unusable)?, certificate, pem })
+        Ok(Self { issuer: issuer.map_err(unusable)?, certificate, pem, previous })
     }
 
-    pub fn pem(&self) -> &str {
-        &self.pem
+    /// This one first.
+    fn valid(&self) -> impl DoubleEndedIterator<Item = &Self> {
+        [self].into_iter().chain(self.previous.as_deref())
+    }
+
+    /// Of those that are valid.
+    pub fn pem(&self) -> String {
+        self.valid().map(|it| it.pem.as_str()).collect()
+    }
+
+    pub fn certificates(&self) -> impl Iterator<Item = CertificateDer<'static>> {
+        self.valid().map(|it| it.certificate.clone())
+    }
+
+    pub fn previous_pin(&self) -> Option<Pin> {
+        self.previous.as_ref().map(|previous| previous.pin())
     }
 
     pub fn pin(&self) -> Pin {
@@ -72,6 +118,7 @@ impl Authority {
     }
 
     /// A chain that ends with the authority, for clients that know only its pin, and the chain's key.
+    /// During a rotation the old authority's comes first, and then the new one's for the same key.
     pub fn certify_server(
         &self,
         hosts: &[String],
@@ -80,8 +127,12 @@ impl Authority {
         let terms = CertificateParams::new([&usual, hosts].concat()).map_err(unusable)?;
         let terms = valid_for(SERVER_LIFETIME, CERTIFICATE_NAME, terms);
         let key = insitu_proto::new_key().map_err(unusable)?;
-        let own = self.sign(terms, ExtendedKeyUsagePurpose::ServerAuth, &key)?;
-        Ok((vec![own.into(), self.certificate.clone()], key.into()))
+        let mut chain = Vec::new();
+        for authority in self.valid().rev() {
+            let own = authority.sign(terms.clone(), ExtendedKeyUsagePurpose::ServerAuth, &key)?;
+            chain.extend([own.into(), authority.certificate.clone()]);
+        }
+        Ok((chain, key.into()))
     }
 
     /// It names no host and is for clients only, so no node can pose as a coordinator.

@@ -23,8 +23,8 @@ pub(crate) struct Peer {
     pub(super) certificate: Option<ClientCertificate>,
     /// Set by the first request with the certificate. The node may renew it while this goes on.
     pub(super) node: OnceLock<Arc<Principal>>,
-    /// Set by the first request with good credentials.
-    pub(super) known: OnceLock<()>,
+    /// Fired by the first request with good credentials.
+    pub(super) known: CancellationToken,
 }
 
 impl Peer {
@@ -41,8 +41,8 @@ impl Peer {
         request.extensions().get::<Arc<Self>>().is_some_and(|peer| peer.has_tls)
     }
 
-    pub fn is_known(&self) -> bool {
-        self.known.get().is_some()
+    pub async fn until_known(&self) {
+        self.known.cancelled().await;
     }
 }
 

@@ -145,7 +145,7 @@ async fn authenticate(
     }
     let principal = found?;
     if let Some(peer) = &peer {
-        peer.known.get_or_init(|| ());
+        peer.known.cancel();
     }
     Ok(Caller::new(principal, user.as_deref(), peer))
 }

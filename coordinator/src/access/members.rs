@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use insitu_proto::{
+    Pin,
     access::{MemberStatus, Role},
     v1::{Certificate, CertificateRequest},
 };
@@ -23,6 +24,9 @@ pub(super) struct Member {
     status: MemberStatus,
     /// Hashes of the newest key and of the one before, which the node keeps if an answer is lost.
     keys: Vec<String>,
+    /// That of its latest certificate. Records of earlier versions lack it.
+    #[serde(default)]
+    authority: Option<Pin>,
 }
 
 impl Record for Member {
@@ -76,6 +80,21 @@ impl Members {
         }
     }
 
+    pub fn is_certified_by_another(&self, node: &str, authority: &Pin) -> bool {
+        self.0.get(node).is_some_and(|(member, _)| {
+            member.status.expires_at > Some(now_ms())
+                && member.authority.as_ref() != Some(authority)
+        })
+    }
+
+    pub fn certified_by_another(&self, authority: &Pin) -> Vec<String> {
+        self.0
+            .keys()
+            .filter(|node| self.is_certified_by_another(node, authority))
+            .cloned()
+            .collect()
+    }
+
     pub fn find(&mut self, certificate: &ClientCertificate) -> Result<Arc<Principal>, Status> {
         self.principal(&certificate.node, certificate.own_key.as_ref())
     }
@@ -109,7 +128,7 @@ impl Access {
         let is_full = self.members.lock().0.len() >= MAX_MEMBERS;
         let join = |before: Option<Member>, key: String| {
             let is_new = before.is_none();
-            let Member { status, keys } = before.unwrap_or_default();
+            let Member { status, keys, .. } = before.unwrap_or_default();
             let is_taken =
                 status.expires_at.is_some_and(|end| now_ms() < end) && !keys.contains(&key);
             let refusal = if status.revoked_at.is_some() {
@@ -123,7 +142,7 @@ impl Access {
             } else {
                 let (joined_at, joined_with) = (Some(now_ms()), Some(token.name));
                 let status = MemberStatus { node: node.clone(), joined_at, joined_with, ..status };
-                return Ok(Member { status, keys: vec![key] });
+                return Ok(Member { status, keys: vec![key], authority: None });
             };
             Err(Error::BadRequest(refusal))
         };
@@ -161,16 +180,18 @@ impl Access {
             .public_key;
         let lifetime = self.policy.certificate_lifetime;
         let lifetime_ms = lifetime.as_millis() as u64;
-        let pem = self.authority().await?.certify_node(node, &key, lifetime)?;
+        let authority = self.authority().await?;
+        let pem = authority.certify_node(node, &key, lifetime)?;
         let change = |before| {
             let mut member =
                 enrol(before, insitu_state::content_hash(&key.subject_public_key_info()))?;
             member.status.expires_at = Some(now_ms().saturating_add(lifetime_ms));
+            member.authority = Some(authority.pin());
             Ok::<_, Error>(member)
         };
         self.store.change_access(node, change).await?;
         self.refresh().await?;
-        Ok(Certificate { pem, lifetime_ms })
+        Ok(Certificate { pem, lifetime_ms, authority_pem: authority.pem() })
     }
 
     /// The node's keys are forgotten, so they stay useless after the revocation is lifted.
@@ -182,7 +203,7 @@ impl Access {
             }
             let revoked_at = (!lift).then(now_ms);
             let status = MemberStatus { node: node.into(), revoked_at, ..MemberStatus::default() };
-            Ok(Member { status, keys: Vec::new() })
+            Ok(Member { status, keys: Vec::new(), authority: None })
         };
         self.store.change_access(node, change).await?;
         self.refresh().await

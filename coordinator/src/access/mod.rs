@@ -7,6 +7,7 @@ mod caller;
 mod guard;
 mod members;
 mod rate;
+mod rotation;
 mod rules;
 pub(crate) mod sessions;
 mod tls;
@@ -55,19 +56,32 @@ pub(crate) struct Access {
     home: Home,
     store: Arc<Store>,
     policy: Policy,
-    authority: tokio::sync::OnceCell<Arc<Authority>>,
+    /// Absent until it is first needed.
+    authority: tokio::sync::watch::Sender<Option<Arc<Authority>>>,
     tokens: Mutex<Tokens>,
     members: Mutex<Members>,
     /// The store's revision that memory has reached.
     revision: tokio::sync::Mutex<i64>,
+    /// Held while the home's files are written.
+    placing: tokio::sync::Mutex<()>,
     /// Of looking in the store for credentials that memory does not know.
     lookups: Rate,
 }
 
 impl Access {
     pub fn new(home: Home, store: Arc<Store>, policy: Policy) -> Arc<Self> {
-        let (authority, tokens, members, revision, lookups) = Default::default();
-        Arc::new(Self { home, store, policy, authority, tokens, members, revision, lookups })
+        let (authority, tokens, members, revision, placing, lookups) = Default::default();
+        Arc::new(Self {
+            home,
+            store,
+            policy,
+            authority,
+            tokens,
+            members,
+            revision,
+            placing,
+            lookups,
+        })
     }
 
     pub async fn audit(&self, within: Duration, limit: u32) -> Result<Vec<AuditEntry>, Error> {
@@ -76,6 +90,7 @@ impl Access {
 
     /// Puts this home's credentials in the store and in the home.
     pub async fn place_credentials(&self) -> Result<(), Error> {
+        let _turn = self.placing.lock().await;
         let authority = self.authority().await?;
         let folder = self.home.folder("coordinator")?;
         insitu_state::write_private(&self.home.authority_file(), authority.pem())?;
@@ -87,12 +102,18 @@ impl Access {
     pub async fn keep_current(self: &Arc<Self>) -> Result<(), Error> {
         self.refresh().await?;
         tokio::spawn(refresh_often(self.clone()));
+        tokio::spawn(follow_authority(self.clone()));
         Ok(())
     }
 
-    async fn authority(&self) -> Result<&Arc<Authority>, Error> {
-        let load = async || Authority::load(&self.store).await.map(Arc::new);
-        self.authority.get_or_try_init(load).await
+    async fn authority(&self) -> Result<Arc<Authority>, Error> {
+        if let Some(known) = self.authority.borrow().clone() {
+            return Ok(known);
+        }
+        let mut loaded = Arc::new(Authority::load(&self.store).await?);
+        // A refresh may have brought a later one meanwhile.
+        self.authority.send_modify(|known| loaded = known.get_or_insert(loaded.clone()).clone());
+        Ok(loaded)
     }
 
     async fn refresh(&self) -> Result<(), Error> {
@@ -102,6 +123,12 @@ impl Access {
                 tokens::Token::KIND => self.tokens.lock().put(serde_json::from_str(&record)?),
                 members::Member::KIND => {
                     self.members.lock().put(serde_json::from_str(&record)?);
+                }
+                authority::Stored::KIND => {
+                    let read = Arc::new(Authority::read(serde_json::from_str(&record)?)?);
+                    if self.authority.borrow().as_ref().is_none_or(|it| it.pem() != read.pem()) {
+                        self.authority.send_replace(Some(read));
+                    }
                 }
                 _ => {}
             }
@@ -123,6 +150,18 @@ async fn refresh_often(access: Arc<Access>) {
         }
         if let Err(error) = kept {
             tracing::warn!("cannot keep credentials current: {error}");
+        }
+    }
+}
+
+/// The home's files name the authority.
+async fn follow_authority(access: Arc<Access>) {
+    let mut changes = access.authority.subscribe();
+    // It may have changed while this coordinator stood by.
+    changes.mark_changed();
+    while changes.changed().await.is_ok() {
+        if let Err(error) = access.place_credentials().await {
+            tracing::warn!("cannot update the state folder's credentials: {error}");
         }
     }
 }

@@ -14,11 +14,11 @@ use rustls::{
     server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier},
     sign::CertifiedKey,
 };
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, sync::watch};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use x509_parser::{extensions::GeneralName, x509::X509Name};
 
-use super::{Access, unusable};
+use super::{Access, authority::Authority, unusable};
 use crate::Error;
 
 const REISSUE_EVERY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -42,18 +42,38 @@ pub(crate) struct ClientCertificate {
 }
 
 #[derive(Clone)]
-pub(crate) struct Tls(TlsAcceptor);
+pub(crate) struct Tls(Arc<Acceptors>);
+
+struct Acceptors {
+    options: TlsOptions,
+    authority: watch::Receiver<Option<Arc<Authority>>>,
+    /// With the authority that it was made for.
+    latest: Mutex<(Arc<Authority>, TlsAcceptor)>,
+}
 
 impl Tls {
     pub async fn new(access: &Access, options: TlsOptions) -> Result<Self, Error> {
-        let authority = access.authority().await?.clone();
+        let first = access.authority().await?;
+        let latest = Mutex::new((first.clone(), Self::acceptor(first, options.clone())?));
+        Ok(Self(Arc::new(Acceptors { options, authority: access.authority.subscribe(), latest })))
+    }
+
+    fn current(&self) -> Result<TlsAcceptor, Error> {
+        let (mut latest, now) = (self.0.latest.lock(), self.0.authority.borrow().clone());
+        if let Some(now) = now.filter(|now| !Arc::ptr_eq(now, &latest.0)) {
+            *latest = (now.clone(), Self::acceptor(now, self.0.options.clone())?);
+        }
+        Ok(latest.1.clone())
+    }
+
+    fn acceptor(authority: Arc<Authority>, options: TlsOptions) -> Result<TlsAcceptor, Error> {
         let mut roots = RootCertStore::empty();
         let of_team = options
             .agent_authority
             .as_deref()
             .map(|file| tls::read(file, tls::certificates))
             .transpose()?;
-        for root in of_team.into_iter().flatten().chain([authority.certificate.clone()]) {
+        for root in of_team.into_iter().flatten().chain(authority.certificates()) {
             roots.add(root).map_err(unusable)?;
         }
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider());
@@ -71,14 +91,14 @@ impl Tls {
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         // Agents never resume a session, and a fleet that reconnects should cost little.
         config.send_tls13_tickets = 0;
-        Ok(Self(Arc::new(config).into()))
+        Ok(Arc::new(config).into())
     }
 
     pub async fn accept(
         &self,
         stream: TcpStream,
     ) -> std::io::Result<(TlsStream<TcpStream>, Option<ClientCertificate>)> {
-        let stream = self.0.accept(stream).await?;
+        let stream = self.current().map_err(std::io::Error::other)?.accept(stream).await?;
         let presented = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let presented = presented.and_then(|certificate| ClientCertificate::read(certificate));
         Ok((stream, presented))

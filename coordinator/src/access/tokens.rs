@@ -1,6 +1,11 @@
 //! Bearer tokens. Each holds 128 random bits, so a fast hash is enough to store it by.
 
-use std::{collections::HashMap, fs, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    fs,
+    path::Path,
+    sync::Arc,
+};
 
 use insitu_proto::{
     Pin,
@@ -24,6 +29,9 @@ pub(super) struct Token {
     status: TokenStatus,
     /// Absent once it is revoked.
     hash: Option<String>,
+    /// The one that it names. Tokens of earlier versions, and those that users wrote, lack it.
+    #[serde(default)]
+    authority: Option<Pin>,
 }
 
 impl Record for Token {
@@ -35,7 +43,7 @@ impl Token {
         let created_at = now_ms();
         let expires_at = terms.lifetime.map(|lifetime| created_at + lifetime.as_millis() as u64);
         let status = TokenStatus { terms, created_by, created_at, expires_at };
-        Self { status, hash: Some(content_hash(text.as_bytes())) }
+        Self { status, hash: Some(content_hash(text.as_bytes())), authority: Pin::in_token(text) }
     }
 
     fn is_valid(&self) -> bool {
@@ -93,6 +101,15 @@ impl Tokens {
         let name = self.names_by_hash.get(hash)?;
         let (token, principal) = self.by_name.get(name)?;
         token.is_valid().then(|| principal.clone())
+    }
+
+    /// Each coordinator replaces those of its own home.
+    pub fn made_for_another(&self, authority: &Pin) -> Vec<String> {
+        let is_old =
+            |token: &Token| token.is_valid() && token.authority.as_ref() != Some(authority);
+        let old =
+            self.by_name.iter().filter(|(name, (it, _))| is_old(it) && !name.starts_with(OF_HOME));
+        old.map(|(name, _)| name.clone()).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn terms(&self, name: &str) -> Option<TokenTerms> {
@@ -183,8 +200,10 @@ impl Access {
     /// Makes the token in this file valid in place of the one that was there before. If there is
     /// none, or it is for another authority, a new one is written.
     pub(super) async fn adopt_home_token(&self, file: &Path, role: Role) -> Result<(), Error> {
-        let pin = self.authority().await?.pin();
-        if !file.exists() || Pin::in_token(&read_trimmed(file)?).is_some_and(|other| other != pin) {
+        let authority = self.authority().await?;
+        let (pin, previous) = (authority.pin(), authority.previous_pin());
+        let is_void = |named: Pin| named != pin && Some(named) != previous;
+        if !file.exists() || Pin::in_token(&read_trimmed(file)?).is_some_and(is_void) {
             write_private(file, pin.token(&random_token()?))?;
         }
         let text = read_trimmed(file)?;

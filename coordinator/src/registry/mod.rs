@@ -1,6 +1,7 @@
 //! The registry: which agents are connected, what they offer, and what running tests have reserved.
 
 mod drain;
+mod footprints;
 mod history;
 mod locks;
 mod node;
@@ -18,7 +19,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use insitu_model::{KeepFree, Token};
+use insitu_model::{Footprint, KeepFree, Token};
 use insitu_proto::{
     WIRE_VERSION,
     v1::{Hello, ToAgent, Welcome, from_agent, to_agent::Message},
@@ -44,6 +45,8 @@ pub(crate) struct Registry {
     pub is_local: bool,
     state: Mutex<State>,
     history: History,
+    /// Of components.
+    footprints: History<Footprint>,
     /// Fires when a reservation ends.
     released: watch::Sender<()>,
     /// Fires when a node is drained.
@@ -60,6 +63,8 @@ struct State {
     orphans: Vec<reservations::Orphan>,
     trials: HashMap<Token, RunningTrial>,
     awaited_taps: taps::Awaited,
+    /// Those that the history has yet to take in.
+    footprints: Vec<insitu_store::NodeSample<Footprint>>,
     /// Numbers sessions and calls.
     serial: u64,
 }

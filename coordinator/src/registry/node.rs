@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use insitu_model::{GateStatus, NodeState, Resources};
+use insitu_model::{AllowLists, GateStatus, NodeState, Resources};
 use insitu_proto::v1::{
     Gates, Hello, Order, Reading, Reply, ToAgent, reply::Answer, to_agent::Message,
 };
@@ -44,6 +44,7 @@ pub(super) struct Node {
     pub peak_reserved: Resources,
     pub drained: bool,
     pub abilities: Vec<String>,
+    pub allows: AllowLists,
     pub gates: Vec<GateStatus>,
     pub host: String,
 }
@@ -94,6 +95,7 @@ impl Node {
         self.reading = hello.reading.unwrap_or_default().into();
         self.capacity = hello.capacity.into_iter().collect();
         (self.abilities, self.host) = (hello.abilities, hello.host);
+        self.allows = serde_json::from_slice(&hello.allows_json).unwrap_or_default();
         self.set_gates(hello.gates.unwrap_or_default());
         self.unanswered.values().for_each(|(order, _)| self.send(Message::Order(order.clone())));
     }

@@ -1,6 +1,8 @@
 //! Sends orders to agents, and reads their answers.
 
-use insitu_model::{CallQuery, Running, Sightings, Token};
+use std::collections::BTreeMap;
+
+use insitu_model::{CallQuery, Footprint, Running, Sightings, Token};
 use insitu_proto::v1::{
     Order, Probe, ProbeResult, order::Kind, probe_result::Outcome, reply::Answer, to_agent::Message,
 };
@@ -61,6 +63,21 @@ impl Registry {
     pub(super) async fn probe(&self, node: &str, probe: Probe) -> Result<Outcome, AgentError> {
         match self.call(node, String::new(), Kind::Probe(probe)).await? {
             Answer::Probed(ProbeResult { outcome: Some(outcome) }) => Ok(outcome),
+            other => Err(unexpected(&other)),
+        }
+    }
+
+    /// By component. The first call with a token gives the query.
+    pub async fn measure(
+        &self,
+        node: &str,
+        token: &str,
+        query: Option<&CallQuery>,
+    ) -> Result<BTreeMap<String, Footprint>, AgentError> {
+        let unreadable = |error: serde_json::Error| AgentError::Failed(error.to_string());
+        let query = serde_json::to_vec(&query).map_err(unreadable)?;
+        match self.call(node, token.into(), Kind::MeasureJson(query)).await? {
+            Answer::AnswerJson(json) => serde_json::from_slice(&json).map_err(unreadable),
             other => Err(unexpected(&other)),
         }
     }

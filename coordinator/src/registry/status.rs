@@ -35,18 +35,24 @@ impl GateMark {
     }
 }
 
-pub(super) fn offered(node: &Node, keep_free: &Resources) -> Resources {
-    let mut offered = node.reading.scarce.clone();
+/// Also returns the resources that `--capacity` has limited.
+fn offer(node: &Node, keep_free: &Resources) -> (Resources, Vec<String>) {
+    let (mut offered, mut capped) = (node.reading.scarce.clone(), Vec::new());
     offered.subtract(keep_free);
     offered.set(CPU, offered.get(CPU).unwrap_or(0).max(CPU_FLOOR));
     for (name, most) in node.capacity.iter() {
+        capped.extend((offered.get(name) > Some(most)).then(|| name.into()));
         offered.set(name, offered.get(name).map_or(most, |measured| measured.min(most)));
     }
-    offered
+    (offered, capped)
+}
+
+pub(super) fn offered(node: &Node, keep_free: &Resources) -> Resources {
+    offer(node, keep_free).0
 }
 
 pub(super) fn status(name: &str, node: &Node, keep_free: Resources) -> NodeStatus {
-    let offered = offered(node, &keep_free);
+    let (offered, capped) = offer(node, &keep_free);
     let mut reserved = Resources::from_iter([(CPU, 0), (MEMORY, 0)]);
     reserved.add(&node.reserved);
     let mut free = offered.clone();
@@ -61,8 +67,11 @@ pub(super) fn status(name: &str, node: &Node, keep_free: Resources) -> NodeStatu
         abilities: node.abilities.clone(),
         gates: node.gates.clone(),
         host: node.host.clone(),
+        allows: node.allows.clone(),
+        components: Vec::new(),
         keep_free,
         offered,
+        capped,
         reserved,
         free,
     }

@@ -2,10 +2,13 @@
 
 mod alerts;
 mod calls;
+mod footprints;
 mod leader;
+mod node_alerts;
 mod port;
 mod routing;
 mod standby;
+mod strangers;
 
 use std::{convert::Infallible, fs::File, net::SocketAddr, sync::Arc, time::Duration};
 

@@ -15,6 +15,7 @@ use tokio::{
 };
 use tower::ServiceExt;
 
+use super::strangers::{Stranger, Strangers};
 use crate::access::{Peer, Tls};
 
 /// A whole fleet dials at once after a restart.
@@ -37,6 +38,7 @@ pub(super) struct Incoming {
     pub stream: TcpStream,
     pub is_plain: bool,
     from: SocketAddr,
+    stranger: Stranger,
 }
 
 impl Port {
@@ -60,6 +62,7 @@ impl Port {
         F: Future<Output = io::Result<()>> + Send,
     {
         let listener = TcpListener::from_std(self.listener.try_clone()?)?;
+        let (strangers, mut number) = (Strangers::new(), 0);
         loop {
             let (stream, from) = match listener.accept().await {
                 Ok(accepted) => accepted,
@@ -70,6 +73,10 @@ impl Port {
                     continue;
                 }
             };
+            number += 1;
+            // Further clients wait in the kernel's queue meanwhile.
+            let stranger = strangers.admit(from.ip(), number).await?;
+            let evicted = stranger.evicted.clone();
             let (greet, takes_plain) = (greet.clone(), self.takes_plain());
             let greeting = async move {
                 stream.set_nodelay(true)?;
@@ -79,27 +86,32 @@ impl Port {
                 if !has_spoken || (is_plain && !takes_plain) {
                     return Err(io::Error::other("it began no TLS handshake"));
                 }
-                greet(Incoming { stream, is_plain, from }).await
+                greet(Incoming { stream, is_plain, from, stranger }).await
             };
-            tokio::spawn(async move {
+            tokio::spawn(evicted.run_until_cancelled_owned(async move {
                 if let Err(error) =
                     timeout(HANDSHAKE_LIMIT, greeting).await.map_err(Into::into).flatten()
                 {
                     tracing::debug!(%from, "a connection was not set up: {error}");
                 }
-            });
+            }));
         }
     }
 }
 
 impl Incoming {
     pub async fn serve(self, tls: Tls, router: Router) -> io::Result<()> {
-        let Self { stream, is_plain, from } = self;
+        let Self { stream, is_plain, from, stranger } = self;
         if is_plain {
-            tokio::spawn(serve_connection(stream, Peer::plain(from.ip()), router));
+            tokio::spawn(serve_connection(stream, Peer::plain(from.ip()), stranger, router));
         } else {
             let (stream, certificate) = tls.accept(stream).await?;
-            tokio::spawn(serve_connection(stream, Peer::over_tls(from.ip(), certificate), router));
+            tokio::spawn(serve_connection(
+                stream,
+                Peer::over_tls(from.ip(), certificate),
+                stranger,
+                router,
+            ));
         }
         Ok(())
     }
@@ -108,6 +120,7 @@ impl Incoming {
 async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     peer: Peer,
+    stranger: Stranger,
     router: Router,
 ) {
     let mut builder = Builder::new(TokioExecutor::new());
@@ -126,15 +139,24 @@ async fn serve_connection(
     });
     let mut connection =
         pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)));
-    let ended = match timeout(UNAUTHENTICATED_LIMIT, &mut connection).await {
-        Ok(ended) => ended,
-        Err(_) if peer.is_known() => connection.await,
-        Err(_) => {
-            connection.as_mut().graceful_shutdown();
-            match timeout(LAST_ANSWER_LIMIT, &mut connection).await {
-                Err(_) if peer.is_known() => connection.await,
-                ended => ended.unwrap_or(Ok(())),
-            }
+    let as_stranger = async {
+        if let Ok(ended) = timeout(UNAUTHENTICATED_LIMIT, &mut connection).await {
+            return ended;
+        }
+        connection.as_mut().graceful_shutdown();
+        timeout(LAST_ANSWER_LIMIT, &mut connection).await.unwrap_or(Ok(()))
+    };
+    let ended = tokio::select! {
+        biased;
+        () = peer.until_known() => None,
+        () = stranger.evicted.cancelled() => return,
+        ended = as_stranger => Some(ended),
+    };
+    let ended = match ended {
+        Some(ended) => ended,
+        None => {
+            stranger.has_authenticated();
+            connection.await
         }
     };
     if let Err(error) = ended {

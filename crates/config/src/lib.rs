@@ -2,15 +2,15 @@
 //!
 //! [`yaml`] is the one loader: system files, imports, placement problems and plan files all use it.
 
-mod calls;
 mod diagnostic;
+mod edit;
 mod file;
 mod load;
 mod schema;
 pub mod yaml;
 
-pub use calls::NotEditable;
 pub use diagnostic::{Diagnostic, LoadError, Sources};
+pub use edit::NotEditable;
 pub use file::{MAX_FILES, read_limited, read_text};
 pub use load::{Loaded, load, load_with, read_definition};
 pub use schema::schema;

@@ -7,6 +7,7 @@ mod choice;
 pub mod coverage;
 pub mod details;
 mod digest;
+mod footprints;
 mod frame;
 mod graph;
 pub mod history;

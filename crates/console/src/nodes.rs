@@ -3,12 +3,13 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use askama::Template;
-use insitu_model::{NodeState, NodeStatus, System};
+use insitu_model::{ComponentPast, NodeState, NodeStatus, System};
 use serde::Deserialize;
 
 use crate::{
     MEASURED, Page, RunSummary, Sample, Span, Usage,
     chart::{Chart, Window},
+    footprints::Footprints,
     history::RunTable,
     links,
     parts::{Badge, Bar, NavLink, Pager, TimelineBar, matches},
@@ -132,10 +133,10 @@ pub fn list(
     Page::new("Nodes", "nodes", List { query, any: !nodes.is_empty(), filters, rows, pager })
 }
 
-struct RunMark {
-    href: String,
-    title: String,
-    stretch: TimelineBar,
+pub(crate) struct RunMark {
+    pub href: String,
+    pub title: String,
+    pub stretch: TimelineBar,
 }
 
 #[derive(Template)]
@@ -147,16 +148,18 @@ struct Detail<'a> {
     spans: Vec<NavLink>,
     gauges: Vec<Gauge>,
     marks: Vec<RunMark>,
+    footprints: Vec<Footprints>,
     components: Vec<NavLink>,
     runs: RunTable,
     all_runs: String,
 }
 
-/// `runs` are those that used the node, newest first.
+/// `runs` are those that used the node, newest first. Each measured component has those that named it.
 pub fn detail(
     node: &NodeStatus,
     systems: &[Arc<System>],
     (span, samples): (Span, &[Sample]),
+    measured: &[(ComponentPast, Vec<RunSummary>)],
     runs: &[RunSummary],
     now: u64,
 ) -> Page {
@@ -190,6 +193,8 @@ pub fn detail(
         href: links::component(system, name),
         current: false,
     };
+    let mut components = BTreeSet::from_iter(components_on(&node.name, systems));
+    components.extend(measured.iter().map(|(past, _)| (past.system.as_str(), past.name.as_str())));
     let detail = Detail {
         node,
         badges: badges(node),
@@ -197,7 +202,11 @@ pub fn detail(
         spans: Span::ALL.map(span_link).into(),
         gauges,
         marks: runs.iter().filter_map(mark).collect(),
-        components: components_on(&node.name, systems).into_iter().map(component).collect(),
+        footprints: measured
+            .iter()
+            .map(|(past, runs)| Footprints::new(past, runs, window))
+            .collect(),
+        components: components.into_iter().map(component).collect(),
         runs: RunTable::new(runs.iter().take(10), now),
         all_runs: links::to("runs", [("node", node.name.as_str())]),
     };

@@ -85,6 +85,28 @@ pub fn cpu_time(process: u32) -> Option<Duration> {
     clock.now().ok().map(Duration::from)
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProcessUse {
+    /// With that of its children that have ended.
+    pub cpu_time: Duration,
+    /// Resident bytes: its own, and those of files and shared memory.
+    pub private: u64,
+    pub shared: u64,
+}
+
+/// Anyone may ask. Unlike its share of each page, this is read without making the process wait.
+pub fn use_of(process: u32) -> Option<ProcessUse> {
+    let found = Process::new(process.cast_signed()).ok()?;
+    let (stat, pages) = (found.stat().ok()?, found.statm().ok()?);
+    let of_children = u64::try_from(stat.cutime + stat.cstime).unwrap_or(0);
+    Some(ProcessUse {
+        cpu_time: cpu_time(process)?
+            + Duration::from_millis(of_children * 1000 / procfs::ticks_per_second()),
+        private: pages.resident.saturating_sub(pages.shared) * procfs::page_size(),
+        shared: pages.shared * procfs::page_size(),
+    })
+}
+
 /// Who is whose child, at one moment.
 pub struct ProcessTable(HashMap<u32, Vec<u32>>);
 

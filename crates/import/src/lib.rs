@@ -19,6 +19,7 @@ use std::{fmt, path::PathBuf, sync::Arc};
 
 use insitu_model::Environment;
 
+pub use self::compose::gated_in;
 use self::files::Files;
 pub use self::{running::from_running, starter::starter};
 
@@ -66,6 +67,8 @@ pub struct Imported {
 pub struct GateFile {
     pub path: PathBuf,
     pub text: String,
+    /// Each gated service, with its gate's address.
+    pub addresses: Vec<(String, String)>,
     /// Starts the project with its gates.
     pub command: String,
 }

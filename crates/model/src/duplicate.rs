@@ -228,6 +228,10 @@ impl Duplicate {
 
     /// The variables in all its settings.
     pub fn variables(&self) -> impl Iterator<Item = CopyVariable<'_>> {
+        self.templates().flat_map(Template::variables).filter_map(CopyVariable::parse)
+    }
+
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
         let command = match self.kind() {
             CopyKind::Process(command) => command,
             CopyKind::Container(docker) => &docker.command,
@@ -235,7 +239,7 @@ impl Duplicate {
             CopyKind::Stub(_) | CopyKind::Branch(_) => &[],
         };
         let settings = command.iter().chain(self.env.values());
-        settings.chain(&self.seed).flat_map(Template::variables).filter_map(CopyVariable::parse)
+        settings.chain(&self.seed)
     }
 
     pub(crate) fn validate(&self, owner: &Component, checker: &mut Checker) {

@@ -3,6 +3,7 @@
 //! Nothing here is async or touches the network.
 
 mod address;
+mod allowance;
 mod behaviour;
 mod block;
 mod branch;
@@ -12,6 +13,7 @@ mod coverage;
 mod details;
 mod discovery;
 mod duplicate;
+mod footprint;
 mod ids;
 mod invalid;
 mod learned;
@@ -52,6 +54,7 @@ mod verdict;
 mod watch;
 
 pub use address::{Address, HostName, named_address};
+pub use allowance::{AllowLists, Privileges};
 pub use behaviour::{Event, Expressions, Model, Transition};
 pub use block::{Block, BlockState};
 pub use branch::{Branch, Login, StoreKind};
@@ -61,6 +64,7 @@ pub use coverage::{CallPath, Coverage, CoverageGoal, PathEvidence, PathLength, P
 pub use details::*;
 pub use discovery::*;
 pub use duplicate::*;
+pub use footprint::{ComponentPast, ComponentUse, Footprint};
 pub use ids::{RunId, Token};
 pub use invalid::Invalid;
 pub use learned::{Fingerprint, Learned};

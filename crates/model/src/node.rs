@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Component, Mark, Resources, System};
+use crate::{AllowLists, Component, ComponentUse, Mark, Resources, System};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeStatus {
@@ -19,15 +19,29 @@ pub struct NodeStatus {
     pub keep_free: Resources,
     /// What tests may use in all: measured, less `keep_free`, within the agent's `--capacity`.
     pub offered: Resources,
+    /// The resources of which it offers less than it could, because of `--capacity`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub capped: Vec<String>,
     /// What running tests were promised.
     pub reserved: Resources,
     /// Offered less reserved.
     pub free: Resources,
     /// What it can run beyond plain steps and programs, such as `docker`.
     pub abilities: Vec<String>,
+    #[serde(default, skip_serializing_if = "AllowLists::is_unlimited")]
+    pub allows: AllowLists,
     pub gates: Vec<GateStatus>,
+    /// What the components of applied systems use here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub components: Vec<ComponentUse>,
     /// Equal for agents that share one loopback interface.
     pub host: String,
+}
+
+impl NodeStatus {
+    pub fn is_capped(&self, resource: &str) -> bool {
+        self.capped.iter().any(|capped| capped == resource)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

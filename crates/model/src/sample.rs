@@ -36,10 +36,10 @@ impl From<Level> for [u16; 3] {
 pub type Levels = [Option<Level>; 4];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sample {
+pub struct Sample<L = Levels> {
     /// The end of the time that it stands for, in milliseconds since 1970.
     pub at: u64,
-    pub levels: Levels,
+    pub levels: L,
 }
 
 impl Sample {

@@ -57,8 +57,8 @@ impl Secrets {
         ALLOWED.get_or_init(|| names);
     }
 
-    pub fn has_allow_list() -> bool {
-        ALLOWED.get().is_some()
+    pub fn allow_list() -> Option<&'static [String]> {
+        ALLOWED.get().map(Vec::as_slice)
     }
 
     /// Takes a secret's name, or the path of a key that is on this node.

@@ -67,6 +67,9 @@ pub struct NodeSettings {
     /// What tests must leave to business: amounts, or percentages of the node's total.
     #[schemars(with = "Needs")]
     pub keep_free: KeepFree,
+    /// For how long it must be lost, or below `keep_free`, before `notify` is told. The default is 1m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alert_after: Option<Period>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

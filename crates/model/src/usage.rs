@@ -11,6 +11,8 @@ pub struct Usage<'a> {
     pub keep_free: u64,
     /// For more tests. Absent if it cannot run out, as a battery on mains power cannot.
     pub free: Option<u64>,
+    /// It is `--capacity`, and not business, that limits what is free.
+    pub is_capped: bool,
 }
 
 impl<'a> Usage<'a> {
@@ -24,6 +26,7 @@ impl<'a> Usage<'a> {
             reserved: node.reserved.get(resource).unwrap_or(0),
             keep_free: node.keep_free.get(resource).unwrap_or(0),
             free: node.free.get(resource),
+            is_capped: node.is_capped(resource),
         })
     }
 
@@ -47,11 +50,12 @@ impl<'a> Usage<'a> {
         show_amount(self.resource, amount)
     }
 
-    /// `1.2Gi free for tests, of 8Gi`. An agent's `--capacity` can make it far less than is unused.
+    /// `1.2Gi free for tests, of 8Gi`.
     pub fn brief(&self) -> String {
         match self.free {
             Some(free) => {
-                format!("{} free for tests, of {}", self.show(free), self.show(self.total))
+                let limit = if self.is_capped { " (limited by --capacity)" } else { "" };
+                format!("{} free for tests{limit}, of {}", self.show(free), self.show(self.total))
             }
             None => format!("{}, on mains", self.show(self.total - self.business.min(self.total))),
         }

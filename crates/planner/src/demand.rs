@@ -1,8 +1,8 @@
 //! What one test asks of the nodes: its parts, their needs, and where each may run.
 
 use insitu_model::{
-    CPU, Component, CopyKind, MEMORY, Needs, Part, PlannedTest, Resources, Role, SEALED_PROGRAMS,
-    SealKind, Skipped, System, Technique,
+    CPU, Component, CopyKind, MAIN_PART, MEMORY, Needs, Part, PlannedTest, Privileges, Resources,
+    Role, SEALED_PROGRAMS, SealKind, Skipped, System, Technique,
 };
 use insitu_placement::Tester;
 
@@ -210,6 +210,15 @@ fn part_requests<'a>(
             default,
             conditions,
         });
+    }
+    for part in wanted.iter_mut().filter(|_| fleet.has_allow_lists) {
+        let script = |name: &str| test.scripts().find(|script| script.name == name);
+        let privileges = match &part.role {
+            Role::Tester => script(MAIN_PART).map(|it| Privileges::of_script(test, it)),
+            Role::Parallel(name) => script(name).map(|it| Privileges::of_script(test, it)),
+            Role::Copy(name) => system.components.get(name).map(Privileges::of_copy),
+        };
+        part.conditions.privileges = privileges.unwrap_or_default();
     }
     let technique = |name: &str| isolation.techniques.get(name).copied();
     for part in wanted.iter_mut().filter(|_| !fleet.attempts.is_empty()) {

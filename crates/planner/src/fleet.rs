@@ -6,7 +6,7 @@ use std::{
 };
 
 use indexmap::{IndexMap, IndexSet};
-use insitu_model::{CPU, NodeStatus, Resources, SealKind, System, show_amount};
+use insitu_model::{CPU, NodeStatus, Privileges, Resources, SealKind, System, show_amount};
 use insitu_placement::{Choice, Network, Tester};
 
 use crate::{Attempts, Error, Snapshot};
@@ -27,6 +27,7 @@ pub(crate) struct Fleet<'a> {
     pub resources: Vec<&'a str>,
     /// The most CPU that any one agent offers.
     pub most_cpu: u64,
+    pub has_allow_lists: bool,
     embedded: bool,
     /// By `host`, its agents.
     machines: IndexMap<&'a str, Vec<usize>>,
@@ -42,6 +43,8 @@ pub(crate) struct Conditions<'a> {
     /// Nodes to be near to. Each must be reachable.
     pub targets: Vec<usize>,
     pub abilities: Vec<&'a str>,
+    /// Empty unless some agent has an allow-list.
+    pub privileges: Privileges,
     /// Agents whose machine it must share, each with the reason.
     pub same_host: Vec<(usize, &'static str)>,
     /// The addresses that it connects to, of those that some machines do not reach.
@@ -55,6 +58,7 @@ pub(crate) struct Conditions<'a> {
 #[derive(PartialEq, Eq, Hash)]
 struct Limits {
     abilities: Vec<String>,
+    privileges: Privileges,
     machines: Vec<usize>,
     addresses: Vec<String>,
     nodes: [Option<String>; 2],
@@ -103,6 +107,7 @@ impl<'a> Fleet<'a> {
                 .max()
                 .unwrap_or(u64::MAX),
             offline: offline.iter().map(|node| node.name.as_str()).collect(),
+            has_allow_lists: agents.iter().any(|node| !node.allows.is_unlimited()),
             embedded: snapshot.embedded,
             attempts: &snapshot.attempts,
             machines,
@@ -185,6 +190,7 @@ impl<'a> Fleet<'a> {
         let Conditions { abilities, same_host, connects_to, only_on, pinned_to, .. } = conditions;
         let limits = Limits {
             abilities: abilities.iter().map(|&ability| ability.into()).collect(),
+            privileges: conditions.privileges.clone(),
             machines: same_host.iter().map(|&(agent, _)| self.machine_of[agent]).collect(),
             addresses: connects_to.iter().map(|&(address, _)| address.clone()).collect(),
             nodes: [only_on, pinned_to].map(|node| node.map(String::from)),
@@ -220,6 +226,7 @@ impl<'a> Fleet<'a> {
             };
         lacking
             .map(|ability| Refusal::Lacks(ability))
+            .or_else(|| node.allows.refusal(&conditions.privileges).map(Refusal::NotAllowed))
             .or_else(|| apart().map(|&(other, why)| Refusal::OtherHost(other, why)))
             .or_else(|| conditions.connects_to.iter().find_map(unconnected))
     }
@@ -240,7 +247,9 @@ impl<'a> Fleet<'a> {
         self.unsuited(agent, conditions)
             .or_else(|| cut_off().map(|&target| Refusal::CutOff(target)))
             .or_else(|| {
-                short().map(|(resource, needed, room)| Refusal::Short(resource, needed, room))
+                short().map(|(resource, needed, room)| {
+                    Refusal::Short(resource, needed, room, self.agents[agent].is_capped(resource))
+                })
             })
     }
 
@@ -299,12 +308,16 @@ impl<'a> Fleet<'a> {
             Refusal::CannotConnect(address, cause) => {
                 format!("cannot connect to {address}: {cause}")
             }
+            Refusal::NotAllowed((ref name, option)) => {
+                format!("refuses it, as `{name}` is not among the {option}")
+            }
             Refusal::Untried(address) => format!("is not known to reach {address}"),
             Refusal::CutOff(target) => format!("has no link to {}", self.names[target]),
-            Refusal::Short(resource, needed, room) => format!(
-                "offers {} {resource} of the {} needed",
+            Refusal::Short(resource, needed, room, is_capped) => format!(
+                "offers {} {resource} of the {} needed{}",
                 show_amount(resource, room),
-                show_amount(resource, needed)
+                show_amount(resource, needed),
+                if is_capped { ", as its --capacity allows no more" } else { "" }
             ),
         }
     }
@@ -319,5 +332,6 @@ enum Refusal<'a> {
     CannotConnect(&'a str, &'a str),
     Untried(&'a str),
     CutOff(usize),
-    Short(&'a str, u64, u64),
+    Short(&'a str, u64, u64, bool),
+    NotAllowed((String, &'static str)),
 }

@@ -42,6 +42,13 @@ pub fn allow_only(listed: &[String]) -> Result<(), Error> {
     Ok(())
 }
 
+/// The file names of the allowed programs, and each `docker:NAME`. Absent without a list.
+pub fn allowed_names() -> Option<impl Iterator<Item = String>> {
+    let Allowed { programs, images } = ALLOWED.get()?;
+    let names = programs.iter().filter_map(|path| Some(path.file_name()?.to_string_lossy().into()));
+    Some(names.chain(images.iter().map(|image| format!("{IMAGE_PREFIX}{image}"))))
+}
+
 pub fn has_allow_list() -> bool {
     ALLOWED.get().is_some()
 }

@@ -18,7 +18,8 @@ mod watchdog;
 use std::{fmt, io, path::PathBuf};
 
 pub use allow::{
-    allow_only, check_environment, has_allow_list, permit, permit_image, permitted_program,
+    allow_only, allowed_names, check_environment, has_allow_list, permit, permit_image,
+    permitted_program,
 };
 pub use child::Child;
 pub use confine::{Confinement, make_read_only, release_shared_memory};

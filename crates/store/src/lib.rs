@@ -29,7 +29,7 @@ pub use error::Error;
 use insitu_state::Home;
 pub use journal::Entry;
 pub use lead::{Election, HEARTBEAT, Lease};
-pub use nodes::NodeSample;
+pub use nodes::{Logged, NodeSample};
 pub use plans::{Inputs, Planned, definition_of};
 pub use retention::Retention;
 pub use runs::Unfinished;

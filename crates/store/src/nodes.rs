@@ -1,12 +1,30 @@
 //! Drained nodes, and the log of node samples.
 
-use insitu_model::{Levels, Span};
+use insitu_model::{Footprint, Levels, Span};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::Error;
 use crate::Store;
 
-/// A node, a time, and its levels then.
-pub type NodeSample = (String, u64, Levels);
+/// Whose it is, a time, and the levels then.
+pub type NodeSample<L = Levels> = (String, u64, L);
+
+/// A kind of sample. Each has logs of its own.
+pub trait Logged: Serialize + DeserializeOwned {
+    const LOG: &str;
+}
+
+impl Logged for Levels {
+    const LOG: &str = "";
+}
+
+impl Logged for Footprint {
+    const LOG: &str = "components ";
+}
+
+fn log_of<L: Logged>(span: Span) -> String {
+    format!("{}{}", L::LOG, span.key())
+}
 
 impl Store {
     pub async fn drained(&self) -> Result<Vec<String>, Error> {
@@ -24,22 +42,22 @@ impl Store {
     }
 
     /// Adds to a span's log, and drops what is older than the span.
-    pub async fn log_samples(
+    pub async fn log_samples<L: Logged>(
         &self,
         span: Span,
         now: u64,
-        samples: &[NodeSample],
+        samples: &[NodeSample<L>],
     ) -> Result<(), Error> {
         let samples = serde_json::to_string(samples)?;
         let mut transaction = self.pool.begin().await?;
         sqlx::query("INSERT INTO node_samples (span, at, samples) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING")
-            .bind(span.key())
+            .bind(log_of::<L>(span))
             .bind(now as i64)
             .bind(samples)
             .execute(&mut *transaction)
             .await?;
         sqlx::query("DELETE FROM node_samples WHERE span = $1 AND at < $2")
-            .bind(span.key())
+            .bind(log_of::<L>(span))
             .bind(now.saturating_sub(span.length_ms()) as i64)
             .execute(&mut *transaction)
             .await?;
@@ -47,20 +65,22 @@ impl Store {
     }
 
     /// Oldest first, and one row at a time, as all of a large fleet's would take hundreds of megabytes.
-    pub async fn replay_samples(
+    pub async fn replay_samples<L: Logged>(
         &self,
         span: Span,
-        take: impl Fn(&[NodeSample]),
+        take: impl Fn(&[NodeSample<L>]),
     ) -> Result<(), Error> {
         let (select, mut after) = (
             "SELECT at, samples FROM node_samples WHERE span = $1 AND at > $2 ORDER BY at LIMIT 1",
             -1i64,
         );
         loop {
-            let next =
-                sqlx::query_as(select).bind(span.key()).bind(after).fetch_optional(&self.readers);
+            let next = sqlx::query_as(select)
+                .bind(log_of::<L>(span))
+                .bind(after)
+                .fetch_optional(&self.readers);
             let Some((at, samples)): Option<(i64, String)> = next.await? else { return Ok(()) };
-            take(&serde_json::from_str::<Vec<NodeSample>>(&samples)?);
+            take(&serde_json::from_str::<Vec<NodeSample<L>>>(&samples)?);
             after = at;
         }
     }

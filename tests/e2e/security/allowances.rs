@@ -56,17 +56,38 @@ fn only_listed_programs_start() {
 fn only_listed_secrets_are_read_and_never_insitus_own() {
     let mut world = World::new();
     let _coordinator = world.coordinator();
-    let mut agent = world.command("agent --name only --allow-secrets LISTED,INSITU_HOME");
+    let mut agent = world.command(
+        "agent --name only --allow-secrets LISTED,INSITU_HOME,INSITU_JOIN_TOKEN,INSITU_TLS_KEY",
+    );
     let _agent = world.agent_from(agent.env("LISTED", "for tests").env("OTHER", "not for tests"));
     let reading = |name: &str| {
         one_step(&format!("exec: {{ command: [test, '{{{{ secret.{name} }}}}', '=', for tests] }}"))
     };
     world.system(reading("LISTED"));
     world.insitu("run").exits(0);
-    assert_refused(&world, reading("OTHER"), "OTHER is not among the --allow-secrets");
+    assert_refused(&world, reading("OTHER"), "`OTHER` is not among the --allow-secrets");
     for own in ["INSITU_HOME", "INSITU_JOIN_TOKEN", "INSITU_TLS_KEY"] {
         assert_refused(&world, reading(own), "is insitu's own");
     }
     let copy = "components: { web: { address: 'http://127.0.0.1:1', duplicate: { command: [echo, '{{ port }}', '{{ secret.OTHER }}'] } } }";
-    assert_refused(&world, copy.to_owned() + &writing_test("web", "copy"), "OTHER is not among");
+    assert_refused(&world, copy.to_owned() + &writing_test("web", "copy"), "`OTHER` is not among");
+}
+
+#[test]
+fn a_test_goes_to_the_agent_that_allows_it() {
+    let mut world = World::new();
+    let _coordinator = world.coordinator();
+    let mut keyed = world.command("agent --name keyed --allow-programs test --allow-secrets KEY");
+    let _agents = [
+        world.agent("closed", "--allow-programs none"),
+        world.agent_from(keyed.env("KEY", "for tests")),
+        world.agent("open", "--allow-secrets none"),
+    ];
+    for (command, node) in [("test, '{{ secret.KEY }}'", "keyed"), ("/bin/true", "open")] {
+        world.system(one_step(&format!("exec: {{ command: [{command}] }}")));
+        assert_eq!(world.insitu("run --json").exits(0).test("only")["node"], node);
+    }
+    world.system(one_step("exec: { command: ['true', '{{ secret.KEY }}'] }"));
+    let refusals = ["keyed refuses it, as `true`", "open refuses it, as `KEY`"];
+    assert_mentions(world.insitu("plan").stdout, &refusals);
 }

@@ -93,3 +93,28 @@ fn a_link_may_not_lead_files_out_of_their_folder() {
     world.system(one_step("exec: { command: ['true'], files: out/key }"));
     assert_mentions(world.insitu("run").exits(2).stderr, &["leads out of the folder"]);
 }
+
+#[test]
+fn connections_without_credentials_give_way_and_cannot_use_up_the_files() {
+    let mut world = World::storing_in(None);
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", r#"ulimit -n 128; exec "$0" coordinator --listen 127.0.0.1:0"#]);
+    command.arg(crate::support::binary()).env("INSITU_HOME", world.path("home"));
+    let coordinator = world.daemon("coordinator", &mut command).listening();
+    world.coordinator = Some(coordinator.url.clone());
+    let agent = world.agent("early", "");
+    let open = |_| {
+        let mut connection = TcpStream::connect(coordinator.authority()).unwrap();
+        connection.write_all(b"GET /healthz HTTP/1.1\r\n").unwrap();
+        connection
+    };
+    let mut strangers = Vec::from_iter((0..120).map(open));
+    let api = crate::support::Api::of(&world);
+    assert_eq!(api.read("/nodes")[0]["name"], "early");
+    let has_ended = |connection: &mut TcpStream| {
+        connection.set_nonblocking(true).unwrap();
+        !connection.read(&mut [0]).is_err_and(|it| it.kind() == std::io::ErrorKind::WouldBlock)
+    };
+    assert!(strangers.iter_mut().map(has_ended).filter(|&ended| ended).count() >= 120 - 32);
+    assert!(!coordinator.log().contains("cannot accept") && !agent.log().contains("not connected"));
+}

@@ -241,3 +241,44 @@ fn another_process_on_the_store_can_revoke_a_node_that_has_the_admin_token() {
         .exits(0);
     near.wait_for_line("the node near is revoked");
 }
+
+#[test]
+fn the_authority_is_replaced_without_a_new_join() {
+    let mut world = World::new();
+    let _coordinator = coordinator(&mut world, "");
+    let (join, old) = (token(&world, "join"), token(&world, "create old --role viewer"));
+    let [mut near, away, gone] = ["near", "away", "gone"]
+        .map(|name| agent(&world, name, &format!("--name {name} --join {join}")));
+    stop(&world, away, "away");
+    stop(&world, gone, "gone");
+    world.insitu("authority retire").exits(2);
+    let rotated = world.insitu("authority rotate --json").exits(0).json();
+    assert_mentions(world.insitu("authority rotate").exits(2).stderr, &["is not over"]);
+    let new = token(&world, "create new --role viewer");
+    assert_eq!(
+        json!([Pin::in_token(&old), Pin::in_token(&new)]),
+        json!([rotated["previous"], rotated["current"]])
+    );
+    for token in [&old, &new] {
+        with_token(&world, token, "runs").exits(0);
+    }
+    near.wait_for_line("renewed the certificate");
+    let mut away = agent(&world, "away", "--name away");
+    away.wait_for_line("renewed the certificate");
+    let refusal = world.insitu("authority retire").exits(2).stderr;
+    assert_mentions(&refusal, &["by the node gone, the token", "the token old"]);
+
+    let admin = world.read("home/coordinator/token");
+    world.insitu("authority retire --force").exits(0);
+    assert_eq!(world.read("home/coordinator/ca.pem").matches("BEGIN").count(), 1);
+    for void in [&old, &admin] {
+        assert_mentions(with_token(&world, void, "runs").exits(4).stderr, &["another authority"]);
+    }
+    with_token(&world, &new, "runs").exits(0);
+    stop(&world, near, "near");
+    // Its service still has the first join token among its options.
+    let _near = agent(&world, "near", &format!("--name near --join {join}"));
+    let replacing = token(&world, "join --node gone --replace");
+    let _gone = agent(&world, "gone", &format!("--name gone --join {replacing}"));
+    assert_mentions(world.insitu("audit").stdout, &["rotate-authority", "retire-authority"]);
+}

@@ -35,6 +35,7 @@ const RULES: &[Rule] = &[
     get("/api/v1/flaky", VIEWER),
     get("/api/v1/nodes", VIEWER),
     get("/api/v1/nodes/{name}/history", VIEWER),
+    get("/api/v1/nodes/{name}/components", VIEWER),
     get("/api/v1/systems", VIEWER),
     get("/api/v1/systems/{name}/marks", VIEWER),
     post("/api/v1/systems/{name}/plan", VIEWER),
@@ -114,6 +115,9 @@ const RULES: &[Rule] = &[
     rpc("/insitu.v1.Access/RevokeToken", ADMIN).audited("revoke-token"),
     rpc("/insitu.v1.Access/ListMembers", ADMIN),
     rpc("/insitu.v1.Access/RevokeNode", ADMIN).audited("revoke"),
+    rpc("/insitu.v1.Access/ShowAuthority", ADMIN),
+    rpc("/insitu.v1.Access/RotateAuthority", ADMIN).audited("rotate-authority"),
+    rpc("/insitu.v1.Access/RetireAuthority", ADMIN).audited("retire-authority"),
     rpc("/insitu.v1.Access/ReadAudit", ADMIN),
 ];
 

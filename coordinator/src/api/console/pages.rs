@@ -18,6 +18,9 @@ type Answer = Result<Unframed, ErrorPage>;
 const MAX_TRIGGERS: u32 = 1000;
 /// Of the runs on one node's charts.
 const MAX_MARKS: u32 = 200;
+/// On a node's page, and of each of them.
+const MAX_COMPONENTS: usize = 50;
+const MAX_CHANGES: u32 = 30;
 
 fn read<T: DeserializeOwned>(RawQuery(query): &RawQuery) -> Result<T, Error> {
     read_fields(query.as_deref().unwrap_or_default().as_bytes())
@@ -61,10 +64,26 @@ pub(super) async fn nodes(State(api): Shared, query: RawQuery) -> Answer {
 pub(super) async fn node(State(api): Shared, query: RawQuery) -> Answer {
     let Common { name, span, .. } = read(&query)?;
     let (node, samples) = (api.registry.known_node(&name)?, api.registry.history_of(&name, span));
+    let mut components = Vec::new();
+    for past in api.registry.components_past(&name, span).into_iter().take(MAX_COMPONENTS) {
+        let filter = RunFilter {
+            system: past.system.clone(),
+            name: past.name.clone(),
+            ..RunFilter::default()
+        };
+        components.push((past, api.history.summaries(&filter, MAX_CHANGES).await?));
+    }
     let runs =
         api.history.summaries(&RunFilter { node: name, ..RunFilter::default() }, MAX_MARKS).await?;
     let systems = api.catalog.all().await?;
-    Ok(Unframed(views::nodes::detail(&node, &systems, (span, &samples), &runs, now_ms())))
+    Ok(Unframed(views::nodes::detail(
+        &node,
+        &systems,
+        (span, &samples),
+        &components,
+        &runs,
+        now_ms(),
+    )))
 }
 
 async fn alternatives(

@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use insitu_proto::{
     access::TokenTerms,
     v1::{
-        AuditQuery, Certificate, CertificateRequest, Empty, Json, NewToken, Revocation, TokenName,
-        access_server::Access,
+        AuditQuery, Certificate, CertificateRequest, Empty, Json, NewToken, Retirement, Revocation,
+        TokenName, access_server::Access,
     },
 };
 use tonic::{Request, Response};
@@ -59,6 +59,18 @@ impl Access for Service {
             .concerns(format_args!("{node}{}", if *lift { ", lifted" } else { "" }));
         self.0.revoke_node(node, *lift).await?;
         Ok(Response::new(Empty {}))
+    }
+
+    async fn show_authority(&self, _: Request<Empty>) -> Answer<Json> {
+        json(&self.0.authority_status().await?)
+    }
+
+    async fn rotate_authority(&self, _: Request<Empty>) -> Answer<Json> {
+        json(&self.0.rotate_authority().await?)
+    }
+
+    async fn retire_authority(&self, request: Request<Retirement>) -> Answer<Json> {
+        json(&self.0.retire_authority(request.get_ref().force).await?)
     }
 
     async fn read_audit(&self, request: Request<AuditQuery>) -> Answer<Json> {

@@ -5,9 +5,10 @@ use std::{future::ready, sync::Arc};
 use futures_util::{StreamExt, TryStreamExt};
 use insitu_proto::v1::{
     Empty, FileChunk, FileHash, FromAgent, TapReport, ToAgent, TunnelData, agents_server::Agents,
-    from_agent::Message,
+    from_agent::Message, to_agent,
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Answers, Api, tunnel::Tunnels};
@@ -25,6 +26,11 @@ impl Service {
     pub fn new(api: Arc<Api>) -> Self {
         Self { api, tunnels: Tunnels::default() }
     }
+}
+
+async fn ask_for_renewals(api: Arc<Api>, node: String) {
+    let ask = || api.registry.tell(&node, to_agent::Message::Renew(Empty {}));
+    api.access.whenever_outdated(&node, ask).await;
 }
 
 #[tonic::async_trait]
@@ -45,8 +51,10 @@ impl Agents for Service {
         let registry = self.api.registry.clone();
         let node = hello.node.clone();
         let (session, outgoing) = registry.attach(hello)?;
+        let renewals = tokio::spawn(ask_for_renewals(self.api.clone(), node.clone()));
         let watches = self.api.triggers.watches_of(node);
         tokio::spawn(async move {
+            let _renewals = AbortOnDropHandle::new(renewals);
             let rate = Rate::default();
             while let Some(Ok(Some(FromAgent { message }))) =
                 revoked.run_until_cancelled(incoming.message()).await

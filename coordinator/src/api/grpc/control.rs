@@ -108,7 +108,7 @@ impl Control for Service {
     }
 
     async fn list_nodes(&self, _: Request<Empty>) -> Answer<Json> {
-        json(&self.0.registry.statuses())
+        json(&self.0.registry.statuses_with_components())
     }
 
     async fn clear(&self, request: Request<ClearRequest>) -> Answer<Json> {

@@ -6,7 +6,7 @@ use axum::{
     Extension, Json,
     extract::{Path, State},
 };
-use insitu_model::{Level, MEASURED, NodeStatus, Sample, Span};
+use insitu_model::{ComponentPast, Footprint, Level, MEASURED, NodeStatus, Sample, Span};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,13 @@ pub(super) fn operations() -> Vec<Operation> {
         Operation::get("/api/v1/nodes/{name}/history", "Read a node's past, oldest first", history)
             .query::<Reach>()
             .answers::<Vec<Moment>>(),
+        Operation::get(
+            "/api/v1/nodes/{name}/components",
+            "Read what each component has used of a node, oldest first",
+            components,
+        )
+        .query::<Reach>()
+        .answers::<Vec<ComponentHistory>>(),
         Operation::post(
             "/api/v1/nodes/{name}/drain",
             "End a node's tests and send no more",
@@ -55,6 +62,21 @@ struct Shares {
     keep_free: f64,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct ComponentHistory {
+    system: String,
+    name: String,
+    moments: Vec<ComponentMoment>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ComponentMoment {
+    /// Milliseconds since 1970.
+    at: u64,
+    #[serde(flatten)]
+    footprint: Footprint,
+}
+
 fn moment(Sample { at, levels }: Sample) -> Moment {
     let shares = |level: Level| {
         let [business, reserved, keep_free] =
@@ -69,7 +91,7 @@ fn moment(Sample { at, levels }: Sample) -> Moment {
 }
 
 async fn list(State(api): Shared) -> Json<Vec<NodeStatus>> {
-    Json(api.registry.statuses())
+    Json(api.registry.statuses_with_components())
 }
 
 async fn history(
@@ -80,6 +102,21 @@ async fn history(
     api.registry.known_node(&name)?;
     let samples = api.registry.history_of(&name, span.unwrap_or_default());
     Ok(Json(samples.into_iter().map(moment).collect()))
+}
+
+async fn components(
+    State(api): Shared,
+    Path(name): Path<String>,
+    Query(Reach { span }): Query<Reach>,
+) -> Reply<Vec<ComponentHistory>> {
+    api.registry.known_node(&name)?;
+    let history = |ComponentPast { system, name, samples }| {
+        let moments =
+            samples.into_iter().map(|it| ComponentMoment { at: it.at, footprint: it.levels });
+        ComponentHistory { system, name, moments: moments.collect() }
+    };
+    let pasts = api.registry.components_past(&name, span.unwrap_or_default());
+    Ok(Json(pasts.into_iter().map(history).collect()))
 }
 
 async fn drain<const DRAINED: bool>(

@@ -19,9 +19,12 @@ use super::{
     protocol_at,
     service::{Service, replicas},
 };
-use crate::{GateFile, GateSettings, Location, Request, Result, files::Files, tree::Node};
+use crate::{
+    GateFile, GateSettings, Location, Request, Result, draft::DraftComponent, files::Files,
+    tree::Node,
+};
 
-const FILE_NAME: &str = "compose.insitu.yaml";
+pub const FILE_NAME: &str = "compose.insitu.yaml";
 /// The agent must reach every gate, so one that publishes nothing gets a loopback port from here on.
 const FIRST_OWN_PORT: u16 = 18100;
 
@@ -168,6 +171,7 @@ pub fn file(
     gates: &Gates,
     services: &[Service<'_>],
     settings: &GateSettings<'_>,
+    parts: &[DraftComponent],
     paths: &[PathBuf],
     request: &Request<'_>,
 ) -> GateFile {
@@ -206,7 +210,10 @@ pub fn file(
         text.extend(gate.map(|gate| gate_service(service, gate, settings)));
     }
     let path = paths.first().map_or(Path::new(""), |first| folder_of(first)).join(FILE_NAME);
-    GateFile { command: command(paths, &path, request), path, text }
+    let gated = gates.keys().filter_map(|&index| parts.get(index));
+    let addresses =
+        gated.filter_map(|part| Some((part.name.clone(), part.address.clone()?))).collect();
+    GateFile { command: command(paths, &path, request), path, text, addresses }
 }
 
 fn gate_service(service: &Service<'_>, gate: &Gate, settings: &GateSettings<'_>) -> String {
@@ -255,4 +262,13 @@ fn command(paths: &[PathBuf], own: &Path, request: &Request<'_>) -> String {
         })
         .collect();
     format!("docker compose{options} up -d")
+}
+
+/// The services that have a gate in an earlier [`file`].
+pub fn gated_in(text: &str) -> Vec<String> {
+    let root = insitu_config::yaml::parse(text).ok().and_then(|mut documents| documents.pop());
+    let services =
+        root.iter().flat_map(|root| root.entries()).filter(|(key, ..)| *key == "services");
+    let names = services.flat_map(|(.., services)| services.entries()).map(|(name, ..)| name);
+    names.filter_map(|name| name.strip_suffix("-gate")).map(String::from).collect()
 }

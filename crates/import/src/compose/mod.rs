@@ -15,6 +15,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use self::gates::gated_in;
 use self::{
     calls::Use,
     load::{Loader, dot_env, folder_of},
@@ -54,7 +55,15 @@ pub fn find(request: &Request<'_>, files: &Files) -> Result<Option<Vec<PathBuf>>
             let variables = dot_env(folder, &shell, files)?;
             let listed = shell("COMPOSE_FILE").or_else(|| variables.get("COMPOSE_FILE").cloned());
             match listed.as_ref().and_then(Node::text).filter(|list| !list.is_empty()) {
-                Some(list) => Some(list.split(':').map(|file| folder.join(file)).collect()),
+                Some(list) => {
+                    let files = list.split(':').map(|file| folder.join(file));
+                    // Gates are put in front of the project as it is without them.
+                    Some(
+                        files
+                            .filter(|it| request.gates.is_none() || !it.ends_with(gates::FILE_NAME))
+                            .collect(),
+                    )
+                }
                 None => existing(folder, MAIN_FILES).map(with_override),
             }
         }
@@ -119,7 +128,7 @@ pub fn import(
         }
     }
     let gate_file = (request.gates.as_ref())
-        .map(|settings| gates::file(&gates, &services, settings, paths, request));
+        .map(|settings| gates::file(&gates, &services, settings, &parts, paths, request));
     Ok((Draft { name: project, source, parts }, gate_file))
 }
 

@@ -1,9 +1,9 @@
-//! Adds calls to the text of a system's files, and leaves all else as it was typed.
+//! Adds calls and sets addresses in the text of a system's files, and leaves all else as it was typed.
 
 use std::{ops::Range, path::PathBuf};
 
 use indexmap::IndexMap;
-use insitu_model::{Definition, Environment};
+use insitu_model::{Address, Component, Definition, Environment};
 
 use crate::{
     Sources,
@@ -12,7 +12,7 @@ use crate::{
 
 /// An anchor that other components share would give them the calls too, for one.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot add calls to {} without changing more than that, as with a shared anchor", .0.display())]
+#[error("cannot edit {} without changing more than that, as with a shared anchor", .0.display())]
 pub struct NotEditable(PathBuf);
 
 type Edit = (Range<usize>, String);
@@ -24,39 +24,68 @@ impl Sources {
         calls: &IndexMap<&str, Vec<&str>>,
         environment: Environment<'_>,
     ) -> Result<Vec<(PathBuf, String)>, NotEditable> {
+        self.edited(|text| add_calls(text, calls, environment))
+    }
+
+    /// The same for the files that define these components.
+    pub fn with_addresses(
+        &self,
+        addresses: &IndexMap<&str, Address>,
+        environment: Environment<'_>,
+    ) -> Result<Vec<(PathBuf, String)>, NotEditable> {
+        self.edited(|text| {
+            edit_components(text, addresses, environment, |address, component, editor, at, node| {
+                component.address = Some(address.clone());
+                let value = editor.word(&address.to_string());
+                editor.set(at, node, ("address", &value), |at, old| {
+                    editor.replace_value(at, old, &value)
+                })
+            })
+        })
+    }
+
+    fn edited(
+        &self,
+        edit: impl Fn(&str) -> Option<String>,
+    ) -> Result<Vec<(PathBuf, String)>, NotEditable> {
         let mut edited = Vec::new();
         for (path, text) in &self.0 {
-            let new =
-                add_calls(text, calls, environment).ok_or_else(|| NotEditable(path.clone()))?;
+            let new = edit(text).ok_or_else(|| NotEditable(path.clone()))?;
             edited.extend((new != *text).then(|| (path.clone(), new)));
         }
         Ok(edited)
     }
 }
 
-/// Absent unless the result reads as the same definition with just these calls added.
 fn add_calls(
     text: &str,
     calls: &IndexMap<&str, Vec<&str>>,
     environment: Environment<'_>,
+) -> Option<String> {
+    edit_components(text, calls, environment, |callees, component, editor, at, node| {
+        component.calls.extend(callees.iter().map(|&callee| callee.into()));
+        let list = editor.list(&component.calls);
+        editor.set(at, node, ("calls", &list), |at, old| editor.extend(at, old, callees, &list))
+    })
+}
+
+/// `change` makes each change both to the component and to its text. Absent unless the new text reads
+/// as the changed definition.
+fn edit_components<T>(
+    text: &str,
+    changes: &IndexMap<&str, T>,
+    environment: Environment<'_>,
+    change: impl Fn(&T, &mut Component, Editor<'_>, Position, &Node) -> Option<Edit>,
 ) -> Option<String> {
     let mut wanted: Definition = yaml::from_str_with(text, environment).ok()?;
     let root = yaml::parse(text).ok()?.pop();
     let section = root.as_ref().and_then(|root| root.child("components"));
     let mut edits = Vec::new();
     for (name, at, node) in section.iter().flat_map(|(_, section)| section.entries()) {
-        let (Some(callees), Some(component)) = (calls.get(name), wanted.components.get_mut(name))
-        else {
-            continue;
-        };
-        component.calls.extend(callees.iter().map(|&callee| callee.into()));
-        let editor = Editor {
-            text,
-            all: &component.calls,
-            new: callees.len(),
-            is_json: text[at.offset as usize..].starts_with('"'),
-        };
-        edits.push(editor.component(at, node)?);
+        if let Some((new, component)) = changes.get(name).zip(wanted.components.get_mut(name)) {
+            let editor = Editor { text, is_json: text[at.offset as usize..].starts_with('"') };
+            edits.push(change(new, component, editor, at, node)?);
+        }
     }
     edits.sort_by_key(|(range, _)| range.start);
     let (mut new, mut copied) = (String::new(), 0);
@@ -71,9 +100,6 @@ fn add_calls(
 /// For one component.
 struct Editor<'a> {
     text: &'a str,
-    /// Its calls, of which the last are new.
-    all: &'a [String],
-    new: usize,
     is_json: bool,
 }
 
@@ -82,20 +108,19 @@ impl Editor<'_> {
         if self.is_json { serde_json::Value::from(word).to_string() } else { yaml::scalar(word) }
     }
 
-    fn list(&self) -> String {
-        format!("[{}]", Vec::from_iter(self.all.iter().map(|it| self.word(it))).join(", "))
+    fn list(&self, words: &[String]) -> String {
+        format!("[{}]", Vec::from_iter(words.iter().map(|it| self.word(it))).join(", "))
     }
 
-    fn added(&self, before_each: &str) -> String {
-        self.all[self.all.len() - self.new..]
-            .iter()
-            .map(|it| format!("{before_each}{}", self.word(it)))
-            .collect()
-    }
-
-    fn component(&self, key: Position, node: &Node) -> Option<Edit> {
-        let (start, entry) =
-            (self.value_after(key)?, format!("{}: {}", self.word("calls"), self.list()));
+    /// Gives the component a key with this value. `update` is for one that has the key already.
+    fn set(
+        &self,
+        key: Position,
+        node: &Node,
+        (name, value): (&str, &str),
+        update: impl Fn(Position, &Node) -> Option<Edit>,
+    ) -> Option<Edit> {
+        let (start, entry) = (self.value_after(key)?, format!("{}: {value}", self.word(name)));
         let rest = &self.text[start..];
         if node.is_null() {
             return self.replace_value(key, node, &format!("{{ {entry} }}"));
@@ -106,8 +131,8 @@ impl Editor<'_> {
         // Merged entries stand earlier in the text.
         let mut own = node.entries().filter(|(_, at, _)| at.offset > key.offset).peekable();
         let first = own.peek().map(|&(_, at, value)| (at, value));
-        if let Some((_, at, calls)) = own.find(|(name, ..)| *name == "calls") {
-            return self.extend(at, calls);
+        if let Some((_, at, old)) = own.find(|(other, ..)| *other == name) {
+            return update(at, old);
         }
         let begin = node.position.offset as usize;
         let is_flow = self.text[begin..].starts_with('{');
@@ -126,22 +151,25 @@ impl Editor<'_> {
         })
     }
 
-    fn extend(&self, key: Position, calls: &Node) -> Option<Edit> {
+    fn extend(&self, key: Position, calls: &Node, new: &[&str], whole: &str) -> Option<Edit> {
+        let added = |before: &str| {
+            String::from_iter(new.iter().map(|it| format!("{before}{}", self.word(it))))
+        };
         let (Value::List(items), false) =
             (&calls.value, self.text[self.value_after(key)?..].starts_with('*'))
         else {
-            return self.replace_value(key, calls, &self.list());
+            return self.replace_value(key, calls, whole);
         };
         let begin = calls.position.offset as usize;
         let Some(last) = items.last() else {
-            return Some((begin + 1..begin + 1, self.added(", ").split_off(2)));
+            return Some((begin + 1..begin + 1, added(", ").split_off(2)));
         };
         let end = self.scalar_end(last)?;
         if self.text[begin..].starts_with('[') {
-            return Some((end..end, self.added(", ")));
+            return Some((end..end, added(", ")));
         }
         let line = &self.text[self.text[..end].rfind('\n')?..last.position.offset as usize];
-        Some(self.after_line(end, &self.added(line)))
+        Some(self.after_line(end, &added(line)))
     }
 
     /// For an empty value, a word or an alias.
