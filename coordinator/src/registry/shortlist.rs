@@ -11,7 +11,7 @@ const SPARE: usize = 32;
 /// Room for a tester and its copies.
 const SPARE_PER_TEST: usize = 4;
 
-/// Nodes with the same abilities, each with its free CPU.
+/// Nodes with the same abilities and allow-lists, each with its free CPU.
 type Kind<'a> = Vec<(u64, &'a String, &'a Node)>;
 
 impl Registry {
@@ -29,7 +29,9 @@ impl Registry {
                 chosen.insert(name, node);
             } else if !node.drained {
                 let candidate = (free_cpu(node), name, node);
-                match kinds.iter_mut().find(|kind| kind[0].2.abilities == node.abilities) {
+                let is_alike =
+                    |it: &Node| it.abilities == node.abilities && it.allows == node.allows;
+                match kinds.iter_mut().find(|kind| is_alike(kind[0].2)) {
                     Some(kind) => kind.push(candidate),
                     None => kinds.push(vec![candidate]),
                 }
