@@ -31,6 +31,12 @@ impl Incumbent {
         self.is_full() && model.profit(self.score) == self.bound
     }
 
+    /// Keeps the bound that these prices give, if it is lower.
+    pub fn tighten<const R: usize>(&mut self, model: &Model<R>, prices: &Prices<R>) {
+        let bound = prices.profit_bound(model, self.least_unplaced, self.score.unplaced);
+        self.bound = self.bound.min(bound);
+    }
+
     /// Keeps whatever is better in a feasible assignment.
     pub fn adopt<const R: usize>(&mut self, model: &Model<R>, picks: &[Option<u32>]) {
         self.picks = merge(model, &self.picks, picks);

@@ -6,12 +6,13 @@
 //! 1. Split the problem into independent parts (`model`). Up to 40,000 pairs, each tester lists every
 //!    node. Past that it keeps its nearest and a few random ones, and looks further when all are full.
 //! 2. Place testers greedily, largest first (`greedy`). If each got its best node, that is the proof.
-//! 3. Force in a tester that was left out, and push the overload away (`search`).
-//! 4. Find a Lagrangian price for each resource of each node, which gives the bound (`bounds`).
-//! 5. Anneal with ejection chains (`search`), and keep the best of each region (`merge`).
-//! 6. Give parts of up to 250 testers two complete searches (`exact`).
+//! 3. Past 250 testers, find a Lagrangian price for each resource of each node, which gives a bound
+//!    (`bounds`), and start again from the prices (`rebuild`).
+//! 4. Force in a tester that was left out, and push the overload away (`search`).
+//! 5. Refine the prices, anneal with ejection chains (`search`), and keep the best of each region (`merge`).
+//! 6. Up to 250 testers, search completely meanwhile: depth first, and by branch and price (`exact`).
 //!
-//! Steps 3 to 6 repeat in rounds that triple in length (`improve`).
+//! Steps 4 to 6 repeat in rounds that triple in length (`improve`).
 
 mod amounts;
 mod bounds;
@@ -23,12 +24,14 @@ pub mod file;
 mod greedy;
 mod improve;
 mod incumbent;
+mod lanes;
 mod merge;
 mod milp;
 mod model;
 mod network;
 mod packing;
 mod problem;
+mod rebuild;
 mod search;
 mod settings;
 mod solve;

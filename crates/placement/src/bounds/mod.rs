@@ -1,6 +1,7 @@
 //! Bounds on the number of testers placed and on profit.
 
 mod capacity_bound;
+mod multipliers;
 mod prices;
 
 pub(crate) use capacity_bound::CapacityBound;

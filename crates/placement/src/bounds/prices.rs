@@ -48,7 +48,7 @@ impl<const R: usize> Prices<R> {
         let (mut best, mut step_size, mut stalled) = (f64::MIN, 0.5_f64, 0);
         while !budget.is_over() && step_size > 0.0005 && best < known.loss as f64 - 0.99 {
             budget.spend(steps);
-            let mut preferences = trial.preferences(model, false);
+            let mut preferences = trial.preferences(model, None);
             let placed = preferences.len() - known.unplaced;
             if known.unplaced > 0 {
                 trial.out = preferences
@@ -101,8 +101,11 @@ impl<const R: usize> Prices<R> {
 
     /// No assignment that leaves out from `least_unplaced` to `unplaced` testers has a higher profit.
     pub fn profit_bound(&self, model: &Model<R>, least_unplaced: usize, unplaced: usize) -> i64 {
-        let mut surcharges: Vec<f64> =
-            self.preferences(model, true).iter().map(|preference| preference.surcharge).collect();
+        let mut surcharges: Vec<f64> = self
+            .preferences(model, Some(self.floor(model)))
+            .iter()
+            .map(|preference| preference.surcharge)
+            .collect();
         if unplaced > 0 {
             surcharges.sort_unstable_by(f64::total_cmp);
         }
@@ -123,11 +126,22 @@ impl<const R: usize> Prices<R> {
         bound
     }
 
-    /// With `unlisted`, a node outside a tester's list counts as free of charge, which keeps the bound true.
-    fn preferences(&self, model: &Model<R>, unlisted: bool) -> Vec<Preference> {
+    /// The least price of each resource, on the nodes that have any of it to give.
+    fn floor(&self, model: &Model<R>) -> Amounts<R> {
+        let offered = self.by_node.iter().zip(&model.capacity).map(|(price, &capacity)| {
+            price.zip(capacity, |price, capacity| if capacity > 0.0 { price } else { UNLIMITED })
+        });
+        offered.fold(Amounts([UNLIMITED; R]), |least, price| least.zip(price, f64::min))
+    }
+
+    /// With a `floor`, a node outside a tester's list counts at those prices, which keeps the bound true.
+    fn preferences(&self, model: &Model<R>, floor: Option<Amounts<R>>) -> Vec<Preference> {
         let preference = |(index, item): (usize, &Item)| {
-            let (mut least, mut choice) =
-                (item.unlisted.filter(|_| unlisted).map_or(UNLIMITED, |loss| loss as f64), None);
+            let elsewhere = item
+                .unlisted
+                .zip(floor)
+                .map(|(loss, floor)| loss as f64 + model.needs_of(item.slots[0]).dot(floor));
+            let (mut least, mut choice) = (elsewhere.unwrap_or(UNLIMITED), None);
             for &slot in &item.slots {
                 if (slot.loss as f64) < least && self.cost(model, slot) < least {
                     (least, choice) = (self.cost(model, slot), Some(slot));

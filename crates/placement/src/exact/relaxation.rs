@@ -1,94 +1,113 @@
 //! The bound of the exact search: each node fills itself as it likes, and is paid a reward for each tester.
 //!
-//! A tester may then be on several nodes or on none. Rewards rise for those on none and fall for those on
-//! several. Since nodes take whole testers, this is tighter than prices on capacity.
+//! A tester may then be on several nodes or on none. Any rewards give a true bound. Since nodes take whole
+//! testers, the best rewards give a tighter one than prices on capacity do.
 
-use super::ExactSearch;
-use super::knapsack::{Knapsack, Offer};
+use super::domains::{Domains, Pair};
+use super::knapsack::{Ceiling, Knapsack};
+use super::offers::Offer;
 use crate::amounts::Amounts;
 use crate::bounds::ROUNDING;
-use crate::model::Picks;
+use crate::budget::Budget;
 
-/// A partial assignment.
-#[derive(Clone)]
-pub(super) struct Branch<const R: usize> {
-    pub free: Vec<usize>,
-    /// How many of `free` must still be left out.
-    pub outs: usize,
-    pub room: Vec<Amounts<R>>,
+/// The relaxation at one set of rewards.
+pub(super) struct Bound<const R: usize> {
+    /// No assignment within the domains loses less.
     pub loss: f64,
+    /// What `loss` would be if no node could beat the best load that was found for it.
+    pub estimate: f64,
+    /// By node: the worth of that load.
+    pub worths: Vec<f64>,
     pub rewards: Vec<f64>,
+    ceilings: Vec<Ceiling<R>>,
+    /// The worth of the last place among those left out.
+    out: f64,
 }
 
-pub(super) struct Relaxation<'a, const R: usize> {
-    pub exact: &'a ExactSearch<'a, R>,
-    /// For a free tester, the last node that took it; for the others, their place in the branch.
-    pub picks: Picks,
-    /// For a free tester, how often it was taken or left out.
-    pub taken: Vec<i32>,
+impl<const R: usize> Bound<R> {
+    /// Whether the search of this node was cut short.
+    pub fn doubts(&self, node: usize) -> bool {
+        self.ceilings[node].found < self.ceilings[node].value
+    }
+
+    /// No assignment that uses this open pair loses less.
+    pub fn with(&self, pair: &Pair<R>) -> f64 {
+        let value = self.rewards[pair.item] - pair.loss;
+        let penalty = match pair.pick {
+            Some(_) => self.ceilings[pair.node].penalty(value, pair.needs),
+            None => (self.out - value).max(0.0),
+        };
+        self.loss + penalty * (1.0 - ROUNDING)
+    }
+}
+
+pub(super) struct Relaxation<const R: usize> {
+    unplaced: usize,
     offers: Vec<Vec<Offer<R>>>,
-    leavers: Vec<(f64, usize)>,
+    weights: Vec<Amounts<R>>,
+    knapsack: Knapsack<R>,
+    /// The loads of the last bound that beat their floors, as a node and its pairs.
+    pub loads: Vec<(usize, Vec<u32>)>,
 }
 
-impl<'a, const R: usize> Relaxation<'a, R> {
-    pub fn new(exact: &'a ExactSearch<R>) -> Self {
-        let model = exact.model;
-        let (items, offers) = (model.items.len(), vec![Vec::new(); model.nodes.len()]);
-        Self { exact, picks: vec![None; items], taken: vec![0; items], offers, leavers: Vec::new() }
+impl<const R: usize> Relaxation<R> {
+    pub fn new(nodes: usize, unplaced: usize) -> Self {
+        Self {
+            unplaced,
+            offers: vec![Vec::new(); nodes],
+            weights: vec![Amounts([1.0; R]); nodes],
+            knapsack: Knapsack::default(),
+            loads: Vec::new(),
+        }
     }
 
-    pub fn loss(&self, item: usize, pick: Option<u32>) -> f64 {
-        self.exact.loss(item, pick) as f64
-    }
-
-    /// A loss that no completion of `branch` is below, and the steps taken.
-    pub fn bound(&mut self, branch: &Branch<R>) -> (f64, u64) {
-        let (model, loss_weight) = (self.exact.model, f64::from(self.exact.for_profit));
-        let (mut bound, mut size, mut steps) =
-            (branch.loss, branch.loss, model.nodes.len() as u64 / 2);
+    /// A node is searched only for loads worth more than its floor, and for at most about `max_steps`.
+    pub fn bound(
+        &mut self,
+        pairs: &[Pair<R>],
+        domains: &Domains<R>,
+        rewards: Vec<f64>,
+        floors: &[f64],
+        max_steps: u64,
+        budget: &mut Budget,
+    ) -> Bound<R> {
+        self.knapsack.max_steps = max_steps;
         self.offers.iter_mut().for_each(Vec::clear);
-        self.leavers.clear();
-        for &item in &branch.free {
-            let reward = branch.rewards[item];
-            bound += reward;
-            size += reward.abs();
-            self.taken[item] = 0;
-            self.leavers.push((reward - self.loss(item, None), item));
-            for (&slot, pick) in model.items[item].slots.iter().zip(0..) {
-                let value = reward - slot.loss as f64 * loss_weight;
-                if value > 0.0 && model.needs_of(slot).fits(branch.room[slot.node as usize]) {
-                    self.offers[slot.node as usize].push(Offer {
-                        item,
-                        pick,
-                        value,
-                        needs: model.needs_of(slot),
-                        size: 0.0,
-                    });
-                }
-            }
-            steps += 1 + model.items[item].slots.len() as u64 / 4;
-        }
-        for (offers, &room) in
-            self.offers.iter_mut().zip(&branch.room).filter(|(offers, _)| !offers.is_empty())
-        {
-            let knapsack = Knapsack::solve(offers, room);
-            bound -= knapsack.value;
-            size += knapsack.value;
-            steps += knapsack.steps;
-            for offer in knapsack.chosen() {
-                self.taken[offer.item] += 1;
-                self.picks[offer.item] = Some(offer.pick);
+        self.loads.clear();
+        let value = |index: u32| rewards[pairs[index as usize].item] - pairs[index as usize].loss;
+        let mut leavers = Vec::new();
+        for &index in domains.open.iter().filter(|&&index| value(index) > 0.0) {
+            let Pair { pick, node, needs, .. } = pairs[index as usize];
+            let offer = Offer { pair: index, value: value(index), needs, size: 0.0 };
+            match pick {
+                Some(_) => self.offers[node].push(offer),
+                None => leavers.push(offer.value),
             }
         }
-        if branch.outs > 0 {
-            self.leavers.select_nth_unstable_by(branch.outs - 1, |a, b| b.0.total_cmp(&a.0));
-            for &(value, item) in &self.leavers[..branch.outs] {
-                bound -= value;
-                size += value.abs();
-                self.taken[item] += 1;
-                self.picks[item] = None;
+        budget.spend((domains.open.len() / 2 + self.offers.len()) as u64);
+
+        let mut loss: f64 = rewards.iter().sum();
+        let mut size: f64 = rewards.iter().map(|reward| reward.abs()).sum();
+        let (mut ceilings, mut worths, mut doubt) = (Vec::new(), Vec::new(), 0.0);
+        for (node, offers) in self.offers.iter_mut().enumerate() {
+            let fixed = &domains.fixed[node];
+            let settled: f64 = fixed.iter().map(|&index| value(index)).sum();
+            let (room, weights) = (domains.room[node], &mut self.weights[node]);
+            let ceiling = self.knapsack.solve(offers, room, floors[node] - settled, weights);
+            budget.spend(self.knapsack.steps);
+            if !self.knapsack.chosen.is_empty() {
+                self.loads.push((node, [&fixed[..], &self.knapsack.chosen].concat()));
             }
+            loss -= settled + ceiling.value;
+            size += settled.abs() + ceiling.value;
+            doubt += ceiling.value - ceiling.found;
+            worths.push(settled + ceiling.found);
+            ceilings.push(ceiling);
         }
-        (bound - size * ROUNDING, steps)
+        leavers.sort_unstable_by(|a, b| b.total_cmp(a));
+        let left: f64 = leavers.iter().take(self.unplaced).sum();
+        let out = leavers.get(self.unplaced.wrapping_sub(1)).copied().unwrap_or(0.0);
+        loss -= left + (size + left) * ROUNDING;
+        Bound { loss, estimate: loss + doubt, worths, rewards, ceilings, out }
     }
 }

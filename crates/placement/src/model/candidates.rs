@@ -168,6 +168,7 @@ impl<'a, const R: usize> CandidateFinder<'a, R> {
             );
         }
         if near_tester.targets.len() > 1 {
+            left_out = left_out.max(self.least_total(near_tester.targets));
             found.sort_unstable();
             found.dedup_by_key(|&mut (node, _)| node);
             self.measure(near_tester, found);
@@ -181,6 +182,14 @@ impl<'a, const R: usize> CandidateFinder<'a, R> {
             }
         }
         left_out
+    }
+
+    /// No node has a smaller sum of distances to `targets`. By the triangle inequality, its distances to
+    /// two of them add up to at least theirs, and a round trip counts each target twice.
+    fn least_total(&mut self, targets: &[usize]) -> u64 {
+        let legs = targets.iter().zip(targets.iter().cycle().skip(1));
+        let trip: u64 = legs.map(|(&a, &b)| self.distances.distance(a, b).unwrap_or(0)).sum();
+        trip.div_ceil(2)
     }
 
     fn draw(&mut self, near_tester: NearTester<R>, island: usize, found: &mut Vec<(usize, u64)>) {

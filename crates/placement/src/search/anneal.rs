@@ -2,6 +2,7 @@
 
 use super::priced_slots::PricedSlots;
 use super::state::State;
+use crate::amounts::Amounts;
 use crate::budget::Budget;
 use crate::merge::merge;
 use crate::model::{Picks, Score};
@@ -27,22 +28,25 @@ struct Annealer<'a, const R: usize> {
     rate: f64,
 }
 
-/// The result is feasible, and no worse than `picks`. `heat` scales the temperatures.
+/// The result is feasible, and no worse than what fits of `picks`. Odd lanes run hotter. A short
+/// search of a `crowded` part starts with higher penalties.
 pub(crate) fn anneal<const R: usize>(
     priced: &PricedSlots<R>,
     picks: &[Option<u32>],
-    heat: f64,
+    lane: u64,
+    crowded: bool,
     seed: u64,
     budget: &mut Budget,
 ) -> Picks {
+    let heat = if lane.is_multiple_of(2) { 0.8 } else { 1.3 };
     let haste =
         (MIN_WORK_FOR_HOT_START * picks.len() as f64 / budget.work_left().max(1) as f64).max(1.0);
     let cold = TEMPERATURE.1 * priced.step * heat;
     let hot = (TEMPERATURE.0 * priced.step * heat / haste).max(cold);
     let mut state = State::new(priced, picks, seed);
-    state.set_penalties(FIRST_PENALTY * haste.powf(1.5));
-    let mut annealer =
-        Annealer { state, best: picks.to_vec(), score: priced.model.score(picks), rate: 0.0 };
+    state.set_penalties(FIRST_PENALTY * haste.powf(if crowded { 2.5 } else { 1.5 }));
+    let best = Packing::of(priced.model, picks, Amounts::ZERO).picks;
+    let mut annealer = Annealer { state, score: priced.model.score(&best), best, rate: 0.0 };
     budget.lend(COOLING, u64::MAX, |budget| annealer.cool((hot, cold), budget));
     annealer.force_feasible(0.7 * cold, budget);
     annealer.keep(&Packing::complete(priced.model, &annealer.state.picks()));

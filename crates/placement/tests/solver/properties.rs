@@ -5,7 +5,7 @@ use insitu_placement::{
     Choice, Network, Problem, Settings, Solution, Solver, Tester, check, solve,
 };
 
-use crate::random::{self, brute_force, by_work, near};
+use crate::random::{self, brute_force, by_subsets, by_work, near};
 
 /// Everything that a solution says holds, given the true best.
 #[track_caller]
@@ -74,6 +74,39 @@ fn search_and_good_lp_agree_beyond_the_reach_of_brute_force() {
     }
 }
 
+/// Too many nodes for the depth-first search, so branch and price gives these proofs. Profits rise with
+/// needs, as in the hardest public problems, and in half of them some testers must stay out.
+#[test]
+fn branch_and_price_agrees_with_dynamic_programming() {
+    for seed in 0..150 {
+        let mut rng = Rng::with_seed(seed);
+        let (nodes, testers, resources) = (rng.usize(9..=10), rng.usize(10..=12), rng.usize(1..=3));
+        let (network, coin) = (Network::complete(nodes), rng.i64(1..=3));
+        let hosts = rng.usize(3..=nodes);
+        let room = testers as u64 * if seed % 2 == 0 { 8 } else { 12 } / hosts as u64;
+        let amounts =
+            |rng: &mut Rng, most| (0..resources).map(|_| rng.u64(most / 4..=most)).collect();
+        let mut choice = |node| {
+            let needs: Vec<u64> = amounts(&mut rng, 16);
+            Choice { node, profit: coin * (needs[0] as i64 + rng.i64(-12..=-6)), needs }
+        };
+        let testers = (0..testers).map(|_| Tester::Options((0..hosts).map(&mut choice).collect()));
+        let problem = Problem {
+            network: &network,
+            max_profit: 0,
+            testers: testers.collect(),
+            capacity: vec![vec![Some(room); resources]; nodes],
+            weights: vec![],
+        };
+        let best = by_subsets(&problem);
+        let threads = 1 + seed as usize % 3;
+        let solution = solve(&problem, &Settings { threads, ..by_work(50_000_000) }).unwrap();
+        assert!(solution.optimal, "seed {seed}");
+        assert_honest(&problem, &solution, best, seed);
+        assert_honest(&problem, &solve(&problem, &by_work(rng.u64(..60_000))).unwrap(), best, seed);
+    }
+}
+
 /// With this many pairs the solver lists only some nodes for each tester. Written out as options, the
 /// same problem lists them all, and its answer must respect the first one's bounds.
 #[test]
@@ -81,13 +114,15 @@ fn bounds_hold_for_nodes_that_were_never_listed() {
     for seed in 0..8 {
         let mut rng = Rng::with_seed(seed);
         let (nodes, crowded) = (400, 2 + 4 * seed as usize);
+        // The larger parts start again from their prices.
+        let testers = if seed % 4 < 2 { 200 } else { 380 };
         let extra = if seed % 2 == 0 { 300 } else { 5 };
         let mut links = random::links(&mut rng, nodes, extra);
         links.extend((1..nodes).map(|node| (node, rng.usize(..node), 2)));
         let network = Network::linked(nodes, links).unwrap();
-        let wishes: Vec<(u64, Vec<usize>)> = (0..200)
+        let wishes: Vec<(u64, Vec<usize>)> = (0..testers)
             .map(|_| {
-                (rng.u64(4..=10), (0..rng.usize(1..=2)).map(|_| rng.usize(..crowded)).collect())
+                (rng.u64(4..=10), (0..rng.usize(1..=4)).map(|_| rng.usize(..crowded)).collect())
             })
             .collect();
         let problem = |testers| Problem {
@@ -117,7 +152,7 @@ fn bounds_hold_for_nodes_that_were_never_listed() {
             &by_work(500_000),
         )
         .unwrap();
-        assert_eq!(short.placed(), 200, "seed {seed}: far nodes have room");
+        assert_eq!(short.placed(), testers, "seed {seed}: far nodes have room");
         assert!(
             short.bound.unwrap() >= full.profit && full.bound.unwrap() >= short.profit,
             "seed {seed}"

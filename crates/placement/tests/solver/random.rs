@@ -90,6 +90,35 @@ pub fn brute_force(problem: &Problem) -> (usize, i64) {
     extend(problem, 0, &problem.capacity)
 }
 
+/// The same, by working out the best for each subset of the testers, node by node.
+pub fn by_subsets(problem: &Problem) -> (usize, i64) {
+    let subsets = 1_usize << problem.testers.len();
+    let mut best: Vec<Option<i64>> = (0..subsets).map(|set| (set == 0).then_some(0)).collect();
+    for (node, capacity) in problem.capacity.iter().enumerate() {
+        let profit = |load: usize| {
+            let (mut room, mut total) = (capacity.clone(), 0);
+            for tester in (0..problem.testers.len()).filter(|tester| load >> tester & 1 == 1) {
+                let (profit, needs) = terms(problem, &problem.testers[tester], node)?;
+                total += profit;
+                for (room, need) in room.iter_mut().zip(needs) {
+                    if let Some(room) = room {
+                        *room = room.checked_sub(*need)?;
+                    }
+                }
+            }
+            Some((load, total))
+        };
+        let before = best.clone();
+        for (load, profit) in (1..subsets).filter_map(profit) {
+            for set in (0..subsets).filter(|set| set & load == 0) {
+                best[set | load] = best[set | load].max(before[set].map(|rest| rest + profit));
+            }
+        }
+    }
+    let rank = |set: usize| Some((set.count_ones() as usize, best[set]?));
+    (0..subsets).filter_map(rank).max().unwrap()
+}
+
 fn terms<'a>(problem: &Problem, tester: &'a Tester, node: usize) -> Option<(i64, &'a Vec<u64>)> {
     match tester {
         Tester::Near { needs, targets, forbidden } => {
