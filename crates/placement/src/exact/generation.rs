@@ -9,7 +9,7 @@ use crate::budget::Budget;
 
 /// The steps of a hasty and of a thorough search of one node.
 const HASTY: u64 = 4_000;
-const THOROUGH: u64 = 1_000_000;
+const THOROUGH: u64 = 500_000;
 /// A branch is split after this many answers, even if its bound could still rise.
 const MAX_ITERATIONS: usize = 300;
 

@@ -71,7 +71,6 @@ impl<const R: usize> Relaxation<R> {
         max_steps: u64,
         budget: &mut Budget,
     ) -> Bound<R> {
-        self.knapsack.max_steps = max_steps;
         self.offers.iter_mut().for_each(Vec::clear);
         self.loads.clear();
         let value = |index: u32| rewards[pairs[index as usize].item] - pairs[index as usize].loss;
@@ -92,6 +91,8 @@ impl<const R: usize> Relaxation<R> {
         for (node, offers) in self.offers.iter_mut().enumerate() {
             let fixed = &domains.fixed[node];
             let settled: f64 = fixed.iter().map(|&index| value(index)).sum();
+            let left = if budget.is_over() { 0 } else { budget.work_left() };
+            self.knapsack.max_steps = max_steps.min(left);
             let (room, weights) = (domains.room[node], &mut self.weights[node]);
             let ceiling = self.knapsack.solve(offers, room, floors[node] - settled, weights);
             budget.spend(self.knapsack.steps);

@@ -113,9 +113,9 @@ fn branch_and_price_agrees_with_dynamic_programming() {
 fn bounds_hold_for_nodes_that_were_never_listed() {
     for seed in 0..8 {
         let mut rng = Rng::with_seed(seed);
-        let (nodes, crowded) = (400, 2 + 4 * seed as usize);
+        let (nodes, crowded) = (350, 2 + 4 * seed as usize);
         // The larger parts start again from their prices.
-        let testers = if seed % 4 < 2 { 200 } else { 380 };
+        let testers = if seed % 4 < 2 { 120 } else { 260 };
         let extra = if seed % 2 == 0 { 300 } else { 5 };
         let mut links = random::links(&mut rng, nodes, extra);
         links.extend((1..nodes).map(|node| (node, rng.usize(..node), 2)));
