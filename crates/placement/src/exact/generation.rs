@@ -34,7 +34,7 @@ impl<const R: usize> Generation<'_, R> {
         self.master.restrict(self.pairs, self.domains, self.budget);
         let (mut best, _) = self.answer(self.master.worths(&rewards), rewards, HASTY, true);
         let gap = (to_beat - best.estimate.max(inherited)).max(1.0);
-        let (mut width, close) = (gap / best.rewards.len() as f64, (0.02 * gap).max(0.2));
+        let (mut width, close) = (gap / best.rewards.len() as f64, (0.04 * gap).max(0.4));
         for _ in 0..MAX_ITERATIONS {
             if is_hopeless(best.estimate, to_beat) && !is_hopeless(best.loss, to_beat) {
                 best = self.confirm(best);

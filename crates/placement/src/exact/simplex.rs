@@ -6,8 +6,9 @@ use crate::budget::Budget;
 
 const MIN_PIVOT: f64 = 1e-7;
 const NEGLIGIBLE: f64 = 1e-11;
-/// How many of the most promising columns are tried before all are priced again.
+/// The steepest edge is sought among this many columns with the least reduced costs.
 const SHORTLIST: usize = 24;
+const PIVOTS_PER_SHORTLIST: usize = 3;
 
 pub(super) struct Column<T> {
     pub rows: Vec<u32>,
@@ -81,9 +82,13 @@ impl<T> Simplex<T> {
                 shortlist.select_nth_unstable_by(SHORTLIST, |a, b| a.0.total_cmp(&b.0));
                 shortlist.truncate(SHORTLIST);
             }
-            for _ in 0..SHORTLIST / 4 {
-                let best = shortlist.iter().min_by(|a, b| a.0.total_cmp(&b.0));
-                let Some(&(reduced_cost, entering)) = best else { break };
+            for _ in 0..PIVOTS_PER_SHORTLIST {
+                let steepness = |&(reduced_cost, index): &(f64, usize)| {
+                    self.find_direction(index, &mut direction, budget);
+                    (reduced_cost.powi(2) / (1.0 + squared_length(&direction)), reduced_cost, index)
+                };
+                let steepest = shortlist.iter().map(steepness).max_by(|a, b| a.0.total_cmp(&b.0));
+                let Some((_, reduced_cost, entering)) = steepest else { break };
                 if !self.pivot(entering, reduced_cost, &mut direction, budget) {
                     return self.restart();
                 }
@@ -132,6 +137,17 @@ impl<T> Simplex<T> {
         }
     }
 
+    /// How fast the value of each column of the basis falls as this one comes in.
+    fn find_direction(&self, entering: usize, direction: &mut Vec<f64>, budget: &mut Budget) {
+        let column = &self.columns[entering];
+        direction.clear();
+        direction.resize(self.rows.len(), 0.0);
+        for &row in &column.rows {
+            add_multiple(direction, column.sign, &self.inverse[row as usize]);
+        }
+        budget.spend(((column.rows.len() + 3) * self.rows.len() / 40) as u64);
+    }
+
     /// False if no column can leave, which only rounding error brings about.
     fn pivot(
         &mut self,
@@ -140,12 +156,7 @@ impl<T> Simplex<T> {
         direction: &mut Vec<f64>,
         budget: &mut Budget,
     ) -> bool {
-        let column = &self.columns[entering];
-        direction.clear();
-        direction.resize(self.rows.len(), 0.0);
-        for &row in &column.rows {
-            add_multiple(direction, column.sign, &self.inverse[row as usize]);
-        }
+        self.find_direction(entering, direction, budget);
         let (mut leaving, mut length) = (None, f64::INFINITY);
         for (position, (&rate, &value)) in direction.iter().zip(&self.values).enumerate() {
             // The small addition prefers a large pivot among ties.
@@ -164,7 +175,7 @@ impl<T> Simplex<T> {
         };
         self.values[leaving] = self.values[leaving].max(0.0);
         eliminate(&mut self.values);
-        let mut passes = 16 + column.rows.len();
+        let mut passes = 16;
         for (column, dual) in self.inverse.iter_mut().zip(&mut self.duals) {
             if column[leaving].abs() > NEGLIGIBLE {
                 *dual += reduced_cost * eliminate(column);
@@ -179,4 +190,15 @@ impl<T> Simplex<T> {
 
 fn add_multiple(sum: &mut [f64], factor: f64, terms: &[f64]) {
     sum.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
+}
+
+fn squared_length(terms: &[f64]) -> f64 {
+    // Four separate sums compile to vector instructions.
+    let mut sums = [0.0; 4];
+    let fours = terms.chunks_exact(4);
+    let rest = fours.remainder();
+    for four in fours {
+        sums.iter_mut().zip(four).for_each(|(sum, term)| *sum += term * term);
+    }
+    sums.into_iter().chain(rest.iter().map(|term| term * term)).sum()
 }
