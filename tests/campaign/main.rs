@@ -1,5 +1,24 @@
 //! The fault campaign: real processes under business traffic, one or two faults a trial, and a ledger that
-//! does not take insitu's word for the outcome. See docs/figures.md.
+//! does not take insitu's word for the outcome.
+//!
+//! ```sh
+//! cargo test --test campaign                # one scenario for each kind of fault
+//! CAMPAIGN_SEED=3 CAMPAIGN_TRIALS=944 cargo test --test campaign faults_break -- --nocapture   # all
+//! cargo test --test campaign -- --ignored   # with Docker, twins and branches
+//! ```
+//!
+//! `CAMPAIGN_ONLY` filters scenarios by their description, and `CAMPAIGN_AT_ONCE` (8) sets how many run
+//! together.
+//!
+//! The ledger judges by the clients' records and the services' files. Acknowledged writes must be stored
+//! once, no test write may stay unless the component is marked dirty, and no process may be left. Requests
+//! may fail only at a killed gate or over damaged state, and wait only `max_hold` (4 s) for each gate, plus
+//! time in the kernel's run queue. Three tests here show that these checks can fail. A scenario that is
+//! late, misses its phase, or is undecided or dirty without cause is replayed with twice the `max_hold`,
+//! and is a violation after three replays.
+//!
+//! It does not cover other pairs of faults, network cuts, full disks, reboots, a user's own proxy, or one
+//! component's gates on different machines. It fails by itself at loads above 50.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

@@ -217,16 +217,19 @@ fn a_coordinator_shows_an_undeclared_call_and_plans_with_it_until_it_is_declared
 #[test]
 #[ignore = "needs root, tracefs and python3"]
 fn root_sees_a_call_that_leaves_no_socket_behind() {
-    // It resets the connection at once, which the kernel then forgets.
-    const SERVICE: &str = "import http.server as web, socket, struct, sys
+    // A child resets the connection at once, which the kernel then forgets, and ends.
+    const SERVICE: &str = "import http.server as web, os, socket, struct, sys
 class Handler(web.BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200)
         self.send_header('x-insitu-test', self.headers.get('x-insitu-test', ''))
         self.end_headers()
     def do_POST(self):
-        with socket.create_connection(('127.0.0.1', int(sys.argv[1]))) as call:
-            call.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))
+        if not os.fork():
+            with socket.create_connection(('127.0.0.1', int(sys.argv[1]))) as call:
+                call.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 0))
+            os._exit(0)
+        os.wait()
         self.do_GET()
 server = web.HTTPServer(('127.0.0.1', 0), Handler)
 print(f'listening on 127.0.0.1:{server.server_port}', flush=True)

@@ -22,7 +22,8 @@ pub(super) struct Members {
 struct Member {
     component: usize,
     network: Network,
-    cpu_time: Duration,
+    /// Absent once it has ended. It stays for one more look, as the trace may still name it.
+    cpu_time: Option<Duration>,
 }
 
 impl Members {
@@ -40,7 +41,7 @@ impl Members {
                     && served.all(|components| components.contains(&root.component))
             };
             for process in table.family(root.process, is_its_own) {
-                let cpu_time = host::cpu_time(process).unwrap_or_default();
+                let cpu_time = host::cpu_time(process);
                 by_id.insert(
                     process,
                     Member { component: root.component, network: root.network, cpu_time },
@@ -59,11 +60,12 @@ impl Members {
     pub fn active_networks(&mut self, layout: &Layout) -> HashSet<Network> {
         let mut networks = HashSet::new();
         self.by_id.retain(|&process, member| {
-            let Some(now) = host::cpu_time(process) else { return false };
-            if std::mem::replace(&mut member.cpu_time, now) != now {
+            let now = host::cpu_time(process);
+            let before = std::mem::replace(&mut member.cpu_time, now);
+            if now.is_some() && now != before {
                 networks.insert(member.network);
             }
-            true
+            before.or(now).is_some()
         });
         if !networks.is_empty() {
             self.adopt_children(layout);
@@ -76,7 +78,20 @@ impl Members {
         self.by_id.get(&process).map(|member| (member.component, member.network))
     }
 
-    pub fn adopt_children(&mut self, layout: &Layout) {
+    pub fn adopt(&mut self, parent: u32, child: u32) {
+        match self.by_id.get(&parent) {
+            Some(&parent) => {
+                self.by_id.entry(child).or_insert(Member { cpu_time: Some(Duration::ZERO), ..parent });
+            }
+            // The id of an ended member has been given out again.
+            None if self.by_id.get(&child).is_some_and(|it| it.cpu_time.is_none()) => {
+                self.by_id.remove(&child);
+            }
+            None => {}
+        }
+    }
+
+    fn adopt_children(&mut self, layout: &Layout) {
         let Some(newest) = host::newest_process() else { return };
         if newest.checked_sub(self.newest).is_none_or(|new| new > MAX_TRIED_IDS) {
             *self = Self::of(layout);
@@ -84,8 +99,8 @@ impl Members {
         }
         // The ids of threads have no clock.
         for child in (self.newest + 1..=newest).filter(|&id| host::cpu_time(id).is_some()) {
-            if let Some(&parent) = host::parent_of(child).and_then(|it| self.by_id.get(&it)) {
-                self.by_id.insert(child, Member { cpu_time: Duration::ZERO, ..parent });
+            if let Some(parent) = host::parent_of(child) {
+                self.adopt(parent, child);
             }
         }
         self.newest = newest;

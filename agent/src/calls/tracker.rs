@@ -16,7 +16,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use insitu_host::{Connection, Connects, Listener, Network, Query, Table};
+use insitu_host::{Connection, Connects, Listener, Network, Query, Table, Traced};
 use insitu_model::{CallPurpose, CallQuery, Sightings, Unowned};
 
 use super::{
@@ -85,6 +85,7 @@ impl<'a> Tracker<'a> {
 
     /// Components may have restarted or moved.
     pub fn move_to(&mut self, layout: Layout) {
+        self.read_trace();
         (self.members, self.callees) = (Members::of(&layout), Callees::new(self.query, &layout));
         self.ports = wanted_ports(self.query, &layout, &self.callees);
         self.trace = self.trace.take().or_else(|| trace_for(&layout));
@@ -129,12 +130,12 @@ impl<'a> Tracker<'a> {
     }
 
     fn read_trace(&mut self) {
-        let mut made = self.trace.as_mut().map(Connects::take).unwrap_or_default();
-        made.retain(|(_, server)| self.ports.is_empty() || self.ports.contains(&server.port()));
-        if made.iter().any(|&(process, _)| self.members.find(process).is_none()) {
-            self.members.adopt_children(&self.layout);
-        }
-        for (process, server) in made {
+        let Some(Traced { mut connects, forks }) = self.trace.as_mut().map(Connects::take) else {
+            return;
+        };
+        forks.into_iter().for_each(|(parent, child)| self.members.adopt(parent, child));
+        connects.retain(|(_, server)| self.ports.is_empty() || self.ports.contains(&server.port()));
+        for (process, server) in connects {
             let member = self.members.find(process);
             if let Some((caller, network)) =
                 member.filter(|it| self.query.components[it.0].is_caller)

@@ -22,6 +22,15 @@ const FILTER: &std::ffi::CStr = c"newstate == 2 && protocol == 6";
 /// For each CPU. It holds some 700 connections.
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// What has happened since the last look.
+#[derive(Default)]
+pub struct Traced {
+    /// Each process with the address that it has connected to.
+    pub connects: Vec<(u32, SocketAddr)>,
+    /// Each new process after its parent, oldest first. It may have ended already.
+    pub forks: Vec<(u32, u32)>,
+}
+
 pub struct Connects {
     format: Format,
     samplers: Vec<Sampler>,
@@ -46,19 +55,22 @@ impl Connects {
         Ok(Self { format, samplers })
     }
 
-    /// Each process with the address that it has connected to, since the last call.
-    pub fn take(&mut self) -> Vec<(u32, SocketAddr)> {
-        let mut made = Vec::new();
+    pub fn take(&mut self) -> Traced {
+        let (mut connects, mut forks) = (Vec::new(), Vec::new());
         for sampler in &mut self.samplers {
             while let Some(record) = sampler.next_record() {
-                if let Ok(Record::Sample(sample)) = record.parse_record() {
-                    made.extend(
+                match record.parse_record() {
+                    Ok(Record::Sample(sample)) => connects.extend(
                         sample.pid().zip(sample.raw().and_then(|it| self.format.server(it))),
-                    );
+                    ),
+                    // A new thread has the id of its process.
+                    Ok(Record::Fork(fork)) if fork.pid != fork.ppid => forks.push(fork),
+                    _ => {}
                 }
             }
         }
-        made
+        forks.sort_by_key(|fork| fork.time);
+        Traced { connects, forks: forks.iter().map(|fork| (fork.ppid, fork.pid)).collect() }
     }
 }
 
@@ -89,7 +101,7 @@ fn read_format() -> io::Result<String> {
 #[allow(unsafe_code)]
 fn sampler(tracepoint: u64, cpu: usize) -> io::Result<Sampler> {
     let mut builder = Builder::new(Tracepoint::with_id(tracepoint));
-    builder.any_pid().one_cpu(cpu).include_kernel();
+    builder.any_pid().one_cpu(cpu).include_kernel().task(true);
     let counter = builder.sample_period(1).sample(SampleFlag::TID | SampleFlag::RAW).build()?;
     // SAFETY: the kernel only reads the filter, which ends in a zero byte.
     let filtered = unsafe {

@@ -9,7 +9,7 @@ mod services;
 mod sockets;
 
 pub use addresses::{first_address, is_local, resolve};
-pub use connects::Connects;
+pub use connects::{Connects, Traced};
 pub use locate::{KnownServers, LocateError, in_pid_file, of_unit, servers_of};
 pub use processes::{
     ProcessTable, ProcessUse, command_line, container_of, cpu_time, descendants, name_of,

@@ -16,7 +16,7 @@ fn a_failing_route_is_named_with_its_ids_folded() {
     let user = |n: usize| USERS[n % USERS.len()];
     let word =
         |n: usize| String::from_iter([n % 26, n / 26 % 26].map(|it| (b'a' + it as u8) as char));
-    let cases: [(&str, &dyn Fn(usize) -> Request); 8] = [
+    let cases: [(&str, &dyn Fn(usize) -> Request); 9] = [
         ("/users/{id}/orders", &|n| {
             ok(format!("/users/{}%40example.org/orders", user(n)), json!([]))
         }),
@@ -27,6 +27,7 @@ fn a_failing_route_is_named_with_its_ids_folded() {
         ("/v1/profile/{id}", &|_| {
             ok("/v1/profile/alice", json!({ "owner": { "login": "alice" } }))
         }),
+        ("/u/{id}", &|_| ok("/u/alice.json", json!({ "login": "alice" }))),
         ("/wiki/{id}", &|n| Request {
             json: None,
             ..ok(format!("/wiki/{}", word(n)), Value::Null)
