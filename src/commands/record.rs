@@ -38,14 +38,10 @@ pub struct Args {
 
 pub async fn execute(args: Args, global: &Global) -> Finished {
     let Args { component: name, output, .. } = &args;
-    if let Some(file) =
-        [output].into_iter().chain(&args.secrets).find(|file| file.symlink_metadata().is_ok())
-    {
-        return Err(Failure::input(format!(
-            "{} exists, and is left as it is; remove it, or name another file",
-            file.display()
-        )));
+    if args.secrets.as_ref() == Some(output) {
+        return Err(Failure::input("`--output` and `--secrets` name the same file"));
     }
+    [output].into_iter().chain(&args.secrets).try_for_each(|file| check_creatable(file))?;
     let mut loaded = generate::load(&global.file, Some(output))?;
     let component = loaded.system.components.get(name).ok_or_else(|| {
         let nearest = suggest(name, loaded.system.components.keys().map(String::as_str));
@@ -58,11 +54,8 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
     let empty = json!({ "covers": [name], "fresh": true, "steps": [{ "http": { "method": "POST", "path": "/" } }] });
     let submission = with_tests(&mut loaded, vec![empty], &mut connection).await?;
     let plan: insitu_model::Plan = connection.control.plan(submission).await?.get_ref().read()?;
-    if let Some(skipped) = plan.skipped.first() {
-        return Err(Failure::input(format!(
-            "the recorded requests must be played on a copy, but {}",
-            skipped.reason
-        )));
+    if let Some(obstacle) = plan.why_not_on_copies() {
+        return Err(Failure::input(obstacle));
     }
 
     let mut reached = plan.tests.iter().flat_map(|test| test.isolation.keys());
@@ -103,7 +96,9 @@ pub async fn execute(args: Args, global: &Global) -> Finished {
         report::warn(&format!("left out {} that {why}", counted(count as usize, "request")));
     }
 
-    progress.note(&format!("Playing the sessions on copies of {name}."));
+    if !traffic.is_empty() {
+        progress.note(&format!("Playing the sessions on copies of {name}."));
+    }
     let play = async |tests| {
         let submission = with_tests(&mut loaded, tests, &mut connection).await?;
         Ok::<Vec<Outcome>, Failure>(connection.control.replay(submission).await?.get_ref().read()?)
@@ -167,6 +162,17 @@ async fn with_tests(
     Ok(submission)
 }
 
+fn check_creatable(file: &Path) -> Result<(), Failure> {
+    if file.symlink_metadata().is_ok() {
+        return Err(Failure::input(format!(
+            "{} exists, and is left as it is; remove it, or name another file",
+            file.display()
+        )));
+    }
+    write_private(file, "")?;
+    fs::remove_file(file).map_err(Failure::error)
+}
+
 fn write_private(file: &Path, text: &str) -> Result<(), Failure> {
     let created = fs::create_dir_all(file.parent().unwrap_or(file))
         .and_then(|()| File::options().write(true).create_new(true).mode(0o600).open(file));
@@ -191,6 +197,12 @@ fn summary(suite: &Suite, args: &Args) -> String {
         text += &format!(
             "Left out {} that a copy did not answer alike each time.\n",
             counted(suite.unstable, "more test")
+        );
+    }
+    if !suite.diverged.is_empty() {
+        text += &format!(
+            "No step for {}: a copy answered otherwise than the traffic showed, as when a name is now taken.\n",
+            report::some_of(&suite.diverged, 10)
         );
     }
     if !suite.secrets.is_empty() {

@@ -88,6 +88,29 @@ tests:
     assert_eq!(output(&world, &sqlite), "0\n0");
 }
 
+/// Posts a form of Django's admin site with the cookies so far, and returns where that leads.
+#[track_caller]
+fn submit_form(world: &World, site: &str, path: &str, form: &str) -> String {
+    let curl = "curl -sS --noproxy * -b cookies -c cookies -o page -w %{redirect_url}";
+    output(world, &format!("{curl} {site}/admin/{path}/"));
+    let page = world.read("page");
+    let csrf =
+        page.split_once("csrfmiddlewaretoken\" value=\"").unwrap().1.split('"').next().unwrap();
+    let next =
+        output(world, &format!("{curl} -d csrfmiddlewaretoken={csrf}&{form} {site}/admin/{path}/"));
+    assert_ne!(next, "", "{}", world.read("page"));
+    next
+}
+
+fn migrate_with_an_admin(world: &World) {
+    output(world, "python manage.py migrate");
+    output(
+        world,
+        "env DJANGO_SUPERUSER_PASSWORD=admin-password python manage.py createsuperuser --noinput \
+         --username admin --email admin@example.com",
+    );
+}
+
 const ADMIN_SITE: &str = r#"components:
   site: { address: "$SITE", stores: db, duplicate: twin }
   db: { address: "$DATABASE", login: { user: insitu }, duplicate: branch }
@@ -126,23 +149,11 @@ fn djangos_admin_site_on_postgres_adds_a_group_in_its_twin() {
         server.url().rsplit_once(':').unwrap().1
     );
     world.write("office/settings.py", world.read("office/settings.py") + &settings);
-    output(&world, "python manage.py migrate");
-    output(
-        &world,
-        "env DJANGO_SUPERUSER_PASSWORD=admin-password python manage.py createsuperuser --noinput \
-         --username admin --email admin@example.com",
-    );
+    migrate_with_an_admin(&world);
     let mut live =
         world.daemon("site", &mut command(&world, &format!("gunicorn -b {site} office.wsgi")));
     live.wait_for_line("Booting worker");
-    let curl = "curl -sS --noproxy * -b cookies -c cookies -o page -w %{http_code}";
-    let submit = |path: &str, form: &str| {
-        output(&world, &format!("{curl} {site}/admin/{path}/"));
-        let cookies = world.read("cookies");
-        let csrf = cookies.split_once("csrftoken\t").unwrap().1.lines().next().unwrap();
-        let post = format!("{curl} -d csrfmiddlewaretoken={csrf}&{form} {site}/admin/{path}/");
-        assert_eq!(output(&world, &post), "302");
-    };
+    let submit = |path: &str, form: &str| drop(submit_form(&world, &site, path, form));
     submit("login", "username=admin&password=admin-password");
 
     world.system(
@@ -158,4 +169,52 @@ fn djangos_admin_site_on_postgres_adds_a_group_in_its_twin() {
     let count = |table| sql(&database, &format!("select count(*) from {table}"));
     let counts = ["auth_group", "django_admin_log", "django_session"].map(count);
     assert_eq!(counts, [groups, groups, 1].map(|count| count.to_string()));
+}
+
+#[test]
+#[ignore = "needs root, namespaces, curl, Django and gunicorn"]
+fn a_recorded_session_of_djangos_admin_site_outlasts_business_and_finds_a_fault() {
+    let (world, site) = (World::new(), format!("127.0.0.1:{}", free_port()));
+    output(&world, "django-admin startproject office .");
+    let fault = "
+import os
+from django.contrib.auth.admin import GroupAdmin
+if os.path.exists('fault'): GroupAdmin.delete_model = None";
+    world.write("office/urls.py", world.read("office/urls.py") + fault);
+    migrate_with_an_admin(&world);
+    let mut live =
+        world.daemon("site", &mut command(&world, &format!("gunicorn -b {site} office.wsgi")));
+    live.wait_for_line("Booting worker");
+    let gate = world.gate("site", &format!("http://{site}"));
+    world.system(format!(
+        "include: tests.yaml\ncomponents: {{ site: {{ address: '{}', duplicate: twin }} }}",
+        gate.url
+    ));
+    let submit = |path: &str, form: &str| submit_form(&world, &gate.url, path, form);
+    let add_and_delete = |name: &str| {
+        let page = submit("auth/group/add", &format!("name={name}&_continue=1"));
+        submit(&format!("auth/group/{}/delete", page.rsplit('/').nth(2).unwrap()), "post=yes");
+    };
+
+    let mut recording =
+        world.daemon("record", &mut world.command("record site --for 1h -o tests.yaml"));
+    recording.wait_for_line("Recording");
+    submit("login", "username=admin&password=admin-password");
+    add_and_delete("passing");
+    // A twin has this group already, and would refuse its name.
+    submit("auth/group/add", "name=lasting&_continue=1");
+    recording.signal(Signal::INT);
+    assert!(recording.wait().success(), "{}", recording.log());
+    let text = world.read("tests.yaml");
+    assert!(text.contains("/group/{{ group }}/delete/") && !text.contains("lasting"), "{text}");
+
+    submit("auth/group/2/delete", "post=yes");
+    add_and_delete("later");
+    let run =
+        || world.start_command(world.command("run").env("PASSWORD", "admin-password")).finish();
+    run().exits(0);
+    world.write("fault", "");
+    assert_mentions(run().exits(1).stdout, &["500"]);
+    live.signal(Signal::INT);
+    live.wait();
 }

@@ -33,7 +33,7 @@ fn the_schema_accepts_the_starter_and_the_examples() {
     for found in WalkDir::new(root().join("examples")).into_iter().flatten() {
         let is_yaml = found.path().extension().is_some_and(|extension| extension == "yaml");
         let text = if is_yaml { fs::read_to_string(found.path()).unwrap() } else { continue };
-        if text.lines().any(|line| line == "components:") {
+        if text.lines().any(|line| line == "components:") && !text.starts_with("openapi:") {
             validate(&text).unwrap_or_else(|why| panic!("{}: {why}", found.path().display()));
         }
     }

@@ -81,7 +81,9 @@ impl Members {
     pub fn adopt(&mut self, parent: u32, child: u32) {
         match self.by_id.get(&parent) {
             Some(&parent) => {
-                self.by_id.entry(child).or_insert(Member { cpu_time: Some(Duration::ZERO), ..parent });
+                self.by_id
+                    .entry(child)
+                    .or_insert(Member { cpu_time: Some(Duration::ZERO), ..parent });
             }
             // The id of an ended member has been given out again.
             None if self.by_id.get(&child).is_some_and(|it| it.cpu_time.is_none()) => {

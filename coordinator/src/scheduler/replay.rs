@@ -20,18 +20,8 @@ pub(super) async fn replay(
     submission: Submission,
 ) -> Result<Vec<Outcome>, Error> {
     let (plan, _) = services.planner.plan(&submission).await?;
-    if let Some(skipped) = plan.skipped.first() {
-        return Err(Error::Conflict(format!(
-            "the requests cannot be played on a copy: {}",
-            skipped.reason
-        )));
-    }
-    let mut techniques = plan.tests.iter().flat_map(|test| test.isolation.iter());
-    if let Some((name, _)) = techniques.find(|(_, technique)| technique.writes_live()) {
-        return Err(Error::Conflict(format!(
-            "recorded requests are played only on copies, and they would get to the live {name}: give it a \
-             `duplicate` and `isolation: duplicate`"
-        )));
+    if let Some(obstacle) = plan.why_not_on_copies() {
+        return Err(Error::Conflict(obstacle));
     }
     // No stored run has a negative id.
     let id = RunId(

@@ -220,6 +220,16 @@ pub fn untested(names: &[String], by_choice: &[String]) -> [String; 2] {
 }
 
 impl Plan {
+    /// What keeps recorded requests from being played by this plan.
+    pub fn why_not_on_copies(&self) -> Option<String> {
+        let mut techniques = self.tests.iter().flat_map(|test| test.isolation.iter());
+        let live = techniques.find(|(_, technique)| technique.writes_live()).map(|(name, _)| {
+            format!("they would get to the live {name}: give it a `duplicate` and `isolation: duplicate`")
+        });
+        let cause = self.skipped.first().map(|it| it.reason.to_string()).or(live)?;
+        Some(format!("recorded requests are played only on copies, but {cause}"))
+    }
+
     /// What keeps a run from passing even if all its tests do.
     pub fn shortfall(&self, coverage: Option<&Coverage>) -> Option<String> {
         let [bare, left_out] = untested(&self.must_be_tested, &self.untested_by_choice);

@@ -3,18 +3,20 @@
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use crate::{
     flows::Flows,
     request::{Slot, SlotKind},
     traffic::Exchange,
+    values::embeds_a_credential,
 };
 
 /// Stands for a credential that the component only ever refused. It may be close to a real one.
 const WRONG: &str = "not-the-right-one";
 /// Shorter values turn up elsewhere by chance.
-const MIN_RECOGNISED: usize = 6;
+pub const MIN_RECOGNISED: usize = 6;
 
 #[derive(Default)]
 pub struct Secrets {
@@ -77,7 +79,10 @@ impl Secrets {
     }
 
     pub fn is_within(&self, text: &str) -> bool {
-        text.len() >= MIN_RECOGNISED && self.values().any(|value| text.contains(value))
+        let decoded = percent_decode_str(text).decode_utf8_lossy();
+        text.len() >= MIN_RECOGNISED
+            && (embeds_a_credential(text)
+                || self.values().any(|value| text.contains(value) || decoded.contains(value)))
     }
 
     pub fn mask(&self, text: &str) -> String {

@@ -13,11 +13,16 @@ use crate::{
     request::{Slot, SlotKind},
     script::Script,
     traffic::Exchange,
+    values::looks_like_id,
 };
 
 /// By route, the names of such fields. A list's is its length, and the empty name is the whole body.
 #[derive(Default)]
-pub struct Drifting(HashSet<(String, String)>);
+pub struct Drifting {
+    fields: HashSet<(String, String)>,
+    /// The copy starts with production's data.
+    pub has_live_data: bool,
+}
 
 /// The last request that used something that business had made during the recording. A copy that
 /// does not find that starts without production's data, and so always alike.
@@ -41,9 +46,20 @@ pub fn witness(exchanges: &[Exchange], flows: &Flows) -> Option<usize> {
     })
 }
 
+/// Whether the copy has taken a request otherwise than the live component did. To expect that would test
+/// a lost login, or a name that business has since taken, and not what the request is for.
+pub fn diverges(live: &Reply, own: &Reply, has_live_data: bool) -> bool {
+    let route = |reply: &Reply| Vec::from_iter(reply.location().iter().map(|it| looks_like_id(it)));
+    if has_live_data {
+        live.status != own.status || route(live) != route(own)
+    } else {
+        live.is_success() && own.refuses_credentials()
+    }
+}
+
 impl Drifting {
     pub fn find(played: &[(Script, Vec<Reply>)], exchanges: &[Exchange]) -> Self {
-        let mut found = Self::default();
+        let mut found = Self { has_live_data: true, ..Self::default() };
         for (call, reply) in
             played.iter().flat_map(|(script, replies)| script.calls.iter().zip(replies))
         {
@@ -73,10 +89,10 @@ impl Drifting {
             }
             _ => live != own,
         };
-        self.0.extend(differs.then(|| (route.into(), name.into())));
+        self.fields.extend(differs.then(|| (route.into(), name.into())));
     }
 
     pub fn has(&self, route: &str, name: &str) -> bool {
-        self.0.contains(&(route.into(), name.into()))
+        self.fields.contains(&(route.into(), name.into()))
     }
 }

@@ -7,11 +7,11 @@ use serde_json::{Map, Value, json};
 use crate::{
     credentials::Secrets,
     drift::Drifting,
-    reply::{Reply, Source},
+    reply::{Reply, Source, is_wrapper},
     script::Script,
     values::{
-        Part, child_path, escaped, has_a_date, looks_like_id, names_a_credential, names_an_id,
-        noun, type_of, words,
+        Part, child_path, escaped, has_a_date, is_distinctive, looks_like_id, names_a_credential,
+        names_an_id, noun, type_of, words,
     },
 };
 
@@ -38,6 +38,8 @@ const PASSING: [&str; 12] = [
 struct Variable {
     name: String,
     role: String,
+    /// Where it was captured, if in JSON.
+    path: Option<String>,
     values: Vec<String>,
 }
 
@@ -65,6 +67,9 @@ pub fn settle(
         let mut rules = Rules {
             secrets,
             drifts: &drifts,
+            has_live_data: drifting.has_live_data,
+            reads_common_data: call.reads_common_data(),
+            subject: call.request.noun(),
             known: &known,
             captured: Vec::new(),
             json: Map::new(),
@@ -77,13 +82,13 @@ pub fn settle(
             let value = |reply: &&Reply| {
                 Some(reply.issued().into_iter().find(|it| it.source == *source)?.text)
             };
-            if let Source::Json(path) = source {
-                rules.captured.push((path.clone(), binding.role.clone()));
-            }
+            let path = if let Source::Json(path) = source { Some(path.clone()) } else { None };
+            rules.captured.extend(path.clone().map(|path| (path, binding.role.clone())));
             let values = replies.iter().map(value).collect::<Option<_>>();
             new.extend(values.map(|values| Variable {
                 name: name.clone(),
                 role: binding.role.clone(),
+                path,
                 values,
             }));
         }
@@ -97,6 +102,10 @@ struct Rules<'a> {
     secrets: &'a Secrets,
     /// Whether the field of this name depends on production's data.
     drifts: &'a dyn Fn(&str) -> bool,
+    has_live_data: bool,
+    reads_common_data: bool,
+    /// What the object in hand is, by its key or else by the request's path.
+    subject: Option<String>,
     known: &'a [Variable],
     /// The paths that this step captures, each with its role.
     captured: Vec<(String, String)>,
@@ -143,6 +152,12 @@ impl Rules<'_> {
         text.len() <= MAX_TEXT && !has_a_date(text) && !self.secrets.is_within(text)
     }
 
+    /// Business changes such a count or amount sooner or later, even if it stood still in the recording.
+    fn counts_live_data(&self, name: &str) -> bool {
+        let is_count = words(name).last().is_some_and(|it| ["count", "counter"].contains(&&**it));
+        self.has_live_data && (self.reads_common_data || is_count)
+    }
+
     /// `values` has one for each play. `name` is the nearest key.
     fn add(&mut self, path: &str, name: &str, values: &[&Value], by_value: bool) {
         if self.json.len() >= MAX_RULES {
@@ -157,6 +172,8 @@ impl Rules<'_> {
                     Vec::from_iter(keys.filter(|key| is_field_name(key) && self.is_lasting(key)));
                 // The rules are few, and an object's own fields say most.
                 keys.sort_by_key(|&key| values[0][key].is_object() || values[0][key].is_array());
+                let own = noun(name).filter(|it| !is_wrapper(it)).or(self.subject.clone());
+                let outer = std::mem::replace(&mut self.subject, own);
                 for key in keys {
                     if let Some(children) =
                         values.iter().map(|it| it.get(key)).collect::<Option<Vec<_>>>()
@@ -169,12 +186,13 @@ impl Rules<'_> {
                         );
                     }
                 }
+                self.subject = outer;
                 return;
             }
             Some("array") => {
                 let length = same(values.iter().map(|it| it.as_array().map(Vec::len)))
                     .flatten()
-                    .filter(|_| by_value && !(self.drifts)(name));
+                    .filter(|_| by_value && !(self.drifts)(name) && !self.counts_live_data(name));
                 self.json.insert(
                     path.into(),
                     length.map_or_else(|| json!({ "type": "array" }), |it| json!({ "count": it })),
@@ -201,18 +219,23 @@ impl Rules<'_> {
         kind: &str,
         by_value: bool,
     ) -> Value {
-        let is_steady = by_value && !(self.drifts)(name);
+        let is_steady =
+            by_value && !(self.drifts)(name) && !(kind == "number" && self.counts_live_data(name));
         let texts = Vec::from_iter(values.iter().map(|it| as_text(it)));
         let template = |variable: &Variable| format!("{{{{ {} }}}}", variable.name);
         let is_id = names_an_id(name) || names_a_credential(name);
         let stable = same(values.iter());
         let own_role = self.captured.iter().find(|(own, _)| own == path).map(|(_, role)| role);
-        // A small number may equal an id by chance.
+        // A short value may equal an id by chance, so it must be the same field of the same thing.
+        let thing = noun(name).or(self.subject.clone());
         let may_repeat = |it: &&Variable| {
-            by_value && kind == "string"
+            let is_same_field = noun(name).is_some()
+                || it.path.as_ref().is_none_or(|path| path.ends_with(&format!(".{name}")));
+            by_value && kind == "string" && (!self.has_live_data || is_distinctive(&texts[0]))
                 || own_role.is_none()
                     && names_an_id(name)
-                    && noun(name).is_none_or(|noun| noun == it.role)
+                    && is_same_field
+                    && thing.as_ref() == Some(&it.role)
         };
         if let Some(earlier) = self
             .known

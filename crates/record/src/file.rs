@@ -17,6 +17,8 @@ pub struct Suite {
     pub covered: Covered,
     /// How many chosen sessions were left out, as a copy did not answer them alike each time.
     pub unstable: usize,
+    /// The routes that have no step, as a copy answered otherwise than the live component had.
+    pub diverged: Vec<String>,
     /// The values of the secrets that the tests name.
     #[serde(skip)]
     pub secrets: IndexMap<String, String>,

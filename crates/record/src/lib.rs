@@ -16,7 +16,10 @@ mod sessions;
 mod traffic;
 mod values;
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
 use insitu_model::{Outcome, Verdict};
 use serde_json::{Value, json};
@@ -76,7 +79,16 @@ pub async fn write_tests<E>(
         Ok::<_, Error<E>>(outcomes)
     };
 
-    let (began, mut tried) = (Instant::now(), Vec::new());
+    let mut starts_empty = false;
+    if let Some(witness) = drift::witness(&exchanges, &flows).filter(|_| !has_branch) {
+        let script =
+            Script::new(&sessions::alone(witness, &exchanges, &flows), &[], &exchanges, &flows);
+        let outcomes = play(vec![script.steps(&flows, None)]).await?;
+        let reply = outcomes.first().and_then(|it| it.replies.last()?.as_ref());
+        starts_empty = reply.is_some_and(|reply| reply.status == 404);
+    }
+
+    let (began, mut tried, mut diverged) = (Instant::now(), Vec::new(), BTreeSet::new());
     let reads = script::usual_reads(&exchanges);
     for batch in coverage::most_varied_first(sessions, &exchanges, MAX_TRIED).chunks(TESTS_AT_ONCE)
     {
@@ -84,10 +96,18 @@ pub async fn write_tests<E>(
             Vec::from_iter(batch.iter().map(|it| Script::new(it, &reads, &exchanges, &flows)));
         let outcomes = play(scripts.iter().map(|it| it.steps(&flows, None)).collect()).await?;
         for (script, outcome) in scripts.into_iter().zip(outcomes) {
-            let (script, replies) = script.into_played(Reply::all_of(&outcome), &flows);
+            let mut replies = Reply::all_of(&outcome);
+            for (call, reply) in script.calls.iter().zip(&mut replies).filter(|it| !it.0.is_added) {
+                let live = &exchanges[call.exchange].reply;
+                if reply.take_if(|own| drift::diverges(live, own, !starts_empty)).is_some() {
+                    diverged.insert(call.route.clone());
+                }
+            }
+            let (script, replies) = script.into_played(replies, &flows);
             if replies.is_empty() {
-                last_trouble =
-                    outcome.reason.or(Some("it answered only with server errors".into()));
+                last_trouble = outcome.reason.or(Some(
+                    "it answered only with server errors, or otherwise than in the traffic".into(),
+                ));
             } else {
                 tried.push((script, replies));
             }
@@ -97,16 +117,6 @@ pub async fn write_tests<E>(
         }
     }
 
-    let mut starts_empty = false;
-    if let Some(witness) =
-        drift::witness(&exchanges, &flows).filter(|_| !has_branch && !tried.is_empty())
-    {
-        let script =
-            Script::new(&sessions::alone(witness, &exchanges, &flows), &[], &exchanges, &flows);
-        let outcomes = play(vec![script.steps(&flows, None)]).await?;
-        let reply = outcomes.first().and_then(|it| it.replies.last()?.as_ref());
-        starts_empty = reply.is_some_and(|reply| reply.status == 404);
-    }
     let drifting =
         if starts_empty { Drifting::default() } else { Drifting::find(&tried, &exchanges) };
 
@@ -124,6 +134,11 @@ pub async fn write_tests<E>(
     let mut settled: Vec<_> = chosen.into_iter().zip(outcomes.chunks(PLAYS)).map(settle).collect();
     let chosen = settled.len();
     settled.retain(|script| !script.calls.is_empty());
+
+    // A route that another request got through on is tested after all.
+    for call in tried.iter().flat_map(|(script, _)| &script.calls) {
+        diverged.remove(&call.route);
+    }
 
     let outcomes = play(settled.iter().map(|it| it.steps(&flows, None)).collect()).await?;
     let mut tests = Vec::new();
@@ -147,6 +162,7 @@ pub async fn write_tests<E>(
         tried: tried.len(),
         covered,
         unstable: chosen - tests.len(),
+        diverged: diverged.iter().map(|route| secrets.mask(route)).collect(),
         secrets: secrets.used_in(&tests),
         tests,
     })

@@ -6,10 +6,14 @@ use insitu_model::{KeptReply, Outcome, step::number};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::values::{is_distinctive, leaves, names_a_credential, names_an_id, noun};
+use crate::values::{is_distinctive, leaves, looks_like_id, names_a_credential, names_an_id, noun};
 
 /// Keys around what a route is about.
 const WRAPPERS: [&str; 5] = ["content", "data", "item", "record", "result"];
+
+pub fn is_wrapper(key: &str) -> bool {
+    WRAPPERS.contains(&key)
+}
 
 #[derive(Clone)]
 pub struct Reply {
@@ -25,8 +29,8 @@ pub struct Reply {
 pub enum Source {
     Json(String),
     Header(String),
-    /// The last segment of `Location`.
-    Location,
+    /// The segment of `Location` that so many others follow.
+    Location(usize),
     Cookie(String),
     /// A form's field in HTML.
     Input(String),
@@ -64,6 +68,13 @@ impl Reply {
         self.headers.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str())
     }
 
+    /// The segments of the path that it redirects to.
+    pub fn location(&self) -> Vec<String> {
+        let uri = self.header("location").and_then(|it| it.parse::<http::Uri>().ok());
+        let path = uri.as_ref().map_or("", http::Uri::path);
+        path.split('/').filter(|it| !it.is_empty()).map(String::from).collect()
+    }
+
     pub fn is_success(&self) -> bool {
         self.status < 400
     }
@@ -78,8 +89,7 @@ impl Reply {
             let (name, Some(text)) = (leaf.name(), leaf.text()) else { continue };
             let is_credential = names_a_credential(name) && text.len() >= 8;
             if is_credential || names_an_id(name) || is_distinctive(&text) {
-                let noun =
-                    leaf.keys().take(2).find_map(noun).filter(|it| !WRAPPERS.contains(&&**it));
+                let noun = leaf.keys().take(2).find_map(noun).filter(|it| !is_wrapper(it));
                 all.push(Issued {
                     source: Source::Json(leaf.json_path()),
                     text: text.into(),
@@ -90,15 +100,15 @@ impl Reply {
         }
         // Where an object has an `id` and an equal `number`, paths mostly take the number.
         all.sort_by_key(|it| matches!(&it.source, Source::Json(path) if path.ends_with(".id")));
+        let location = self.location();
+        all.extend(location.iter().rposition(|it| looks_like_id(it)).map(|at| Issued {
+            source: Source::Location(location.len() - 1 - at),
+            text: location[at].clone(),
+            noun: location[..at].iter().rfind(|it| !looks_like_id(it)).and_then(|it| noun(it)),
+            is_credential: false,
+        }));
         for (name, value) in &self.headers {
             let (source, text) = match name.as_str() {
-                "location" => (
-                    Source::Location,
-                    value
-                        .split(['?', '#'])
-                        .next()
-                        .and_then(|it| it.trim_end_matches('/').rsplit('/').next()),
-                ),
                 "set-cookie" => {
                     let Some((name, text)) =
                         value.split(';').next().and_then(|it| it.split_once('='))
@@ -112,9 +122,7 @@ impl Reply {
                 }
                 _ => continue,
             };
-            let is_credential = !["etag", "location"].contains(&name.as_str());
-            let text =
-                text.filter(|it| source != Source::Location || crate::values::looks_like_id(it));
+            let is_credential = name != "etag";
             all.extend(text.map(|text| Issued {
                 source,
                 text: text.into(),
@@ -149,7 +157,10 @@ impl Source {
         match self {
             Self::Json(path) => json!({ "json": path }),
             Self::Header(name) => json!({ "header": name }),
-            Self::Location => json!({ "header": "location", "regex": "([^/?#]+)/?(?:[?#].*)?$" }),
+            Self::Location(later) => {
+                let regex = format!("([^/?#]+){}/?(?:[?#].*)?$", "/[^/?#]+".repeat(*later));
+                json!({ "header": "location", "regex": regex })
+            }
             Self::Cookie(name) => {
                 json!({ "header": "set-cookie", "regex": format!("^{}=([^;]+)", regex::escape(name)) })
             }

@@ -8,9 +8,10 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Skipped,
+    credentials::MIN_RECOGNISED,
     values::{
-        Leaf, MAX_LEAVES, Part, leaves, looks_like_id, names_a_credential, names_a_password,
-        names_an_id, noun,
+        Leaf, MAX_LEAVES, Part, embeds_a_credential, is_distinctive, leaves, looks_like_id,
+        names_a_credential, names_a_key, names_a_password, names_an_id, names_credentials, noun,
     },
 };
 
@@ -18,6 +19,8 @@ const MAX_BODY_BYTES: usize = 64 << 10;
 /// Besides those that start with `x-`, and credentials. The others describe the client or the connection.
 const KEPT_HEADERS: [&str; 5] =
     ["accept", "accept-language", "idempotency-key", "if-match", "prefer"];
+/// Whatever its name, a cookie that is this long may be a session's.
+const OPAQUE_COOKIE: usize = 16;
 const PASSING_HEADERS: [&str; 9] = [
     "x-amzn-trace",
     "x-b3-",
@@ -35,6 +38,8 @@ pub struct Request {
     pub method: String,
     /// The step's other keys, with `path` as a list of segments, and no text escaped.
     pub keys: Value,
+    /// That of `Authorization`, if `auth.bearer` stands for another, such as `Token`.
+    pub scheme: Option<String>,
 }
 
 /// One value of a request.
@@ -65,7 +70,8 @@ impl Request {
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let path = path.strip_prefix(base).filter(|it| it.is_empty() || it.starts_with('/'));
         let path = path.ok_or(Skipped::Elsewhere)?;
-        if stray_path(path).is_some() || exchange.method == "CONNECT" {
+        let is_text = percent_decode_str(query).decode_utf8().is_ok();
+        if stray_path(path).is_some() || exchange.method == "CONNECT" || !is_text {
             return Err(Skipped::Unusual);
         }
         let mut keys = json!({ "path": Vec::from_iter(path.split('/').skip(1)) });
@@ -76,6 +82,7 @@ impl Request {
         };
         add("query", pairs(query.as_bytes()));
         let (mut headers, mut cookies, mut auth) = (Map::new(), Map::new(), Map::new());
+        let mut scheme = None;
         for (name, value) in message
             .headers
             .iter()
@@ -90,6 +97,8 @@ impl Request {
             } else if let Some(known) =
                 (name == "authorization").then(|| read_authorization(value)).flatten()
             {
+                let own = value.split(' ').next().filter(|it| !it.eq_ignore_ascii_case(&known.0));
+                scheme = own.map(String::from);
                 auth.extend([known]);
             } else if is_kept(name, value) {
                 headers.insert(name.into(), value.into());
@@ -118,7 +127,16 @@ impl Request {
         if leaves(&keys).len() >= MAX_LEAVES {
             return Err(Skipped::Large);
         }
-        Ok(Self { method: exchange.method.clone(), keys })
+        let request = Self { method: exchange.method.clone(), keys, scheme };
+        // A secret takes the place of a whole text, and of no number.
+        let cannot_hide = |slot: &Slot| match slot.is_secret() {
+            true => request.keys.pointer(&slot.pointer).is_some_and(number::is_number),
+            false => embeds_a_credential(&slot.text),
+        };
+        if request.slots().iter().any(cannot_hide) {
+            return Err(Skipped::Credential);
+        }
+        Ok(request)
     }
 
     pub fn segments(&self) -> impl DoubleEndedIterator<Item = &str> {
@@ -152,6 +170,14 @@ impl Request {
                 }
                 _ if names_a_password(name) => (SlotKind::Password, noun(name), text.into()),
                 _ if names_a_credential(name) => (SlotKind::Credential, noun(name), text.into()),
+                [Part::Key(place @ ("headers" | "query")), ..]
+                    if names_a_key(name) && (place == "headers" || is_distinctive(&text)) =>
+                {
+                    (SlotKind::Credential, noun(name), text.into())
+                }
+                _ if text.len() >= MIN_RECOGNISED && leaf.keys().any(names_credentials) => {
+                    (SlotKind::Password, noun(name), text.into())
+                }
                 _ if names_an_id(name) => {
                     (SlotKind::Id, noun(name).or_else(|| self.noun()), text.into())
                 }
@@ -179,14 +205,16 @@ impl Slot {
 
     /// It tells the component whose request this is.
     pub fn identifies(&self) -> bool {
+        let is_opaque = || self.text.len() >= OPAQUE_COOKIE || is_distinctive(&self.text);
         self.kind == SlotKind::Credential
-            || (self.kind == SlotKind::Cookie && names_a_credential(&self.role))
+            || (self.kind == SlotKind::Cookie && (names_a_credential(&self.role) || is_opaque()))
     }
 }
 
 fn is_kept(name: &str, value: &str) -> bool {
     let is_own = name.starts_with("x-") && !PASSING_HEADERS.iter().any(|it| name.starts_with(it));
-    let is_credential = names_a_credential(name) && name != "proxy-authorization";
+    let is_credential =
+        (names_a_credential(name) || names_a_key(name)) && name != "proxy-authorization";
     (is_own || is_credential || KEPT_HEADERS.contains(&name)) && value != "*/*"
 }
 
@@ -201,6 +229,7 @@ fn read_authorization(value: &str) -> Option<(String, Value)> {
                 both.split_once(':').filter(|(_, password)| password.len() > 1)?;
             Some(("basic".into(), json!({ "user": user, "password": password })))
         }
+        _ if is_distinctive(rest.trim()) => Some(("bearer".into(), rest.trim().into())),
         _ => None,
     }
 }
@@ -245,4 +274,50 @@ fn pairs(encoded: &[u8]) -> Map<String, Value> {
         }
     }
     all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The values that would become secrets.
+    fn secrets(target: &str, header: (&str, &str), body: &str) -> Result<Vec<String>, Skipped> {
+        let request = v1::HttpMessage {
+            headers: vec![v1::HttpField {
+                name: header.0.into(),
+                value: header.1.to_owned().into(),
+            }],
+            body: body.to_owned().into(),
+            ..Default::default()
+        };
+        let (method, target) = ("POST".into(), target.to_owned().into());
+        let exchange =
+            v1::Exchange { method, target, request: Some(request), ..Default::default() };
+        let slots = Request::read(&exchange, "")?.slots();
+        Ok(slots.into_iter().filter(Slot::is_secret).map(|slot| slot.text).collect())
+    }
+
+    #[test]
+    fn a_credential_becomes_a_secret_or_its_request_is_left_out() {
+        const KEY: &str = "5f2a9c77e1d04b36";
+        let (none, found) = (("accept", "*/*"), Ok(vec![KEY.to_owned()]));
+        assert_eq!(secrets("/", ("cookie", &format!("lang=en-US; i_like_it={KEY}")), ""), found);
+        assert_eq!(secrets("/", ("authorization", &format!("Token {KEY}")), ""), found);
+        assert_eq!(secrets("/", ("subscription-key", KEY), ""), found);
+        assert_eq!(secrets(&format!("/?key={KEY}"), none, ""), found);
+        assert_eq!(secrets("/", none, &json!({ "tokens": [KEY] }).to_string()), found);
+        assert_eq!(secrets("/", none, &json!({ "credentials": { "a": KEY } }).to_string()), found);
+        for body in [
+            json!({ "pin": 482913 }),
+            json!({ "url": "postgres://ann:sesame@db/shop" }),
+            json!({ "query": r#"mutation { login(password: "sesame") }"# }),
+        ] {
+            assert_eq!(secrets("/", none, &body.to_string()), Err(Skipped::Credential), "{body}");
+        }
+        let sound = json!({
+            "key": "Zm9v", "max_tokens": 100, "url": "http://shop:80/@ann",
+            "query": "mutation($password: String!) { login(password: $password) }",
+        });
+        assert_eq!(secrets("/?key=name", ("idempotency-key", KEY), &sound.to_string()), Ok(vec![]));
+    }
 }

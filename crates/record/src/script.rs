@@ -114,11 +114,12 @@ impl Script {
     }
 
     /// What really happened on a copy: the calls that were answered, each bound to the very reply
-    /// that gave its values. A server error is nothing to expect.
+    /// that gave its values.
     pub fn into_played(self, replies: Vec<Option<Reply>>, flows: &Flows) -> (Self, Vec<Reply>) {
         let (mut played, mut kept) = (Self::default(), Vec::new());
         let (mut latest, mut present) = (HashMap::<&str, (usize, Source)>::new(), HashSet::new());
         for (mut call, reply) in self.calls.into_iter().zip(replies) {
+            // A server error is nothing to expect.
             let Some(reply) = reply.filter(|it| it.status < 500) else { continue };
             for (_, Binding { role, origin }) in &mut call.bindings {
                 *origin = origin.take().or_else(|| latest.get(role.as_str()).cloned());
@@ -237,6 +238,12 @@ impl Call {
         }
     }
 
+    /// It reads something that the test has not made.
+    pub fn reads_common_data(&self) -> bool {
+        let names_its_own = |at: &str| at.starts_with("/path") || at.starts_with("/query");
+        !self.request.writes() && !self.bindings.iter().any(|(at, _)| names_its_own(at))
+    }
+
     pub fn is_like(&self, other: &Self) -> bool {
         let unbound = |call: &Self| {
             let mut keys = call.request.keys.clone();
@@ -266,6 +273,13 @@ impl Call {
             if let Some(value) = keys.pointer_mut(&pointer.replace("{{", r#"{{ "{{" }}"#)) {
                 *value = template.into();
             }
+        }
+        if let Some(scheme) = &self.request.scheme {
+            let auth = keys.as_object_mut().and_then(|it| it.shift_remove("auth"));
+            let token = auth.as_ref().and_then(|it| it["bearer"].as_str()).unwrap_or_default();
+            let scheme = escaped(&scheme.as_str().into());
+            keys["headers"]["authorization"] =
+                format!("{} {token}", scheme.as_str().unwrap_or_default()).into();
         }
         let segments = keys["path"].as_array().into_iter().flatten().filter_map(Value::as_str);
         keys["path"] = segments.flat_map(|segment| ["/", segment]).collect::<String>().into();

@@ -43,11 +43,11 @@ pub enum Skipped {
     Large,
     #[error("had an upload, or a body that is no text")]
     Binary,
-    #[error("may have a credential within free text")]
+    #[error("may have a credential within free text, or as a number")]
     Credential,
     #[error("were outside the path of the component's address")]
     Elsewhere,
-    #[error("had a method or path that a step cannot send")]
+    #[error("had a method, path or query that a step cannot send")]
     Unusual,
 }
 
@@ -60,6 +60,10 @@ impl Traffic {
     /// More would take memory, and not be tried anyway.
     pub fn is_full(&self) -> bool {
         self.exchanges.len() >= MAX_EXCHANGES || self.bytes >= MAX_BYTES
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.exchanges.is_empty()
     }
 
     pub fn add(&mut self, batch: v1::Exchanges) {

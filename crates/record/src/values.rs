@@ -163,6 +163,29 @@ pub fn names_a_credential(name: &str) -> bool {
         || ENDINGS.iter().any(|ending| words.concat().ends_with(ending))
 }
 
+/// It names an object or a list of credentials.
+pub fn names_credentials(name: &str) -> bool {
+    names_a_password(name)
+        || words(name)
+            .last()
+            .is_some_and(|last| ["credential", "credentials", "tokens"].contains(&&**last))
+}
+
+/// Outside a body, such a name is nearly always that of an API key.
+pub fn names_a_key(name: &str) -> bool {
+    let words = words(name);
+    words.last().is_some_and(|last| last == "key") && !words.iter().any(|it| it == "idempotency")
+}
+
+/// Whether a text has a login in a URL, or gives a credential's name a value, as GraphQL or a query does.
+pub fn embeds_a_credential(text: &str) -> bool {
+    static FORMS: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r#"://[^/\s:@]*:[^/\s@]+@|([A-Za-z0-9_-]+)["']?\s*(?::\s*["']|=[^\s=&])"#).ok()
+    });
+    let mut found = FORMS.iter().flat_map(|forms| forms.captures_iter(text));
+    found.any(|it| it.get(1).is_none_or(|name| names_a_credential(name.as_str())))
+}
+
 /// A number, or a word with a digit that is too long to be a version or a name.
 pub fn looks_like_id(text: &str) -> bool {
     let is_number = !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit());

@@ -51,6 +51,7 @@ pub(crate) use self::{
     protocol::{Account, Volume, is_special},
     refusals::{SealReport, Subject},
     route::{Route, Tls},
+    snapshot::is_database,
 };
 use crate::{
     Caller, lock,

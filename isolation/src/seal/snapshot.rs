@@ -32,7 +32,7 @@ const MIN_ATTEMPTS: u32 = 3;
 /// How often a folder is gone through for files that changed while others were copied.
 const FOLDER_PASSES: usize = 5;
 
-pub(super) fn is_database(path: &Path) -> bool {
+pub(crate) fn is_database(path: &Path) -> bool {
     start_of(path).is_some_and(|start| &start == SQLITE_MAGIC)
 }
 

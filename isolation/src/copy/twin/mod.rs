@@ -186,6 +186,7 @@ async fn find(twin: &Twin, launch: Launch<'_>) -> Result<Live, TwinError> {
         };
         let (socket, (data, logs)) =
             (port.map(socket_at).transpose()?, process::written_files(&family));
+        let data = process::with_their_folders(data, process, &program.folder);
         let loaded = family.iter().filter_map(|&process| insitu_host::started(process)).max();
         let freshness = loaded.map(|loaded| Freshness::new(loaded, family.len() > 1));
         Ok(Live { program, container, socket, speaks_tls, freshness, data, logs, aliases })

@@ -11,10 +11,13 @@ use std::{
 use procfs::process::{FDPermissions, FDTarget, Process};
 
 use super::{LiveProgram, TwinError, environment, memory::Memory};
-use crate::seal::{Account, Original, is_log, is_special};
+use crate::seal::{Account, Original, is_database, is_log, is_special};
 
 /// nginx puts its whole command line after this.
 const NGINX_TITLE: &str = "nginx: master process ";
+
+const MAX_STORE_FILES: usize = 1000;
+const MAX_STORE_BYTES: u64 = 64 << 20;
 
 /// What the system file gives in place of what cannot be read.
 #[derive(Clone, Copy)]
@@ -137,4 +140,33 @@ pub(super) fn written_files(family: &[u32]) -> (Vec<PathBuf>, Vec<PathBuf>) {
     written.sort();
     written.dedup();
     written.into_iter().partition(|path| !is_log(path))
+}
+
+/// A store's files may have to fit together, as an index does with its segments. So where an open file
+/// has a small folder of files around it, that folder takes its place.
+pub(super) fn with_their_folders(files: Vec<PathBuf>, process: u32, own: &Path) -> Vec<PathBuf> {
+    let seen = |path: &Path| PathBuf::from(format!("/proc/{process}/root{}", path.display()));
+    let size = |entry: std::io::Result<fs::DirEntry>| {
+        let entry = entry.ok().filter(|it| it.file_type().is_ok_and(|it| it.is_file()))?;
+        let path = entry.path();
+        fs::File::open(&path)
+            .ok()
+            .filter(|_| !is_database(&path))?
+            .metadata()
+            .ok()
+            .map(|it| it.len())
+    };
+    let is_a_store = |folder: &Path| {
+        let is_public = fs::metadata(seen(folder)).is_ok_and(|it| it.mode() & 0o002 != 0);
+        let entries = fs::read_dir(seen(folder)).into_iter().flatten();
+        let sizes: Option<Vec<_>> = entries.take(MAX_STORE_FILES + 1).map(size).collect();
+        let is_small = |it: Vec<u64>| {
+            (1..=MAX_STORE_FILES).contains(&it.len()) && it.iter().sum::<u64>() <= MAX_STORE_BYTES
+        };
+        folder != own && !is_public && sizes.is_some_and(is_small)
+    };
+    let widened = |file: &PathBuf| file.parent().filter(|it| is_a_store(it)).unwrap_or(file).into();
+    let mut paths: Vec<PathBuf> = files.iter().map(widened).collect();
+    paths.dedup();
+    paths
 }
