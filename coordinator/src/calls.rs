@@ -11,8 +11,8 @@ use futures_util::{
     future::{join_all, select_ok},
 };
 use insitu_model::{
-    CallPurpose, CallQuery, Definition, Discovery, Mark, NodeStatus, Running, Sightings, System,
-    Whereabouts,
+    CallPurpose, CallQuery, Component, Definition, Discovery, Mark, NodeStatus, Running, Sightings,
+    System, Whereabouts,
 };
 use insitu_store::{Entry, Store};
 
@@ -45,6 +45,22 @@ impl Fleet {
         let hosts = nodes.iter().map(|it| (it.name.clone(), it.host.clone())).collect();
         nodes.retain(|node| node.online);
         Self { nodes, hosts, is_local: registry.is_local }
+    }
+
+    /// Whether, of these agents, the one on a node answers for a component. Several may share a machine.
+    pub fn answers_for<'a>(
+        &'a self,
+        agents: &'a BTreeSet<String>,
+    ) -> impl Fn(&str, &Component) -> bool {
+        let host = |node: &str| self.hosts.get(node);
+        let first: HashMap<_, _> = agents.iter().rev().map(|it| (host(it), it.as_str())).collect();
+        move |node, component| {
+            let named =
+                component.instances().filter_map(|it| it.0).chain(component.node.as_deref());
+            let here =
+                Vec::from_iter(named.filter(|&it| agents.contains(it) && host(it) == host(node)));
+            here.contains(&node) || (here.is_empty() && first.get(&host(node)) == Some(&node))
+        }
     }
 
     /// One agent for each machine.

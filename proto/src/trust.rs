@@ -97,7 +97,8 @@ fn verify_pinned(
     now: UnixTime,
 ) -> Result<(), rustls::Error> {
     const OTHER_AUTHORITY: &str = "it has another authority than the token or INSITU_CA names, \
-                                   so it is another coordinator, or a proxy that ends TLS";
+                                   so it is another coordinator or a proxy that ends TLS, or its authority \
+                                   was replaced, which takes a new token or `insitu token join --replace`";
     let position = chain.iter().position(|certificate| Pin::of(certificate) == *pin);
     let position = position.ok_or_else(|| rustls::Error::General(OTHER_AUTHORITY.into()))?;
     let mut roots = RootCertStore::empty();

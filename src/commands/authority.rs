@@ -19,7 +19,7 @@ pub enum Action {
     Rotate,
     /// End the old one, once nothing depends on it
     Retire {
-        /// Also if nodes or tokens still do. Those nodes must join again
+        /// Also if nodes or tokens still do. Those tokens are revoked, and those nodes must join again
         #[arg(long)]
         force: bool,
     },
@@ -42,8 +42,10 @@ fn describe(AuthorityStatus { current, previous, nodes, tokens }: &AuthorityStat
     if let Some(previous) = previous {
         text += &format!("The one before, {previous}, is valid until `insitu authority retire`.\n");
     }
-    for (heading, names) in [("Nodes that have yet to renew", nodes), ("Tokens to replace", tokens)]
-    {
+    for (heading, names) in [
+        ("Nodes that have yet to renew", nodes),
+        ("Tokens to revoke, and to make anew if they are in use", tokens),
+    ] {
         text.extend((!names.is_empty()).then(|| format!("{heading}: {}\n", some_of(names, 30))));
     }
     text

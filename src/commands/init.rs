@@ -111,9 +111,8 @@ fn extend(args: &Args, named: &[String], global: &Global) -> Finished {
         let address: Address = address.parse().map_err(Failure::error)?;
         match system.components.get_key_value(service) {
             Some((name, component)) if component.listed_instances.is_empty() => {
-                if component.first_address().is_none_or(|it| it.port() != address.port()) {
-                    addresses.insert(name.as_str(), address);
-                }
+                let moved = at_its_gate(name, component.first_address(), address)?;
+                addresses.extend(moved.map(|it| (name.as_str(), it)));
             }
             _ => warnings
                 .push(format!("no component named {service} has one `address`; give it {address}")),
@@ -137,6 +136,27 @@ fn extend(args: &Args, named: &[String], global: &Global) -> Finished {
         addresses.iter().map(|(name, address)| format!("{name} now has the address {address}.\n"));
     report::print(global, &value, || plain(&(moved.collect::<String>() + &how_to_start(&gates))))?;
     Ok(Exit::Pass)
+}
+
+/// With the scheme and path that it had. Absent if it is there already.
+fn at_its_gate(
+    name: &str,
+    old: Option<&Address>,
+    gate: Address,
+) -> Result<Option<Address>, Failure> {
+    let Some(old) = old else { return Ok(Some(gate)) };
+    if old.is_tls() {
+        return Err(Failure::input(format!(
+            "{name} is at {old}, and the gates that `init` writes do not speak TLS; name the other services"
+        )));
+    }
+    let is_there = old.port() == gate.port()
+        && (old.host() == gate.host() || (old.is_loopback() && gate.is_loopback()));
+    let moved = match gate.authority().parse() {
+        Ok(socket) if old.is_http() => old.moved_to(socket),
+        _ => gate,
+    };
+    Ok((!is_there).then_some(moved))
 }
 
 /// Keeps a byte-order mark.

@@ -37,10 +37,16 @@ pub fn describe(nodes: &[NodeStatus]) -> String {
             let mut amounts =
                 [&node.total, &node.measured, &node.keep_free, &node.reserved, &node.free]
                     .map(amount);
-            if node.is_capped(resource) {
+            if node.state == NodeState::Lost {
+                amounts[4] = "-".into();
+            } else if node.is_capped(resource) {
                 amounts[4] += " (--capacity)";
             }
             table.row([name, state, plain(resource)].into_iter().chain(amounts).chain([gates]));
+        }
+        // Nothing is known of one that has not connected since the coordinator started.
+        if let Some([name, state, gates]) = first_row {
+            table.row([name, state].into_iter().chain(["-"; 6].map(String::from)).chain([gates]));
         }
     }
     let marks = nodes.iter().flat_map(|node| &node.gates).flat_map(|gate| &gate.marks);

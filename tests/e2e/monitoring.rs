@@ -79,9 +79,17 @@ fn a_node_that_is_short_or_lost_is_told_of_once_and_a_sound_one_is_not() {
     assert_mentions(&alerts(&site, 1)[0], &["the node here stays below its keep_free", "disk"]);
     site.agent.kill();
     assert_mentions(&alerts(&site, 2)[1], &["the node here is lost"]);
+    site.coordinator.kill();
+    site.coordinator = site.world.coordinator();
+    wait_until("the lost node", || site.world.insitu("nodes").stdout.contains("here"));
     site.agent = site.world.agent("here", "");
-    let all = alerts(&site, 3);
-    assert_mentions(&all[2], &["the node here is back"]);
+    let is_back = |all: &Vec<String>| all.concat().contains("the node here is back");
+    let all = wait_for("its return", || Some(alerts(&site, 3)).filter(is_back));
+    assert_eq!(
+        all.concat().matches("\"alert\":\"default: the node here stays").count(),
+        1,
+        "{all:?}"
+    );
     assert!(!all.concat().contains("sound stays"), "{all:?}");
 }
 

@@ -19,8 +19,10 @@ use crate::Agent;
 
 /// Looking for processes costs far more than measuring them.
 const LOCATE_EVERY: Duration = Duration::from_secs(60);
-/// While a component has just ended, or none is found.
+/// While a component has just ended, or none is found. For one that was never found, the pause grows from this.
 const LOCATE_SOON: Duration = Duration::from_secs(5);
+/// Of one component, at most this much is searched for pages that its processes have in common.
+const MAX_SEARCHED_BYTES: u64 = 2 << 30;
 const FORGET_AFTER: Duration = Duration::from_secs(60);
 
 /// By the token that the coordinator gave each.
@@ -37,6 +39,9 @@ struct Meter {
     read_at: Instant,
     /// By component, the CPU time at the last reading.
     cpu_times: HashMap<usize, Duration>,
+    /// By component, what is left of its processes' own bytes when common pages count once.
+    distinct: HashMap<usize, f64>,
+    began: Instant,
 }
 
 impl Meters {
@@ -79,6 +84,8 @@ impl Meter {
             missing_since: None,
             read_at: now,
             cpu_times,
+            distinct: HashMap::new(),
+            began: now,
         }
     }
 
@@ -98,8 +105,18 @@ impl Meter {
         self.cpu_times.retain(|&it, _| roots(&layout, it) == roots(&self.layout, it));
         let is_seeking = layout.roots.is_empty() && self.layout.roots.is_empty()
             || self.missing_since.is_some_and(|since| since.elapsed() < LOCATE_EVERY);
-        self.locate_at = Instant::now() + if is_seeking { LOCATE_SOON } else { LOCATE_EVERY };
+        let has_all = (0..self.query.components.len()).all(|it| !roots(&layout, it).is_empty());
+        let pause = match (is_seeking, has_all) {
+            (true, _) => LOCATE_SOON,
+            (false, true) => LOCATE_EVERY,
+            (false, false) => (self.began.elapsed() / 2).clamp(LOCATE_SOON, LOCATE_EVERY),
+        };
+        self.locate_at = Instant::now() + pause;
         (self.members, self.layout) = (Members::of(&layout), layout);
+        let mut families = HashMap::<usize, Vec<u32>>::new();
+        self.members.processes().for_each(|(it, of)| families.entry(of).or_default().push(it));
+        let shares = families.into_iter().filter_map(|(it, all)| Some((it, distinct_share(&all)?)));
+        self.distinct = shares.collect();
     }
 
     fn read(&mut self) -> BTreeMap<String, Footprint> {
@@ -122,10 +139,24 @@ impl Meter {
         let footprints = totals.into_iter().filter_map(|(component, total)| {
             let cores =
                 total.cpu_time.saturating_sub(*before.get(&component)?).div_duration_f64(elapsed);
+            let private = total.private as f64 * self.distinct.get(&component).unwrap_or(&1.0);
             let footprint =
-                Footprint { cpu: (cores * 1000.0) as u64, memory: total.private + total.shared };
+                Footprint { cpu: (cores * 1000.0) as u64, memory: private as u64 + total.shared };
             Some((self.query.components.get(component)?.name.clone(), footprint))
         });
         footprints.collect()
     }
+}
+
+fn distinct_share(family: &[u32]) -> Option<f64> {
+    let (mut room, mut shares, mut wholes) = (MAX_SEARCHED_BYTES, 0, 0);
+    for &process in family.iter().filter(|_| family.len() > 1) {
+        let left = host::use_of(process).and_then(|it| room.checked_sub(it.private + it.shared));
+        if let Some((left, (share, whole))) =
+            left.and_then(|it| Some((it, host::private_share(process)?)))
+        {
+            (room, shares, wholes) = (left, shares + share, wholes + whole);
+        }
+    }
+    (wholes > 0).then(|| shares as f64 / wholes as f64)
 }

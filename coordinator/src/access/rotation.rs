@@ -31,10 +31,14 @@ impl Access {
         let left = some_of(nodes.chain(tokens.iter().map(|name| format!("the token {name}"))), 10);
         if !left.is_empty() && !force {
             return Err(Error::Conflict(format!(
-                "the old authority is still needed by {left}; connect those nodes and replace those tokens, or give --force"
+                "the old authority is still needed by {left}; connect those nodes and revoke those tokens, or give --force"
             )));
         }
         Authority::retire(&self.store).await?;
+        // A client that checks no fingerprint, such as curl, could go on using them.
+        for name in &tokens {
+            self.revoke_token(name).await?;
+        }
         self.refresh().await?;
         // Before the answer, so that the caller's next command finds a token that works.
         if self.home.token_file().exists() {

@@ -40,7 +40,7 @@ impl Registry {
     }
 
     pub fn statuses_with_components(&self) -> Vec<NodeStatus> {
-        let (mut nodes, now) = (self.statuses(), now_ms());
+        let (mut nodes, now) = (self.known_nodes(), now_ms());
         for node in &mut nodes {
             let latest = self.footprints.below(&format!("{}{SEPARATOR}", node.name)).into_iter();
             node.components.extend(latest.filter_map(|(key, sample)| {

@@ -16,7 +16,7 @@ mod trials;
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use insitu_model::{Footprint, KeepFree, Token};
@@ -39,10 +39,15 @@ pub(crate) use self::{
     trials::Enrolment,
 };
 
+/// Agents redial at most 3 s apart.
+const AGENTS_GATHER_FOR: Duration = Duration::from_secs(4);
+
 #[derive(Default)]
 pub(crate) struct Registry {
     /// The one agent stands for every node.
     pub is_local: bool,
+    /// Until then, agents may still be on their way to a new coordinator.
+    gathering_until: Option<Instant>,
     state: Mutex<State>,
     history: History,
     /// Of components.
@@ -91,7 +96,12 @@ impl Registry {
     pub fn fleet() -> Self {
         // A reply that was meant for an earlier coordinator must match no call of this one.
         let serial = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64);
-        Self { state: State { serial, ..State::default() }.into(), ..Self::default() }
+        let gathering_until = Some(Instant::now() + AGENTS_GATHER_FOR);
+        Self {
+            gathering_until,
+            state: State { serial, ..State::default() }.into(),
+            ..Self::default()
+        }
     }
 
     pub fn local() -> Self {
@@ -167,6 +177,13 @@ impl Registry {
 
     pub fn has_agents(&self) -> bool {
         self.state.lock().nodes.values().any(Node::is_online)
+    }
+
+    /// Returns at once, unless the coordinator has just started and has no agent yet.
+    pub async fn first_agent(&self) {
+        while self.gathering_until.is_some_and(|it| Instant::now() < it) && !self.has_agents() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 
     /// Counts only the seconds in which this process ran, so that a pause of its own loses no node.

@@ -86,6 +86,7 @@ impl Planner {
         &self,
         Submission { system, selection, wire }: &Submission,
     ) -> Result<(Plan, Snapshot), Error> {
+        self.registry.first_agent().await;
         if let Some(solved) = self.plan_on_shortlist(system, selection).await {
             return with_details(system, wire, solved).await;
         }

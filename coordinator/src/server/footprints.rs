@@ -28,14 +28,18 @@ pub(super) async fn keep_measuring(api: Arc<Api>) {
         let fleet = (!systems.is_empty()).then(|| Fleet::of(&api.registry));
         for (system, fleet) in systems.iter().filter_map(|it| Some((&it.system, fleet.as_ref()?))) {
             let wanted = Wanted::all(system, CallPurpose::Background);
-            for node in wanted.nodes(fleet, usize::MAX) {
+            let nodes = wanted.nodes(fleet, usize::MAX);
+            let answers_for = fleet.answers_for(&nodes);
+            for node in &nodes {
                 let key = (system.name.clone(), node.clone());
                 let running = before.remove(&key);
                 let running =
                     running.filter(|(old, task)| Arc::ptr_eq(old, system) && !task.is_finished());
                 let start = || {
-                    let mut query = wanted.query(fleet, &node);
-                    query.components.retain(|component| component.can_be_found());
+                    let mut query = wanted.query(fleet, node);
+                    query.components.retain(|it| {
+                        it.can_be_found() && answers_for(node, &system.components[&it.name])
+                    });
                     let task = measure(api.registry.clone(), system.clone(), node.clone(), query);
                     (system.clone(), AbortOnDropHandle::new(tokio::spawn(task)))
                 };

@@ -42,7 +42,7 @@ pub(super) async fn take_over(api: &Arc<Api>, retention: Retention) -> Result<()
     api.triggers.resume().await?;
     tokio::spawn(keep_within_bounds(api.clone(), retention));
     tokio::spawn(super::footprints::keep_measuring(api.clone()));
-    tokio::spawn(super::node_alerts::watch_nodes(api.clone()));
+    tokio::spawn(super::node_alerts::watch_nodes(api.clone(), store.clone()));
     tokio::spawn(super::alerts::watch_gates(api.clone()));
     tokio::spawn(super::calls::keep_watching(api.clone()));
     Ok(())

@@ -1,12 +1,13 @@
 //! Raises an alert when a node is lost or stays below its `keep_free`, and again when that is over.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashSet, btree_map::Entry},
     sync::Arc,
     time::Duration,
 };
 
-use insitu_model::{NodeState, NodeStatus, Span, System, show_amount, some_of};
+use insitu_model::{NodeState, NodeStatus, System, show_amount, some_of};
+use insitu_store::Store;
 use tokio::time::{Instant, sleep};
 
 use crate::{api::Api, registry::Registry, webhook};
@@ -25,44 +26,53 @@ struct Alerts {
     changing: BTreeMap<Trouble, Instant>,
 }
 
-pub(super) async fn watch_nodes(api: Arc<Api>) {
+pub(super) async fn watch_nodes(api: Arc<Api>, store: Arc<Store>) {
     let mut by_system = BTreeMap::<String, Alerts>::new();
     loop {
         sleep(RECHECK).await;
         let systems = api.triggers.inbox().applied_systems();
         for system in systems.iter().map(|applied| &applied.system) {
-            let alerts = by_system.entry(system.name.clone()).or_default();
-            let present = troubles(&api.registry, system, &alerts.raised);
+            let alerts = match by_system.entry(system.name.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    let Ok(raised) = store.node_alerts(&system.name).await else { continue };
+                    new.insert(Alerts { raised, ..Alerts::default() })
+                }
+            };
+            let nodes = nodes_of(&api.registry, system);
+            let present = nodes.iter().flat_map(troubles_of).collect();
             let patience = |node: &str| {
                 system.nodes.get(node).and_then(|it| it.alert_after).map_or(ALERT_AFTER, |it| *it)
             };
-            let news = alerts.advance(&present, patience, Instant::now());
+            let mut news = alerts.advance(&present, patience, Instant::now());
+            if news.is_empty() {
+                continue;
+            }
+            // One that has been drained or forgotten is not back.
+            let names: HashSet<_> = nodes.iter().map(|node| &node.name).collect();
+            news.retain(|(node, _)| names.contains(node));
             // A fleet that is cut off makes one message.
             if !news.is_empty() {
-                webhook::alert(system, None, &some_of(news, 10));
+                let texts = some_of(news.into_iter().map(|(_, text)| text), 10);
+                webhook::alert(system, None, &format!("{}: {texts}", system.name));
+            }
+            if let Err(error) = store.set_node_alerts(&system.name, &alerts.raised).await {
+                tracing::warn!("cannot store the alerts about nodes: {error}");
             }
         }
     }
 }
 
 /// A system that names no node may use any.
-fn troubles(
-    registry: &Registry,
-    system: &System,
-    raised: &HashSet<Trouble>,
-) -> BTreeMap<Trouble, String> {
+fn nodes_of(registry: &Registry, system: &System) -> Vec<NodeStatus> {
     let places = system.components.values().flat_map(|component| {
         component.instances().filter_map(|(node, _)| node).chain(component.node.as_deref())
     });
     let named: HashSet<&str> = places.chain(system.nodes.keys().map(String::as_str)).collect();
     let mut nodes = registry.statuses_for(system);
-    // One that was there until this coordinator started, and has not come back.
-    nodes.extend(registry.absent_nodes(&nodes).into_iter().filter(|node| {
-        raised.contains(&(node.name.clone(), None))
-            || !registry.history_of(&node.name, Span::Minutes).is_empty()
-    }));
+    nodes.extend(registry.absent_nodes(&nodes));
     nodes.retain(|node| !node.drained && (named.is_empty() || named.contains(node.name.as_str())));
-    nodes.iter().flat_map(troubles_of).collect()
+    nodes
 }
 
 fn troubles_of(node: &NodeStatus) -> Vec<(Trouble, String)> {
@@ -76,7 +86,7 @@ fn troubles_of(node: &NodeStatus) -> Vec<(Trouble, String)> {
             node.offered.get(resource).and(node.measured.get(resource)).filter(|&it| it < kept)?;
         let [left, kept] = [left, kept].map(|amount| show_amount(resource, amount));
         let text = format!(
-            "the node {name} stays below its keep_free: {left} of {resource} is unused, not {kept}"
+            "the node {name} stays below its keep_free of {kept} of {resource}, with only {left} unused"
         );
         Some(((name.clone(), Some(resource.into())), text))
     });
@@ -84,13 +94,13 @@ fn troubles_of(node: &NodeStatus) -> Vec<(Trouble, String)> {
 }
 
 impl Alerts {
-    /// Returns what has begun or ended, and has stayed so for its node's `patience`.
+    /// Returns what has begun or ended, and has stayed so for its node's `patience`, each after its node.
     fn advance(
         &mut self,
         present: &BTreeMap<Trouble, String>,
         patience: impl Fn(&str) -> Duration,
         now: Instant,
-    ) -> Vec<String> {
+    ) -> Vec<(String, String)> {
         let begun = present.keys().filter(|it| !self.raised.contains(*it));
         // Nothing is known of a lost node's resources.
         let is_over = |it: &&Trouble| {
@@ -102,15 +112,16 @@ impl Alerts {
         let due = self.changing.extract_if(.., |(node, _), since| now - *since >= patience(node));
         let news = due.map(|(trouble, _)| match (present.get(&trouble), &trouble) {
             (Some(text), _) => {
-                self.raised.insert(trouble);
-                text.clone()
+                self.raised.insert(trouble.clone());
+                (trouble.0, text.clone())
             }
             (None, (node, resource)) => {
                 self.raised.remove(&trouble);
-                match resource {
+                let text = match resource {
                     Some(resource) => format!("the node {node} no longer lacks {resource}"),
-                    None => format!("the node {node} is back, or drained"),
-                }
+                    None => format!("the node {node} is back"),
+                };
+                (node.clone(), text)
             }
         });
         news.collect()
@@ -132,7 +143,7 @@ mod tests {
                 |_| Duration::from_secs(3),
                 start + Duration::from_secs(second),
             );
-            news.into_iter().map(move |text| format!("{second}: {text}"))
+            news.into_iter().map(move |(_, text)| format!("{second}: {text}"))
         });
         assert_eq!(Vec::from_iter(told), ["8: short", "17: the node n no longer lacks cpu"]);
     }

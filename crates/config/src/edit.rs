@@ -193,6 +193,10 @@ impl Editor<'_> {
 
     fn token_end(&self, start: usize) -> usize {
         let rest = &self.text[start..];
+        let quote = rest.chars().next().filter(|it| "\"'".contains(*it));
+        if let Some(length) = quote.and_then(|it| rest[1..].find(it)) {
+            return start + length + 2;
+        }
         start + rest.find(|c: char| c.is_whitespace() || ",]}".contains(c)).unwrap_or(rest.len())
     }
 

@@ -107,6 +107,14 @@ pub fn use_of(process: u32) -> Option<ProcessUse> {
     })
 }
 
+/// Its share of its own resident bytes, of which forked processes have many in common, and those bytes.
+/// The kernel goes through all its pages for this, and tells only root and its user.
+pub fn private_share(process: u32) -> Option<(u64, u64)> {
+    let rollup = Process::new(process.cast_signed()).and_then(|it| it.smaps_rollup()).ok()?;
+    let amounts = &rollup.memory_map_rollup.iter().next()?.extension.map;
+    Some((*amounts.get("Pss_Anon")?, *amounts.get("Anonymous")?))
+}
+
 /// Who is whose child, at one moment.
 pub struct ProcessTable(HashMap<u32, Vec<u32>>);
 

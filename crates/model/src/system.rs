@@ -57,7 +57,6 @@ pub enum Solver {
     /// insitu's own, for any size. The same input always gives the same plan.
     Search,
     /// The 0/1 model through good_lp, for up to a second a wave. For small systems.
-    #[serde(alias = "good_lp")]
     Milp,
 }
 

@@ -234,6 +234,7 @@ impl Rules<'_> {
             by_value && kind == "string" && (!self.has_live_data || is_distinctive(&texts[0]))
                 || own_role.is_none()
                     && names_an_id(name)
+                    && (by_value || !self.has_live_data)
                     && is_same_field
                     && thing.as_ref() == Some(&it.role)
         };

@@ -1,4 +1,4 @@
-//! Drained nodes, and the log of node samples.
+//! Drained nodes, alerts about nodes, and the log of node samples.
 
 use insitu_model::{Footprint, Levels, Span};
 use serde::{Serialize, de::DeserializeOwned};
@@ -38,6 +38,28 @@ impl Store {
             "DELETE FROM drains WHERE node = $1"
         };
         sqlx::query(statement).bind(node).execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn node_alerts<T: DeserializeOwned + Default>(
+        &self,
+        system: &str,
+    ) -> Result<T, Error> {
+        let select = sqlx::query_scalar("SELECT raised FROM node_alerts WHERE system = $1");
+        Ok(crate::parse_all(select.bind(system).fetch_all(&self.pool).await?)?
+            .pop()
+            .unwrap_or_default())
+    }
+
+    pub async fn set_node_alerts(
+        &self,
+        system: &str,
+        raised: &impl Serialize,
+    ) -> Result<(), Error> {
+        let upsert = "INSERT INTO node_alerts (system, raised) VALUES ($1, $2)
+                      ON CONFLICT (system) DO UPDATE SET raised = excluded.raised";
+        let raised = serde_json::to_string(raised)?;
+        sqlx::query(upsert).bind(system).bind(raised).execute(&self.pool).await?;
         Ok(())
     }
 

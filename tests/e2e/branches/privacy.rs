@@ -127,8 +127,8 @@ fn a_limited_agent_runs_and_reads_only_what_is_listed() {
     assert_ends(&run_under("--allow-programs sh"), "error", &[&programs, "--allow-programs"]);
     assert_ends(
         &run_under("--allow-secrets OTHER"),
-        "error",
-        &["DB is not among the --allow-secrets"],
+        "inconc",
+        &["`DB` is not among the --allow-secrets"],
     );
     run_under(&format!("--allow-programs sh,{programs} --allow-secrets DB")).exits(0);
 }

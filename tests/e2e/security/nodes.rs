@@ -274,6 +274,7 @@ fn the_authority_is_replaced_without_a_new_join() {
     for void in [&old, &admin] {
         assert_mentions(with_token(&world, void, "runs").exits(4).stderr, &["another authority"]);
     }
+    assert!(!world.insitu("token list --json").stdout.contains("\"old\""));
     with_token(&world, &new, "runs").exits(0);
     stop(&world, near, "near");
     // Its service still has the first join token among its options.
