@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use insitu_proto::v1::{Gate, Gates, from_agent::Message};
-use notify::{RecursiveMode, Watcher};
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 
 use crate::Agent;
@@ -50,11 +50,8 @@ fn watch(
     agent: &Agent,
     changed: Arc<Notify>,
 ) -> Result<impl Watcher + use<>, Box<dyn std::error::Error + Send + Sync>> {
-    let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-        if !event.is_ok_and(|event| event.kind.is_access()) {
-            changed.notify_one();
-        }
-    })?;
+    let changes_only = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+    let mut watcher = RecommendedWatcher::new(move |_| changed.notify_one(), changes_only)?;
     watcher.watch(&agent.home.folder("gates")?, RecursiveMode::NonRecursive)?;
     Ok(watcher)
 }

@@ -1,6 +1,7 @@
 //! One coordinator with thousands of agents, each on a TLS connection with a certificate of its own.
 
 use std::{
+    sync::mpsc::Receiver,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -53,6 +54,7 @@ pub fn measure(agents: usize, uses_postgres: bool) {
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     let runtime = Runtime::new().unwrap();
     let _entered = runtime.enter();
+    let (service, arrivals) = stopwatch_server(&runtime);
     let postgres = uses_postgres.then(Postgres::start);
     let mut world = World::storing_in(postgres.as_ref().map(Postgres::url));
     // The limits on cores and memory are for 5,000 agents.
@@ -102,15 +104,15 @@ pub fn measure(agents: usize, uses_postgres: bool) {
         (cpu_seconds(&coordinator) - before) / STEADY.as_secs_f64(),
         Some(0.5 * scale),
     );
-    time_triggers(&world, &runtime);
+    time_triggers(&world, &runtime, &service, &arrivals);
     report("coordinator: MiB at its most", mebibytes(&coordinator, "VmHWM"), Some(500.0 * scale));
     let dropped = coordinator.log().matches("an agent disconnected").count();
     report("agents that lost their stream meanwhile", dropped as f64, Some(0.0));
 }
 
-fn time_triggers(world: &World, runtime: &Runtime) {
-    let ((address, arrivals), api) = (stopwatch_server(runtime), Api::of(world));
-    one_check(world, &address, "POST");
+fn time_triggers(world: &World, runtime: &Runtime, address: &str, arrivals: &Receiver<Instant>) {
+    let api = Api::of(world);
+    one_check(world, address, "POST");
     // With a second component, each test's calls are watched too.
     let both = "components: { other: { node: n0, address: 'localhost:9' },";
     world.system(world.read("insitu.yaml").replace("components: {", both));
@@ -121,7 +123,7 @@ fn time_triggers(world: &World, runtime: &Runtime) {
             sleep(Duration::from_millis(fastrand::u64(50..250)));
             let began = Instant::now();
             trigger();
-            (arrivals.recv().unwrap() - began).as_secs_f64() * 1e3
+            arrivals.recv().unwrap().checked_duration_since(began).unwrap().as_secs_f64() * 1e3
         };
         let mut times: Vec<_> = std::iter::repeat_with(once).take(TRIGGERS).collect();
         times.sort_by(f64::total_cmp);

@@ -2,30 +2,30 @@
 
 use std::{sync::mpsc, time::Instant};
 
-use axum::{middleware::from_fn, routing::get};
+use axum::{middleware::from_fn, routing::any};
 use insitu_proto::{Link, v1::Submission};
 use tokio::runtime::Runtime;
 
 use crate::support::{World, echo_tag};
 
-/// A server that tells when each request arrives.
+/// A server that tells when each check arrives. It answers probes too, but does not tell of them.
 pub fn stopwatch_server(runtime: &Runtime) -> (String, mpsc::Receiver<Instant>) {
     let (arrived, arrivals) = mpsc::channel();
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let router = axum::Router::new().fallback(move || {
+    let check = any(move || {
         arrived.send(Instant::now()).unwrap();
         std::future::ready(())
     });
-    let router = router.route("/probe", get(())).layer(from_fn(echo_tag));
+    let router = axum::Router::new().route("/check", check).fallback(()).layer(from_fn(echo_tag));
     runtime.spawn(axum::serve(listener, router).into_future());
     (address, arrivals)
 }
 
 pub fn one_check(world: &World, address: &str, method: &str) {
     world.system(format!(
-        "components: {{ web: {{ node: n0, address: '{address}', test_aware: true, tag_probe: /probe }} }}
-tests: {{ check: {{ covers: web, steps: {{ http: {{ method: {method}, path: / }} }} }} }}"
+        "components: {{ web: {{ node: n0, address: '{address}', test_aware: true }} }}
+tests: {{ check: {{ covers: web, steps: {{ http: {{ method: {method}, path: /check }} }} }} }}"
     ));
 }
 

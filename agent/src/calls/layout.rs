@@ -258,8 +258,13 @@ impl Layout {
     /// A socket does not show which of the components in one process has opened it.
     fn drop_shared_processes(&mut self, components: &[Whereabouts]) {
         let sharer = |root: &Root| {
-            let open = host::sockets_of(root.process).unwrap_or_default();
-            let served = open.iter().filter_map(|inode| self.served.get(inode)).flatten().copied();
+            let serves_another =
+                |served: &Vec<usize>| served.iter().any(|&it| it != root.component);
+            let is_shared = |inode| self.served.get(&inode).is_some_and(serves_another);
+            let shared = (self.served.values().any(serves_another))
+                .then(|| host::find_socket(root.process, is_shared).ok()?)
+                .flatten();
+            let served = shared.iter().flat_map(|inode| &self.served[inode]).copied();
             let named =
                 self.roots.iter().filter(|it| it.process == root.process).map(|it| it.component);
             served.chain(named).find(|&other| other != root.component)

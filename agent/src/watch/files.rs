@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use notify::{RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::spawn_blocking, time::sleep};
 use walkdir::WalkDir;
@@ -43,7 +43,7 @@ struct Alarm {
 
 impl Alarm {
     fn hear(&self, event: notify::Result<notify::Event>) {
-        let Some(event) = event.ok().filter(|event| !event.kind.is_access()) else { return };
+        let Ok(event) = event else { return };
         for (paths, touched) in self.paths.lock().iter_mut() {
             let is_within = |at: &PathBuf| paths.iter().any(|path| at.starts_with(path));
             if event.need_rescan() || event.paths.iter().any(is_within) {
@@ -66,7 +66,9 @@ pub(super) async fn watch(paths: Vec<(PathBuf, Reporter)>) {
     let alarm = Arc::new(Alarm::default());
     *alarm.paths.lock() = vec![Default::default(); paths.len()];
     let hearing = alarm.clone();
-    let watcher = notify::recommended_watcher(move |event| hearing.hear(event))
+    // Otherwise each file that business opens there would wake the agent.
+    let changes_only = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+    let watcher = RecommendedWatcher::new(move |event| hearing.hear(event), changes_only)
         .inspect_err(|error| tracing::warn!("files are checked only every {RECHECK:?}: {error}"));
     let mut files = Files {
         watched: Vec::from_iter(paths.into_iter().map(|(path, reporter)| Watched {

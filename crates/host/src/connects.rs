@@ -9,7 +9,7 @@ use std::{
     sync::OnceLock,
 };
 
-use perf_event::{Builder, SampleFlag, Sampler, data::Record, events::Tracepoint};
+use perf_event::{Builder, Counter, SampleFlag, Sampler, data::Record, events::Tracepoint};
 use procfs::CurrentSI;
 use rustix::{
     fs::{Mode, OFlags, openat},
@@ -48,8 +48,12 @@ impl Connects {
     /// Tracing ends with this value, or with the process.
     pub fn trace() -> io::Result<Self> {
         static KNOWN: OnceLock<Option<Format>> = OnceLock::new();
+        // Closing a tracepoint's last event takes the kernel some 70 ms, during which none can be
+        // opened. So one stays open, and is never enabled.
+        static KEPT_OPEN: OnceLock<io::Result<Counter>> = OnceLock::new();
         let format = KNOWN.get_or_init(|| Format::parse(&read_format().ok()?));
         let format = format.ok_or(io::ErrorKind::Unsupported)?;
+        KEPT_OPEN.get_or_init(|| event(format.id, 0).build());
         let cpus = procfs::KernelStats::current().map_err(io::Error::other)?.cpu_time.len();
         let samplers = (0..cpus).map(|cpu| sampler(format.id, cpu)).collect::<io::Result<_>>()?;
         Ok(Self { format, samplers })
@@ -98,11 +102,17 @@ fn read_format() -> io::Result<String> {
     read_to_string(File::from(openat(root, FORMAT, OFlags::CLOEXEC, Mode::empty())?))
 }
 
+fn event(tracepoint: u64, cpu: usize) -> Builder<'static> {
+    let mut builder = Builder::new(Tracepoint::with_id(tracepoint));
+    builder.any_pid().one_cpu(cpu).include_kernel();
+    builder
+}
+
 #[allow(unsafe_code)]
 fn sampler(tracepoint: u64, cpu: usize) -> io::Result<Sampler> {
-    let mut builder = Builder::new(Tracepoint::with_id(tracepoint));
-    builder.any_pid().one_cpu(cpu).include_kernel().task(true);
-    let counter = builder.sample_period(1).sample(SampleFlag::TID | SampleFlag::RAW).build()?;
+    let mut builder = event(tracepoint, cpu);
+    let counter =
+        builder.task(true).sample_period(1).sample(SampleFlag::TID | SampleFlag::RAW).build()?;
     // SAFETY: the kernel only reads the filter, which ends in a zero byte.
     let filtered = unsafe {
         perf_event_open_sys::ioctls::SET_FILTER(counter.as_raw_fd(), FILTER.as_ptr().cast_mut())

@@ -7,7 +7,10 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use crate::{Listener, name_of, parent_of, processes, processes::CLOCK_SLACK, sockets_of, started};
+use crate::{
+    Listener, find_socket, name_of, parent_of, processes, processes::CLOCK_SLACK, sockets_of,
+    started,
+};
 
 /// These only pass connections on, or hold the socket for another program.
 const GO_BETWEENS: [&str; 4] = ["docker-proxy", "dockerd", "rootlesskit", "systemd"];
@@ -66,7 +69,9 @@ impl KnownServers {
         let open: HashSet<_> = open.iter().map(|listener| listener.inode).collect();
         known.retain(|inode, _| open.contains(inode));
         let still_serving = |Listener { inode, .. }: &Listener| {
-            let holds = |&process: &u32| sockets_of(process).is_ok_and(|it| it.contains(inode));
+            let holds = |&process: &u32| {
+                find_socket(process, |it| it == *inode).is_ok_and(|it| it.is_some())
+            };
             known.get(inode).filter(|servers| servers.iter().all(holds)).cloned().map(Ok)
         };
         if let Some(all) = wanted.iter().map(still_serving).collect() {

@@ -27,9 +27,19 @@ pub fn newest_process() -> Option<u32> {
 
 /// The sockets that it has open, by inode. Only its own user and root may ask.
 pub fn sockets_of(process: u32) -> io::Result<Vec<u64>> {
+    let mut sockets = Vec::new();
+    find_socket(process, |inode| {
+        sockets.push(inode);
+        false
+    })?;
+    Ok(sockets)
+}
+
+/// Goes by descriptor, so a server's listeners are found before its thousands of connections are read.
+pub fn find_socket(process: u32, mut is_it: impl FnMut(u64) -> bool) -> io::Result<Option<u64>> {
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
     let mut descriptors = Dir::new(open(format!("/proc/{process}/fd"), flags, Mode::empty())?)?;
-    let (mut sockets, mut target) = (Vec::new(), [0; 32]);
+    let mut target = [0; 32];
     while let Some(Ok(entry)) = descriptors.read() {
         if entry.file_name().to_bytes().starts_with(b".") {
             continue;
@@ -39,9 +49,12 @@ pub fn sockets_of(process: u32) -> io::Result<Vec<u64>> {
             read => read.unwrap_or(0),
         };
         let inode = target[..length].strip_prefix(b"socket:[").and_then(|it| it.strip_suffix(b"]"));
-        sockets.extend(inode.and_then(|digits| str::from_utf8(digits).ok()?.parse::<u64>().ok()));
+        let inode = inode.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+        if inode.is_some_and(&mut is_it) {
+            return Ok(inode);
+        }
     }
-    Ok(sockets)
+    Ok(None)
 }
 
 /// The sockets that these processes are seen to have open.

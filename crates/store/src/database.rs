@@ -28,6 +28,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("failover", include_str!("../migrations/0005_failover.sql")),
     ("trials", include_str!("../migrations/0006_trials.sql")),
     ("baselines", include_str!("../migrations/0007_baselines.sql")),
+    ("node alerts", include_str!("../migrations/0008_node_alerts.sql")),
 ];
 const POSTGRES_TYPES: [(&str, &str); 3] = [
     (" INTEGER PRIMARY KEY AUTOINCREMENT", " BIGSERIAL PRIMARY KEY"),
@@ -130,7 +131,9 @@ impl Database {
             }
             connection.close().await?;
         } else {
-            pool.execute("PRAGMA journal_mode = WAL").await.map_err(self.unopened())?;
+            // A migration that a power cut takes is made again, so none waits for the disk.
+            let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL";
+            pool.execute(settings).await.map_err(self.unopened())?;
         }
         let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, sql), version)| {
             let types = POSTGRES_TYPES.iter().filter(|_| self.is_shared());
@@ -140,10 +143,14 @@ impl Database {
         });
         match Migrator::with_migrations(migrations.collect()).run(pool).await {
             Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _)) => {
-                Err(self.unopened()(error))
+                return Err(self.unopened()(error));
             }
-            migrated => Ok(migrated?),
+            migrated => migrated?,
         }
+        if !self.is_shared() {
+            pool.execute("PRAGMA synchronous = FULL").await?;
+        }
+        Ok(())
     }
 
     /// Unlike a pool, this says why it cannot.
@@ -259,4 +266,25 @@ pub(crate) async fn execute_built(
 /// PostgreSQL's text has no NUL.
 pub(crate) fn storable(text: &str) -> String {
     text.replace('\0', "\u{fffd}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_file_of_a_migration_is_listed() {
+        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/migrations")).unwrap();
+        assert_eq!(files.count(), MIGRATIONS.len());
+    }
+
+    #[tokio::test]
+    async fn commits_wait_for_the_disk_once_the_store_is_migrated() {
+        let folder = tempfile::tempdir().unwrap();
+        let database = Database::File(folder.path().join("history.db"));
+        let pool = database.pool(1, || async {}).unwrap();
+        database.migrate(&pool).await.unwrap();
+        let level: i64 = sqlx::query_scalar("PRAGMA synchronous").fetch_one(&pool).await.unwrap();
+        assert_eq!(level, 2, "FULL");
+    }
 }

@@ -69,7 +69,12 @@ impl Store {
             .await
             .map_err(|_| Error::Closed)?
             .map_err(insitu_state::Error::at(&path))?;
-        Self::migrated(&Database::File(path), owner).await
+        let store = Self::migrated(&Database::File(path), owner).await?;
+        if owner != SERVER {
+            // Each new process reads the whole log before it can start, so commands keep it short.
+            sqlx::query("PRAGMA wal_autocheckpoint = 200").execute(&store.pool).await?;
+        }
+        Ok(store)
     }
 
     async fn migrated(database: &Database, owner: &str) -> Result<Self, Error> {
