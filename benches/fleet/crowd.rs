@@ -113,10 +113,7 @@ pub fn measure(agents: usize, uses_postgres: bool) {
 fn time_triggers(world: &World, runtime: &Runtime, address: &str, arrivals: &Receiver<Instant>) {
     let api = Api::of(world);
     one_check(world, address, "POST");
-    // With a second component, each test's calls are watched too.
-    let both = "components: { other: { node: n0, address: 'localhost:9' },";
-    world.system(world.read("insitu.yaml").replace("components: {", both));
-    let (link, submission) = (api.link(), world.submission());
+    let (link, alone) = (api.link(), world.read("insitu.yaml"));
     let time = |what: &str, trigger: &dyn Fn()| {
         let once = || {
             // Spread over the coordinator's periodic work.
@@ -138,8 +135,15 @@ fn time_triggers(world: &World, runtime: &Runtime, address: &str, arrivals: &Rec
             Some(50.0),
         );
     };
-    time("a run by gRPC", &|| runtime.block_on(run_to_its_end(&link, &submission)));
-    world.system(world.read("insitu.yaml") + "\nmerge_window: 0ms");
+    // With a second component, the agent first lists the machine's sockets, here those of all agents.
+    let both = "components: { other: { node: n0, address: 'localhost:9' },";
+    let watched = alone.replace("components: {", both);
+    for (what, system) in [("a run by gRPC", &alone), ("a run that watches calls", &watched)] {
+        world.system(system);
+        let submission = world.submission();
+        time(what, &|| runtime.block_on(run_to_its_end(&link, &submission)));
+    }
+    world.system(alone + "\nmerge_window: 0ms");
     world.insitu("apply --wait").exits(0);
     arrivals.recv().unwrap();
     time("a trigger by HTTP", &|| {

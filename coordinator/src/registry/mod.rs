@@ -62,6 +62,7 @@ pub(crate) struct Registry {
 #[derive(Default)]
 struct State {
     nodes: BTreeMap<String, Node>,
+    ranking: shortlist::Ranking,
     /// By node, from the latest system that named it.
     keep_free: HashMap<String, KeepFree>,
     locks: Locks,
@@ -195,6 +196,7 @@ impl Registry {
             let mut state = self.state.lock();
             state.nodes.values_mut().for_each(Node::tick);
             state.release_orphans();
+            state.ranking = shortlist::Ranking::of(&state.nodes);
         }
     }
 }

@@ -138,32 +138,43 @@ impl Registry {
         }
     }
 
+    /// It runs for each instance, so it copies nothing of a large fleet.
     fn askers(&self, node: Option<&str>, address: &Address) -> Askers {
         // The local agent stands for every node.
-        let node = node.filter(|_| !self.is_local);
-        let known = self.known_nodes();
-        let own = known.iter().find(|known| Some(known.name.as_str()) == node);
-        let mut online: Vec<_> = known.iter().filter(|known| known.online).collect();
-        let is_beside = |host: &String| own.is_some_and(|own| own.host == *host);
-        online.sort_by_key(|it| (Some(it.name.as_str()) != node, !is_beside(&it.host)));
-        let mut hosts = HashSet::new();
-        online.retain(|it| hosts.insert(&it.host));
-        let is_loopback = address.is_loopback();
-        if is_loopback && own.is_some() {
-            online.retain(|it| is_beside(&it.host));
-        }
-        online.truncate(if is_loopback { MAX_ASKED_ON_LOOPBACK } else { MAX_ASKED });
-
-        let is_asked = |host: &String| online.iter().any(|asked| asked.host == *host);
-        let doubt = match (node, own) {
-            (_, Some(own)) if is_asked(&own.host) => None,
-            (_, Some(own)) => Some(format!("the agent of its node {} is away", own.name)),
-            _ if !is_loopback => None,
-            (Some(node), None) => Some(format!("its node {node} has no agent")),
-            (None, None) => (known.iter().find(|it| !is_asked(&it.host)))
-                .map(|it| format!("it may run on {}, whose agent was not asked", it.name)),
+        let (node, is_loopback) = (node.filter(|_| !self.is_local), address.is_loopback());
+        let is_remembered = node.is_some_and(|name| self.remembers(name));
+        let state = self.state.lock();
+        let own = node.and_then(|name| state.nodes.get_key_value(name));
+        let is_known = own.is_some() || is_remembered;
+        let online = || state.nodes.iter().filter(|(_, it)| it.is_online());
+        let nearest = own.filter(|(_, own)| own.is_online()).or_else(|| {
+            let (_, own) = own?;
+            online().find(|(_, it)| it.host == own.host)
+        });
+        let limit = match (is_loopback, is_known) {
+            (true, true) => usize::from(nearest.is_some()),
+            (true, false) => MAX_ASKED_ON_LOOPBACK,
+            (false, _) => MAX_ASKED,
         };
-        Askers { nodes: online.into_iter().map(|it| it.name.clone()).collect(), doubt }
+        let mut hosts = HashSet::new();
+        let asked = nearest.into_iter().chain(online()).filter(|(_, it)| hosts.insert(&it.host));
+        let nodes = asked.take(limit).map(|(name, _)| name.clone()).collect();
+
+        let doubt = match node {
+            _ if nearest.is_some() => None,
+            Some(node) if is_known => Some(format!("the agent of its node {node} is away")),
+            _ if !is_loopback => None,
+            Some(node) => Some(format!("its node {node} has no agent")),
+            None => {
+                let unasked = state.nodes.iter().find(|(_, it)| !hosts.contains(&it.host));
+                let unasked = unasked.map(|(name, _)| name.clone());
+                drop(state);
+                let absent = || self.absent_nodes(&self.statuses()).pop().map(|it| it.name);
+                let name = unasked.or_else(absent);
+                name.map(|name| format!("it may run on {name}, whose agent was not asked"))
+            }
+        };
+        Askers { nodes, doubt }
     }
 }
 

@@ -10,43 +10,66 @@ use super::{Registry, node::Node, status::status};
 const SPARE: usize = 32;
 /// Room for a tester and its copies.
 const SPARE_PER_TEST: usize = 4;
+/// For each spare, so many are looked at again, as tests may have been placed since the ranking.
+const CANDIDATES: usize = 4;
 
-/// Nodes with the same abilities and allow-lists, each with its free CPU.
-type Kind<'a> = Vec<(u64, &'a String, &'a Node)>;
+/// Of each kind of node, with the same abilities and allow-lists, the names from the least busy on.
+/// Like the readings, it is made anew each second, so that no run waits for it.
+#[derive(Default)]
+pub(super) struct Ranking(Vec<Vec<String>>);
+
+impl Ranking {
+    /// Empty for a fleet that is too small for a shortlist.
+    pub fn of(nodes: &BTreeMap<String, Node>) -> Self {
+        if nodes.len() < SPARE * CANDIDATES {
+            return Self::default();
+        }
+        let mut kinds = Vec::<Vec<(&String, &Node)>>::new();
+        for (name, node) in nodes.iter().filter(|(_, node)| takes_tests(node)) {
+            let is_alike = |it: &Node| it.abilities == node.abilities && it.allows == node.allows;
+            match kinds.iter_mut().find(|kind| is_alike(kind[0].1)) {
+                Some(kind) => kind.push((name, node)),
+                None => kinds.push(vec![(name, node)]),
+            }
+        }
+        let names = |kind| least_busy_first(kind).map(|(name, _)| name.clone()).collect();
+        Self(kinds.into_iter().map(names).collect())
+    }
+}
 
 impl Registry {
     /// The nodes that the system names or has gates at, and of each kind the least busy others.
     /// `None` if that would not be far fewer than all.
     pub fn shortlist(&self, system: &System) -> Option<Vec<NodeStatus>> {
         let (state, spare) = (self.state.lock(), SPARE + system.tests.len() * SPARE_PER_TEST);
-        if state.nodes.len() < spare * 4 {
+        if state.ranking.0.is_empty() || state.nodes.len() < spare * CANDIDATES {
             return None;
         }
-        let named = named_nodes(system).filter_map(|name| state.nodes.get_key_value(name));
-        let (mut chosen, mut kinds) = (BTreeMap::from_iter(named), Vec::<Kind>::new());
-        for (name, node) in state.nodes.iter().filter(|(_, node)| node.is_online()) {
-            if node.gates.iter().any(|gate| system.components.contains_key(&gate.component)) {
-                chosen.insert(name, node);
-            } else if !node.drained {
-                let candidate = (free_cpu(node), name, node);
-                let is_alike =
-                    |it: &Node| it.abilities == node.abilities && it.allows == node.allows;
-                match kinds.iter_mut().find(|kind| is_alike(kind[0].2)) {
-                    Some(kind) => kind.push(candidate),
-                    None => kinds.push(vec![candidate]),
-                }
-            }
-        }
-        for mut kind in kinds {
-            if kind.len() > spare {
-                kind.select_nth_unstable_by_key(spare, |&(free, name, _)| (Reverse(free), name));
-            }
-            chosen.extend(kind.into_iter().take(spare).map(|(_, name, node)| (name, node)));
+        let find = |name: &str| state.nodes.get_key_value(name);
+        let mut chosen = BTreeMap::from_iter(named_nodes(system).filter_map(find));
+        chosen.extend(state.nodes.iter().filter(|(_, node)| {
+            node.gates.iter().any(|gate| system.components.contains_key(&gate.component))
+                && node.is_online()
+        }));
+        for kind in &state.ranking.0 {
+            let able = kind.iter().filter_map(|name| find(name)).filter(|it| takes_tests(it.1));
+            chosen.extend(least_busy_first(able.take(spare * CANDIDATES).collect()).take(spare));
         }
         let status =
             |(name, node): (&String, _)| status(name, node, self.keep_free(system, name, node));
         Some(chosen.into_iter().map(status).collect())
     }
+}
+
+fn takes_tests(node: &Node) -> bool {
+    node.is_online() && !node.drained
+}
+
+fn least_busy_first<'a>(
+    mut nodes: Vec<(&'a String, &'a Node)>,
+) -> impl Iterator<Item = (&'a String, &'a Node)> {
+    nodes.sort_by_cached_key(|(_, node)| Reverse(free_cpu(node)));
+    nodes.into_iter()
 }
 
 fn named_nodes(system: &System) -> impl Iterator<Item = &str> {
@@ -79,7 +102,7 @@ mod tests {
         let system: System = serde_json::from_str(file).unwrap();
         let mut sessions = Vec::new();
         for number in 0..1000 {
-            assert_eq!(registry.shortlist(&system).is_some(), number >= SPARE * 4);
+            assert_eq!(registry.shortlist(&system).is_some(), number >= SPARE * CANDIDATES);
             let free = [(CPU.into(), number as u64)].into();
             let hello = Hello {
                 node: format!("n{number}"),
@@ -89,9 +112,18 @@ mod tests {
                 ..Hello::default()
             };
             sessions.push(registry.attach(hello).unwrap());
+            let mut state = registry.state.lock();
+            state.ranking = Ranking::of(&state.nodes);
         }
         let names = registry.shortlist(&system).unwrap().into_iter().map(|node| node.name);
         let expected = [1, 2].into_iter().chain(1000 - SPARE..1000).map(|it| format!("n{it}"));
         assert!(names.eq(expected));
+
+        // What has happened since the ranking counts.
+        registry.detach(&sessions[999].0);
+        let needs = [(CPU, 500)].into_iter().collect();
+        registry.state.lock().nodes.get_mut("n998").unwrap().reserve(&needs);
+        let names = registry.shortlist(&system).unwrap().into_iter().map(|node| node.name);
+        assert!(names.eq([1, 2].into_iter().chain(998 - SPARE..998).map(|it| format!("n{it}"))));
     }
 }
