@@ -29,17 +29,21 @@ fn whole_process(world: &World, arguments: &str) -> Duration {
     began.elapsed()
 }
 
-/// A test starts once its proofs are in, so the two kinds differ by what the tag probe takes.
+/// A test starts once its proofs are in. Its calls are watched if the file leaves any out.
 fn time_the_proof(world: &World) {
     let back = world.notes("back", "--aware");
     let gate = world.gate("back", &back.url);
     let front = world.notes("front", &format!("--aware --calls {}", gate.url));
     wait_until("the gate", || world.insitu("nodes --json").stdout.contains("back"));
-    for (method, kind) in [("GET", "read-only"), ("POST", "writing, with two probes")] {
+    for (method, read_by_back, kind) in [
+        ("GET", "", "read-only"),
+        ("POST", "front", "writing, with two probes"),
+        ("POST", "", "and its calls watched"),
+    ] {
         world.system(format!(
             "components:
   front: {{ address: '{}', calls: back, test_aware: true }}
-  back: {{ address: '{}', test_aware: true }}
+  back: {{ address: '{}', reads: [{read_by_back}], test_aware: true }}
 tests: {{ one: {{ covers: front, linger: 1ms, steps: {{ http: {{ method: {method}, path: /notes }} }} }} }}",
             front.url, gate.url
         ));

@@ -11,6 +11,8 @@ use super::layout::Layout;
 
 /// With more new ids than this, listing all processes costs less than trying each.
 const MAX_TRIED_IDS: u32 = 256;
+/// A server opens its listeners before its connections, of which it may have thousands.
+const SOCKETS_SEARCHED_FOR_LISTENERS: usize = 128;
 
 pub(super) struct Members {
     by_id: HashMap<u32, Member>,
@@ -34,7 +36,8 @@ impl Members {
         for root in &layout.roots {
             // A component may have started another one, or insitu.
             let is_its_own = |child: u32| {
-                let open = host::sockets_of(child).unwrap_or_default();
+                let open = host::first_sockets_of(child, SOCKETS_SEARCHED_FOR_LISTENERS)
+                    .unwrap_or_default();
                 let mut served = open.iter().filter_map(|inode| layout.served.get(inode));
                 child != std::process::id()
                     && !layout.roots.iter().any(|other| other.process == child)

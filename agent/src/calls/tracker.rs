@@ -37,6 +37,8 @@ pub(super) struct Tracker<'a> {
     callees: Callees,
     /// Absent without privilege, and while no caller is here.
     trace: Option<Connects>,
+    /// The trace shows that nobody has connected to one of the `ports`, so the lists have nothing new.
+    is_still: bool,
     /// Without any, all.
     ports: Vec<u16>,
     /// By network and inode, the open sockets whose owners have been sought.
@@ -61,12 +63,15 @@ enum Sought {
 }
 
 impl<'a> Tracker<'a> {
+    /// A sweep must follow, for the connections that exist already.
     pub fn new(query: &'a CallQuery, layout: Layout) -> Self {
         let (members, callees) = (Members::of(&layout), Callees::new(query, &layout));
-        let mut tracker = Self {
+        let trace = trace_for(&layout);
+        Self {
             query,
             ports: wanted_ports(query, &layout, &callees),
-            trace: trace_for(&layout),
+            is_still: trace.is_some(),
+            trace,
             layout,
             members,
             callees,
@@ -78,9 +83,12 @@ impl<'a> Tracker<'a> {
             outside: BTreeSet::new(),
             unowned: HashMap::new(),
             has_news: false,
-        };
-        tracker.sweep();
-        tracker
+        }
+    }
+
+    /// No new connection is missed, even before the first sweep.
+    pub fn is_tracing(&self) -> bool {
+        self.trace.is_some()
     }
 
     /// Components may have restarted or moved.
@@ -91,6 +99,7 @@ impl<'a> Tracker<'a> {
         self.trace = self.trace.take().or_else(|| trace_for(&layout));
         self.layout = layout;
         self.sought.clear();
+        self.is_still = false;
         // A call that goes on after its mark was cleared must be reported again.
         if self.query.purpose == CallPurpose::Background && !self.has_news {
             self.calls.clear();
@@ -111,8 +120,19 @@ impl<'a> Tracker<'a> {
     pub fn look(&mut self) {
         self.read_trace();
         let mut networks = self.members.active_networks(&self.layout);
+        if self.is_still {
+            return;
+        }
         networks.extend((!self.layout.cgroups.is_empty()).then(Network::own));
         networks.into_iter().for_each(|network| self.read(network, false));
+    }
+
+    /// Sweeps if that can show more. The kernel takes milliseconds for it, which a test waits for.
+    pub fn catch_up(&mut self) {
+        self.read_trace();
+        if !self.is_still {
+            self.sweep();
+        }
     }
 
     /// Reads all connections, also the closed ones.
@@ -130,11 +150,14 @@ impl<'a> Tracker<'a> {
     }
 
     fn read_trace(&mut self) {
-        let Some(Traced { mut connects, forks }) = self.trace.as_mut().map(Connects::take) else {
+        let Some(Traced { mut connects, forks, may_have_gaps }) =
+            self.trace.as_mut().map(Connects::take)
+        else {
             return;
         };
         forks.into_iter().for_each(|(parent, child)| self.members.adopt(parent, child));
         connects.retain(|(_, server)| self.ports.is_empty() || self.ports.contains(&server.port()));
+        self.is_still &= connects.is_empty() && !may_have_gaps;
         for (process, server) in connects {
             let member = self.members.find(process);
             if let Some((caller, network)) =
@@ -165,7 +188,7 @@ impl<'a> Tracker<'a> {
             self.seek_owners(network, &made);
         }
 
-        let mut present = HashSet::new();
+        let (mut present, is_of_node) = (HashSet::new(), network == Network::own());
         for (connection, is_made) in
             made.iter().map(|it| (it, true)).chain(accepted.iter().map(|it| (it, false)))
         {
@@ -190,7 +213,7 @@ impl<'a> Tracker<'a> {
             }
             let is_from_the_node =
                 is_made || client.ip() == server.ip() || client.ip().is_loopback();
-            if network != Network::own() || !is_from_the_node {
+            if !is_of_node || !is_from_the_node {
                 continue;
             }
             // An accepted end also has no process until the server takes it.
@@ -204,7 +227,7 @@ impl<'a> Tracker<'a> {
             }
             present.insert(ends);
         }
-        if with_closed && network == Network::own() {
+        if with_closed && is_of_node {
             self.settled.retain(|ends| present.contains(ends));
         }
     }

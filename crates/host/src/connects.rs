@@ -21,6 +21,8 @@ const FORMAT: &str = "events/sock/inet_sock_set_state/format";
 const FILTER: &std::ffi::CStr = c"newstate == 2 && protocol == 6";
 /// For each CPU. It holds some 700 connections.
 const BUFFER_BYTES: usize = 64 << 10;
+/// A buffer with fewer records was not full. The kernel reports a loss only with its next record.
+const SURELY_FIT: usize = BUFFER_BYTES / 256;
 
 /// What has happened since the last look.
 #[derive(Default)]
@@ -29,6 +31,7 @@ pub struct Traced {
     pub connects: Vec<(u32, SocketAddr)>,
     /// Each new process after its parent, oldest first. It may have ended already.
     pub forks: Vec<(u32, u32)>,
+    pub may_have_gaps: bool,
 }
 
 pub struct Connects {
@@ -61,20 +64,26 @@ impl Connects {
 
     pub fn take(&mut self) -> Traced {
         let (mut connects, mut forks) = (Vec::new(), Vec::new());
+        let mut may_have_gaps = false;
         for sampler in &mut self.samplers {
+            let mut count = 0;
             while let Some(record) = sampler.next_record() {
+                count += 1;
                 match record.parse_record() {
                     Ok(Record::Sample(sample)) => connects.extend(
                         sample.pid().zip(sample.raw().and_then(|it| self.format.server(it))),
                     ),
                     // A new thread has the id of its process.
                     Ok(Record::Fork(fork)) if fork.pid != fork.ppid => forks.push(fork),
-                    _ => {}
+                    Ok(Record::Fork(_) | Record::Exit(_)) => {}
+                    _ => may_have_gaps = true,
                 }
             }
+            may_have_gaps |= count >= SURELY_FIT;
         }
         forks.sort_by_key(|fork| fork.time);
-        Traced { connects, forks: forks.iter().map(|fork| (fork.ppid, fork.pid)).collect() }
+        let forks = forks.iter().map(|fork| (fork.ppid, fork.pid)).collect();
+        Traced { connects, forks, may_have_gaps }
     }
 }
 

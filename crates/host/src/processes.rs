@@ -27,10 +27,15 @@ pub fn newest_process() -> Option<u32> {
 
 /// The sockets that it has open, by inode. Only its own user and root may ask.
 pub fn sockets_of(process: u32) -> io::Result<Vec<u64>> {
+    first_sockets_of(process, usize::MAX)
+}
+
+/// Those with the lowest descriptors.
+pub fn first_sockets_of(process: u32, count: usize) -> io::Result<Vec<u64>> {
     let mut sockets = Vec::new();
     find_socket(process, |inode| {
         sockets.push(inode);
-        false
+        sockets.len() >= count
     })?;
     Ok(sockets)
 }

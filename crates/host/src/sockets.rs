@@ -126,17 +126,13 @@ fn closed_for(state: u8, inode: u64, timer: Duration) -> Option<Duration> {
         .then(|| REMEMBERED_FOR.saturating_sub(timer))
 }
 
-/// See sock_diag(7).
+/// See sock_diag(7). The kernel walks its whole table for each request, and only the older kind of
+/// request, a `struct inet_diag_req`, gets both IPv4 and IPv6 in one walk.
 fn ask_kernel(states: u32, ports: &[u16]) -> io::Result<Vec<Connection>> {
-    const BY_FAMILY: u16 = 20;
-    let (mut found, filter) = (Vec::new(), port_filter(ports));
-    for family in [libc::AF_INET, libc::AF_INET6] {
-        let head = [family as u8, libc::IPPROTO_TCP as u8, 0, 0];
-        let query: [&[u8]; 4] = [&head, &states.to_ne_bytes(), &[0; 48], &filter];
-        let answers = netlink::request(Some(SOCK_DIAG), BY_FAMILY, libc::NLM_F_DUMP, &query)?;
-        found.extend(answers.iter().filter_map(|answer| read_answer(answer)));
-    }
-    Ok(found)
+    const TCPDIAG_GETSOCK: u16 = 18;
+    let query: [&[u8]; 4] = [&[0; 52], &states.to_ne_bytes(), &[0; 4], &port_filter(ports)];
+    let answers = netlink::request(Some(SOCK_DIAG), TCPDIAG_GETSOCK, libc::NLM_F_DUMP, &query)?;
+    Ok(answers.iter().filter_map(|answer| read_answer(answer)).collect())
 }
 
 /// The attribute `INET_DIAG_REQ_BYTECODE`. Each operation has a code, and how far to jump if it holds
@@ -238,6 +234,14 @@ mod tests {
     };
 
     use super::*;
+
+    #[test]
+    fn one_request_lists_both_families() {
+        let servers = ["127.0.0.1:0", "[::]:0"].map(|it| TcpListener::bind(it).unwrap());
+        let addresses = servers.each_ref().map(|it| it.local_addr().unwrap());
+        let found = ask_kernel(1 << LISTEN, &addresses.map(|it| it.port())).unwrap();
+        assert!(addresses.iter().all(|&address| found.iter().any(|it| it.local == address)));
+    }
 
     #[test]
     fn netlink_and_the_tables_in_proc_show_a_connection_while_it_is_open_and_afterwards() {
