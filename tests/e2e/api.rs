@@ -126,7 +126,7 @@ tests: {{ waits: {{ covers: web, read_only: true, timeout: 90s, steps: {{ {WAITS
     coordinator.kill();
     let _coordinator = world.coordinator();
     assert_eq!(wait_for("the history", with_a_test).0, before);
-    assert_eq!(node(&world, "near"), Value::Null);
+    assert_eq!(node(&world, "near")["state"], "lost");
     assert_mentions(api.get("/console/node?name=near").1, &["lost"]);
 }
 

@@ -249,3 +249,60 @@ tests: {{ write: {{ covers: front, linger: 1ms, steps: {{ http: {{ method: POST,
         world.insitu("clear front").exits(0);
     }
 }
+
+/// A test-aware `front`. With `evicts` it has a connection to `mail` among hundreds of other sockets,
+/// and closes it at the probe. Otherwise it starts a worker, which fills a pool before it listens.
+const POOLING: &str = "import http.server as web, os, socket, sys
+class Handler(web.BaseHTTPRequestHandler):
+    def do_GET(self):
+        if 'x-insitu-test' in self.headers: pool.clear()
+        self.send_response(200)
+        self.send_header('x-insitu-test', self.headers.get('x-insitu-test', ''))
+        self.end_headers()
+    do_POST = do_GET
+connect = lambda count: [socket.create_connection(('127.0.0.1', int(sys.argv[2]))) for _ in range(count)]
+if sys.argv[1] == 'evicts':
+    others, pool = [socket.socket(socket.AF_UNIX) for _ in range(900)], connect(1)
+else:
+    (port, tell), pool = os.pipe(), []
+    if not os.fork():
+        os.close(port)
+        pool, worker = connect(200), socket.create_server(('127.0.0.1', 0))
+        os.write(tell, b'%d' % worker.getsockname()[1])
+        sys.exit(pool[0].recv(1))
+    open('worker', 'wb').write(os.read(port, 5))
+server = web.HTTPServer(('127.0.0.1', 0), Handler)
+print(f'listening on 127.0.0.1:{server.server_port}', flush=True)
+server.serve_forever()";
+
+#[test]
+#[ignore = "needs python3"]
+fn a_pooled_connection_counts_for_the_component_that_holds_it() {
+    for role in ["evicts", "starts"] {
+        let world = World::new();
+        let mail = world.notes("mail", "");
+        let port = mail.authority().rsplit(':').next().unwrap().to_owned();
+        let mut python = std::process::Command::new("python3");
+        python.args(["-c", POOLING, role, &port]).current_dir(world.path(""));
+        let front = world.daemon("front", &mut python).listening();
+        let worker = (role == "starts").then(|| {
+            format!(
+                "worker: {{ address: 'tcp://127.0.0.1:{}', calls: mail }}",
+                world.read("worker")
+            )
+        });
+        world.system(format!(
+            "components:
+  front: {{ address: '{}', test_aware: true }}
+  mail: {{ address: '{}' }}
+  {}
+tests: {{ write: {{ covers: front, linger: 1ms, steps: {{ http: {{ method: POST, path: / }} }} }} }}",
+            front.url,
+            mail.url,
+            worker.as_deref().unwrap_or_default()
+        ));
+        let run = world.insitu("run").exits(if worker.is_some() { 0 } else { 3 });
+        let is_barred = run.stdout.contains("nothing was written, as front was seen to call mail");
+        assert_eq!(is_barred, worker.is_none(), "{}", run.stdout);
+    }
+}

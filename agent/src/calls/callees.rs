@@ -47,6 +47,10 @@ impl Callees {
         Self { by_port, resolved: HashMap::new(), known: HashMap::new() }
     }
 
+    pub fn has_port(&self, port: u16) -> bool {
+        self.by_port.contains_key(&port)
+    }
+
     /// The ports of the wanted components.
     pub fn ports(&self, layout: &Layout, is_wanted: impl Fn(usize) -> bool) -> Vec<u16> {
         let wanted = self

@@ -171,7 +171,7 @@ impl Layout {
             _ => return Ok(()),
         };
         let process = process.map_err(|error| error.to_string())?;
-        host::first_sockets_of(process, 1).map_err(|_| HIDDEN)?;
+        host::sockets_of(process).map_err(|_| HIDDEN)?;
         self.add_root(process, index);
         Ok(())
     }
@@ -221,7 +221,7 @@ impl Layout {
             self.containers.iter().any(|it| it.network == Some(network) && it.owner().is_some())
         };
         self.roots.retain(|root| {
-            let shows = is_whole(root.network) || host::first_sockets_of(root.process, 1).is_ok();
+            let shows = is_whole(root.network) || host::sockets_of(root.process).is_ok();
             if !shows {
                 self.hidden.insert(root.component, HIDDEN.into());
             }

@@ -7,12 +7,10 @@ use std::{
 
 use insitu_host::{self as host, Network, ProcessTable};
 
-use super::layout::Layout;
+use super::layout::{Layout, Root};
 
 /// With more new ids than this, listing all processes costs less than trying each.
 const MAX_TRIED_IDS: u32 = 256;
-/// A server opens its listeners before its connections, of which it may have thousands.
-const SOCKETS_SEARCHED_FOR_LISTENERS: usize = 128;
 
 pub(super) struct Members {
     by_id: HashMap<u32, Member>,
@@ -34,16 +32,7 @@ impl Members {
         let table = std::cell::LazyCell::new(ProcessTable::read);
         let mut by_id = HashMap::new();
         for root in &layout.roots {
-            // A component may have started another one, or insitu.
-            let is_its_own = |child: u32| {
-                let open = host::first_sockets_of(child, SOCKETS_SEARCHED_FOR_LISTENERS)
-                    .unwrap_or_default();
-                let mut served = open.iter().filter_map(|inode| layout.served.get(inode));
-                child != std::process::id()
-                    && !layout.roots.iter().any(|other| other.process == child)
-                    && served.all(|components| components.contains(&root.component))
-            };
-            for process in table.family(root.process, is_its_own) {
+            for process in processes_of(root, layout, &table) {
                 let cpu_time = host::cpu_time(process);
                 by_id.insert(
                     process,
@@ -126,4 +115,29 @@ impl Members {
         self.by_id.iter().filter(|(id, _)| !known.contains_key(id)).for_each(read);
         owners
     }
+}
+
+/// The root and its descendants, without insitu and the other components that it has started.
+fn processes_of(root: &Root, layout: &Layout, table: &ProcessTable) -> Vec<u32> {
+    let is_own = |components: &Vec<usize>| components.contains(&root.component);
+    let holds_listener = |process: u32, own: bool| {
+        let is_it = |inode| layout.served.get(&inode).is_some_and(|it| is_own(it) == own);
+        host::find_socket(process, is_it).is_ok_and(|it| it.is_some())
+    };
+    // The search reads all of a process's descriptors, which may be thousands.
+    let has_neighbours = !layout.served.values().all(is_own);
+    let is_another = |child: u32| {
+        layout.roots.iter().any(|other| other.process == child)
+            || (has_neighbours && holds_listener(child, false))
+    };
+    let is_part = |child: u32| child != std::process::id() && !is_another(child);
+    let (others, mut children): (Vec<_>, Vec<_>) =
+        table.children(root.process).partition(|&child| is_another(child));
+    children.retain(|&child| child != std::process::id());
+    // A supervisor of several components keeps the socket that it hands on, and is none of them.
+    let is_heir = |&child: &u32| !others.is_empty() && holds_listener(child, true);
+    let heirs: Vec<_> = children.iter().copied().filter(is_heir).collect();
+    let (own, branches) =
+        if heirs.is_empty() { (Some(root.process), children) } else { (None, heirs) };
+    own.into_iter().chain(branches.into_iter().flat_map(|it| table.family(it, is_part))).collect()
 }

@@ -44,7 +44,7 @@ struct Question {
 }
 
 impl CallWatches {
-    /// The receiver is told once new connections will be seen.
+    /// The receiver is told once the connections that exist now have been looked at.
     pub fn start(
         &self,
         token: String,
@@ -117,22 +117,12 @@ fn watch(
     questions: &mpsc::Receiver<Question>,
 ) {
     let mut tracker = Tracker::new(query, locate());
-    if tracker.is_tracing() {
-        tell_begun.send(()).ok();
-        tracker.sweep();
-    } else {
-        tracker.sweep();
-        tell_begun.send(()).ok();
-    }
     let (mut located, mut swept) = (Instant::now(), Instant::now());
-    let answers_from = located + pace.wait_for(tracker.recent_unowned());
-    let (mut asking, mut awaiting) = (Vec::<oneshot::Sender<_>>::new(), None::<oneshot::Sender<_>>);
+    let begins = located + pace.wait_for(tracker.recent_unowned());
+    let (mut tell_begun, mut awaiting) = (Some(tell_begun), None::<oneshot::Sender<_>>);
     loop {
-        if !asking.is_empty() && (tracker.has_news || Instant::now() >= answers_from) {
-            tracker.catch_up();
-            for answer in asking.drain(..) {
-                answer.send(tracker.sightings()).ok();
-            }
+        if let Some(begun) = tell_begun.take_if(|_| tracker.has_news || Instant::now() >= begins) {
+            begun.send(()).ok();
         }
         if let Some(answer) = awaiting.take_if(|_| tracker.has_news) {
             tracker.has_news = false;
@@ -140,7 +130,10 @@ fn watch(
         }
         match questions.recv_timeout(pace.pause(tracker.is_idle())) {
             Ok(Question { awaits_undeclared: true, answer }) => awaiting = Some(answer),
-            Ok(Question { answer, .. }) => asking.push(answer),
+            Ok(Question { answer, .. }) => {
+                tracker.catch_up();
+                answer.send(tracker.sightings()).ok();
+            }
             Err(mpsc::RecvTimeoutError::Disconnected) => return,
             Err(_) if located.elapsed() >= pace.locate_every => {
                 tracker.move_to(locate());

@@ -37,7 +37,7 @@ pub(super) struct Tracker<'a> {
     callees: Callees,
     /// Absent without privilege, and while no caller is here.
     trace: Option<Connects>,
-    /// The trace shows that nobody has connected to one of the `ports`, so the lists have nothing new.
+    /// The trace shows no connection that could lead to one of the `ports`, so the lists have nothing new.
     is_still: bool,
     /// Without any, all.
     ports: Vec<u16>,
@@ -63,11 +63,10 @@ enum Sought {
 }
 
 impl<'a> Tracker<'a> {
-    /// A sweep must follow, for the connections that exist already.
     pub fn new(query: &'a CallQuery, layout: Layout) -> Self {
         let (members, callees) = (Members::of(&layout), Callees::new(query, &layout));
         let trace = trace_for(&layout);
-        Self {
+        let mut tracker = Self {
             query,
             ports: wanted_ports(query, &layout, &callees),
             is_still: trace.is_some(),
@@ -83,12 +82,9 @@ impl<'a> Tracker<'a> {
             outside: BTreeSet::new(),
             unowned: HashMap::new(),
             has_news: false,
-        }
-    }
-
-    /// No new connection is missed, even before the first sweep.
-    pub fn is_tracing(&self) -> bool {
-        self.trace.is_some()
+        };
+        tracker.sweep();
+        tracker
     }
 
     /// Components may have restarted or moved.
@@ -150,18 +146,21 @@ impl<'a> Tracker<'a> {
     }
 
     fn read_trace(&mut self) {
-        let Some(Traced { mut connects, forks, may_have_gaps }) =
+        let Some(Traced { connects, forks, may_have_gaps }) =
             self.trace.as_mut().map(Connects::take)
         else {
             return;
         };
         forks.into_iter().for_each(|(parent, child)| self.members.adopt(parent, child));
-        connects.retain(|(_, server)| self.ports.is_empty() || self.ports.contains(&server.port()));
-        self.is_still &= connects.is_empty() && !may_have_gaps;
+        self.is_still &= !may_have_gaps;
         for (process, server) in connects {
+            let is_wanted = self.ports.is_empty() || self.ports.contains(&server.port());
             let member = self.members.find(process);
+            // The kernel may translate an unknown address into a component's.
+            self.is_still &=
+                !is_wanted && (member.is_none() || self.callees.has_port(server.port()));
             if let Some((caller, network)) =
-                member.filter(|it| self.query.components[it.0].is_caller)
+                member.filter(|it| is_wanted && self.query.components[it.0].is_caller)
             {
                 self.note_call(caller, server, network, true);
             }

@@ -181,10 +181,6 @@ impl Registry {
         self.history.0.lock().keys().filter(is_absent).cloned().map(lost).collect()
     }
 
-    pub(super) fn remembers(&self, node: &str) -> bool {
-        self.history.0.lock().contains_key(node)
-    }
-
     pub fn known_nodes(&self) -> Vec<NodeStatus> {
         let mut nodes = self.statuses();
         nodes.extend(self.absent_nodes(&nodes));

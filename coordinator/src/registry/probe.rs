@@ -142,7 +142,7 @@ impl Registry {
     fn askers(&self, node: Option<&str>, address: &Address) -> Askers {
         // The local agent stands for every node.
         let (node, is_loopback) = (node.filter(|_| !self.is_local), address.is_loopback());
-        let is_remembered = node.is_some_and(|name| self.remembers(name));
+        let is_remembered = node.is_some_and(|name| self.has_history(name));
         let state = self.state.lock();
         let own = node.and_then(|name| state.nodes.get_key_value(name));
         let is_known = own.is_some() || is_remembered;

@@ -27,15 +27,10 @@ pub fn newest_process() -> Option<u32> {
 
 /// The sockets that it has open, by inode. Only its own user and root may ask.
 pub fn sockets_of(process: u32) -> io::Result<Vec<u64>> {
-    first_sockets_of(process, usize::MAX)
-}
-
-/// Those with the lowest descriptors.
-pub fn first_sockets_of(process: u32, count: usize) -> io::Result<Vec<u64>> {
     let mut sockets = Vec::new();
     find_socket(process, |inode| {
         sockets.push(inode);
-        sockets.len() >= count
+        false
     })?;
     Ok(sockets)
 }
@@ -145,11 +140,15 @@ impl ProcessTable {
         Self(children)
     }
 
+    pub fn children(&self, parent: u32) -> impl Iterator<Item = u32> {
+        self.0.get(&parent).into_iter().flatten().copied()
+    }
+
     /// The process, and then its descendants. One that is not wanted takes its own along.
     pub fn family(&self, process: u32, mut is_wanted: impl FnMut(u32) -> bool) -> Vec<u32> {
         let (mut found, mut next) = (vec![process], 0);
         while let Some(parent) = found.get(next) {
-            let children = self.0.get(parent).into_iter().flatten().copied();
+            let children = self.children(*parent);
             found.extend(children.filter(|&child| child != process && is_wanted(child)));
             next += 1;
         }
