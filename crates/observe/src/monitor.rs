@@ -69,6 +69,7 @@ pub struct MonitorLog<'a> {
     broken: Violations,
     /// When it ran out of room.
     full_at: Option<u64>,
+    is_waiting: bool,
 }
 
 #[derive(Clone, Default)]
@@ -106,6 +107,7 @@ impl<'a> MonitorLog<'a> {
             sound,
             broken,
             full_at,
+            is_waiting: true,
         }
     }
 
@@ -120,6 +122,7 @@ impl<'a> MonitorLog<'a> {
             EventKind::When(_) | EventKind::Broken(_) if !applies => return,
             EventKind::Broken(what) => return self.broken.add(ended, || what),
             EventKind::When(_) if self.monitor.always.is_some() => return self.sound += 1,
+            EventKind::When(_) if self.monitor.then.is_some() && !self.is_waiting => return,
             EventKind::When(key) => self.applied.push((key, (began, ended))),
             _ if self.events >= MAX_EVENTS => {
                 // One doubt stands for all that finds no room.
@@ -161,6 +164,11 @@ impl<'a> MonitorLog<'a> {
                 && (self.monitor.never.is_some() || !self.is_followed(key, span))
         };
         self.monitor.within.is_none() || !self.applied.iter().any(is_open)
+    }
+
+    /// The taps are closing. What must follow a request that was still under way can no longer be seen.
+    pub fn stop_waiting(&mut self) {
+        self.is_waiting = false;
     }
 
     /// `is_whole` says that every gate was watched until `until`. `show_time` words a time of day.

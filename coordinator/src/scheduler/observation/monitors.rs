@@ -62,6 +62,7 @@ impl Observer<'_> {
             watch.logs.push(MonitorLog::new(monitor, micros(*planned.duration), micros(slack)));
         }
         while !watch.is_settled() && watch.receive().await? {}
+        watch.logs.iter_mut().for_each(MonitorLog::stop_waiting);
         watch.sources.values().flatten().for_each(|source| source.taps.finish());
         while watch.receive().await? {}
 

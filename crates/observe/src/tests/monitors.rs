@@ -56,6 +56,10 @@ fn what_must_follow_counts_from_the_first_request_to_its_deadline() {
     assert_eq!(waiting.judge(26 * SECOND, false, |_| String::new()).verdict, Verdict::None);
     let mut met = log(&rule, &[(When(1), 3), (Other(1), 4)]);
     assert_eq!([19, 20].map(|until| met.is_settled(until * SECOND)), [false, true]);
+    met.stop_waiting();
+    met.add(event(When(2), 19), 0);
+    let outcome = met.judge(20 * SECOND, true, |_| String::new());
+    assert_eq!((outcome.verdict, outcome.checks), (Pass, 1));
 }
 
 #[test]
