@@ -178,10 +178,10 @@ tests:
     ));
     let traffic = Traffic::start(&front.url);
     world.insitu("run").exits(0);
-    during(
-        || drop(get(&format!("{}/health", mail.url))),
-        || world.insitu("run --test write").exits(0),
-    );
+    // At a quiet bystander, a connection of unknown owner does count against the test.
+    let visit = || drop(get(&format!("{}/health", mail.url)));
+    (0..300).for_each(|_| visit());
+    during(visit, || world.insitu("run --test write").exits(0));
     traffic.assert_unharmed(&[&back.url]);
 }
 
