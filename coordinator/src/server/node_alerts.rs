@@ -48,6 +48,10 @@ pub(super) async fn watch_nodes(api: Arc<Api>, store: Arc<Store>) {
             if news.is_empty() {
                 continue;
             }
+            // First, so that the next coordinator tells the end of every trouble that was told.
+            if let Err(error) = store.set_node_alerts(&system.name, &alerts.raised).await {
+                tracing::warn!("cannot store the alerts about nodes: {error}");
+            }
             // One that has been drained or forgotten is not back.
             let names: HashSet<_> = nodes.iter().map(|node| &node.name).collect();
             news.retain(|(node, _)| names.contains(node));
@@ -55,9 +59,6 @@ pub(super) async fn watch_nodes(api: Arc<Api>, store: Arc<Store>) {
             if !news.is_empty() {
                 let texts = some_of(news.into_iter().map(|(_, text)| text), 10);
                 webhook::alert(system, None, &format!("{}: {texts}", system.name));
-            }
-            if let Err(error) = store.set_node_alerts(&system.name, &alerts.raised).await {
-                tracing::warn!("cannot store the alerts about nodes: {error}");
             }
         }
     }
