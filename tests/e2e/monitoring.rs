@@ -77,6 +77,9 @@ fn a_node_that_is_short_or_lost_is_told_of_once_and_a_sound_one_is_not() {
         })
     };
     assert_mentions(&alerts(&site, 1)[0], &["the node here stays below its keep_free", "disk"]);
+    // The next coordinator knows a node by its history.
+    let api = Api::of(&site.world);
+    wait_until("a sample", || api.read("/nodes/here/history")[0].is_object());
     site.agent.kill();
     assert_mentions(&alerts(&site, 2)[1], &["the node here is lost"]);
     site.coordinator.kill();
